@@ -1,0 +1,25 @@
+#pragma once
+
+#include "runtime/Engine.h"
+
+namespace mlac {
+
+struct BenchmarkOptions {
+  int promptLength = 0; ///< of the timed prompt; may be 0
+  int decodeSteps = 0;  ///< may be 0
+  int depth = 0;        ///< tokens that each sequence has in the cache beforehand
+  int batch = 1;        ///< sequences in a decode step
+  int repeats = 5;      ///< timed runs, after one warm-up
+};
+
+struct BenchmarkResult {
+  double prefillTokensPerSecond = 0;
+  double decodeTokensPerSecond = 0; ///< all sequences together
+  double weightBytesPerToken = 0;   ///< what a decode step reads, over its tokens
+  double expertsPerLayer = 0;       ///< routed experts that a decode step touches
+};
+
+/// Each rate is the median of the runs, on the host's clock, through the code that generation uses.
+BenchmarkResult runBenchmark(Engine &engine, const BenchmarkOptions &options);
+
+} // namespace mlac

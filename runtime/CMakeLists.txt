@@ -1,0 +1,10 @@
+add_library(mlac-support STATIC
+  support/Checksum.cpp support/File.cpp support/Floats.cpp support/Json.cpp support/Parallel.cpp support/Units.cpp)
+target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(mlac-runtime STATIC
+  Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp Formula.cpp Generation.cpp Manifest.cpp PagePool.cpp Plan.cpp
+  StepBuilder.cpp
+  cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/ThreadPool.cpp
+  cuda/CudaDevice.cpp cuda/Driver.cpp)
+target_link_libraries(mlac-runtime PUBLIC mlac-support)

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "runtime/Step.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+class Artifact;
+
+/// A launch with its grid and addresses worked out for one step.
+struct BoundLaunch {
+  int kernel = 0;
+  int blocks = 0;
+  KernelParameters parameters = {};
+};
+
+struct DeviceOptions {
+  int index = 0;   ///< which GPU
+  int threads = 0; ///< on a CPU; 0 is all that are available
+};
+
+/// A GPU or the CPU, with one artifact's kernels loaded. Work happens in the order of the calls, but may lag behind
+/// them until `finish`. All memory lasts as long as the device.
+class Device {
+public:
+  /// Refuses an artifact that this machine cannot run.
+  static std::unique_ptr<Device> open(const Artifact &artifact, const DeviceOptions &options);
+  virtual ~Device() = default;
+
+  virtual std::string name() const = 0;
+  virtual int processors() const = 0;
+  virtual int64_t freeBytes() const = 0;
+  /// Whether the weights take from `freeBytes`. Mapped ones do not: the system drops them when it needs the room.
+  virtual bool copiesWeights() const = 0;
+
+  virtual std::byte *allocate(int64_t bytes) = 0;
+  /// Memory that the host and kernels both reach at the returned address.
+  virtual std::byte *allocateOnHost(int64_t bytes) = 0;
+  virtual const std::byte *loadWeights(const Artifact &artifact) = 0;
+
+  /// `from` comes from `allocateOnHost`, and stays as it is until `finish`.
+  virtual void upload(std::span<const std::byte> from, std::byte *to) = 0;
+  /// Waits for the data.
+  virtual void download(const std::byte *from, std::span<std::byte> to) = 0;
+
+  virtual void run(std::span<const BoundLaunch> launches) = 0;
+  /// Returns a cheaper way to run the same launches many times.
+  virtual std::function<void()> record(std::vector<BoundLaunch> launches) = 0;
+  virtual void finish() = 0;
+};
+
+} // namespace mlac

@@ -1,0 +1,202 @@
+#include "runtime/Engine.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/Units.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+namespace mlac {
+namespace {
+
+constexpr int64_t kMaxLogitsBytes = kGiB;
+/// Left free for the driver's graphs and the step's inputs.
+constexpr int64_t kHeadroomBytes = 64 * kMiB;
+
+} // namespace
+
+void checkTokenIds(std::span<const int> tokens, const Plan &plan) {
+  for (size_t i = 0; i < tokens.size(); ++i)
+    if (tokens[i] < 0 || tokens[i] >= plan.vocabulary)
+      fail("token id ", tokens[i], " (number ", i + 1, ") is out of range: the vocabulary has ids 0 to ",
+           plan.vocabulary - 1);
+}
+
+Engine::Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)
+    : artifact(artifact), maxContext(workload.context) {
+  if (workload.context > plan().maxContext)
+    fail("a context of ", workload.context, " tokens is past the model's limit of ", plan().maxContext);
+  device = Device::open(artifact, options);
+  fitToMemory(workload);
+
+  const auto pageCount = static_cast<int>(cacheTokens / kPageTokens);
+  const int64_t inputBytes = 4 * StepBuilder::capacity(stepTokens, pageCount);
+  pages = PagePool(pageCount);
+  hostInputs = device->allocateOnHost(inputBytes);
+  deviceInputs = device->allocate(inputBytes);
+  // Kernels take all pointers alike; none of them writes to the weights.
+  spaces = {const_cast<std::byte *>(device->loadWeights(artifact)), device->allocate(scratchBytes()),
+            device->allocate(cacheTokens * plan().cacheBytesPerToken), device->allocate(logitsBytes()),
+            device->allocateOnHost(int64_t{4} * stepOutputs)};
+}
+
+/// What the programs need that a step of up to `stepTokens` can reach.
+int64_t Engine::scratchBytes() const {
+  int64_t bytes = 0;
+  for (const Program &program : plan().programs) {
+    bytes = std::max(bytes, program.scratchBytes);
+    if (program.maxTokens >= stepTokens && !program.maxContext)
+      break;
+  }
+  return bytes;
+}
+
+/// Takes the largest steps that fit beside the weights and the cache.
+void Engine::fitToMemory(const Workload &workload) {
+  cacheTokens = int64_t{workload.sequences} * PagePool::pagesFor(workload.context) * kPageTokens;
+  const int64_t weightBytes = device->copiesWeights() ? plan().weightBytes : 0;
+  const int64_t cacheBytes = cacheTokens * plan().cacheBytesPerToken;
+  const int64_t freeBytes = device->freeBytes();
+  const auto sliceRows = static_cast<int>(std::max<int64_t>(kMaxLogitsBytes / 4 / plan().vocabulary, 1));
+
+  int64_t workingBytes = 0;
+  for (auto program = plan().programs.rbegin(); program != plan().programs.rend(); ++program) {
+    stepTokens = std::min(workload.stepTokens, program->maxTokens);
+    stepOutputs = std::clamp(workload.outputs, 1, std::min(stepTokens, sliceRows));
+    workingBytes = scratchBytes() + logitsBytes() + kHeadroomBytes;
+    if (weightBytes + cacheBytes + workingBytes <= freeBytes && cacheTokens <= std::numeric_limits<int>::max())
+      return;
+  }
+  if (weightBytes + workingBytes > freeBytes)
+    fail("the model is too large for the ", device->name(), ": it needs ", formatBytes(weightBytes + workingBytes),
+         " of memory, and ", formatBytes(freeBytes), " are free");
+  fail("the context is too large for the ", device->name(), ": the cache for ", workload.sequences, " x ",
+       workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
+       formatBytes(freeBytes - weightBytes - workingBytes), ". Use a shorter context or a smaller batch");
+}
+
+void Engine::checkRequests(std::span<const Request> requests) const {
+  int64_t tokens = 0;
+  int64_t outputs = 0;
+  int64_t newPages = 0;
+  std::set<const Sequence *> seen;
+  for (const Request &request : requests) {
+    if (request.tokens.empty() || !seen.insert(request.sequence).second)
+      fail("a step takes each sequence once, with at least one token");
+    checkTokenIds(request.tokens, plan());
+    const int64_t length = request.sequence->length + std::ssize(request.tokens);
+    if (length > maxContext)
+      fail("a sequence of ", length, " tokens is past the context of ", maxContext);
+    tokens += request.size();
+    outputs += request.outputCount();
+    newPages += PagePool::pagesFor(static_cast<int>(length)) - std::ssize(request.sequence->pages);
+  }
+  if (tokens == 0 || tokens > stepTokens || outputs > stepOutputs)
+    fail("a step takes 1 to ", stepTokens, " tokens and gives up to ", stepOutputs, " rows of logits, not ", tokens,
+         " and ", outputs);
+  if (newPages > pages.freePages())
+    fail("the cache is full: the step needs ", newPages, " pages, and ", pages.freePages(), " are free");
+}
+
+const Program &Engine::selectProgram(int tokens, int context) const {
+  for (const Program &program : plan().programs)
+    if (tokens <= program.maxTokens && context <= program.maxContext.value_or(context))
+      return program;
+  fail("the plan has no program for ", tokens, " tokens at a context of ", context);
+}
+
+std::byte *Engine::resolve(const Address &address) const {
+  return spaces[static_cast<size_t>(address.space)] + address.offset + address.offsetPerToken * cacheTokens;
+}
+
+std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) const {
+  BoundLaunch bound = {launch.kernel, 0, {step, {}, {}}};
+  for (size_t part = 0; part < launch.blocks.size(); ++part) {
+    const int64_t blocks = launch.blocks[part].evaluate(step);
+    if (blocks < 0 || blocks > std::numeric_limits<int>::max() - bound.blocks)
+      fail("the launch for ", launch.label, " would have ", blocks, " blocks");
+    bound.blocks += bound.parameters.blocks[part] = static_cast<int>(blocks);
+  }
+  std::ranges::transform(launch.pointers, bound.parameters.pointers, [&](const Address &at) { return resolve(at); });
+  return bound.blocks > 0 ? std::optional(bound) : std::nullopt;
+}
+
+std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) const {
+  std::vector<BoundLaunch> launches;
+  launches.reserve(program.launches.size());
+  for (const Launch &launch : program.launches)
+    if (const std::optional<BoundLaunch> bound = bind(launch, step))
+      launches.push_back(*bound);
+  return launches;
+}
+
+void Engine::run(const Program &program, const Step &step) {
+  // Prompt chunks come in too many sizes to record, and are long enough to hide their launches.
+  if (step.decodes != step.tokens) {
+    device->run(bind(program, step));
+    return;
+  }
+  std::function<void()> &replay = recordings[{&program, step.tokens, step.outputs}];
+  if (!replay)
+    replay = device->record(bind(program, step));
+  replay();
+}
+
+Traffic Engine::runCounting(const Program &program, const Step &step) {
+  Traffic traffic;
+  int selections = 0;
+  for (const Launch &launch : program.launches) {
+    const std::optional<BoundLaunch> bound = bind(launch, step);
+    if (!bound)
+      continue;
+    device->run({&*bound, 1});
+    traffic.weightBytes += launch.weightBytes;
+    for (const Selection &selection : launch.selections) {
+      int count = selection.count;
+      if (selection.counter)
+        device->download(resolve(*selection.counter), std::as_writable_bytes(std::span(&count, 1)));
+      traffic.weightBytes += count * selection.bytesEach;
+      traffic.selected += count;
+      ++selections;
+    }
+  }
+  traffic.selected /= std::max(selections, 1);
+  return traffic;
+}
+
+std::span<const int> Engine::step(std::span<const Request> requests, Traffic *traffic) {
+  checkRequests(requests);
+  int tokens = 0;
+  int context = 0;
+  for (const Request &request : requests) {
+    tokens += request.size();
+    context = std::max(context, request.sequence->length + request.size());
+  }
+  const Program &program = selectProgram(tokens, context);
+  for (const Request &request : requests)
+    pages.grow(*request.sequence, request.sequence->length + request.size());
+
+  StepBuilder builder(reinterpret_cast<int *>(hostInputs), reinterpret_cast<const int *>(deviceInputs));
+  Step step = builder.build(requests);
+  step.processors = device->processors();
+  device->upload(std::as_bytes(builder.written()), deviceInputs);
+  if (traffic)
+    *traffic = runCounting(program, step);
+  else
+    run(program, step);
+  device->finish();
+
+  for (const Request &request : requests)
+    request.sequence->length += request.size();
+  return {reinterpret_cast<const int *>(resolve({Space::NextTokens, 0})), static_cast<size_t>(step.outputs)};
+}
+
+void Engine::readLogits(int firstRow, std::span<float> to) {
+  const int64_t offset = int64_t{4} * firstRow * plan().vocabulary;
+  if (firstRow < 0 || offset + 4 * std::ssize(to) > logitsBytes())
+    fail("a step has at most ", stepOutputs, " rows of logits");
+  device->download(resolve({Space::Logits, offset}), std::as_writable_bytes(to));
+}
+
+} // namespace mlac

@@ -1,0 +1,44 @@
+// The table of contents of an artifact. docs/artifact.md describes the JSON.
+#pragma once
+
+#include "runtime/support/File.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+constexpr int kArtifactVersion = 1;
+constexpr std::string_view kManifestName = "manifest.json";
+
+struct Manifest {
+  struct Entry {
+    int64_t bytes = 0;
+    std::string checksum;
+  };
+  struct Rank {
+    std::string plan;
+    std::optional<std::string> weights; ///< none where the model was compiled from its config alone
+  };
+
+  std::string target; ///< "cuda" or "cpu"
+  std::string arch;
+  std::string machine;                  ///< CPU: the instruction set, as `uname -m` prints it
+  std::vector<std::string> cpuFeatures; ///< CPU: the extensions that the code uses
+  std::vector<Rank> ranks;
+  std::map<std::string, Entry> files; ///< every other file, by its path inside the artifact
+
+  std::string serialise() const;
+  static Manifest read(const Path &artifact);
+  /// Whether `folder` is an artifact of any version, sound or not.
+  static bool marks(const Path &folder);
+};
+
+/// Where the code is kept inside an artifact.
+inline std::string cubinFile(const std::string &kernel) { return "kernels/" + kernel + ".cubin"; }
+inline std::string ptxFile(const std::string &kernel) { return "kernels/" + kernel + ".ptx"; }
+inline std::string cpuImageFile() { return "kernels/cpu.bin"; }
+
+} // namespace mlac

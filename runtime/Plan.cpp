@@ -1,0 +1,141 @@
+#include "runtime/Plan.h"
+
+#include "runtime/Step.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+
+#include <algorithm>
+
+namespace mlac {
+
+constexpr std::array<std::string_view, 5> kSpaceNames = {"weights", "scratch", "cache", "logits", "next_tokens"};
+
+// NOLINTBEGIN(readability-identifier-naming,misc-use-anonymous-namespace): nlohmann/json finds these by name.
+
+static void to_json(Json &json, const Formula &formula) { json = formula.text(); }
+static void from_json(const Json &json, Formula &formula) { formula = Formula(json.get<std::string>()); }
+
+static void to_json(Json &json, const Address &address) {
+  json = Json::array({kSpaceNames[static_cast<size_t>(address.space)], address.offset});
+  if (address.space == Space::Cache)
+    json.push_back(address.offsetPerToken);
+}
+static void from_json(const Json &json, Address &address) {
+  const auto *space = std::ranges::find(kSpaceNames, json.at(0).get<std::string>());
+  if (space == kSpaceNames.end())
+    fail("the address ", excerpt(json), " is in no known space");
+  address = {static_cast<Space>(space - kSpaceNames.begin()), json.at(1)};
+  if (address.space == Space::Cache)
+    address.offsetPerToken = json.at(2);
+}
+
+static void to_json(Json &json, const Kernel &kernel) {
+  json = {{"name", kernel.name},
+          {"threads", kernel.threads},
+          {"shared_bytes", kernel.sharedBytes},
+          {"entry", kernel.entry}};
+}
+static void from_json(const Json &json, Kernel &kernel) {
+  kernel = {json.at("name"), json.at("threads"), json.at("shared_bytes"), json.at("entry")};
+}
+
+static void to_json(Json &json, const Selection &selection) {
+  json = {{"bytes_each", selection.bytesEach}, {"count", selection.count}};
+  if (selection.counter)
+    json["counter"] = *selection.counter;
+}
+static void from_json(const Json &json, Selection &selection) {
+  selection = {json.at("bytes_each"), json.at("count"), std::nullopt};
+  if (json.contains("counter"))
+    selection.counter = json.at("counter").get<Address>();
+}
+
+static void to_json(Json &json, const Launch &launch) {
+  json = {{"kernel", launch.kernel},
+          {"blocks", launch.blocks},
+          {"pointers", launch.pointers},
+          {"label", launch.label},
+          {"weight_bytes", launch.weightBytes},
+          {"selections", launch.selections}};
+}
+static void from_json(const Json &json, Launch &launch) {
+  launch = {json.at("kernel"), json.at("blocks"),       json.at("pointers"),
+            json.at("label"),  json.at("weight_bytes"), json.at("selections")};
+}
+
+static void to_json(Json &json, const Program &program) {
+  json = {{"name", program.name},
+          {"max_tokens", program.maxTokens},
+          {"scratch_bytes", program.scratchBytes},
+          {"launches", program.launches}};
+  if (program.maxContext)
+    json["max_context"] = *program.maxContext;
+}
+static void from_json(const Json &json, Program &program) {
+  program = {json.at("name"), json.at("max_tokens"), std::nullopt, json.at("scratch_bytes"), json.at("launches")};
+  if (json.contains("max_context"))
+    program.maxContext = json.at("max_context").get<int>();
+}
+
+// NOLINTEND(readability-identifier-naming,misc-use-anonymous-namespace)
+
+namespace {
+
+bool isInside(const Address &address, const Plan &plan, const Program &program) {
+  const std::array<int64_t, 5> sizes = {plan.weightBytes, program.scratchBytes, plan.cacheBytesPerToken,
+                                        int64_t{4} * plan.vocabulary, 1};
+  return address.offset >= 0 && address.offsetPerToken >= 0 &&
+         address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerToken;
+}
+
+void checkLaunch(const Launch &launch, const Plan &plan, const Program &program) {
+  const auto inside = [&](const Address &address) { return isInside(address, plan, program); };
+  if (launch.kernel < 0 || launch.kernel >= std::ssize(plan.kernels))
+    fail("a launch names kernel ", launch.kernel, " of ", plan.kernels.size());
+  if (launch.blocks.empty() || launch.blocks.size() > kMaxParts || launch.pointers.size() > kMaxPointers)
+    fail("a launch has ", launch.blocks.size(), " parts and ", launch.pointers.size(), " pointers");
+  if (!std::ranges::all_of(launch.pointers, inside) ||
+      !std::ranges::all_of(launch.selections, [&](const Selection &s) { return !s.counter || inside(*s.counter); }))
+    fail("a launch of ", plan.kernels[launch.kernel].name, " points outside its memory");
+}
+
+void checkPlan(const Plan &plan) {
+  if (plan.vocabulary < 1 || plan.maxContext < 1 || plan.weightBytes < 0 || plan.cacheBytesPerToken < 0)
+    fail("a size is not positive");
+  if (plan.programs.empty())
+    fail("it has no program");
+  for (const Program &program : plan.programs) {
+    if (program.maxTokens < 1 || program.scratchBytes < 0)
+      fail("a size of program ", program.name, " is not positive");
+    for (const Launch &launch : program.launches)
+      checkLaunch(launch, plan, program);
+  }
+}
+
+} // namespace
+
+std::string Plan::serialise() const {
+  const Json json = {{"vocabulary", vocabulary},
+                     {"max_context", maxContext},
+                     {"end_tokens", endTokens},
+                     {"weight_bytes", weightBytes},
+                     {"cache_bytes_per_token", cacheBytesPerToken},
+                     {"kernels", kernels},
+                     {"programs", programs}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Plan Plan::parse(std::string_view text, const std::string &origin) {
+  const Json json = parseJsonObject(text, origin);
+  try {
+    Plan plan = {json.at("vocabulary"),   json.at("max_context"),           json.at("end_tokens"),
+                 json.at("weight_bytes"), json.at("cache_bytes_per_token"), json.at("kernels"),
+                 json.at("programs")};
+    checkPlan(plan);
+    return plan;
+  } catch (const std::exception &error) {
+    fail(origin, " is damaged: ", error.what());
+  }
+}
+
+} // namespace mlac

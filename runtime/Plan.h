@@ -1,0 +1,72 @@
+// One rank's plan, as the compiler writes it and the runtime executes it. docs/artifact.md describes the JSON.
+#pragma once
+
+#include "runtime/Formula.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+enum class Space : uint8_t {
+  Weights,
+  Scratch,
+  Cache,
+  Logits,    ///< float32 [outputs, vocabulary]
+  NextTokens ///< int32 [outputs]
+};
+
+struct Address {
+  Space space = Space::Scratch;
+  int64_t offset = 0;
+  int64_t offsetPerToken = 0; ///< in the cache: further bytes, for each token that it can hold
+};
+
+struct Kernel {
+  std::string name;
+  int threads = 1;
+  int sharedBytes = 0;
+  int64_t entry = 0; ///< CPU: where it starts in the code image
+};
+
+/// Weights of which a launch reads only those that its input picks.
+struct Selection {
+  int64_t bytesEach = 0;
+  int count = 0;                  ///< how many it picks, where that is fixed
+  std::optional<Address> counter; ///< otherwise, the int32 that holds the number
+};
+
+struct Launch {
+  int kernel = 0;
+  std::vector<Formula> blocks; ///< for each part
+  std::vector<Address> pointers;
+  std::string label;       ///< the layers that it computes
+  int64_t weightBytes = 0; ///< read whatever the input is
+  std::vector<Selection> selections;
+};
+
+struct Program {
+  std::string name;
+  int maxTokens = 0;
+  std::optional<int> maxContext;
+  int64_t scratchBytes = 0;
+  std::vector<Launch> launches;
+};
+
+struct Plan {
+  int vocabulary = 0;
+  int maxContext = 0;
+  std::vector<int> endTokens;
+  int64_t weightBytes = 0;
+  int64_t cacheBytesPerToken = 0;
+  std::vector<Kernel> kernels;
+  std::vector<Program> programs; ///< a step runs the first that admits it
+
+  std::string serialise() const;
+  /// Refuses a plan whose numbers contradict each other.
+  static Plan parse(std::string_view text, const std::string &origin);
+};
+
+} // namespace mlac

@@ -1,0 +1,48 @@
+// What the runtime hands to every kernel. NVRTC compiles this file too, so it includes nothing.
+#pragma once
+
+namespace mlac {
+
+/// Tokens in one page of the cache.
+constexpr int kPageTokens = 64;
+/// The most sequences in a step's decoding segment. Further ones go as prompt chunks of one token.
+constexpr int kMaxDecodes = 256;
+/// The most kernels that share one launch, and the most pointers that they take together.
+constexpr int kMaxParts = 6, kMaxPointers = 28;
+
+/// One sequence's share of a step.
+struct StepSequence {
+  int firstToken; ///< its first row among the step's tokens
+  int tokens;     ///< how many rows it has
+  int context;    ///< its length once they are added
+  int firstPage;  ///< where its pages start in Step::pages
+};
+
+/// A ragged batch. The first `decodes` sequences have one token each; the others are prompt chunks.
+/// The arrays are in device memory, so that a recorded step replays with new contents.
+struct Step {
+  const int *tokenIds;   ///< for each token
+  const int *positions;  ///< for each token
+  const int *slots;      ///< for each token: page * kPageTokens + position % kPageTokens
+  const int *outputRows; ///< the tokens that need logits
+  const StepSequence *sequenceList;
+  const int *pages;
+  int tokens, sequences, decodes, outputs;
+  int processors; ///< SMs on a GPU, threads on a CPU
+};
+
+/// Some of the (token, slot) pairs that go to one expert. A table of these has a header as its first entry, in
+/// which `count` is the number of tiles and `matrix` the number of routed experts that have any.
+struct alignas(16) ExpertTile {
+  int matrix;
+  int first; ///< in the list of pairs sorted by expert
+  int count;
+};
+
+struct KernelParameters {
+  Step step;
+  int blocks[kMaxParts]; ///< the launch's blocks go to its parts in order
+  void *pointers[kMaxPointers];
+};
+
+} // namespace mlac

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "runtime/PagePool.h"
+#include "runtime/Step.h"
+
+#include <cstdint>
+#include <span>
+
+namespace mlac {
+
+/// Which of a request's tokens need logits.
+enum class Outputs : uint8_t { None, Last, All };
+
+/// Tokens to append to a sequence.
+struct Request {
+  Sequence *sequence = nullptr;
+  std::span<const int> tokens;
+  Outputs outputs = Outputs::Last;
+
+  int size() const { return static_cast<int>(tokens.size()); }
+  int outputCount() const { return outputs == Outputs::All ? size() : static_cast<int>(outputs == Outputs::Last); }
+};
+
+/// Lays out a step's arrays one after the other, so that one copy takes them to the device. Their addresses depend
+/// only on the step's sizes, which lets a recorded step replay.
+class StepBuilder {
+public:
+  static int64_t capacity(int maxTokens, int pages) { return int64_t{8} * maxTokens + pages; }
+
+  /// `host` and `device` each have room for `capacity` ints.
+  StepBuilder(int *host, const int *device) : host(host), device(device) {}
+
+  /// The sequences must have their pages. Output rows follow the order of `requests`.
+  Step build(std::span<const Request> requests);
+  std::span<const int> written() const { return {host, used}; }
+
+private:
+  int *host;
+  const int *device;
+  size_t used = 0;
+};
+
+} // namespace mlac

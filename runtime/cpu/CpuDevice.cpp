@@ -1,0 +1,110 @@
+#include "runtime/cpu/CpuDevice.h"
+
+#include "runtime/Artifact.h"
+#include "runtime/cpu/CpuFeatures.h"
+#include "runtime/cpu/ThreadPool.h"
+#include "runtime/support/Checksum.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Parallel.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <limits>
+#include <optional>
+
+#include <sys/mman.h>
+
+namespace mlac {
+namespace {
+
+void checkProcessor(const Artifact &artifact) {
+  const Manifest &manifest = artifact.manifest();
+  if (manifest.machine != hostMachine())
+    fail(artifact.folder().string(), " was built for ", manifest.machine, ", and this machine is ", hostMachine(),
+         ". Compile the model again here");
+  const std::vector<std::string> present = hostCpuFeatures();
+  for (const std::string &feature : manifest.cpuFeatures)
+    if (std::ranges::find(present, feature) == present.end())
+      fail(artifact.folder().string(), " was built for a processor with ", feature,
+           ", which this one lacks. Compile the model again here with --arch native");
+}
+
+class CpuDevice final : public Device {
+public:
+  CpuDevice(const Artifact &artifact, int threads) : pool(threads > 0 ? threads : availableThreads()) {
+    // The image is position-independent and calls nothing outside itself, so copying it is all the loading it needs.
+    const std::string image = artifact.read(cpuImageFile());
+    std::byte *code = allocate(std::ssize(image));
+    std::memcpy(code, image.data(), image.size());
+    if (mprotect(code, image.size(), PROT_READ | PROT_EXEC) != 0)
+      fail("cannot make the kernels executable: ", lastSystemError());
+    __builtin___clear_cache(reinterpret_cast<char *>(code), reinterpret_cast<char *>(code + image.size()));
+    for (const Kernel &kernel : artifact.plan().kernels) {
+      if (kernel.entry < 0 || kernel.entry >= std::ssize(image))
+        fail(artifact.folder().string(), " is damaged: the kernel ", kernel.name, " lies outside the code");
+      kernels.push_back(reinterpret_cast<Entry>(code + kernel.entry));
+    }
+  }
+
+  std::string name() const override { return concat("CPU (", pool.threads(), " threads)"); }
+  int processors() const override { return pool.threads(); }
+  bool copiesWeights() const override { return false; }
+
+  int64_t freeBytes() const override {
+    std::ifstream information("/proc/meminfo");
+    int64_t kibibytes = 0;
+    for (std::string word; information >> word;)
+      if (word == "MemAvailable:" && information >> kibibytes)
+        return kibibytes * kKiB;
+    return std::numeric_limits<int64_t>::max();
+  }
+
+  std::byte *allocate(int64_t bytes) override {
+    const size_t size = std::max<int64_t>(bytes, 1);
+    void *address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED)
+      fail("cannot allocate ", formatBytes(bytes), ": ", lastSystemError());
+    mappings.emplace_back(address, [size](void *start) { munmap(start, size); });
+    return static_cast<std::byte *>(address);
+  }
+
+  std::byte *allocateOnHost(int64_t bytes) override { return allocate(bytes); }
+
+  const std::byte *loadWeights(const Artifact &artifact) override {
+    const std::span<const std::byte> bytes = weights.emplace(artifact.weightsPath()).bytes();
+    artifact.checkWeights(checksumOf(bytes));
+    return bytes.data();
+  }
+
+  void upload(std::span<const std::byte> from, std::byte *to) override { std::ranges::copy(from, to); }
+  void download(const std::byte *from, std::span<std::byte> to) override { std::copy_n(from, to.size(), to.begin()); }
+
+  void run(std::span<const BoundLaunch> launches) override {
+    for (const BoundLaunch &launch : launches)
+      pool.run(launch.blocks, [&](int block) { kernels[launch.kernel](&launch.parameters, block); });
+  }
+
+  std::function<void()> record(std::vector<BoundLaunch> launches) override {
+    return [this, launches = std::move(launches)] { run(launches); };
+  }
+
+  void finish() override {}
+
+private:
+  using Entry = void (*)(const KernelParameters *parameters, int64_t block);
+
+  std::vector<std::shared_ptr<void>> mappings;
+  std::optional<MappedFile> weights;
+  std::vector<Entry> kernels;
+  ThreadPool pool;
+};
+
+} // namespace
+
+std::unique_ptr<Device> openCpuDevice(const Artifact &artifact, int threads) {
+  checkProcessor(artifact);
+  return std::make_unique<CpuDevice>(artifact, threads);
+}
+
+} // namespace mlac

@@ -1,0 +1,201 @@
+#include "runtime/cuda/CudaDevice.h"
+
+#include "runtime/Artifact.h"
+#include "runtime/cuda/Driver.h"
+#include "runtime/support/Checksum.h"
+#include "runtime/support/Parallel.h"
+
+#include <algorithm>
+
+namespace mlac {
+namespace {
+
+using namespace cuda;
+
+/// Driver objects, released in the reverse order of their making.
+class Resources {
+public:
+  Resources() = default;
+  Resources(const Resources &) = delete;
+  Resources &operator=(const Resources &) = delete;
+  ~Resources() {
+    std::for_each(releases.rbegin(), releases.rend(), [](const auto &release) { release(); });
+  }
+
+  template <class Handle> Handle keep(Handle handle, Status (*release)(Handle)) {
+    releases.emplace_back([=] { release(handle); });
+    return handle;
+  }
+
+private:
+  std::vector<std::function<void()>> releases;
+};
+
+class CudaDevice final : public Device {
+public:
+  CudaDevice(const Artifact &artifact, Gpu chosen, int builtFor) : gpu(std::move(chosen)) {
+    driver.check(driver.retainContext(&context, gpu.handle), "open the GPU");
+    resources.keep(gpu.handle, driver.releaseContext);
+    driver.check(driver.setContext(context), "open the GPU");
+    stream = createStream(resources);
+    // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
+    overlapsLaunches = builtFor >= 90 && gpu.driverVersion >= 12030;
+    const bool cubinFits = builtFor / 10 == gpu.capability / 10;
+    for (const Kernel &kernel : artifact.plan().kernels)
+      loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
+  }
+
+  std::string name() const override { return gpu.name; }
+  int processors() const override { return gpu.multiprocessors; }
+  bool copiesWeights() const override { return true; }
+
+  int64_t freeBytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
+    return static_cast<int64_t>(free);
+  }
+
+  std::byte *allocate(int64_t bytes) override {
+    std::byte *address = nullptr;
+    driver.check(driver.allocate(&address, std::max<int64_t>(bytes, 1)),
+                 concat("allocate ", formatBytes(bytes)).c_str());
+    return resources.keep(address, driver.free);
+  }
+
+  std::byte *allocateOnHost(int64_t bytes) override { return allocatePinned(bytes, resources); }
+
+  /// Each thread reads a piece into pinned memory, and hashes it while it crosses to the GPU.
+  const std::byte *loadWeights(const Artifact &artifact) override {
+    const File file = File::open(artifact.weightsPath());
+    const int64_t bytes = artifact.plan().weightBytes;
+    std::byte *weights = allocate(bytes);
+    Checksum checksum(bytes);
+
+    constexpr int64_t kMaxReaders = 12; // more than enough to fill a PCIe 5 link
+    const int64_t readers = std::min({kMaxReaders, int64_t{availableThreads()}, checksum.pieces()});
+    Resources temporary;
+    std::byte *staging = allocatePinned(std::min(bytes, readers * Checksum::kPieceBytes), temporary);
+    std::vector<Stream> streams(readers);
+    std::ranges::generate(streams, [&] { return createStream(temporary); });
+
+    parallelFor(readers, static_cast<int>(readers), [&](int64_t reader, int) {
+      driver.check(driver.setContext(context), "open the GPU");
+      for (int64_t index = reader; index < checksum.pieces(); index += readers) {
+        const int64_t offset = index * Checksum::kPieceBytes;
+        const std::span piece(staging + reader * Checksum::kPieceBytes,
+                              std::min(bytes - offset, Checksum::kPieceBytes));
+        file.read(offset, piece);
+        driver.check(driver.upload(weights + offset, piece.data(), piece.size(), streams[reader]), "copy the weights");
+        checksum.addPiece(index, piece);
+        driver.check(driver.synchronise(streams[reader]), "copy the weights");
+      }
+    });
+    artifact.checkWeights(checksum.text());
+    return weights;
+  }
+
+  void upload(std::span<const std::byte> from, std::byte *to) override {
+    driver.check(driver.upload(to, from.data(), from.size(), stream), "copy to the GPU");
+  }
+
+  void download(const std::byte *from, std::span<std::byte> to) override {
+    driver.check(driver.download(to.data(), from, to.size(), stream), "copy from the GPU");
+    finish();
+  }
+
+  void run(std::span<const BoundLaunch> launches) override {
+    const LaunchAttribute overlap = {kProgrammaticStreamSerialization, {1}};
+    for (const BoundLaunch &launch : launches) {
+      const LoadedKernel &kernel = kernels[launch.kernel];
+      const LaunchConfig config = {{static_cast<unsigned>(launch.blocks), 1, 1},
+                                   {kernel.threads, 1, 1},
+                                   kernel.sharedBytes,
+                                   stream,
+                                   &overlap,
+                                   overlapsLaunches ? 1U : 0U};
+      const void *parameters = &launch.parameters;
+      driver.check(driver.launch(&config, kernel.function, &parameters, nullptr), "launch a kernel");
+    }
+  }
+
+  std::function<void()> record(std::vector<BoundLaunch> launches) override {
+    Resources temporary;
+    Graph graph = nullptr;
+    ExecutableGraph executable = nullptr;
+    driver.check(driver.beginCapture(stream, kThreadLocalCapture), "record a step");
+    run(launches);
+    driver.check(driver.endCapture(stream, &graph), "record a step");
+    driver.check(driver.instantiateGraph(&executable, temporary.keep(graph, driver.destroyGraph), 0), "record a step");
+    resources.keep(executable, driver.destroyExecutableGraph);
+    return [this, executable] { driver.check(driver.launchGraph(executable, stream), "replay a step"); };
+  }
+
+  void finish() override { driver.check(driver.synchronise(stream), "finish a step"); }
+
+private:
+  struct LoadedKernel {
+    Function function;
+    unsigned threads, sharedBytes;
+  };
+
+  Stream createStream(Resources &owner) const {
+    Stream created = nullptr;
+    driver.check(driver.createStream(&created, kNonBlockingStream), "create a stream");
+    return owner.keep(created, driver.destroyStream);
+  }
+
+  std::byte *allocatePinned(int64_t bytes, Resources &owner) const {
+    std::byte *address = nullptr;
+    driver.check(driver.allocateOnHost(&address, std::max<int64_t>(bytes, 1), kMappedHostMemory), "pin host memory");
+    return owner.keep(address, driver.freeOnHost);
+  }
+
+  void loadKernel(const Kernel &kernel, const std::string &code) {
+    const std::string action =
+        concat("load the kernel ", kernel.name, " (compiling the model on this machine may help)");
+    Module module = nullptr;
+    Function function = nullptr;
+    driver.check(driver.loadModule(&module, code.c_str()), action.c_str());
+    driver.check(driver.getFunction(&function, resources.keep(module, driver.unloadModule), kernel.name.c_str()),
+                 action.c_str());
+    driver.check(driver.setFunctionAttribute(function, kMaxDynamicSharedBytes, kernel.sharedBytes), action.c_str());
+    // An SM must drain before it divides L1 and shared memory anew, so kernels that are to overlap ask for one split.
+    if (overlapsLaunches)
+      driver.check(driver.setFunctionAttribute(function, kPreferredSharedCarveout, 100), action.c_str());
+    kernels.push_back({function, static_cast<unsigned>(kernel.threads), static_cast<unsigned>(kernel.sharedBytes)});
+  }
+
+  const Driver driver;
+  Gpu gpu;
+  Resources resources;
+  Context context = nullptr;
+  Stream stream = nullptr;
+  bool overlapsLaunches = false;
+  std::vector<LoadedKernel> kernels;
+};
+
+} // namespace
+
+std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index) {
+  const std::string name = artifact.folder().string();
+  const std::string &arch = artifact.manifest().arch;
+  const std::optional<int> builtFor = parseCapability(arch);
+  if (!builtFor)
+    fail(name, " was built for the unknown GPU architecture '", arch, "'");
+
+  Gpu gpu;
+  try {
+    gpu = Gpu::at(index);
+  } catch (const Error &error) {
+    fail(name, " was built for a CUDA GPU (", arch, "), and none can be used: ", error.what(),
+         ". To run without one, compile the model with --target cpu");
+  }
+  gpu.checkSupported();
+  if (gpu.capability < *builtFor)
+    fail(name, " was built for ", arch, ", and the ", gpu.name, " is sm_", gpu.capability,
+         ". Compile the model again with --arch sm_", gpu.capability);
+  return std::make_unique<CudaDevice>(artifact, gpu, *builtFor);
+}
+
+} // namespace mlac

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/Device.h"
+
+namespace mlac {
+
+std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index);
+
+} // namespace mlac

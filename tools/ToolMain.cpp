@@ -1,0 +1,36 @@
+#include "tools/ToolMain.h"
+
+#include <csignal>
+#include <iostream>
+
+namespace mlac {
+
+int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &work) {
+  // A closed pipe or a file size limit then fails the write, which is reported like any other error.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGXFSZ, SIG_IGN);
+  app.set_version_flag("--version", app.get_name() + " " MLAC_VERSION);
+  const auto complain = [&](std::string_view message) {
+    std::cerr << app.get_name() << ": error: " << message << '\n';
+  };
+  try {
+    app.parse(argc, argv);
+    work();
+    if (std::cout.flush())
+      return 0;
+    complain("cannot write to standard output");
+  } catch (const CLI::Success &request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError &error) {
+    complain(error.what());
+    std::cerr << "Run " << app.get_name() << " --help for the options.\n";
+    return 2;
+  } catch (const std::bad_alloc &) {
+    complain("out of memory");
+  } catch (const std::exception &error) {
+    complain(error.what());
+  }
+  return 1;
+}
+
+} // namespace mlac
