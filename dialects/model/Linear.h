@@ -1,0 +1,41 @@
+// Building linears, and the shapes that each 4-bit kernel takes.
+#pragma once
+
+#include "dialects/model/Shapes.h"
+
+#include <optional>
+#include <string>
+
+namespace mlac::model {
+
+/// A linear taken apart, to be changed and built again.
+struct Linear {
+  Linear(mlir::ArrayAttr layers, mlir::Value input, mlir::Value weight);
+  explicit Linear(AnyLinear op);
+
+  /// The type that follows from the operands.
+  Tensor outputType() const;
+  AnyLinear build(mlir::OpBuilder &builder, mlir::Location location) const;
+
+  llvm::StringRef opName = LinearOp::getOperationName();
+  mlir::ArrayAttr layers;
+  mlir::Value input, weight, routing, bias, norm, residual;
+  mlir::FloatAttr epsilon;
+  bool gated = false, combined = false, precise = false;
+  mlir::StringAttr reason;
+  mlir::Type outputElement;
+};
+
+/// What a 4-bit kernel asks of a weight. A group over all of K always passes.
+struct TileRule {
+  int64_t rowMultiple, columnMultiple;
+  llvm::ArrayRef<int64_t> groups;
+
+  /// The first part of the rule that `weight` breaks, such as "K = 10944 is not divisible by 128".
+  std::optional<std::string> violation(Tensor weight) const;
+};
+
+const TileRule &marlinRule();
+const TileRule &cpuTileRule();
+
+} // namespace mlac::model

@@ -1,0 +1,44 @@
+// The model dialect: what a language model computes in one step.
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace mlac::model {
+bool isActivation(mlir::Type type);
+bool isWeight(mlir::Type type);
+bool isTokenIds(mlir::Type type);
+} // namespace mlac::model
+
+#include "dialects/ModelDialect.h.inc"
+#include "dialects/ModelEnums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/ModelAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialects/ModelTypes.h.inc"
+
+#include "dialects/ModelInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/ModelOps.h.inc"
+
+namespace mlac::model {
+
+// The attributes of the module itself.
+constexpr llvm::StringLiteral kOptionsName = "model.options";
+constexpr llvm::StringLiteral kPassesName = "model.passes";          ///< the passes that have run
+constexpr llvm::StringLiteral kMaxContextName = "model.max_context"; ///< the longest sequence that the model takes
+constexpr llvm::StringLiteral kEndTokensName = "model.end_tokens";   ///< the ids that end an answer
+
+/// The options of the module that is or holds `op`. Where it has none: CUDA, sm_80, and the flags' defaults.
+OptionsAttr optionsOf(mlir::Operation *op);
+
+/// The values that `--arch` takes for a target.
+llvm::ArrayRef<llvm::StringLiteral> architecturesOf(Target target);
+
+} // namespace mlac::model

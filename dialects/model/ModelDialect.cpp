@@ -1,0 +1,125 @@
+// The model dialect's types and attributes, and the generated code of its ops.
+#include "dialects/model/Shapes.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+#include "dialects/ModelDialect.cpp.inc"
+#include "dialects/ModelEnums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/ModelAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialects/ModelTypes.cpp.inc"
+
+#include "dialects/ModelInterfaces.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialects/ModelOps.cpp.inc"
+
+namespace mlac::model {
+
+void ModelDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialects/ModelAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "dialects/ModelTypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/ModelOps.cpp.inc"
+      >();
+}
+
+namespace {
+
+/// Bounds each dimension so that no product of a tensor's sizes overflows.
+bool holdsFloats(RankedTensorType type, ArrayRef<int64_t> staticSizes) {
+  constexpr int64_t kMaxSize = 1 << 22;
+  const Type element = type.getElementType();
+  return (element.isF32() || element.isF16() || element.isBF16()) &&
+         llvm::all_of(staticSizes, [](int64_t size) { return size > 0 && size <= kMaxSize; }) &&
+         (staticSizes.size() < 3 || staticSizes.front() <= 1 << 16);
+}
+
+bool isStringArray(Attribute attribute) {
+  const auto array = dyn_cast<ArrayAttr>(attribute);
+  return array && llvm::all_of(array, llvm::IsaPred<StringAttr>);
+}
+
+} // namespace
+
+bool isActivation(Type type) {
+  const auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && (tensor.getRank() == 2 || tensor.getRank() == 3) && tensor.isDynamicDim(0) &&
+         !tensor.getEncoding() && holdsFloats(tensor, tensor.getShape().drop_front());
+}
+
+bool isWeight(Type type) {
+  const auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || tensor.getRank() < 1 || tensor.getRank() > 3 || !holdsFloats(tensor, tensor.getShape()))
+    return false;
+  const Tensor weight(tensor);
+  return !weight.getEncoding() || (weight.isQuantised() && weight.getRank() > 1 && !weight.getElementType().isF32() &&
+                                   weight.group() <= weight.columns());
+}
+
+bool isTokenIds(Type type) {
+  const auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.getRank() == 1 && tensor.isDynamicDim(0) && tensor.getElementType().isSignlessInteger(32);
+}
+
+ArrayRef<llvm::StringLiteral> architecturesOf(Target target) {
+  static constexpr llvm::StringLiteral kCuda[] = {"sm_80",  "sm_86",  "sm_87",  "sm_89",  "sm_90",
+                                                  "sm_100", "sm_103", "sm_110", "sm_120", "sm_121"};
+  static constexpr llvm::StringLiteral kCpu[] = {"native", "generic", "avx2", "avx512", "avx512vnni"};
+  return target == Target::Cuda ? ArrayRef(kCuda) : ArrayRef(kCpu);
+}
+
+OptionsAttr optionsOf(Operation *op) {
+  Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
+  if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName))
+    return options;
+  return OptionsAttr::get(op->getContext(), Target::Cuda, "sm_80", Precision::Fast, MarlinRule::Strict, true, nullptr);
+}
+
+LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Target target, StringRef arch,
+                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback) {
+  if (!llvm::is_contained(architecturesOf(target), arch))
+    return emitError() << "the " << stringifyTarget(target) << " target has no architecture '" << arch << "'";
+  if (target == Target::Cuda && precision == Precision::Exact)
+    return emitError() << "only the cpu target has the precision 'exact'";
+  if (forceFallback && !isStringArray(forceFallback))
+    return emitError() << "force_fallback must list strings";
+  return success();
+}
+
+LogicalResult Int4Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
+  return group > 0 ? success() : emitError() << "the group size must be positive, not " << group;
+}
+
+LogicalResult RoutingType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t chosen, int64_t experts,
+                                  int64_t shared) {
+  if (chosen < 1 || chosen > experts || shared < 0)
+    return emitError() << "cannot choose " << chosen << " of " << experts << " experts";
+  if (experts > kMaxExperts || chosen > kMaxSlots - shared)
+    return emitError() << "a routing has at most " << kMaxExperts << " experts and " << kMaxSlots << " slots";
+  return success();
+}
+
+LogicalResult ModelDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  const StringRef name = attribute.getName();
+  const Attribute value = attribute.getValue();
+  const auto integer = dyn_cast<IntegerAttr>(value);
+  const bool isContext =
+      integer && integer.getType().isSignlessInteger(64) && integer.getInt() > 0 && integer.getInt() <= 1 << 30;
+  if ((name == kOptionsName && isa<OptionsAttr>(value)) || (name == kPassesName && isStringArray(value)) ||
+      (name == kMaxContextName && isContext) || (name == kEndTokensName && isa<DenseI32ArrayAttr>(value)))
+    return success();
+  return op->emitError("the attribute '") << name << "' is unknown, or cannot be " << value;
+}
+
+} // namespace mlac::model

@@ -1,0 +1,150 @@
+// The verifiers of ModelOps.td.
+#include "dialects/model/Shapes.h"
+
+using namespace mlir;
+
+namespace mlac::model {
+namespace {
+
+/// The result may have any element type: a kernel rounds as it stores.
+LogicalResult expectShape(Operation *op, Tensor expected) {
+  const Tensor actual(op->getResult(0));
+  if (actual.getShape() == expected.getShape())
+    return success();
+  return op->emitOpError("gives ") << Type(expected.withElement(actual.getElementType())) << ", not " << Type(actual);
+}
+
+/// For ops that only look at the same memory in another way.
+LogicalResult expectSameElement(Operation *op) {
+  if (Tensor(op->getResult(0)).getElementType() != Tensor(op->getOperand(0)).getElementType())
+    return op->emitOpError("cannot change the element type");
+  return success();
+}
+
+} // namespace
+
+LogicalResult OutputOp::verify() {
+  const Tensor logits(getLogits());
+  if (logits.hasHeads() || !logits.getElementType().isF32())
+    return emitOpError("needs logits of f32 without heads, not ") << getLogits().getType();
+  return success();
+}
+
+LogicalResult EmbedOp::verify() {
+  const Tensor table(getTable());
+  if (table.getRank() != 2 || table.isQuantised())
+    return emitOpError("needs an unquantised matrix, not ") << getTable().getType();
+  return expectShape(*this, activationType(table.getElementType(), table.columns()));
+}
+
+LogicalResult NormOp::verify() {
+  const int64_t width = Tensor(getInput()).width();
+  if (Tensor(getWeight()).rows() != width)
+    return emitOpError("has an input of width ") << width << " and " << Tensor(getWeight()).rows() << " weights";
+  return expectShape(*this, getInput());
+}
+
+LogicalResult RopeOp::verify() {
+  const int64_t width = Tensor(getInput()).width();
+  const int64_t pairs = Tensor(getFrequencies()).rows();
+  if (2 * pairs != width)
+    return emitOpError("has an input of width ") << width << " and frequencies for " << pairs << " pairs";
+  return expectShape(*this, getInput());
+}
+
+LogicalResult SwigluOp::verify() {
+  if (getGate().getType().getShape() != getUp().getType().getShape())
+    return emitOpError("needs operands of one shape");
+  return expectShape(*this, getGate());
+}
+
+LogicalResult ConvertOp::verify() { return expectShape(*this, getInput()); }
+LogicalResult OutputRowsOp::verify() { return expectShape(*this, getInput()); }
+
+LogicalResult PadOp::verify() {
+  const Tensor input(getInput());
+  return expectShape(*this, input.withWidth(std::max(input.width(), Tensor(getType()).width())));
+}
+
+LogicalResult ReshapeOp::verify() {
+  const Tensor input(getInput());
+  const Tensor result(getType());
+  if (input.heads() * input.width() != result.heads() * result.width())
+    return emitOpError("turns rows of ") << input.heads() * input.width() << " into rows of "
+                                         << result.heads() * result.width();
+  return expectSameElement(*this);
+}
+
+LogicalResult SliceOp::verify() {
+  const Tensor input(getInput());
+  const int64_t width = Tensor(getType()).width();
+  if (getFirst() + width > input.width())
+    return emitOpError("takes ") << width << " entries from entry " << getFirst() << " of " << input.width();
+  return success(succeeded(expectShape(*this, input.withWidth(width))) && succeeded(expectSameElement(*this)));
+}
+
+LogicalResult ConcatOp::verify() {
+  const Tensor result(getType());
+  int64_t width = 0;
+  for (const Tensor input : getInputs()) {
+    if (input.hasHeads() && (!result.hasHeads() || input.heads() != result.heads()))
+      return emitOpError("has an input with ") << input.heads() << " heads and a result with " << result.heads();
+    width += input.width();
+  }
+  return expectShape(*this, result.withWidth(width));
+}
+
+LogicalResult CacheOp::verify() {
+  const Tensor rows(getRows());
+  const auto expected = HistoryType::get(getContext(), rows.heads(), rows.width());
+  return getType() == expected ? success() : emitOpError("gives ") << expected << ", not " << getType();
+}
+
+LogicalResult AttentionOp::verify() {
+  const Tensor query(getQuery());
+  const HistoryType history = getHistory().getType();
+  const int64_t valueWidth = Tensor(getType()).width();
+  if (!query.hasHeads() || history.getHeads() < 1 || query.heads() % history.getHeads() != 0)
+    return emitOpError("needs query heads that divide among its ") << history.getHeads() << " cached heads";
+  if (query.width() > history.getWidth() || getValueOffset() + valueWidth > history.getWidth())
+    return emitOpError("has a key or a value that does not fit a cached row of ") << history.getWidth();
+  if (getUnmerged()) {
+    auto user = getResult().hasOneUse() ? dyn_cast<AnyLinear>(*getResult().user_begin()) : nullptr;
+    if (!user || user.getRouting())
+      return emitOpError("is unmerged, and so needs a linear for each head as its only user");
+  }
+  return expectShape(*this, query.withWidth(valueWidth));
+}
+
+LogicalResult RouteOp::verify() {
+  const int64_t experts = getType().getExperts();
+  const Tensor logits(getLogits());
+  if (logits.hasHeads() || logits.width() != experts || (getBias() && Tensor(getBias()).rows() != experts))
+    return emitOpError("needs a logit, and any bias, for each of its ") << experts << " experts";
+  if (!logits.getElementType().isF32())
+    return emitOpError("needs logits of f32");
+  constexpr int64_t kMaxGroups = 32; // a lane for each
+  if (experts % getGroups() != 0 || getGroups() > kMaxGroups || getKeptGroups() > getGroups())
+    return emitOpError("cannot keep ") << getKeptGroups() << " of " << getGroups() << " equal groups of " << experts
+                                       << " experts";
+  const int64_t groupSize = experts / getGroups();
+  if (getGroupTop() > groupSize || getType().getChosen() > getKeptGroups() * groupSize)
+    return emitOpError("asks for more experts than its groups of ") << groupSize << " hold";
+  return success();
+}
+
+LogicalResult CombineOp::verify() {
+  const Tensor input(getInput());
+  const int64_t slots = getRouting().getType().getSlots();
+  if (!input.hasHeads() || input.heads() != slots)
+    return emitOpError("needs an input for each of its ") << slots << " slots";
+  if (getResidual() && getResidual().getType().getShape() != getType().getShape())
+    return emitOpError("needs a residual of its result's shape");
+  return expectShape(*this, activationType(input.getElementType(), input.width()));
+}
+
+LogicalResult ArgmaxOp::verify() {
+  return Tensor(getInput()).hasHeads() ? emitOpError("needs an input without heads") : success();
+}
+
+} // namespace mlac::model

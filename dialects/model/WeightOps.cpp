@@ -1,0 +1,96 @@
+// The verifiers of WeightOps.td.
+#include "dialects/model/Shapes.h"
+
+using namespace mlir;
+
+namespace mlac::model {
+namespace {
+
+LogicalResult expectResult(Operation *op, Type expected) {
+  const Type actual = op->getResult(0).getType();
+  return actual == expected ? success() : op->emitOpError("gives ") << expected << ", not " << actual;
+}
+
+} // namespace
+
+LogicalResult WeightOp::verify() {
+  if (getSymName().count('*') != (Tensor(getType()).isStack() ? 1 : 0))
+    return emitOpError("needs one * in its name if it is a stack, and none otherwise");
+  return success();
+}
+
+LogicalResult LoadOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto declaration = symbols.lookupNearestSymbolFrom<WeightOp>(*this, getWeightAttr());
+  return declaration ? expectResult(*this, declaration.getType()) : emitOpError("finds no weight ") << getWeightAttr();
+}
+
+LogicalResult ConstantOp::verify() {
+  return expectResult(*this, RankedTensorType::get({std::ssize(getValues())}, Float32Type::get(getContext())));
+}
+
+LogicalResult DecodeOp::verify() {
+  return expectResult(*this, RankedTensorType::get(getInput().getType().getShape(), getType().getElementType()));
+}
+
+LogicalResult SplitOp::verify() {
+  const Tensor input(getInput());
+  const int64_t parts = Tensor(getType()).matrices();
+  const bool byRows = getAxis() == Axis::Rows;
+  if (input.getRank() != 2 || (byRows ? input.rows() : input.columns()) % parts != 0)
+    return emitOpError("cannot cut ") << getInput().getType() << " into " << parts << " equal parts";
+  if (!byRows && input.isQuantised() && input.columns() / parts % input.group() != 0)
+    return emitOpError("cannot cut through a group of ") << input.group();
+  return expectResult(
+      *this, input.clone({parts, input.rows() / (byRows ? parts : 1), input.columns() / (byRows ? 1 : parts)}));
+}
+
+LogicalResult TakeRowsOp::verify() {
+  const Tensor input(getInput());
+  const int64_t rows = Tensor(getType()).rows();
+  if (getFirst() + rows > input.rows())
+    return emitOpError("takes ") << rows << " rows from row " << getFirst() << " of " << input.rows();
+  return expectResult(*this, input.withRows(rows));
+}
+
+LogicalResult TransposeOp::verify() {
+  const Tensor input(getInput());
+  if (input.isQuantised() || input.getRank() == 1)
+    return emitOpError("needs unquantised matrices");
+  return expectResult(*this, input.withRows(input.columns()).withWidth(input.rows()));
+}
+
+LogicalResult PadWeightOp::verify() {
+  const Tensor input(getInput());
+  const Tensor result(getType());
+  const bool keepsOneGroup = input.group() == input.columns() && result.group() == result.columns();
+  if (result.getRank() != input.getRank() || result.matrices() != input.matrices() || result.rows() < input.rows() ||
+      result.columns() < input.columns() || result.getElementType() != input.getElementType() ||
+      (result.group() != input.group() && !keepsOneGroup))
+    return emitOpError("can only add rows and columns");
+  return success();
+}
+
+LogicalResult JoinOp::verify() {
+  const Tensor first(getFirst());
+  const Tensor second(getSecond());
+  if (second != first.withRows(second.rows()))
+    return emitOpError("needs weights that differ only in their number of rows");
+  return expectResult(*this, first.withRows(first.rows() + second.rows()));
+}
+
+LogicalResult InterleaveOp::verify() {
+  const Tensor first(getFirst());
+  if (getSecond().getType() != first)
+    return emitOpError("needs two weights of one type");
+  return expectResult(*this, first.withRows(2 * first.rows()));
+}
+
+LogicalResult StackOp::verify() {
+  const Tensor first(getFirst());
+  const Tensor second(getSecond());
+  if (!first.isStack() || second != first.withDimension(0, second.matrices()))
+    return emitOpError("needs stacks that differ only in their number of matrices");
+  return expectResult(*this, first.withDimension(0, first.matrices() + second.matrices()));
+}
+
+} // namespace mlac::model

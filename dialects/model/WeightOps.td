@@ -1,0 +1,87 @@
+// Weights, and the ops on them that codegen folds into the packed file. None of these runs on the device.
+#ifndef MLAC_WEIGHT_OPS_TD
+#define MLAC_WEIGHT_OPS_TD
+
+include "dialects/model/ModelBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Model_WeightOp : Model_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares a tensor of the checkpoint";
+  let description = [{
+    The symbol is the tensor's name, as it would be unquantised. A matrix is `[N, K]`, outputs by inputs. In a stack
+    `[E, N, K]`, the `*` in the name stands for each matrix's number.
+
+    ```mlir
+    model.weight @model.layers.0.mlp.down_proj.weight : tensor<2048x10944xf16, #model.int4<group = 64>>
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Model_Weight>:$type);
+  let assemblyFormat = "$sym_name attr-dict `:` $type";
+  let hasVerifier = 1;
+}
+
+class Model_WeightValueOp<string mnemonic, list<Trait> traits = []>
+    : Model_Op<"weight." # mnemonic, !listconcat([Pure], traits)> {
+  let results = (outs Model_Weight:$result);
+  let hasVerifier = 1;
+}
+
+def Model_LoadOp : Model_WeightValueOp<"load", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "The value of a declared weight";
+  let arguments = (ins FlatSymbolRefAttr:$weight);
+  let assemblyFormat = "$weight attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Model_ConstantOp : Model_WeightValueOp<"constant"> {
+  let summary = "A short vector that follows from the config, such as RoPE's frequencies";
+  let arguments = (ins DenseF32ArrayAttr:$values);
+  let assemblyFormat = "$values attr-dict `:` type($result)";
+}
+
+def Model_DecodeOp : Model_WeightValueOp<"decode"> {
+  let summary = "The same values, unquantised, in the result's element type";
+  let arguments = (ins Model_Weight:$input);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Model_SplitOp : Model_WeightValueOp<"split"> {
+  let summary = "Cuts a matrix into a stack of equal parts";
+  let description = [{
+    ```mlir
+    %heads = model.weight.split rows %w : tensor<4096x512xf32> -> tensor<16x256x512xf32>
+    ```
+  }];
+  let arguments = (ins Model_Axis:$axis, Model_Weight:$input);
+  let assemblyFormat = "$axis $input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Model_TakeRowsOp : Model_WeightValueOp<"take_rows"> {
+  let summary = "A run of each matrix's rows";
+  let arguments = (ins Model_Weight:$input, Model_Offset:$first);
+  let assemblyFormat = "$input `from` $first attr-dict `:` type($input) `->` type($result)";
+}
+
+def Model_TransposeOp : Model_WeightValueOp<"transpose"> {
+  let summary = "Transposes each matrix. Groups run along K, so a quantised weight must be decoded first";
+  let arguments = (ins Model_Weight:$input);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Model_PadWeightOp : Model_WeightValueOp<"pad"> {
+  let summary = "Adds rows and columns of zeros after the last";
+  let arguments = (ins Model_Weight:$input);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+class Model_WeightPairOp<string mnemonic> : Model_WeightValueOp<mnemonic> {
+  let arguments = (ins Model_Weight:$first, Model_Weight:$second);
+  let assemblyFormat = "$first `,` $second attr-dict `:` type($first) `,` type($second) `->` type($result)";
+}
+
+def Model_JoinOp : Model_WeightPairOp<"join"> { let summary = "The rows of one weight, then those of the other"; }
+def Model_InterleaveOp : Model_WeightPairOp<"interleave"> { let summary = "The rows of two weights in turn"; }
+def Model_StackOp : Model_WeightPairOp<"stack"> { let summary = "The matrices of one stack, then those of the other"; }
+
+#endif

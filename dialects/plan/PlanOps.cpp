@@ -1,0 +1,189 @@
+// The plan dialect's verifiers and queries.
+#include "dialects/plan/Layouts.h"
+#include "runtime/Formula.h"
+#include "runtime/Step.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+
+namespace mlac::plan {
+namespace {
+
+bool isIdentifier(StringRef name) {
+  return !name.empty() && llvm::isLower(name.front()) &&
+         llvm::all_of(name, [](char c) { return llvm::isLower(c) || llvm::isDigit(c) || c == '_'; });
+}
+
+bool isFloatType(Type type) { return type.isF32() || type.isF16() || type.isBF16(); }
+
+bool isConstant(NamedAttribute constant) {
+  const Attribute value = constant.getValue();
+  if (!isIdentifier(constant.getName()))
+    return false;
+  if (const auto nested = dyn_cast<DictionaryAttr>(value))
+    return nested.getAs<StringAttr>("kind") && llvm::all_of(nested, isConstant);
+  if (const auto kind = dyn_cast<StringAttr>(value))
+    return constant.getName() == "kind" && isIdentifier(kind);
+  if (const auto type = dyn_cast<TypeAttr>(value))
+    return isFloatType(type.getValue());
+  if (const auto number = dyn_cast<FloatAttr>(value))
+    return number.getType().isF32() && number.getValue().isFinite();
+  if (const auto number = dyn_cast<IntegerAttr>(value))
+    return isa<BoolAttr>(value) || (number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()));
+  return isa<RowsAttr>(value);
+}
+
+bool sharesRoot(ValueRange first, ValueRange second) {
+  return llvm::any_of(first, [&](Value a) {
+    return llvm::any_of(second, [&](Value b) { return rootOf(a).first == rootOf(b).first; });
+  });
+}
+
+} // namespace
+
+StepSizes::StepSizes(MLIRContext *context) { bindSymbols(context, tokens, sequences, decodes, outputs, processors); }
+
+AffineMap StepSizes::leastOf(ArrayRef<AffineExpr> bounds) const {
+  return AffineMap::get(0, kStepSizeNames.size(), bounds, tokens.getContext());
+}
+
+std::pair<Operation *, int64_t> rootOf(Value pointer) {
+  int64_t bytes = 0;
+  while (auto offset = pointer.getDefiningOp<OffsetOp>()) {
+    bytes += offset.getBytes();
+    pointer = offset.getBase();
+  }
+  return {pointer.getDefiningOp(), bytes};
+}
+
+SmallVector<LaunchOp> partsOf(Operation *op) {
+  if (auto together = dyn_cast<TogetherOp>(op))
+    return llvm::to_vector(together.getOps<LaunchOp>());
+  if (auto launch = dyn_cast<LaunchOp>(op))
+    return {launch};
+  return {};
+}
+
+// Each value is written once, so two writes to one buffer are to different parts of it.
+bool dependsOn(LaunchOp later, LaunchOp earlier) {
+  return sharesRoot(later.getReads(), earlier.getWrites()) || sharesRoot(later.getWrites(), earlier.getReads());
+}
+
+LogicalResult RowsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Type element, int64_t stride,
+                               int64_t headStride, int64_t align, bool) {
+  if (!isFloatType(element))
+    return emitError() << "rows hold f32, f16 or bf16, not " << element;
+  if (align < 1 || !llvm::isUInt<31>(stride) || !llvm::isUInt<31>(headStride) || stride % align != 0 ||
+      headStride % align != 0)
+    return emitError() << "the strides " << stride << " and " << headStride << " must be multiples of the alignment "
+                       << align;
+  return success();
+}
+
+Value WeightOp::getValue() { return cast<YieldOp>(getBody()->getTerminator()).getValue(); }
+
+int64_t WeightOp::getBytes() {
+  const model::Tensor type(getValue());
+  return type.matrices() * geometryOf(getLayout(), type).matrixBytes();
+}
+
+LogicalResult WeightOp::verifyRegions() {
+  if (!isa<YieldOp>(getBody()->back()))
+    return emitOpError("must end in plan.yield");
+  for (Operation &op : getBody()->without_terminator())
+    if (!op.getName().getStringRef().starts_with("model.weight."))
+      return op.emitOpError("cannot be folded into the packed file");
+  const model::Tensor type(getValue());
+  if (getLayout() == Layout::Plain && type.isQuantised())
+    return emitOpError("cannot keep a 4-bit weight in the plain layout");
+  if (getLayout() == Layout::Fragments && type.getElementType().isF32())
+    return emitOpError("cannot keep f32 in tensor-core fragments");
+  if (getOffset().value_or(0) % kAlignment != 0)
+    return emitOpError("needs an offset that is a multiple of ") << kAlignment;
+  return success();
+}
+
+LogicalResult KernelOp::verify() {
+  if (!isIdentifier(getSymName()) || !isIdentifier(getKind()))
+    return emitOpError("needs a name and a template that are lower-case identifiers");
+  for (const NamedAttribute constant : getConstants())
+    if (!isConstant(constant))
+      return emitOpError("cannot turn the constant ") << constant.getName() << " into source code";
+  return success();
+}
+
+LogicalResult ProgramOp::verifyRegions() {
+  for (Operation &op : *getBody())
+    if (op.getDialect() != (*this)->getDialect())
+      return op.emitOpError("cannot stand in a plan.program");
+  return success();
+}
+
+LogicalResult AddressOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<WeightOp>(*this, getWeightAttr()))
+    return emitOpError("finds no packed weight ") << getWeightAttr();
+  return success();
+}
+
+LogicalResult OffsetOp::verify() {
+  const auto [root, bytes] = rootOf(getPointer());
+  if (auto buffer = dyn_cast_if_present<BufferOp>(root); buffer && bytes >= buffer.getBytes())
+    return emitOpError("points ") << bytes << " bytes into a buffer of " << buffer.getBytes();
+  return success();
+}
+
+SmallVector<StringRef> LaunchOp::getPointerNames() {
+  SmallVector<StringRef> names(getReadNames().getAsValueRange<StringAttr>());
+  llvm::append_range(names, getWriteNames().getAsValueRange<StringAttr>());
+  return names;
+}
+
+LogicalResult LaunchOp::verify() {
+  const AffineMap blocks = getBlocks();
+  if (blocks.getNumDims() != 0 || blocks.getNumSymbols() != kStepSizeNames.size() || blocks.getNumResults() == 0)
+    return emitOpError("needs at least one expression of the step's sizes for its blocks");
+  if (getReadNames().size() != getReads().size() || getWriteNames().size() != getWrites().size() ||
+      getNumOperands() > kMaxPointers)
+    return emitOpError("takes up to ") << kMaxPointers << " pointers, each with a name";
+  llvm::StringSet<> seen;
+  for (const StringRef name : getPointerNames())
+    if (!isIdentifier(name) || !seen.insert(name).second)
+      return emitOpError("needs a lower-case name of its own for each pointer, not '") << name << "'";
+  if (llvm::any_of(getWrites(), [](Value pointer) { return isa_and_present<AddressOp>(rootOf(pointer).first); }))
+    return emitOpError("cannot write to a weight");
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr()))
+    return emitOpError("finds no kernel ") << getKernelAttr();
+  return success();
+}
+
+LogicalResult TogetherOp::verifyRegions() {
+  SmallVector<LaunchOp> parts = partsOf(*this);
+  size_t pointers = 0;
+  for (auto [index, part] : llvm::enumerate(parts)) {
+    pointers += part.getNumOperands();
+    for (const LaunchOp earlier : ArrayRef(parts).take_front(index))
+      if (dependsOn(part, earlier))
+        return part.emitOpError("depends on a launch that it runs together with");
+  }
+  if (parts.empty() || parts.size() != getBody()->getOperations().size() || parts.size() > kMaxParts ||
+      pointers > kMaxPointers)
+    return emitOpError("holds 1 to ") << kMaxParts << " launches with up to " << kMaxPointers
+                                      << " pointers, and nothing else";
+  return success();
+}
+
+LogicalResult TogetherOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  llvm::SmallDenseSet<int64_t> threads;
+  for (LaunchOp part : partsOf(*this))
+    if (auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(part, part.getKernelAttr()))
+      threads.insert(kernel.getThreads());
+  return threads.size() > 1 ? emitOpError("needs kernels with equal numbers of threads") : success();
+}
+
+} // namespace mlac::plan

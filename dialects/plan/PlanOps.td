@@ -1,0 +1,172 @@
+// The plan dialect: buffers with offsets, and launches.
+#ifndef MLAC_PLAN_OPS_TD
+#define MLAC_PLAN_OPS_TD
+
+include "dialects/model/ModelBase.td"
+include "dialects/plan/PlanEnums.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Plan_Dialect : Dialect {
+  let name = "plan";
+  let cppNamespace = "::mlac::plan";
+  let summary = "The launches of a step, and the memory that they use";
+  let dependentDialects = ["::mlac::model::ModelDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
+
+def Plan_Bytes : ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<0x10000000000000>]> { let returnType = "int64_t"; }
+
+def Plan_PointerType : TypeDef<Plan_Dialect, "Pointer"> {
+  let mnemonic = "pointer";
+  let summary = "an address on the device";
+}
+
+def Plan_RowsAttr : AttrDef<Plan_Dialect, "Rows"> {
+  let mnemonic = "rows";
+  let summary = "How a kernel finds the rows of an activation behind a pointer";
+  let description = [{
+    Entry i of a head of a token is element `token * stride + head * head_stride + i`. Each head starts at a multiple
+    of `align` elements. In `cached` rows, the token's slot in the cache stands for the token.
+
+    ```mlir
+    #plan.rows<bf16, stride = 3648, head_stride = 192, align = 8>
+    ```
+  }];
+  let parameters = (ins "::mlir::Type":$element, "int64_t":$stride, "int64_t":$head_stride, "int64_t":$align,
+                        DefaultValuedParameter<"bool", "false">:$cached);
+  let assemblyFormat = "`<` $element `,` struct($stride, $head_stride, $align, $cached) `>`";
+  let genVerifyDecl = 1;
+}
+
+def Plan_WeightOp : Plan_Op<"weight", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A weight as it lies in the packed file";
+  let description = [{
+    The region says how it follows from the checkpoint. `plain` is row-major; `fragments` is the order in which a
+    warp's tensor cores take it; `strips` is the order of the CPU's vectors.
+
+    ```mlir
+    plan.weight @model.norm.weight.packed plain at 4096 {
+      %0 = model.weight.load @model.norm.weight : tensor<2048xf16>
+      plan.yield %0 : tensor<2048xf16>
+    }
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Plan_Layout:$layout, OptionalAttr<Plan_Bytes>:$offset);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$sym_name $layout (`at` $offset^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Value getValue();
+    int64_t getBytes();
+  }];
+}
+
+def Plan_YieldOp : Plan_Op<"yield", [Terminator, HasParent<"WeightOp">]> {
+  let summary = "The value of a packed weight";
+  let arguments = (ins Model_Weight:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Plan_KernelOp : Plan_Op<"kernel", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A template, with the constants that specialise it";
+  let description = [{
+    A constant is an integer, a float, a boolean, a float type, `#plan.rows`, or a dictionary whose `kind` names a
+    further template. Names are lower-case identifiers, since they become source code.
+
+    ```mlir
+    plan.kernel @argmax_0 = "argmax" threads 1024 {width = 102400, input = #plan.rows<f32, ...>}
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind, Model_Count:$threads, DictionaryAttr:$constants);
+  let assemblyFormat = "$sym_name `=` $kind `threads` $threads $constants attr-dict-with-keyword";
+  let hasVerifier = 1;
+}
+
+def Plan_ProgramOp : Plan_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, NoTerminator,
+                                         HasParent<"::mlir::ModuleOp">]> {
+  let summary = "The launches for steps up to a size. A step runs the first program that admits it";
+  let arguments = (ins SymbolNameAttr:$sym_name, Model_Count:$max_tokens, OptionalAttr<Model_Count>:$max_context);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$sym_name `max_tokens` $max_tokens (`max_context` $max_context^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+class Plan_PointerOp<string mnemonic, list<Trait> traits = []>
+    : Plan_Op<mnemonic, !listconcat([HasParent<"ProgramOp">], traits)> {
+  let results = (outs Plan_PointerType:$pointer);
+}
+
+def Plan_BufferOp : Plan_PointerOp<"buffer"> {
+  let summary = "Scratch memory for one value. `plan-memory` gives it its offset";
+  let arguments = (ins Plan_Bytes:$bytes, OptionalAttr<Plan_Bytes>:$offset);
+  let assemblyFormat = "$bytes `bytes` (`at` $offset^)? attr-dict";
+}
+
+def Plan_CacheOp : Plan_PointerOp<"cache"> {
+  let summary = "One layer's part of the cache. Its size and offset are for each token that the cache holds";
+  let arguments = (ins StrAttr:$name, Plan_Bytes:$bytes, Plan_Bytes:$offset);
+  let assemblyFormat = "$name $bytes `bytes` `at` $offset attr-dict";
+}
+
+def Plan_ResultOp : Plan_PointerOp<"result"> {
+  let summary = "Where the runtime reads `width` values for each output row";
+  let arguments = (ins Plan_ResultKind:$kind, Model_Count:$width);
+  let assemblyFormat = "$kind `width` $width attr-dict";
+}
+
+def Plan_AddressOp : Plan_PointerOp<"address", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "The start of a packed weight";
+  let arguments = (ins FlatSymbolRefAttr:$weight);
+  let assemblyFormat = "$weight attr-dict";
+}
+
+def Plan_OffsetOp : Plan_PointerOp<"offset", [Pure]> {
+  let summary = "A pointer, some bytes on";
+  let arguments = (ins Plan_PointerType:$base, Plan_Bytes:$bytes);
+  let assemblyFormat = "$base `+` $bytes attr-dict";
+  let hasVerifier = 1;
+}
+
+def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["ProgramOp", "TogetherOp"]>,
+                                       DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel";
+  let description = [{
+    The number of blocks is the least of the expressions in `blocks`, over the step's `tokens`, `sequences`,
+    `decodes` and `outputs` and the device's `processors`. With none, the launch is skipped.
+
+    `routed_matrices` says how many matrices of its `weights` the routing picks from, and `picks` how many it takes
+    for one token. They serve the count of bytes that a step reads.
+
+    ```mlir
+    plan.launch @norm_0 ["model.norm"] blocks(tokens ceildiv 4) reads(input = %x, norm = %w) writes(output = %y)
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, StrArrayAttr:$layers, AffineMapAttr:$blocks,
+                       Variadic<Plan_PointerType>:$reads, StrArrayAttr:$read_names,
+                       Variadic<Plan_PointerType>:$writes, StrArrayAttr:$write_names,
+                       OptionalAttr<Model_Count>:$routed_matrices, OptionalAttr<Model_Count>:$picks);
+  let assemblyFormat = [{
+    $kernel $layers `blocks` `` custom<Blocks>($blocks) `reads` `` custom<NamedPointers>($reads, $read_names)
+    `writes` `` custom<NamedPointers>($writes, $write_names) attr-dict
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The name of each operand: the reads, then the writes.
+    ::llvm::SmallVector<::llvm::StringRef> getPointerNames();
+  }];
+}
+
+def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">,
+                                           DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Launches that do not depend on each other, and share one grid";
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+#endif

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+/// A JSON object of settings, whose every complaint names the file and the key.
+/// A key that is null counts as left out, and takes the fallback where there is one.
+class Config {
+public:
+  /// The largest dimension of a tensor.
+  static constexpr int64_t kMaxSize = 1 << 22;
+
+  static Config read(const Path &path);
+
+  bool has(const std::string &key) const { return values.contains(key) && !values.at(key).is_null(); }
+  /// Whether the key is written at all, even as null.
+  bool mentions(const std::string &key) const { return values.contains(key); }
+  std::optional<Config> section(const std::string &key) const;
+
+  int64_t integer(const std::string &key, int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
+  int64_t size(const std::string &key, std::optional<int64_t> fallback = {}) const {
+    return integer(key, 1, kMaxSize, fallback);
+  }
+  /// A number that float32 can hold, and that is not negative.
+  double number(const std::string &key, std::optional<double> fallback = {}) const;
+  double positive(const std::string &key, std::optional<double> fallback = {}) const;
+  bool flag(const std::string &key, bool fallback) const;
+  std::string text(const std::string &key, const std::optional<std::string> &fallback = {}) const;
+  std::vector<std::string> texts(const std::string &key) const;
+  /// One token id or a list of them.
+  std::vector<int> tokenIds(const std::string &key) const;
+
+  /// Refuses the key's value: `FILE: "KEY" is VALUE, but WHY`.
+  template <class... Parts> [[noreturn]] void reject(const std::string &key, const Parts &...why) const {
+    fail(origin, ": \"", prefix, key, "\" is ", mentions(key) ? excerpt(values.at(key)) : "missing", ", but ", why...);
+  }
+
+private:
+  Config(Json values, std::string origin, std::string prefix)
+      : values(std::move(values)), origin(std::move(origin)), prefix(std::move(prefix)) {}
+  Json listAt(const std::string &key) const;
+
+  Json values;
+  std::string origin, prefix;
+};
+
+} // namespace mlac

@@ -1,0 +1,21 @@
+// Between a module's `model.weight` declarations and a checkpoint.
+#pragma once
+
+#include "dialects/model/Shapes.h"
+#include "frontends/checkpoint/WeightReader.h"
+
+namespace mlac {
+
+/// `pattern` with its * replaced by `index`.
+std::string nameInStack(llvm::StringRef pattern, int64_t index);
+
+/// Matrix `index` of the weight that is declared as `name`.
+WeightName weightNamed(llvm::StringRef name, model::Tensor type, int64_t index);
+
+/// Refuses a checkpoint that lacks a declared weight, or stores it in a way that the declaration would misread.
+void checkDeclaredWeights(mlir::ModuleOp module, const WeightReader &weights);
+
+/// A random checkpoint that fits the declarations.
+WeightReader drawRandomWeights(mlir::ModuleOp module, uint64_t seed);
+
+} // namespace mlac

@@ -1,0 +1,78 @@
+#include "frontends/Rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace mlac {
+namespace {
+
+double readTheta(const Config &config) {
+  for (const std::optional<Config> &place :
+       {config.section("rope_scaling"), config.section("rope_parameters"), std::optional(config)})
+    if (place && place->has("rope_theta")) {
+      if (place->number("rope_theta") <= 1)
+        place->reject("rope_theta", "it must be above 1");
+      return place->number("rope_theta");
+    }
+  return 10000;
+}
+
+/// Pairs that turn many times within the trained context keep their frequency, slow ones are stretched by `factor`,
+/// and a ramp joins the two.
+void applyYarn(RopeSettings &rope, const Config &scaling, double theta, int64_t maxContext) {
+  const auto width = static_cast<double>(2 * rope.frequencies.size());
+  const auto trained = static_cast<double>(scaling.integer("original_max_position_embeddings", 1, 1 << 30, maxContext));
+  const double factor = scaling.positive("factor");
+  const auto pairThatTurns = [&](double turns) {
+    return width * std::log(trained / (2 * std::numbers::pi * turns)) / (2 * std::log(theta));
+  };
+  double low = pairThatTurns(scaling.positive("beta_fast", 32));
+  double high = pairThatTurns(scaling.positive("beta_slow", 1));
+  if (scaling.flag("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, width - 1);
+  if (low == high)
+    high += 0.001;
+  for (size_t i = 0; i < rope.frequencies.size(); ++i) {
+    const double ramp = std::clamp((static_cast<double>(i) - low) / (high - low), 0.0, 1.0);
+    rope.frequencies[i] = static_cast<float>(rope.frequencies[i] * (1 - ramp + ramp / factor));
+  }
+
+  const auto magnitude = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
+  const double strength = scaling.number("mscale", 0);
+  const double sharedStrength = scaling.number("mscale_all_dim", 0);
+  const double amplitude =
+      strength != 0 && sharedStrength != 0 ? magnitude(strength) / magnitude(sharedStrength) : magnitude(1);
+  rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));
+  rope.scoreFactor = magnitude(sharedStrength) * magnitude(sharedStrength);
+}
+
+} // namespace
+
+RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext) {
+  const double theta = readTheta(config);
+  RopeSettings rope;
+  for (int64_t i = 0; i < width; i += 2)
+    rope.frequencies.push_back(
+        static_cast<float>(std::pow(theta, -static_cast<double>(i) / static_cast<double>(width))));
+
+  std::optional<Config> scaling = config.section("rope_scaling");
+  if (!scaling)
+    scaling = config.section("rope_parameters");
+  if (!scaling)
+    return rope;
+  const char *key = scaling->has("type") && !scaling->has("rope_type") ? "type" : "rope_type";
+  // A factor without a kind could mean several things.
+  const std::string kind = scaling->has("factor") ? scaling->text(key) : scaling->text(key, "default");
+  if (kind == "yarn")
+    applyYarn(rope, *scaling, theta, maxContext);
+  else if (kind != "default")
+    scaling->reject(key, "mlac knows \"default\" and \"yarn\"");
+  return rope;
+}
+
+} // namespace mlac

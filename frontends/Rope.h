@@ -1,0 +1,16 @@
+#pragma once
+
+#include "frontends/Config.h"
+
+namespace mlac {
+
+struct RopeSettings {
+  std::vector<float> frequencies; ///< radians for each position, for each pair
+  float amplitude = 1;            ///< multiplies cosine and sine
+  double scoreFactor = 1;         ///< what DeepSeek's YaRN multiplies the softmax scale by
+};
+
+/// Reads `rope_theta` and the scaling, in the older spelling (`rope_scaling`) or the newer (`rope_parameters`).
+RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext);
+
+} // namespace mlac

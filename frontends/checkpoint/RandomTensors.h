@@ -1,0 +1,40 @@
+#pragma once
+
+#include "frontends/checkpoint/WeightReader.h"
+
+#include <unordered_map>
+
+namespace mlac {
+
+/// A checkpoint of random weights, in the formats of a real one. Each element is a hash of the seed, the tensor's
+/// name and its position, so nothing is kept and the order of reading does not matter.
+///
+/// Linears keep the size of their input and have no preferred direction, and the embedding dominates the residual
+/// stream. So activations stay finite, and routers see the token rather than a common drift.
+class RandomTensors final : public TensorStore {
+public:
+  explicit RandomTensors(uint64_t seed) : seed(seed) {}
+
+  /// `isTable` marks an embedding, whose rows are used as they are.
+  void add(const WeightName &weight, WeightFormat format, bool isTable);
+
+  std::string origin() const override { return "the random weights"; }
+  const StoredTensor *find(const std::string &name) const override;
+  void read(const std::string &name, const Window &window, void *to) const override;
+
+private:
+  struct Entry {
+    StoredTensor tensor;
+    uint64_t key;
+    std::optional<FloatKind> element; ///< none for packed nibbles
+    float mean, spread;               ///< floats are uniform within `spread` of `mean`
+    bool isZeroPoints;
+  };
+  void addFloats(const std::string &name, std::vector<int64_t> shape, FloatKind element, float mean, float spread);
+  uint64_t keyOf(const std::string &name) const;
+
+  uint64_t seed;
+  std::unordered_map<std::string, Entry> tensors;
+};
+
+} // namespace mlac

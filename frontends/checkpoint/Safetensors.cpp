@@ -1,0 +1,182 @@
+// A safetensors file is 8 bytes of header length, a JSON header that places each tensor, and the data.
+#include "frontends/checkpoint/Safetensors.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+#include "runtime/support/Units.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+namespace mlac {
+
+int64_t bytesOfDtype(const std::string &dtype) {
+  static const std::map<std::string, int64_t> sizes = {
+      {"F64", 8}, {"I64", 8}, {"U64", 8}, {"F32", 4}, {"I32", 4},  {"U32", 4},     {"F16", 2},    {"BF16", 2},
+      {"I16", 2}, {"U16", 2}, {"I8", 1},  {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}};
+  const auto found = sizes.find(dtype);
+  return found == sizes.end() ? 0 : found->second;
+}
+
+namespace {
+
+/// The format's own limit on a header. It serves for the index too.
+constexpr int64_t kMaxHeaderBytes = 100'000'000;
+
+bool isSizeList(const Json &json) {
+  return json.is_array() && std::ranges::all_of(json, [](const Json &size) {
+           return size.is_number_unsigned() && size.get<uint64_t>() < uint64_t{1} << 60;
+         });
+}
+
+bool fillsExactly(const StoredTensor &tensor, int64_t bytes) {
+  int64_t expected = bytesOfDtype(tensor.dtype);
+  if (expected == 0)
+    return bytes >= 0; // refused later, if the model needs it
+  for (const int64_t size : tensor.shape)
+    if (__builtin_mul_overflow(expected, size, &expected))
+      return false;
+  return expected == bytes;
+}
+
+class Safetensors final : public TensorStore {
+public:
+  explicit Safetensors(Path folder) : folder(std::move(folder)) {}
+
+  /// `homes` is the index: it settles which file holds a tensor that several do.
+  void addFile(const std::string &fileName, const Json &homes) {
+    const std::string path = (folder / fileName).string();
+    const std::span<const std::byte> bytes = files.emplace_back(path).bytes();
+    const std::string_view header = headerOf(bytes, path);
+    const int64_t dataStart = 8 + std::ssize(header);
+
+    const Json descriptions = parseJsonObject(header, "the header of " + path);
+    for (const auto &[name, description] : descriptions.items()) {
+      if (name == "__metadata__" || (homes.contains(name) && homes.at(name) != fileName))
+        continue;
+      const auto field = [&](const char *key) { return description.contains(key) ? description.at(key) : Json(); };
+      const Json offsets = field("data_offsets");
+      if (!field("dtype").is_string() || !isSizeList(field("shape")) || !isSizeList(offsets) || offsets.size() != 2)
+        fail(path, " is damaged: its header describes ", name, " as ", excerpt(description));
+      const StoredTensor tensor = {field("dtype"), field("shape")};
+      const int64_t start = dataStart + offsets[0].get<int64_t>();
+      const int64_t end = dataStart + offsets[1].get<int64_t>();
+      if (!fillsExactly(tensor, end - start))
+        fail(path, " is damaged: ", name, " has ", end - start, " bytes for the shape ", excerpt(field("shape")),
+             " of ", tensor.dtype);
+      if (end > std::ssize(bytes))
+        fail(path, " is cut short: it has ", bytes.size(), " bytes, and its tensors need ",
+             neededBytes(descriptions, dataStart), ". Download it again");
+      if (!tensors.try_emplace(name, Entry{tensor, bytes.data() + start}).second)
+        fail(path, " holds ", name, ", and so does another file there. Remove the one that is left over");
+    }
+  }
+
+  std::string origin() const override { return folder.string(); }
+
+  const StoredTensor *find(const std::string &name) const override {
+    const auto found = tensors.find(name);
+    return found == tensors.end() ? nullptr : &found->second.tensor;
+  }
+
+  void read(const std::string &name, const Window &window, void *to) const override {
+    const Entry &entry = tensors.at(name);
+    const int64_t element = bytesOfDtype(entry.tensor.dtype);
+    const int64_t stride = element * (entry.tensor.shape.size() > 1 ? entry.tensor.shape.back() : 1);
+    const int64_t length = element * window.columns;
+    const std::byte *from = entry.data + window.firstRow * stride + window.firstColumn * element;
+    for (int64_t row = 0; row < window.rows; ++row)
+      std::memcpy(static_cast<std::byte *>(to) + row * length, from + row * stride, length);
+  }
+
+private:
+  struct Entry {
+    StoredTensor tensor;
+    const std::byte *data;
+  };
+
+  static std::string_view headerOf(std::span<const std::byte> bytes, const std::string &path) {
+    const std::string_view text(reinterpret_cast<const char *>(bytes.data()), bytes.size());
+    if (text.starts_with("version https://git-lfs"))
+      fail(path, " is a Git LFS pointer, not the weights. Run 'git lfs pull' in its folder");
+    uint64_t length = 0;
+    if (text.size() < sizeof length)
+      fail(path, " is cut short: it has ", text.size(), " bytes. Download it again");
+    std::memcpy(&length, text.data(), sizeof length);
+    if (length > kMaxHeaderBytes)
+      fail(path, " is not a safetensors file: its header would have ", length, " bytes, past the limit of ",
+           kMaxHeaderBytes);
+    if (sizeof length + length > text.size())
+      fail(path, " is cut short: it has ", text.size(), " bytes, and its header alone needs ", sizeof length + length,
+           ". Download it again");
+    return text.substr(sizeof length, length);
+  }
+
+  static int64_t neededBytes(const Json &descriptions, int64_t dataStart) {
+    int64_t end = 0;
+    for (const Json &description : descriptions)
+      if (description.contains("data_offsets") && isSizeList(description.at("data_offsets")))
+        for (const Json &offset : description.at("data_offsets"))
+          end = std::max(end, offset.get<int64_t>());
+    return dataStart + end;
+  }
+
+  Path folder;
+  std::deque<MappedFile> files;
+  std::unordered_map<std::string, Entry> tensors;
+};
+
+std::set<std::string> filesInIndex(const Json &homes, const Path &index) {
+  if (!homes.is_object() || homes.empty())
+    fail(index.string(), " has no \"weight_map\" of tensors and files");
+  std::set<std::string> names;
+  for (const Json &home : homes) {
+    const Path name = home.is_string() ? home.get<std::string>() : "";
+    if (name.empty() || name.is_absolute() || std::ranges::find(name, "..") != name.end())
+      fail(index.string(), " names ", excerpt(home), ", which is not a file inside its folder");
+    names.insert(name);
+  }
+  return names;
+}
+
+std::set<std::string> filesInFolder(const Path &folder) {
+  std::set<std::string> names;
+  for (const auto &entry : std::filesystem::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    // macOS leaves a "._NAME" beside each file that it copies.
+    if (name.ends_with(".safetensors") && !name.starts_with('.'))
+      names.insert(name);
+  }
+  return names;
+}
+
+} // namespace
+
+std::unique_ptr<TensorStore> openSafetensors(const Path &folder) {
+  const Path index = folder / "model.safetensors.index.json";
+  std::set<std::string> names = filesInFolder(folder);
+  Json homes = Json::object();
+  // As in transformers, a single file wins over an index.
+  if (names.contains("model.safetensors")) {
+    names = {"model.safetensors"};
+  } else if (std::filesystem::exists(index)) {
+    homes = readJsonObject(index, kMaxHeaderBytes).value("weight_map", Json());
+    const bool hasAny = !names.empty();
+    names = filesInIndex(homes, index);
+    if (!hasAny && !std::filesystem::exists(folder / *names.begin()))
+      return nullptr;
+  }
+  if (names.empty())
+    return nullptr;
+
+  auto store = std::make_unique<Safetensors>(folder);
+  for (const std::string &name : names)
+    store->addFile(name, homes);
+  return store;
+}
+
+} // namespace mlac

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "frontends/checkpoint/TensorStore.h"
+#include "runtime/support/File.h"
+
+#include <memory>
+
+namespace mlac {
+
+/// Opens the safetensors files of `folder`: those that its index names, or else all. Null where there are none.
+std::unique_ptr<TensorStore> openSafetensors(const Path &folder);
+
+} // namespace mlac
