@@ -1,0 +1,121 @@
+// Kernels compute in f32 and round as they store. This pass says what they round to.
+#include "dialects/model/Shapes.h"
+#include "passes/PassBase.h"
+
+using namespace mlir;
+using namespace mlac::model;
+
+namespace mlac {
+
+#define GEN_PASS_DEF_ASSIGNPRECISION
+#include "passes/Passes.h.inc"
+
+namespace {
+
+void setElement(Value value, Type element) { value.setType(Tensor(value).withElement(element)); }
+
+/// Ops whose result is their operand's memory, and so has its type.
+bool isView(Operation *op) { return isa<SliceOp, ReshapeOp, OutputRowsOp>(op); }
+
+/// The residual stream outgrows f16 in trained models, and gathers rounding layer by layer. Routers decide on small
+/// differences.
+DenseSet<Value> findFullPrecision(GraphOp graph) {
+  SmallVector<Value> pending;
+  for (Operation &op : *graph.getBody()) {
+    if (isa<EmbedOp, AddOp, CombineOp>(op))
+      pending.push_back(op.getResult(0));
+    if (isa<AddOp, RouteOp, ArgmaxOp, OutputOp>(op))
+      llvm::append_range(pending, op.getOperands());
+    if (auto linear = dyn_cast<AnyLinear>(op); linear && (linear.getPrecise() || linear.getResidual()))
+      pending.push_back(linear.getOutput());
+  }
+  DenseSet<Value> found;
+  while (!pending.empty()) {
+    const Value value = pending.pop_back_val();
+    if (!found.insert(value).second)
+      continue;
+    if (isView(value.getDefiningOp()))
+      pending.push_back(value.getDefiningOp()->getOperand(0));
+    for (Operation *user : value.getUsers())
+      if (isView(user))
+        pending.push_back(user->getResult(0));
+  }
+  return found;
+}
+
+/// What a linear would have its input be, given that a norm keeps it within f16's range.
+Type wantedFromNorm(AnyLinear linear, Builder builder) {
+  const Tensor weight(linear.getWeight());
+  if (linear.getPrecise())
+    return builder.getF32Type();
+  return !weight.isQuantised() && weight.getElementType().isF16() ? builder.getF16Type() : builder.getBF16Type();
+}
+
+/// A norm is cheap, so linears that want different types each get their own.
+void specialiseNorm(NormOp norm) {
+  OpBuilder builder(norm);
+  llvm::SmallDenseMap<Type, Value> versions = {{norm.getType().getElementType(), norm.getResult()}};
+  for (OpOperand &use : llvm::make_early_inc_range(norm->getUses())) {
+    auto linear = dyn_cast<AnyLinear>(use.getOwner());
+    if (!linear || use.getOperandNumber() != 0)
+      continue;
+    const Type element = wantedFromNorm(linear, builder);
+    Value &version = versions[element];
+    if (!version) {
+      version = builder.clone(*norm)->getResult(0);
+      setElement(version, element);
+    }
+    use.set(version);
+  }
+  if (norm->use_empty())
+    norm.erase();
+}
+
+/// Tensor cores take a weight in the type of the input. An unquantised one is rounded to that as it is packed.
+void matchWeightToInput(LinearOp linear) {
+  OpBuilder builder(linear);
+  const Tensor weight(linear.getWeight());
+  const Type operand =
+      linear.getInput().getType().getElementType().isF16() ? builder.getF16Type() : builder.getBF16Type();
+  if (!linear.getPrecise() && !weight.isQuantised() && weight.getElementType() != operand)
+    linear.getWeightMutable().set(
+        DecodeOp::create(builder, linear.getLoc(), weight.withElement(operand), linear.getWeight()));
+}
+
+void narrowCache(CacheOp cache) {
+  OpBuilder builder(cache);
+  const Tensor narrow = Tensor(cache.getRows()).withElement(builder.getBF16Type());
+  if (soleProducer<ConcatOp>(cache.getRows()))
+    cache.getRows().setType(narrow);
+  else if (cache.getRows().getType() != narrow)
+    cache.getRowsMutable().set(ConvertOp::create(builder, cache.getLoc(), narrow, cache.getRows()));
+}
+
+void narrowForTensorCores(GraphOp graph) {
+  const DenseSet<Value> fullPrecision = findFullPrecision(graph);
+  for (Operation &op : *graph.getBody())
+    for (const Value result : op.getResults())
+      if (isActivation(result.getType()) && !fullPrecision.contains(result))
+        setElement(result, BFloat16Type::get(graph.getContext()));
+  for (const NormOp norm : llvm::make_early_inc_range(graph.getOps<NormOp>()))
+    specialiseNorm(norm);
+  for (const LinearOp linear : graph.getOps<LinearOp>())
+    matchWeightToInput(linear);
+}
+
+struct AssignPrecision : RecordedPass<impl::AssignPrecisionBase<AssignPrecision>> {
+  LogicalResult transform(ModuleOp module) override {
+    const OptionsAttr options = optionsOf(module);
+    for (GraphOp graph : module.getOps<GraphOp>()) {
+      if (options.getTarget() == Target::Cuda)
+        narrowForTensorCores(graph);
+      if (options.getPrecision() == Precision::Fast)
+        for (const CacheOp cache : graph.getOps<CacheOp>())
+          narrowCache(cache);
+    }
+    return success();
+  }
+};
+
+} // namespace
+} // namespace mlac

@@ -1,0 +1,73 @@
+#ifndef MLAC_PASSES_TD
+#define MLAC_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class ModulePass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mlac::model::ModelDialect", "::mlac::plan::PlanDialect"];
+}
+
+def AbsorbMla : ModulePass<"absorb-mla"> {
+  let summary = "Make latent attention read the latent itself";
+  let description = [{
+    Expects attention whose keys and values are slices of one linear of a latent, beside a key part that all heads
+    share. Leaves the latent in the cache, and that linear's weight decoded and cut into two small matrices for each
+    head: one before the attention, and one after.
+  }];
+}
+
+def SelectKernels : ModulePass<"select-kernels"> {
+  let summary = "Give each 4-bit linear the fast kernel or the fallback";
+  let description = [{
+    Expects each linear in its own shape, before any is joined. Leaves no `model.linear` with a 4-bit weight, and a
+    `model.choice` for every linear.
+  }];
+}
+
+def JoinLinears : ModulePass<"join-linears"> {
+  let summary = "Make one matrix of linears that share an input";
+  let description = [{
+    Gate and up become one gated linear, shared experts become experts that every token takes, and the remaining
+    linears of one input become one with slices. Only linears with the same kernel and encoding join. It changes
+    weights, so it runs before `split-programs`: all programs then share one packed copy.
+  }];
+}
+
+def AssignPrecision : ModulePass<"assign-precision"> {
+  let summary = "Choose each activation's element type";
+  let description = [{
+    On CUDA the residual stream, the routers and the logits stay f32. A norm that feeds an f16 matrix gives f16, and
+    all else is bf16, which has f32's range. On the CPU, `fast` rounds the cache to bf16.
+  }];
+}
+
+def SplitPrograms : ModulePass<"split-programs"> {
+  let summary = "Copy the graph for each range of step sizes";
+}
+
+def Fuse : ModulePass<"fuse"> {
+  let summary = "Attach small steps to the kernels around them";
+  let description = [{
+    Residual sums go into the linear or the combine before them. On CUDA, routers take their norm. Where a graph is
+    for one token, each block of a linear can afford to redo a little work, and a launch costs more than that: linears
+    take their norm, the sum over experts, and at short contexts the merge of the attention's splits.
+  }];
+}
+
+def LowerToPlan : ModulePass<"lower-to-plan"> {
+  let summary = "Turn each graph into buffers and launches of specialised kernels";
+  let description = [{
+    Slices and reshapes become offsets and strides. A value that is only concatenated or cached is written straight
+    to its place. Equal kernels and equal weights are declared once.
+  }];
+}
+
+def MergeLaunches : ModulePass<"merge-launches"> {
+  let summary = "Let neighbouring launches that do not depend on each other share a grid";
+}
+
+def PlanMemory : ModulePass<"plan-memory"> {
+  let summary = "Place the weights, and the buffers so that they reuse memory";
+}
+
+#endif

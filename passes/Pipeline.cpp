@@ -1,0 +1,48 @@
+#include "passes/PassBase.h"
+
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+using namespace mlir;
+
+namespace mlac {
+
+#define GEN_PASS_REGISTRATION
+#include "passes/Passes.h.inc"
+
+void registerPasses() { registerMlacPasses(); }
+
+SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
+  SmallVector<std::unique_ptr<Pass>> passes;
+  if (options.getAbsorb())
+    passes.push_back(createAbsorbMla());
+  passes.push_back(createSelectKernels());
+  passes.push_back(createJoinLinears());
+  passes.push_back(createAssignPrecision());
+  passes.push_back(createSplitPrograms());
+  passes.push_back(createFuse());
+  passes.push_back(createLowerToPlan());
+  passes.push_back(createMergeLaunches());
+  passes.push_back(createPlanMemory());
+  return passes;
+}
+
+SmallVector<StringRef> passesRunOn(ModuleOp module) {
+  const auto names = module->getAttrOfType<ArrayAttr>(model::kPassesName);
+  return names ? SmallVector<StringRef>(names.getAsValueRange<StringAttr>()) : SmallVector<StringRef>();
+}
+
+void recordPass(ModuleOp module, StringRef name) {
+  SmallVector<StringRef> names = passesRunOn(module);
+  names.push_back(name);
+  module->setAttr(model::kPassesName, Builder(module).getStrArrayAttr(names));
+}
+
+LogicalResult rewriteGreedily(Operation *root, RewritePatternSet patterns) {
+  GreedyRewriteConfig config;
+  config.setUseTopDownTraversal().setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
+  if (failed(applyPatternsGreedily(root, std::move(patterns), config)))
+    return root->emitError("the rewrites do not come to an end");
+  return success();
+}
+
+} // namespace mlac

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "passes/lowering/GraphLowering.h"
+
+namespace mlac {
+
+/// On the CPU a block is a piece of work for one thread.
+class CpuLowering final : public GraphLowering {
+public:
+  using GraphLowering::GraphLowering;
+
+private:
+  void shapeRowGrid(Call &call, mlir::AffineExpr rows, model::Tensor, int64_t) override { call.blocks = {rows}; }
+  void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) override { call.blocks = {rows}; }
+  mlir::LogicalResult lowerLinear(model::AnyLinear op) override;
+  mlir::LogicalResult lowerAttention(model::AttentionOp op) override;
+};
+
+} // namespace mlac

@@ -1,0 +1,89 @@
+#include "passes/lowering/Declarations.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+Value cloneWithOperands(OpBuilder &builder, Value value, IRMapping &clones) {
+  if (!clones.contains(value)) {
+    for (const Value operand : value.getDefiningOp()->getOperands())
+      cloneWithOperands(builder, operand, clones);
+    builder.clone(*value.getDefiningOp(), clones);
+  }
+  return clones.lookup(value);
+}
+
+} // namespace
+
+StringRef sourceOf(Value weight) {
+  Operation *op = weight.getDefiningOp();
+  while (op->getNumOperands() > 0)
+    op = op->getOperand(0).getDefiningOp();
+  auto load = dyn_cast<model::LoadOp>(op);
+  return load ? load.getWeight() : "";
+}
+
+Declarations::Declarations(ModuleOp module) : symbols(module), builder(module.getContext()) {
+  const auto graphs = module.getOps<model::GraphOp>();
+  if (!graphs.empty())
+    builder.setInsertionPoint(*graphs.begin());
+}
+
+std::string Declarations::freshName(StringRef stem) {
+  std::string name = stem.str();
+  for (int number = 1; symbols.lookup(name); ++number)
+    name = (stem + "_" + Twine(number)).str();
+  return name;
+}
+
+plan::KernelOp Declarations::kernel(const Call &call) {
+  const DictionaryAttr constants = call.constants.attribute();
+  plan::KernelOp &op = kernels[builder.getArrayAttr(
+      {builder.getStringAttr(call.kind), builder.getI64IntegerAttr(call.threads), constants})];
+  if (!op) {
+    op = plan::KernelOp::create(builder, builder.getUnknownLoc(), freshName(call.name), call.kind, call.threads,
+                                constants);
+    symbols.insert(op);
+    firstKernel = firstKernel ? firstKernel : op;
+  }
+  return op;
+}
+
+/// Attributes are uniqued, so equal expressions in different graphs give the same one.
+Attribute Declarations::identify(Value weight) {
+  Operation *op = weight.getDefiningOp();
+  SmallVector<Attribute> parts = {op->getName().getIdentifier(), op->getAttrDictionary(),
+                                  TypeAttr::get(weight.getType())};
+  for (const Value operand : op->getOperands())
+    parts.push_back(identify(operand));
+  return builder.getArrayAttr(parts);
+}
+
+plan::WeightOp Declarations::weight(Value value, plan::Layout layout) {
+  plan::WeightOp &op = weights[{identify(value), layout}];
+  if (op)
+    return op;
+  const OpBuilder::InsertionGuard guard(builder);
+  if (firstKernel) // so that a dump lists the weights, then the kernels
+    builder.setInsertionPoint(firstKernel);
+  StringRef source = sourceOf(value);
+  source.consume_back(".weight");
+  op = plan::WeightOp::create(builder, value.getLoc(),
+                              freshName(((source.empty() ? "constant" : source) + ".packed").str()), layout, nullptr);
+  symbols.insert(op);
+  builder.createBlock(&op.getRegion());
+  IRMapping clones;
+  plan::YieldOp::create(builder, value.getLoc(), cloneWithOperands(builder, value, clones));
+  return op;
+}
+
+std::optional<int64_t> Declarations::cache(StringRef name, int64_t bytesPerToken) {
+  const auto [entry, isNew] = caches.try_emplace(name, cacheBytes, bytesPerToken);
+  cacheBytes += isNew ? bytesPerToken : 0;
+  return entry->second.second == bytesPerToken ? std::optional(entry->second.first) : std::nullopt;
+}
+
+} // namespace mlac

@@ -1,0 +1,284 @@
+// The walk over a graph, and where each value goes.
+#include "passes/lowering/GraphLowering.h"
+
+#include "runtime/support/Arithmetic.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+/// Where `operand` starts in the concatenation that it is part of.
+int64_t startOf(OpOperand &operand) {
+  int64_t start = 0;
+  for (const Tensor earlier : operand.getOwner()->getOperands().take_front(operand.getOperandNumber()))
+    start += earlier.width();
+  return start;
+}
+
+bool isSamePlace(const View &a, const View &b) {
+  return a.base == b.base && a.offset == b.offset && a.attribute() == b.attribute();
+}
+
+} // namespace
+
+GraphLowering::GraphLowering(GraphOp graph, Declarations &declarations)
+    : graph(graph), maxTokens(graph.getMaxTokens().value_or(1)), sizes(graph.getContext()), builder(graph),
+      declarations(declarations) {}
+
+LogicalResult GraphLowering::run() {
+  const StringAttr name = graph.getSymNameAttr();
+  builder.setInsertionPointToEnd(graph->getBlock());
+  auto program =
+      plan::ProgramOp::create(builder, graph.getLoc(), name, graph.getMaxTokensAttr(), graph.getMaxContextAttr());
+  builder.createBlock(&program.getRegion());
+  for (Operation &op : *graph.getBody())
+    if (failed(noteRows(&op)))
+      return failure();
+  for (Operation &op : llvm::make_early_inc_range(*graph.getBody()))
+    if (failed(lower(&op)))
+      return failure();
+  return success();
+}
+
+/// Types do not tell the step's tokens from its outputs, so this follows them from model.output_rows.
+LogicalResult GraphLowering::noteRows(Operation *op) {
+  const auto isOverOutputs = [&](Value value) { return overOutputs.contains(value); };
+  if (llvm::any_of(op->getOperands(), isOverOutputs)) {
+    if (isa<OutputRowsOp, RopeOp, CacheOp, RouteOp>(op))
+      return op->emitOpError("needs a row for each token, and so cannot follow model.output_rows");
+    if (!llvm::all_of(op->getOperands(),
+                      [&](Value value) { return isOverOutputs(value) || isWeight(value.getType()); }))
+      return op->emitOpError("mixes rows from before and after model.output_rows");
+  } else if (isa<OutputOp>(op)) {
+    return op->emitOpError("needs logits that follow model.output_rows");
+  } else if (!isa<OutputRowsOp>(op)) {
+    return success();
+  }
+  overOutputs.insert_range(op->getResults());
+  return success();
+}
+
+LogicalResult GraphLowering::lower(Operation *op) {
+  // Weights are packed by the launches that read them, and a routing is worked out by those that need it.
+  if (op->getName().getStringRef().starts_with("model.weight.") || isa<RouteOp, ArgmaxOp>(op))
+    return success();
+  const auto always = [](auto lowering) { return [=](auto each) { return lowering(each), success(); }; };
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case([&](AnyLinear linear) -> LogicalResult {
+        if (isa<LinearOp>(op) && Tensor(linear.getWeight()).isQuantised())
+          return op->emitOpError("has a 4-bit weight and no kernel; run select-kernels first");
+        return lowerLinear(linear);
+      })
+      .Case([&](AttentionOp attention) { return lowerAttention(attention); })
+      .Case([&](CacheOp cache) { return lowerCache(cache); })
+      .Case([&](OutputOp output) { return lowerOutput(output); })
+      .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
+      .Case<OutputRowsOp>(always([&](OutputRowsOp rows) { lowerOutputRows(rows); }))
+      .Case<ReshapeOp>(always([&](ReshapeOp reshape) { lowerReshape(reshape); }))
+      .Case<SliceOp>(
+          always([&](SliceOp slice) { views.insert({slice, viewOf(slice.getInput()).from(slice.getFirst())}); }))
+      .Case<ConcatOp>(always([&](ConcatOp concat) { lowerConcat(concat); }))
+      .Case<ConvertOp, PadOp>(always([&](auto unary) {
+        const View output = place(unary);
+        copy(viewOf(unary.getInput()), unary.getInput(), output, unary.getType());
+      }))
+      .Case<NormOp>(always([&](NormOp norm) { lowerNorm(norm); }))
+      .Case<RopeOp>(always([&](RopeOp rope) { lowerRope(rope); }))
+      .Case<AddOp>(always([&](AddOp add) { lowerPair("add", add); }))
+      .Case<SwigluOp>(always([&](SwigluOp swiglu) { lowerPair("swiglu", swiglu); }))
+      .Case<CombineOp>(always([&](CombineOp combine) { lowerCombine(combine); }))
+      .Default([](Operation *other) { return other->emitOpError("cannot stand in a model.graph"); });
+}
+
+Value GraphLowering::buffer(int64_t bytes) { return plan::BufferOp::create(builder, graph.getLoc(), bytes, nullptr); }
+
+Value GraphLowering::packed(Value weight, plan::Layout layout) {
+  return plan::AddressOp::create(builder, graph.getLoc(), declarations.weight(weight, layout).getSymName());
+}
+
+Value GraphLowering::packedVector(Value weight) {
+  if (!Tensor(weight).getElementType().isF32()) {
+    OpBuilder inGraph(context());
+    inGraph.setInsertionPointAfterValue(weight);
+    weight = DecodeOp::create(inGraph, weight.getLoc(), Tensor(weight).withElement(builder.getF32Type()), weight);
+  }
+  return packed(weight, plan::Layout::Plain);
+}
+
+ArrayAttr GraphLowering::label(StringRef layer) {
+  layer.consume_back(".weight");
+  return builder.getStrArrayAttr({layer});
+}
+
+void GraphLowering::launch(const Call &call) {
+  const Location loc = graph.getLoc();
+  const auto pointers = [&](ArrayRef<Call::Pointer> list) {
+    return llvm::map_to_vector(list, [&](const Call::Pointer &pointer) -> Value {
+      return pointer.bytes == 0 ? pointer.base : plan::OffsetOp::create(builder, loc, pointer.base, pointer.bytes);
+    });
+  };
+  const auto names = [&](ArrayRef<Call::Pointer> list) {
+    return builder.getStrArrayAttr(
+        llvm::map_to_vector(list, [](const Call::Pointer &pointer) { return pointer.name; }));
+  };
+  const SmallVector<Value> reads = pointers(call.reads);
+  const SmallVector<Value> writes = pointers(call.writes);
+  auto op = plan::LaunchOp::create(builder, loc, declarations.kernel(call).getSymName(),
+                                   call.layers ? call.layers : builder.getArrayAttr({}), sizes.leastOf(call.blocks),
+                                   reads, names(call.reads), writes, names(call.writes), nullptr, nullptr);
+  if (call.routing) {
+    op.setRoutedMatrices(call.routing.getExperts());
+    op.setPicks(call.routing.getChosen());
+  }
+}
+
+View GraphLowering::allocate(Tensor type, bool isOverOutputs) {
+  const int64_t headStride = roundUp(type.width(), View::kFullAlignment);
+  const int64_t stride = type.heads() * headStride;
+  return {buffer(maxTokens * stride * bytesOf(type.floatKind())),
+          type.getElementType(),
+          0,
+          stride,
+          type.hasHeads() ? headStride : 0,
+          false,
+          isOverOutputs};
+}
+
+View GraphLowering::cacheView(CacheOp op) {
+  View &view = views[op];
+  if (!view.base) {
+    const Tensor rows(op.getRows());
+    const int64_t headStride = roundUp(rows.width(), View::kFullAlignment);
+    const int64_t bytes = rows.heads() * headStride * bytesOf(rows.floatKind());
+    const Value base = plan::CacheOp::create(builder, op.getLoc(), op.getName(), bytes,
+                                             declarations.cache(op.getName(), bytes).value_or(0));
+    view = {base, rows.getElementType(), 0, rows.heads() * headStride, rows.hasHeads() ? headStride : 0, true};
+  }
+  return view;
+}
+
+View GraphLowering::logitsView(Tensor type) {
+  if (!logits)
+    logits = plan::ResultOp::create(builder, graph.getLoc(), plan::ResultKind::Logits, type.width());
+  return {logits, type.getElementType(), 0, type.width(), 0, false, true};
+}
+
+/// A value that is only concatenated, cached or returned goes straight there.
+View GraphLowering::destination(Value value) {
+  if (const auto found = destinations.find(value); found != destinations.end())
+    return found->second;
+  const Tensor type(value);
+  const auto choose = [&] {
+    if (llvm::any_of(value.getUsers(), llvm::IsaPred<OutputOp>))
+      return logitsView(type);
+    Operation *user = value.hasOneUse() ? *value.user_begin() : nullptr;
+    if (auto cache = dyn_cast_if_present<CacheOp>(user))
+      return cacheView(cache);
+    if (auto concat = dyn_cast_if_present<ConcatOp>(user); concat && concat.getType().getRank() == type.getRank())
+      return destination(concat).from(startOf(*value.use_begin()));
+    return allocate(type, overOutputs.contains(value));
+  };
+  const View view = choose();
+  destinations.insert({value, view});
+  return view;
+}
+
+View GraphLowering::place(Value result) {
+  const View view = destination(result);
+  views.insert({result, view});
+  return view;
+}
+
+View GraphLowering::alignedView(Value value, Type element) {
+  const View view = viewOf(value);
+  if (view.element == element && view.alignment() == View::kFullAlignment)
+    return view;
+  const View aligned = allocate(Tensor(value).withElement(element), view.overOutputs);
+  copy(view, value, aligned, value);
+  return aligned;
+}
+
+void GraphLowering::lowerReshape(ReshapeOp op) {
+  const Tensor from(op.getInput());
+  const Tensor to(op.getType());
+  View view = viewOf(op.getInput());
+  if (from.heads() > 1 && view.headStride != from.width()) {
+    View joined = allocate(activationType(from.getElementType(), from.heads() * from.width()), view.overOutputs);
+    joined.headStride = from.width();
+    copy(view, from, joined, from);
+    view = joined;
+  }
+  view.headStride = to.hasHeads() ? to.width() : 0;
+  views.insert({op, view});
+}
+
+void GraphLowering::lowerConcat(ConcatOp op) {
+  const View whole = place(op);
+  for (OpOperand &input : op->getOpOperands()) {
+    const Tensor type(input.get());
+    const View part = whole.from(startOf(input));
+    if (!isSamePlace(viewOf(input.get()), part))
+      copy(viewOf(input.get()), type, part, Tensor(op.getType()).withWidth(type.width()));
+  }
+}
+
+LogicalResult GraphLowering::lowerCache(CacheOp op) {
+  const View cache = cacheView(op);
+  if (!cachesWritten.insert(op.getName()).second ||
+      !declarations.cache(op.getName(), cache.base.getDefiningOp<plan::CacheOp>().getBytes()))
+    return op.emitOpError("needs a name that stands once in a graph, and for the same rows in every graph");
+  if (!isSamePlace(viewOf(op.getRows()), cache))
+    copy(viewOf(op.getRows()), op.getRows(), cache, op.getRows());
+  return success();
+}
+
+LogicalResult GraphLowering::lowerOutput(OutputOp op) {
+  const Tensor type(op.getLogits());
+  for (EmbedOp embed : graph.getOps<EmbedOp>())
+    if (Tensor(embed.getTable()).rows() < type.width())
+      return embed.emitOpError("needs a row for each of the ") << type.width() << " token ids that have logits";
+  if (const View result = logitsView(type); !isSamePlace(viewOf(op.getLogits()), result))
+    copy(viewOf(op.getLogits()), type, result, type);
+
+  const Value scores = op.getChoices().getDefiningOp<ArgmaxOp>().getInput();
+  Call argmax = call("argmax");
+  argmax.set("width", Tensor(scores).width()).read("input", viewOf(scores));
+  argmax.write("output", plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1));
+  shapeDecisionGrid(argmax, sizes.outputs);
+  launch(argmax);
+  return success();
+}
+
+void GraphLowering::describeLinear(Call &call, AnyLinear op) {
+  const Tensor weight(op.getWeight());
+  const View output = place(op.getOutput());
+  call.layers = op.getLayers();
+  call.name = (op->getName().stripDialect().drop_back(strlen("linear")) + call.kind + "_" + Twine(weight.columns()) +
+               "x" + Twine(weight.rows()))
+                  .str();
+  call.set("depth", weight.columns()).set("channels", weight.rows()).set("over_outputs", output.overOutputs);
+  call.set("gated", op.getGated())
+      .set("has_bias", static_cast<bool>(op.getBias()))
+      .set("has_residual", static_cast<bool>(op.getResidual()));
+  if (op.getBias())
+    call.read("bias", packedVector(op.getBias()));
+  if (op.getResidual())
+    call.read("residual", viewOf(op.getResidual()));
+  call.write("output", output);
+  if (op.getRouting())
+    call.routing = op.getRouting().getType();
+}
+
+void GraphLowering::describeAttention(Call &call, AttentionOp op, const View &query) {
+  call.layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
+  call.set("heads", Tensor(op.getQuery()).heads()).set("cached_heads", op.getHistory().getType().getHeads());
+  call.set("key_width", Tensor(op.getQuery()).width()).set("value_width", Tensor(op.getType()).width());
+  call.set("value_offset", op.getValueOffset()).set("scale", op.getScaleAttr());
+  call.read("query", query).read("cache", viewOf(op.getHistory()));
+}
+
+} // namespace mlac
