@@ -1,0 +1,152 @@
+#include "codegen/PlanExport.h"
+
+#include "dialects/plan/Layouts.h"
+#include "runtime/Step.h"
+#include "runtime/support/Error.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+std::string toPostfix(AffineExpr expression) {
+  if (const auto constant = dyn_cast<AffineConstantExpr>(expression))
+    return std::to_string(constant.getValue());
+  if (const auto symbol = dyn_cast<AffineSymbolExpr>(expression))
+    return std::string(kStepSizeNames[symbol.getPosition()]);
+  const auto binary = cast<AffineBinaryOpExpr>(expression);
+  constexpr std::array kOperators = {"+", "*", "mod", "floordiv", "ceildiv"}; // in the order of AffineExprKind
+  return concat(toPostfix(binary.getLHS()), " ", toPostfix(binary.getRHS()), " ",
+                kOperators[static_cast<size_t>(binary.getKind())]);
+}
+
+Formula toFormula(AffineMap blocks) {
+  std::string text = toPostfix(blocks.getResult(0));
+  for (const AffineExpr bound : blocks.getResults().drop_front())
+    text += " " + toPostfix(bound) + " min";
+  return Formula(text);
+}
+
+template <class Op> int64_t placedOffset(Op op) {
+  if (const std::optional<int64_t> offset = op.getOffset())
+    return *offset;
+  fail("a ", Op::getOperationName().str(), " has no offset; run plan-memory first");
+}
+
+class Exporter {
+public:
+  explicit Exporter(ModuleOp module) : module(module), symbols(module) {}
+
+  ExportedPlan run() {
+    Plan &plan = exported.plan;
+    const auto maxContext = module->getAttrOfType<IntegerAttr>(model::kMaxContextName);
+    if (!maxContext)
+      fail("the module has no ", model::kMaxContextName.str());
+    plan.maxContext = static_cast<int>(maxContext.getInt());
+    if (const auto endTokens = module->getAttrOfType<DenseI32ArrayAttr>(model::kEndTokensName))
+      plan.endTokens = endTokens.asArrayRef();
+    for (plan::WeightOp weight : module.getOps<plan::WeightOp>())
+      plan.weightBytes = std::max(plan.weightBytes, placedOffset(weight) + weight.getBytes());
+    for (const plan::ProgramOp program : module.getOps<plan::ProgramOp>())
+      plan.programs.push_back(exportProgram(program));
+    if (plan.vocabulary == 0)
+      fail("the module has no program that gives logits");
+    return std::move(exported);
+  }
+
+private:
+  Program exportProgram(plan::ProgramOp op) {
+    Program program = {op.getSymName().str(), static_cast<int>(op.getMaxTokens()), op.getMaxContext(), 0, {}};
+    for (Operation &step : *op.getBody()) {
+      const SmallVector<plan::LaunchOp> parts = plan::partsOf(&step);
+      if (parts.empty())
+        continue;
+      Launch launch;
+      launch.kernel = entryPointFor(parts);
+      llvm::SetVector<StringRef> layers;
+      for (plan::LaunchOp part : parts) {
+        launch.blocks.push_back(toFormula(part.getBlocks()));
+        for (const Value pointer : part->getOperands())
+          launch.pointers.push_back(addressOf(pointer, program));
+        layers.insert_range(part.getLayers().getAsValueRange<StringAttr>());
+        countWeights(part, launch, program);
+      }
+      launch.label = llvm::join(layers, ", ");
+      program.launches.push_back(std::move(launch));
+    }
+    return program;
+  }
+
+  int entryPointFor(ArrayRef<plan::LaunchOp> launches) {
+    EntryPoint entry;
+    for (plan::LaunchOp launch : launches) {
+      entry.parts.push_back(
+          {symbols.lookup<plan::KernelOp>(launch.getKernel()), launch.getPointerNames(), launch.getReads().size()});
+      entry.name += (entry.name.empty() ? "mlac_" : "_and_") + launch.getKernel().str();
+    }
+    std::vector<EntryPoint> &entries = exported.entryPoints;
+    const auto found = llvm::find_if(entries, [&](const EntryPoint &other) { return other.parts == entry.parts; });
+    if (found != entries.end())
+      return static_cast<int>(found - entries.begin());
+    // The name is also a file's.
+    constexpr size_t kMaxName = 160;
+    if (entry.name.size() > kMaxName ||
+        llvm::any_of(entries, [&](const EntryPoint &other) { return other.name == entry.name; }))
+      entry.name = concat(entry.name.substr(0, kMaxName), "_entry", entries.size());
+    exported.plan.kernels.push_back({entry.name, static_cast<int>(entry.parts.front().kernel.getThreads()), 0, 0});
+    entries.push_back(std::move(entry));
+    return static_cast<int>(entries.size()) - 1;
+  }
+
+  /// Also grows the space that the address lies in, so that it holds all that any launch uses.
+  Address addressOf(Value pointer, Program &program) {
+    const auto [root, bytes] = plan::rootOf(pointer);
+    if (auto weight = dyn_cast<plan::AddressOp>(root))
+      return {Space::Weights, placedOffset(symbols.lookup<plan::WeightOp>(weight.getWeight())) + bytes};
+    if (auto buffer = dyn_cast<plan::BufferOp>(root)) {
+      program.scratchBytes = std::max(program.scratchBytes, placedOffset(buffer) + buffer.getBytes());
+      return {Space::Scratch, placedOffset(buffer) + bytes};
+    }
+    if (auto cache = dyn_cast<plan::CacheOp>(root)) {
+      exported.plan.cacheBytesPerToken =
+          std::max(exported.plan.cacheBytesPerToken, cache.getOffset() + cache.getBytes());
+      return {Space::Cache, bytes, cache.getOffset()};
+    }
+    auto result = cast<plan::ResultOp>(root);
+    if (result.getKind() == plan::ResultKind::NextTokens)
+      return {Space::NextTokens, bytes};
+    exported.plan.vocabulary = static_cast<int>(result.getWidth());
+    return {Space::Logits, bytes};
+  }
+
+  void countWeights(plan::LaunchOp part, Launch &launch, Program &program) {
+    const SmallVector<StringRef> names = part.getPointerNames();
+    for (auto [name, pointer] : llvm::zip(names, part.getReads())) {
+      auto address = pointer.getDefiningOp<plan::AddressOp>();
+      if (!address || name == "input") // a table, of which a step reads a row for each token
+        continue;
+      auto weight = symbols.lookup<plan::WeightOp>(address.getWeight());
+      const int64_t routed = name == "weights" ? part.getRoutedMatrices().value_or(0) : 0;
+      const int64_t matrixBytes = weight.getBytes() / model::Tensor(weight.getValue()).matrices();
+      launch.weightBytes += weight.getBytes() - routed * matrixBytes;
+      if (routed == 0)
+        continue;
+      launch.selections.push_back({matrixBytes, static_cast<int>(part.getPicks().value_or(0)), std::nullopt});
+      static_assert(offsetof(ExpertTile, matrix) == 0, "a table of tiles starts with the number of experts touched");
+      if (const auto *tiles = llvm::find(names, "tiles"); tiles != names.end())
+        launch.selections.back().counter = addressOf(part->getOperand(tiles - names.begin()), program);
+    }
+  }
+
+  ModuleOp module;
+  SymbolTable symbols;
+  ExportedPlan exported;
+};
+
+} // namespace
+
+ExportedPlan exportPlan(ModuleOp module) { return Exporter(module).run(); }
+
+} // namespace mlac

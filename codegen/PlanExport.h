@@ -1,0 +1,30 @@
+#pragma once
+
+#include "dialects/plan/Plan.h"
+#include "runtime/Plan.h"
+
+namespace mlac {
+
+/// One function of the generated code: a kernel, or several that share a grid.
+struct EntryPoint {
+  struct Part {
+    plan::KernelOp kernel;
+    llvm::SmallVector<llvm::StringRef> pointers; ///< the names of its operands
+    size_t reads = 0;                            ///< how many of them it only reads
+
+    bool operator==(const Part &) const = default;
+  };
+
+  std::string name;
+  llvm::SmallVector<Part, 1> parts;
+};
+
+struct ExportedPlan {
+  Plan plan;                           ///< a backend has yet to give its kernels their sizes and places
+  std::vector<EntryPoint> entryPoints; ///< one for each of the plan's kernels
+};
+
+/// Turns the plan dialect into what the runtime executes.
+ExportedPlan exportPlan(mlir::ModuleOp module);
+
+} // namespace mlac

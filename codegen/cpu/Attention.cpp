@@ -1,0 +1,120 @@
+// Attention for one token and a few heads that share their cached rows. It takes 16 keys at a time, so that the
+// softmax runs across the lanes, and keeps the weights relative to the highest score so far.
+#include "codegen/cpu/KernelBuilder.h"
+#include "runtime/Step.h"
+
+using namespace mlir;
+
+namespace mlac::cpu {
+namespace {
+
+static_assert(kPageTokens % kLanes == 0, "a tile of keys lies within a page");
+constexpr double kNoScore = -1e30;
+
+class AttentionEmitter {
+public:
+  explicit AttentionEmitter(KernelBuilder &kernel)
+      : kernel(kernel), heads(kernel.count("block_heads")), valueWidth(kernel.count("value_width")),
+        token(kernel.block() * heads / kernel.count("heads")),
+        firstHead(kernel.block() * heads % kernel.count("heads")),
+        cachedHead(firstHead * kernel.count("cached_heads") / kernel.count("heads")),
+        weights(kernel.stackArray(kernel.builder.getF32Type(), heads * kLanes)),
+        sums(kernel.stackArray(kernel.builder.getF32Type(), heads * valueWidth)) {}
+
+  void emit() {
+    const Pointer pages = findPages();
+    const Number keys = (kernel.parameterArray(offsetof(KernelParameters, step.positions)) + token).load() + 1;
+    kernel.forVectors(heads * valueWidth,
+                      [&](Number column, int64_t lanes) { (sums + column).store(kernel.real(0, lanes)); });
+
+    Numbers start(heads, kernel.real(kNoScore)); // each head's highest score, then each head's total weight
+    start.append(heads, kernel.real(0));
+    const Numbers last = loop(kernel.index(0), keys, kLanes, start, [&](Number firstKey, const Numbers &sofar) {
+      const Number firstSlot = (pages + firstKey / kPageTokens).load() * kPageTokens + firstKey % kPageTokens;
+      const Number count = lesser(keys - firstKey, kLanes);
+      score(firstSlot, count);
+      Numbers next = sofar;
+      Numbers kept;
+      for (int64_t head = 0; head < heads; ++head) {
+        const Number scores = (weights + head * kLanes).load(kLanes);
+        next[head] = greater(sofar[head], scores.largest());
+        kept.push_back(exponential(sofar[head] - next[head]));
+        const Number tileWeights = exponential(scores - next[head]);
+        (weights + head * kLanes).store(tileWeights);
+        next[heads + head] = sofar[heads + head] * kept.back() + tileWeights.sum();
+      }
+      weigh(firstSlot, count, kept);
+      return next;
+    });
+
+    for (int64_t head = 0; head < heads; ++head) {
+      const Pointer output = kernel.rowOf("output", token, firstHead + head);
+      kernel.forVectors(valueWidth, [&](Number column, int64_t lanes) {
+        (output + column).store((sums + head * valueWidth + column).load(lanes) / last[heads + head]);
+      });
+    }
+  }
+
+private:
+  /// The sequences are in the order of their tokens, so this one's is the last that starts at or before it.
+  Pointer findPages() {
+    const Pointer list = kernel.parameterArray(offsetof(KernelParameters, step.sequenceList));
+    const auto field = [&](Number sequence, size_t offset) {
+      return (list + (sequence * sizeof(StepSequence) + offset) / sizeof(int)).load();
+    };
+    const Number count = kernel.parameter(offsetof(KernelParameters, step.sequences));
+    const Number firstPage =
+        loop(kernel.index(0), count, 1, {kernel.index(0)}, [&](Number sequence, const Numbers &sofar) -> Numbers {
+          return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0],
+                         field(sequence, offsetof(StepSequence, firstPage)))};
+        })[0];
+    return kernel.parameterArray(offsetof(KernelParameters, step.pages)) + firstPage;
+  }
+
+  void score(Number firstSlot, Number count) {
+    SmallVector<Pointer> queries;
+    for (int64_t head = 0; head < heads; ++head) {
+      queries.push_back(kernel.rowOf("query", token, firstHead + head));
+      (weights + head * kLanes).store(kernel.real(kNoScore, kLanes));
+    }
+    repeat(count, [&](Number key) {
+      const Pointer row = kernel.rowAt("cache", firstSlot + key, cachedHead);
+      const Numbers products = kernel.sumVectors(kernel.count("key_width"), heads, [&](Number column, int64_t lanes) {
+        const Number entries = (row + column).load(lanes);
+        return llvm::map_to_vector<4>(queries, [&](Pointer query) { return entries * (query + column).load(lanes); });
+      });
+      for (int64_t head = 0; head < heads; ++head)
+        (weights + head * kLanes + key).store(products[head] * kernel.number("scale"));
+    });
+  }
+
+  void weigh(Number firstSlot, Number count, const Numbers &kept) {
+    const Pointer values = kernel.rowAt("cache", firstSlot, cachedHead) + kernel.integer("value_offset");
+    kernel.forVectors(valueWidth, [&](Number column, int64_t lanes) {
+      Numbers start;
+      for (int64_t head = 0; head < heads; ++head)
+        start.push_back((sums + head * valueWidth + column).load(lanes) * kept[head]);
+      const Numbers added = loop(kernel.index(0), count, 1, start, [&](Number key, const Numbers &sofar) {
+        const Number entries = (values + (key * kernel.rows("cache").getStride() + column)).load(lanes);
+        Numbers next;
+        for (int64_t head = 0; head < heads; ++head)
+          next.push_back(sofar[head] + entries * (weights + head * kLanes + key).load());
+        return next;
+      });
+      for (int64_t head = 0; head < heads; ++head)
+        (sums + head * valueWidth + column).store(added[head]);
+    });
+  }
+
+  KernelBuilder &kernel;
+  int64_t heads, valueWidth;
+  Number token, firstHead, cachedHead;
+  Pointer weights; ///< [heads, 16]: first the scores of a tile of keys, then their weights
+  Pointer sums;    ///< [heads, value width]
+};
+
+} // namespace
+
+void emitAttention(KernelBuilder &kernel) { AttentionEmitter(kernel).emit(); }
+
+} // namespace mlac::cpu

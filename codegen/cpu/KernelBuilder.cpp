@@ -1,0 +1,149 @@
+#include "codegen/cpu/KernelBuilder.h"
+
+#include "runtime/Step.h"
+#include "runtime/support/Error.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace mlir;
+
+namespace mlac::cpu {
+namespace {
+
+/// No address is assumed to be aligned to more than its element.
+unsigned alignmentOf(Type element) { return element.getIntOrFloatBitWidth() / 8; }
+
+Number widenBFloat16(Number bits) {
+  OpBuilder &builder = bits.builder();
+  return (bits.as(builder.getI32Type()) << 16).bitsAs(builder.getF32Type());
+}
+
+/// As fromFloat16, for finite values. Without instructions for it, LLVM would call a library.
+Number widenFloat16(Number bits) {
+  OpBuilder &builder = bits.builder();
+  const Number word = bits.as(builder.getI32Type());
+  return ((word & 0x7fff) << 13 | (word & 0x8000) << 16).bitsAs(builder.getF32Type()) * 0x1p112;
+}
+
+Number roundToBFloat16(Number value) {
+  OpBuilder &builder = value.builder();
+  const Number word = value.bitsAs(builder.getI32Type());
+  return ((word + 0x7fff + (word >> 16 & 1)) >> 16).as(builder.getI16Type());
+}
+
+} // namespace
+
+Pointer Pointer::operator+(Number elements) const {
+  return {*kernel,
+          elements.make<LLVM::GEPOp>(address.getType(), element, address, ValueRange{elements.value()}).value(),
+          element};
+}
+
+Pointer Pointer::operator+(int64_t elements) const { return *this + kernel->index(elements); }
+
+Number Pointer::load(int64_t lanes) const {
+  OpBuilder &builder = kernel->builder;
+  const bool asBits = element.isBF16() || (element.isF16() && !kernel->convertsHalves);
+  const Type stored = asBits ? builder.getI16Type() : element;
+  const Number value = kernel->block().make<LLVM::LoadOp>(lanes == 0 ? stored : VectorType::get({lanes}, stored),
+                                                          address, alignmentOf(element));
+  if (asBits)
+    return element.isBF16() ? widenBFloat16(value) : widenFloat16(value);
+  if (isa<FloatType>(element))
+    return value.as(builder.getF32Type());
+  return lanes == 0 ? value.as(builder.getI64Type()) : value;
+}
+
+Pointer Pointer::loadPointer(Type pointee) const {
+  return {*kernel, kernel->block().make<LLVM::LoadOp>(address.getType(), address).value(), pointee};
+}
+
+void Pointer::store(Number value) const {
+  if (element.isF16() && !kernel->convertsHalves)
+    kernel->reject("stores f16, which this --arch has no instruction for");
+  const Number stored = element.isBF16() ? roundToBFloat16(value) : value.as(element);
+  LLVM::StoreOp::create(kernel->builder, address.getLoc(), stored.value(), address, alignmentOf(element));
+}
+
+int64_t Spec::count(StringRef name) const {
+  if (integer(name) < 1)
+    reject("needs a positive '" + name + "'");
+  return integer(name);
+}
+
+void Spec::reject(const Twine &why) const { fail("the kernel @", kernel.str(), " ", why.str()); }
+
+KernelBuilder::KernelBuilder(Block &body, const EntryPoint::Part &part, bool convertsHalves)
+    : Spec(plan::KernelOp(part.kernel).getSymName(), plan::KernelOp(part.kernel).getConstants()),
+      builder(OpBuilder::atBlockTerminator(&body)), convertsHalves(convertsHalves), body(body), part(part) {}
+
+Number KernelBuilder::real(double value, int64_t lanes) {
+  return block().make<arith::ConstantOp>(builder.getF32FloatAttr(static_cast<float>(value))).spread(lanes);
+}
+
+Pointer KernelBuilder::parameterAt(size_t offset) {
+  return Pointer(*this, body.getArgument(0), builder.getI8Type()) + static_cast<int64_t>(offset);
+}
+
+Number KernelBuilder::rowCount() {
+  return parameter(flag("over_outputs") ? offsetof(KernelParameters, step.outputs)
+                                        : offsetof(KernelParameters, step.tokens));
+}
+
+Pointer KernelBuilder::operand(StringRef name, Type element) {
+  const auto *found = llvm::find(part.pointers, name);
+  if (found == part.pointers.end())
+    reject("is launched without the pointer '" + name + "'");
+  return parameterAt(offsetof(KernelParameters, pointers) + (found - part.pointers.begin()) * sizeof(void *))
+      .loadPointer(element);
+}
+
+Pointer KernelBuilder::rowAt(StringRef name, Number row, Number head) {
+  const plan::RowsAttr layout = rows(name);
+  return operand(name, layout.getElement()) + (row * layout.getStride() + head * layout.getHeadStride());
+}
+
+Pointer KernelBuilder::rowOf(StringRef name, Number token, Number head) {
+  return rowAt(name,
+               rows(name).getCached() ? (parameterArray(offsetof(KernelParameters, step.slots)) + token).load() : token,
+               head);
+}
+
+Pointer KernelBuilder::stackArray(Type element, int64_t count) {
+  constexpr int64_t kMaxElements = 1 << 18; // well inside a thread's stack
+  if (count > kMaxElements)
+    reject("needs " + Twine(count) + " values on the stack, past the limit of " + Twine(kMaxElements));
+  const OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(&body);
+  return {*this, block().make<LLVM::AllocaOp>(body.getArgument(0).getType(), element, index(count).value(), 64).value(),
+          element};
+}
+
+void KernelBuilder::forVectors(int64_t width, function_ref<void(Number, int64_t)> visit) {
+  sumVectors(width, 0, [&](Number column, int64_t lanes) {
+    visit(column, lanes);
+    return Numbers();
+  });
+}
+
+Numbers KernelBuilder::sumVectors(int64_t width, size_t count, function_ref<Numbers(Number, int64_t)> terms) {
+  const int64_t rest = width % kLanes;
+  Numbers sums = loop(index(0), index(width - rest), kLanes, Numbers(count, real(0, kLanes)),
+                      [&](Number column, const Numbers &sofar) {
+                        Numbers next = terms(column, kLanes);
+                        for (auto [term, sum] : llvm::zip(next, sofar))
+                          term = sum + term;
+                        return next;
+                      });
+  for (Number &sum : sums)
+    sum = sum.sum();
+  if (rest > 0) {
+    const Numbers last = terms(index(width - rest), rest);
+    for (auto [sum, term] : llvm::zip(sums, last))
+      sum = sum + term.sum();
+  }
+  return sums;
+}
+
+} // namespace mlac::cpu

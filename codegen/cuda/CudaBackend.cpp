@@ -1,0 +1,93 @@
+#include "codegen/cuda/CudaBackend.h"
+
+#include "codegen/cuda/KernelCache.h"
+#include "codegen/cuda/Source.h"
+#include "codegen/cuda/Templates.h"
+#include "runtime/support/Checksum.h"
+#include "runtime/support/Parallel.h"
+
+#include <atomic>
+#include <regex>
+
+namespace mlac {
+namespace {
+
+using namespace cuda;
+
+int numberIn(const std::string &text, const char *pattern) {
+  std::smatch match;
+  return std::regex_search(text, match, std::regex(pattern)) ? std::stoi(match[1]) : 0;
+}
+
+KernelUsage usageOf(const std::string &name, const CompiledKernel &kernel) {
+  const std::string declaration = name + kSharedBytesSuffix.str() + " = ";
+  const size_t position = kernel.ptx.find(declaration);
+  if (position == std::string::npos)
+    fail("the PTX of ", name, " does not state its shared memory");
+  return {name, numberIn(kernel.log, R"(Used (\d+) registers)"),
+          std::stoi(kernel.ptx.substr(position + declaration.size(), 10)),
+          numberIn(kernel.log, R"((\d+) bytes spill stores)")};
+}
+
+class CudaBackend final : public Backend {
+public:
+  explicit CudaBackend(const CudaBackendOptions &options)
+      : templates(loadTemplates(options.kernelFolder)),
+        nvrtc(Nvrtc::find(options.nvrtc, options.capability, options.gpu)),
+        flags({concat("--gpu-architecture=sm_", options.capability), "--std=c++20", "--ptxas-options=--verbose"}) {
+    std::string shared = nvrtc.version();
+    for (const std::string &flag : flags)
+      shared += " " + flag;
+    for (const auto &[name, text] : templates)
+      shared += concat("\n", name, " ", digestOf(text));
+    keyPrefix = shared + "\n";
+  }
+
+  GeneratedCode generate(ExportedPlan &exported, Manifest &, const DumpSink &dump, const Progress &progress) override {
+    const std::vector<EntryPoint> &entries = exported.entryPoints;
+    std::vector<CompiledKernel> kernels(entries.size());
+    std::atomic<int64_t> done = 0;
+    constexpr int kMaxThreads = 16; // each NVRTC takes about 60 MiB
+    parallelFor(std::ssize(entries), std::min(availableThreads(), kMaxThreads), [&](int64_t index, int) {
+      kernels[index] = compile(entries[index], dump);
+      progress("Compiling kernels", ++done, std::ssize(entries));
+    });
+
+    GeneratedCode code;
+    for (auto [kernel, compiled] : llvm::zip(exported.plan.kernels, kernels)) {
+      kernel.sharedBytes = code.usage.emplace_back(usageOf(kernel.name, compiled)).sharedBytes;
+      code.files[cubinFile(kernel.name)] = std::move(compiled.cubin);
+      code.files[ptxFile(kernel.name)] = std::move(compiled.ptx);
+    }
+    return code;
+  }
+
+private:
+  CompiledKernel compile(const EntryPoint &entry, const DumpSink &dump) const {
+    const std::string source = emitSource(entry);
+    if (dump)
+      dump(entry.name + ".cu", source);
+    std::optional<CompiledKernel> kernel = cache.find(keyPrefix + source);
+    if (!kernel) {
+      kernel = nvrtc.compile(entry.name, source, templates, flags);
+      cache.store(keyPrefix + source, *kernel);
+    }
+    if (dump)
+      dump(entry.name + ".ptx", kernel->ptx);
+    return *kernel;
+  }
+
+  Headers templates;
+  Nvrtc nvrtc;
+  std::vector<std::string> flags;
+  std::string keyPrefix; ///< all but the source that a kernel depends on
+  KernelCache cache;
+};
+
+} // namespace
+
+std::unique_ptr<Backend> createCudaBackend(const CudaBackendOptions &options) {
+  return std::make_unique<CudaBackend>(options);
+}
+
+} // namespace mlac

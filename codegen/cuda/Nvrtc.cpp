@@ -1,0 +1,155 @@
+#include "codegen/cuda/Nvrtc.h"
+
+#include "runtime/support/Environment.h"
+
+#include <algorithm>
+#include <array>
+
+namespace mlac::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array kLibraryNames = {"libnvrtc.so.13", "libnvrtc.so.12"};
+
+/// The entries of `folder` whose names start with `prefix`, the last in order first.
+std::vector<Path> entriesNamed(const Path &folder, std::string_view prefix) {
+  std::vector<Path> found;
+  std::error_code ignored;
+  for (const auto &entry : fs::directory_iterator(folder, ignored))
+    if (entry.path().filename().string().starts_with(prefix))
+      found.push_back(entry.path());
+  std::ranges::sort(found, std::greater());
+  return found;
+}
+
+/// Adds the libraries under a toolkit, a conda or Python environment, a site-packages folder, or their own folder.
+void searchPrefix(const Path &prefix, std::vector<Path> &found) {
+  std::vector<Path> folders = {prefix, prefix / "lib64", prefix / "lib"};
+  std::vector<Path> sites = {prefix};
+  for (const Path &python : entriesNamed(prefix / "lib", "python3"))
+    sites.insert(sites.end(), {python / "site-packages", python / "dist-packages"});
+  for (const Path &site : sites)
+    folders.insert(folders.end(), {site / "nvidia/cu13/lib", site / "nvidia/cuda_nvrtc/lib"});
+  std::error_code ignored;
+  for (const Path &folder : folders)
+    for (const char *name : kLibraryNames)
+      if (fs::exists(folder / name, ignored))
+        found.push_back(folder / name);
+}
+
+std::vector<Path> splitPaths(const char *variable) {
+  std::vector<Path> paths;
+  std::istringstream list(environment(variable));
+  for (std::string path; std::getline(list, path, ':');)
+    if (path.starts_with('/')) // a library is code, so never one from the current folder
+      paths.emplace_back(path);
+  return paths;
+}
+
+/// What the user has chosen or activated comes before what is merely installed.
+std::vector<Path> searchUsualPlaces() {
+  std::vector<Path> found;
+  for (const char *variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "PYTHONPATH"})
+    for (const Path &prefix : splitPaths(variable))
+      searchPrefix(prefix, found);
+  found.insert(found.end(), kLibraryNames.begin(), kLibraryNames.end()); // wherever the dynamic loader looks
+  for (const Path &programs : splitPaths("PATH"))
+    searchPrefix((programs / "..").lexically_normal(), found);
+  for (const Path &home : splitPaths("HOME"))
+    searchPrefix(home / ".local", found);
+  for (const Path &prefix : {Path("/usr/local/cuda"), Path("/opt/cuda"), Path("/usr/local")})
+    searchPrefix(prefix, found);
+  for (const Path &toolkit : entriesNamed("/usr/local", "cuda-"))
+    searchPrefix(toolkit, found);
+  return found;
+}
+
+} // namespace
+
+Nvrtc::Nvrtc(const Path &path) : library(path) {
+  getVersion(&major, &minor);
+  // NVRTC opens its companion by name alone. In a wheel or a conda environment, the loader would not find it.
+  const Path companion = path.parent_path() / concat("libnvrtc-builtins.so.", version());
+  if (path.has_parent_path() && fs::exists(companion)) [[maybe_unused]]
+    const SharedLibrary preloaded(companion);
+}
+
+void Nvrtc::checkUsable(int capability, const std::optional<Gpu> &gpu) const {
+  if (major < 12)
+    fail("NVRTC ", version(), " is too old");
+  if (gpu && major > gpu->driverVersion / 1000)
+    fail("NVRTC ", version(), " is newer than the driver, which serves CUDA ", gpu->driverVersion / 1000, ".",
+         gpu->driverVersion % 1000 / 10);
+  int count = 0;
+  countArchitectures(&count);
+  std::vector<int> architectures(count);
+  getArchitectures(architectures.data());
+  if (std::ranges::find(architectures, capability) == architectures.end())
+    fail("NVRTC ", version(), " cannot compile for sm_", capability);
+}
+
+Nvrtc Nvrtc::find(const Path &location, int capability, const std::optional<Gpu> &gpu) {
+  std::vector<Path> candidates;
+  if (location.empty())
+    candidates = searchUsualPlaces();
+  else if (fs::is_directory(location))
+    searchPrefix(fs::absolute(location), candidates);
+  else
+    candidates = {fs::absolute(location)};
+
+  std::string problems;
+  for (const Path &candidate : candidates) {
+    bool loaded = false;
+    try {
+      const Nvrtc nvrtc(candidate);
+      loaded = true;
+      nvrtc.checkUsable(capability, gpu);
+      return nvrtc;
+    } catch (const Error &error) {
+      // A bare name that does not load is simply not installed.
+      if ((loaded || candidate.has_parent_path()) && problems.find(error.what()) == std::string::npos)
+        problems += concat("\n  ", candidate.string(), ": ", error.what());
+    }
+  }
+  const bool needsTwelve = gpu && gpu->driverVersion < 13000;
+  fail("--target cuda needs NVRTC 12 or 13, and found ", problems.empty() ? "none" : "none that serves",
+       location.empty() ? "" : " at " + location.string(), problems.empty() ? "." : ":", problems,
+       "\nGet it with 'pip install ", needsTwelve ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc",
+       "', 'conda install -c conda-forge cuda-nvrtc' or a CUDA toolkit, or name it with --nvrtc PATH. --target cpu "
+       "needs none");
+}
+
+CompiledKernel Nvrtc::compile(const std::string &name, const std::string &source, const Headers &headers,
+                              const std::vector<std::string> &options) const {
+  std::vector<const char *> headerNames;
+  std::vector<const char *> headerTexts;
+  for (const auto &[headerName, text] : headers) {
+    headerNames.push_back(headerName.c_str());
+    headerTexts.push_back(text.c_str());
+  }
+  std::vector<const char *> arguments;
+  std::ranges::transform(options, std::back_inserter(arguments), &std::string::c_str);
+
+  Program program = nullptr;
+  Status status = createProgram(&program, source.c_str(), (name + ".cu").c_str(), static_cast<int>(headers.size()),
+                                headerTexts.data(), headerNames.data());
+  if (status == 0)
+    status = compileProgram(program, static_cast<int>(arguments.size()), arguments.data());
+  const auto fetch = [&](Size *sizeOf, Text *get, bool isText) {
+    size_t size = 0;
+    sizeOf(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return isText ? bytes.substr(0, bytes.find('\0')) : bytes;
+  };
+  CompiledKernel kernel = {fetch(cubinSize, getCubin, false), fetch(ptxSize, getPtx, true),
+                           fetch(logSize, getLog, true)};
+  destroyProgram(&program);
+  if (status != 0)
+    fail("NVRTC ", version(), " cannot compile ", name, " (", describe(status), "). --dump-ir DIR keeps its source.\n",
+         kernel.log);
+  return kernel;
+}
+
+} // namespace mlac::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "runtime/cuda/Driver.h"
+#include "runtime/support/File.h"
+
+#include <map>
+#include <vector>
+
+namespace mlac::cuda {
+
+/// Headers by the names that sources include them under.
+using Headers = std::map<std::string, std::string>;
+
+struct CompiledKernel {
+  std::string cubin, ptx;
+  std::string log; ///< with ptxas's report
+};
+
+/// NVIDIA's run-time compiler, loaded from wherever it is installed.
+class Nvrtc {
+public:
+  /// `location` is the library or a folder above it; if empty, the usual places are searched. The result can compile
+  /// for `capability`, and `gpu`'s driver can load what it makes. Otherwise an Error says what to install.
+  static Nvrtc find(const Path &location, int capability, const std::optional<Gpu> &gpu);
+
+  /// "13.0".
+  std::string version() const { return concat(major, ".", minor); }
+  /// Several threads may compile at once.
+  CompiledKernel compile(const std::string &name, const std::string &source, const Headers &headers,
+                         const std::vector<std::string> &options) const;
+
+private:
+  using Program = struct OpaqueProgram *;
+  using Size = Status(Program, size_t *);
+  using Text = Status(Program, char *);
+
+  explicit Nvrtc(const Path &path);
+  void checkUsable(int capability, const std::optional<Gpu> &gpu) const;
+
+  SharedLibrary library;
+  Status (*getVersion)(int *, int *) = library["nvrtcVersion"];
+  Status (*countArchitectures)(int *) = library["nvrtcGetNumSupportedArchs"];
+  Status (*getArchitectures)(int *) = library["nvrtcGetSupportedArchs"];
+  const char *(*describe)(Status) = library["nvrtcGetErrorString"];
+  Status (*createProgram)(Program *, const char *, const char *, int, const char *const *,
+                          const char *const *) = library["nvrtcCreateProgram"];
+  Status (*compileProgram)(Program, int, const char *const *) = library["nvrtcCompileProgram"];
+  Status (*destroyProgram)(Program *) = library["nvrtcDestroyProgram"];
+  Size *logSize = library["nvrtcGetProgramLogSize"];
+  Text *getLog = library["nvrtcGetProgramLog"];
+  Size *ptxSize = library["nvrtcGetPTXSize"];
+  Text *getPtx = library["nvrtcGetPTX"];
+  Size *cubinSize = library["nvrtcGetCUBINSize"];
+  Text *getCubin = library["nvrtcGetCUBIN"];
+  int major = 0, minor = 0;
+};
+
+} // namespace mlac::cuda

@@ -1,0 +1,122 @@
+// What all kernels share.
+//
+// A kernel is a template over a config `C`, which the compiler writes: the constants of a plan.kernel, and a struct
+// `C::Pointers` with the operands of its launches. It has a struct `Shared` and a function `run`.
+#pragma once
+
+#include <ptx.cuh>
+
+namespace mlac {
+
+constexpr int kWarpLanes = 32;
+constexpr float kLog2E = 1.44269504F;
+
+MLAC_DEVICE constexpr int ceilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
+MLAC_DEVICE constexpr int lesser(int a, int b) { return a < b ? a : b; }
+MLAC_DEVICE constexpr int greater(int a, int b) { return a > b ? a : b; }
+MLAC_DEVICE constexpr int commonDivisor(int a, int b) { return b == 0 ? a : commonDivisor(b, a % b); }
+
+/// A thread's place in the blocks that a launch gives to one kernel.
+struct Place {
+  int block, blocks;
+  int thread = ptx::threadIndex();
+  // Unsigned, so that these are a shift and a mask.
+  int warp = static_cast<int>(static_cast<unsigned>(thread) / kWarpLanes);
+  int lane = static_cast<int>(static_cast<unsigned>(thread) % kWarpLanes);
+};
+
+struct NoShared {};
+
+/// See #plan.rows.
+template <class T, int kRowStride, int kHeadStride, int kAlignment, bool kCached> struct Rows {
+  using Element = T;
+  static constexpr int kStride = kRowStride, kAlign = kAlignment;
+
+  static MLAC_DEVICE Offset offset(int row, int head) { return Offset{row} * kRowStride + Offset{head} * kHeadStride; }
+  static MLAC_DEVICE const T *from(const void *base, int row, int head = 0) {
+    return static_cast<const T *>(base) + offset(row, head);
+  }
+  static MLAC_DEVICE T *to(void *base, const Step &step, int row, int head = 0) {
+    return static_cast<T *>(base) + offset(kCached ? step.slots[row] : row, head);
+  }
+};
+
+template <class C> MLAC_DEVICE int rowCount(const Step &step) { return C::kOverOutputs ? step.outputs : step.tokens; }
+
+MLAC_DEVICE float toFloat(float value) { return value; }
+MLAC_DEVICE float toFloat(Float16 value) { return ptx::widen(value); }
+MLAC_DEVICE float toFloat(BFloat16 value) { return ptx::floatOf(static_cast<unsigned>(value.bits) << 16); }
+
+template <int kCount> using Floats = Vector<float, kCount>;
+
+template <int kCount, class T> MLAC_DEVICE Floats<kCount> load(const T *from) {
+  const auto stored = *reinterpret_cast<const Vector<T, kCount> *>(from);
+  Floats<kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    values.at[i] = toFloat(stored.at[i]);
+  return values;
+}
+
+template <int kCount, class T> MLAC_DEVICE void store(T *to, const Floats<kCount> &values) {
+  if constexpr (kIsSame<T, float>) {
+    *reinterpret_cast<Floats<kCount> *>(to) = values;
+  } else if constexpr (kCount == 1) {
+    to->bits = static_cast<unsigned short>(ptx::roundPair<T>(values.at[0], 0));
+  } else {
+    Vector<unsigned, kCount / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i)
+      pairs.at[i] = ptx::roundPair<T>(values.at[2 * i], values.at[2 * i + 1]);
+    *reinterpret_cast<Vector<unsigned, kCount / 2> *>(to) = pairs;
+  }
+}
+
+MLAC_DEVICE float warpSum(float value) {
+#pragma unroll
+  for (int mask = kWarpLanes / 2; mask > 0; mask /= 2)
+    value += ptx::shuffleXor(value, mask);
+  return value;
+}
+
+template <int kCount> MLAC_DEVICE float sumOf(const float (&values)[kCount]) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    sum += values[i];
+  return sum;
+}
+
+/// An integer that orders as the float does, for the warp's integer reductions.
+MLAC_DEVICE unsigned toOrdered(float value) {
+  const unsigned bits = ptx::bitsOf(value);
+  return bits >> 31 ? ~bits : bits | 0x80000000U;
+}
+MLAC_DEVICE float fromOrdered(unsigned key) { return ptx::floatOf(key >> 31 ? key & 0x7fffffffU : ~key); }
+
+MLAC_DEVICE float sigmoid(float x) { return ptx::reciprocal(1 + ptx::exp2(-kLog2E * x)); }
+MLAC_DEVICE float silu(float x) { return x * sigmoid(x); }
+
+template <class C> MLAC_DEVICE float inverseRms(float squares, int width) {
+  return ptx::inverseRoot(squares / static_cast<float>(width) + C::kEpsilon);
+}
+
+/// Brings weights into the L2 cache while the kernel waits for the one before it.
+MLAC_DEVICE void prefetchBytes(const void *start, int bytes, int thread, int threads) {
+  constexpr int kLineBytes = 128;
+  for (int offset = thread * kLineBytes; offset < bytes; offset += threads * kLineBytes)
+    ptx::prefetch(static_cast<const char *>(start) + offset);
+}
+
+/// Runs `Kernel` if this block is among its `blocks`, and otherwise counts them off `block`.
+template <class Kernel, class Pointers>
+MLAC_DEVICE bool runPart(const Step &step, int &block, int blocks, const Pointers &pointers) {
+  if (block >= blocks) {
+    block -= blocks;
+    return false;
+  }
+  Kernel::run(step, Place{block, blocks}, pointers, *static_cast<typename Kernel::Shared *>(ptx::sharedMemory()));
+  return true;
+}
+
+} // namespace mlac

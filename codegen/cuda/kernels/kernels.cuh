@@ -1,0 +1,12 @@
+// Every template that a plan.kernel can name.
+#pragma once
+
+#include "argmax.cuh"
+#include "attention.cuh"
+#include "elementwise.cuh"
+#include "matmul.cuh"
+#include "matvec.cuh"
+#include "merge.cuh"
+#include "norm.cuh"
+#include "router.cuh"
+#include "routing.cuh"

@@ -1,0 +1,115 @@
+// How a decoding sequence's context is split over blocks, and how their results come together.
+//
+// Split s gives its own softmax-weighted values o_s, and l_s = log2 of its sum of 2^score. The result is the mean of
+// the o_s with weights 2^l_s.
+#pragma once
+
+#include "common.cuh"
+
+namespace mlac {
+
+/// It follows from device memory alone, so a recorded step replays as the context grows.
+template <class C> struct Splitting : C {
+  int splits;    ///< that each sequence has room for
+  int tilesEach; ///< tiles of keys in one split
+  int used;      ///< splits that have any keys
+  int sequence;
+
+  MLAC_DEVICE Splitting(const Step &step, int sequence, int context) : sequence(sequence) {
+    const int blocks = lesser(step.processors * C::kBlocksPerProcessor, C::kMaxBlocks);
+    const int tiles = ceilDiv(context, C::kTileKeys);
+    splits = greater(blocks / (step.decodes * C::kUnits), 1);
+    tilesEach = ceilDiv(tiles, splits);
+    used = ceilDiv(tiles, tilesEach);
+  }
+
+  /// The row of the partial results, and the entry of the log sums.
+  MLAC_DEVICE Offset rowOf(int split, int head) const { return (Offset{sequence} * splits + split) * C::kHeads + head; }
+};
+
+/// A weighted mean in progress, with weights 2^l kept relative to the largest l so far.
+struct RunningMean {
+  Floats<4> sum = {};
+  float top = -1e30F, weight = 0;
+
+  MLAC_DEVICE void add(const Floats<4> &values, float log, float count) {
+    const float newTop = ptx::larger(top, log);
+    const float kept = ptx::exp2(top - newTop);
+    const float added = ptx::exp2(log - newTop);
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      sum.at[i] = sum.at[i] * kept + values.at[i] * added;
+    weight = weight * kept + count * added;
+    top = newTop;
+  }
+};
+
+template <int kThreads> struct MergeScratch {
+  Floats<4> sums[kThreads];
+  Floats<2> topsAndWeights[kThreads];
+};
+
+/// The whole block merges `kColumns` of one head, from `firstColumn` on, into `to`. Each thread takes four columns of
+/// some of the splits.
+template <int kThreads, int kColumns, class Split, class Pointers, class T>
+MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, int head, int firstColumn, int thread,
+                             MergeScratch<kThreads> &scratch, T *to) {
+  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = 4;
+  const int column = firstColumn + thread % kQuads * 4;
+  const int share = thread / kQuads;
+  const bool exists = share < kShares && column < Split::kWidth;
+
+  RunningMean mean;
+  for (int first = share; exists && first < splitting.used; first += kBatch * kShares) {
+    // The loads of a batch are in flight together.
+    Floats<4> values[kBatch] = {};
+    float logs[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      logs[i] = -2e30F;
+      if (const int split = first + i * kShares; split < splitting.used) {
+        values[i] = load<4>(static_cast<const float *>(pointers.partials) +
+                            splitting.rowOf(split, head) * Split::kWidth + column);
+        logs[i] = static_cast<const float *>(pointers.logSums)[splitting.rowOf(split, head)];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      mean.add(values[i], logs[i], 1);
+  }
+
+  if constexpr (kShares > 1) {
+    scratch.sums[thread] = mean.sum;
+    scratch.topsAndWeights[thread] = {mean.top, mean.weight};
+    ptx::syncBlock();
+  }
+  if (!exists || share != 0)
+    return;
+#pragma unroll
+  for (int other = thread + kQuads; other < thread + kShares * kQuads; other += kQuads)
+    mean.add(scratch.sums[other], scratch.topsAndWeights[other].at[0], scratch.topsAndWeights[other].at[1]);
+  const float factor = ptx::reciprocal(mean.weight);
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    store<1>(to + column + i, {mean.sum.at[i] * factor});
+}
+
+template <class C> struct Merge {
+  using Splitting = typename C::Splitting;
+  using Shared = MergeScratch<C::kThreads>;
+  static constexpr int kPieces = ceilDiv(Splitting::kWidth, C::kColumns);
+
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const typename C::Pointers &pointers,
+                              Shared &shared) {
+    ptx::releaseNext();
+    const int head = place.block / kPieces % Splitting::kHeads;
+    const int sequence = place.block / kPieces / Splitting::kHeads; // and its token's row
+    const Splitting splitting(step, sequence, step.sequenceList[sequence].context);
+    auto *output = C::Output::to(pointers.output, step, sequence, head);
+    ptx::awaitPrevious();
+    mergeSplits<C::kThreads, C::kColumns>(splitting, pointers, head, place.block % kPieces * C::kColumns, place.thread,
+                                          shared, output);
+  }
+};
+
+} // namespace mlac

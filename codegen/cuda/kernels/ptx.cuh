@@ -1,0 +1,174 @@
+// Thin wrappers around every instruction that plain C++ cannot say. No other kernel header has inline PTX or a CUDA
+// built-in, so test/emulator/ptx.cuh can stand in for this one and run the same kernels on the host.
+#pragma once
+
+#include "types.cuh"
+
+#define MLAC_DEVICE __device__ __forceinline__
+#define MLAC_KERNEL(name, threads, blocksPerSm)                                                                        \
+  extern "C" __global__ void __launch_bounds__(threads, blocksPerSm)                                                   \
+      name(const __grid_constant__ mlac::KernelParameters parameters)
+/// A number that the compiler reads back from the PTX.
+#define MLAC_EXPORT(name) extern "C" __device__ const int name
+
+namespace mlac::ptx {
+
+constexpr unsigned kAllLanes = 0xffffffffU;
+
+MLAC_DEVICE int threadIndex() { return threadIdx.x; }
+MLAC_DEVICE int blockIndex() { return blockIdx.x; }
+MLAC_DEVICE void syncBlock() { __syncthreads(); }
+MLAC_DEVICE void syncWarp() { __syncwarp(); }
+
+MLAC_DEVICE void *sharedMemory() {
+  extern __shared__ __align__(128) char memory[];
+  return memory;
+}
+MLAC_DEVICE unsigned sharedAddress(const void *pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Dependent launch, from sm_90 on. The next kernel may start once every block has called `releaseNext`. Until its own
+// `awaitPrevious` it may read only what no running kernel writes, and may write nothing but shared memory.
+
+MLAC_DEVICE void releaseNext() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+MLAC_DEVICE void awaitPrevious() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Across a warp. All 32 lanes take part.
+
+template <class T> MLAC_DEVICE T shuffle(T value, int lane) { return __shfl_sync(kAllLanes, value, lane); }
+template <class T> MLAC_DEVICE T shuffleXor(T value, int mask) { return __shfl_xor_sync(kAllLanes, value, mask); }
+MLAC_DEVICE unsigned ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+MLAC_DEVICE unsigned warpMax(unsigned value) { return __reduce_max_sync(kAllLanes, value); }
+MLAC_DEVICE unsigned warpMin(unsigned value) { return __reduce_min_sync(kAllLanes, value); }
+
+// Tensor cores. With g = lane / 4 and t = lane % 4, and h the half of a register:
+//   a[r] is row g + 8(r % 2), depth 2t + h + 8(r / 2);  b[r] is depth 2t + h + 8r, column g;
+//   sums[i] is row g + 8(i / 2), column 2t + i % 2.
+
+#define MLAC_MMA(type)                                                                                                 \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "            \
+      "{%0,%1,%2,%3};"                                                                                                 \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                     \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+template <class Operand> MLAC_DEVICE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  if constexpr (kIsSame<Operand, Float16>)
+    MLAC_MMA("f16");
+  else
+    MLAC_MMA("bf16");
+}
+
+/// Lane 8j + i points at row i of the 8x8 matrix j, and `to[j]` gets that matrix's row g, entries 2t and 2t + 1.
+MLAC_DEVICE void loadMatrices(unsigned *to, const void *row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(sharedAddress(row))
+               : "memory");
+}
+
+/// The same, but `to[j]` gets column g, entries 2t and 2t + 1.
+MLAC_DEVICE void loadMatricesTransposed(unsigned *to, const void *row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(sharedAddress(row))
+               : "memory");
+}
+
+// Asynchronous copies from global to shared memory. Other threads see them after a wait and then a barrier.
+
+MLAC_DEVICE void copyAsync16(void *to, const void *from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(sharedAddress(to)), "l"(from) : "memory");
+}
+
+/// Reads `bytes` of the 16, and writes zeros for the rest.
+MLAC_DEVICE void copyAsync16(void *to, const void *from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)), "l"(from), "r"(bytes)
+               : "memory");
+}
+
+MLAC_DEVICE void copyAsync8(void *to, const void *from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(sharedAddress(to)), "l"(from) : "memory");
+}
+
+MLAC_DEVICE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but the thread's newest `kPending` commits.
+template <int kPending> MLAC_DEVICE void awaitCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Other memory accesses.
+
+MLAC_DEVICE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+/// Bypasses the L1 cache, which may still hold what an earlier kernel read at this address.
+MLAC_DEVICE float loadFresh(const float *address) {
+  float value;
+  asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(value) : "l"(address) : "memory");
+  return value;
+}
+
+/// Returns the count before. Integer sums come out the same in any order.
+MLAC_DEVICE int increment(int *sharedCount) { return atomicAdd(sharedCount, 1); }
+
+// Arithmetic.
+
+MLAC_DEVICE unsigned bitsOf(float value) { return __float_as_uint(value); }
+MLAC_DEVICE float floatOf(unsigned bits) { return __uint_as_float(bits); }
+
+/// (bits & mask) | magic. The compiler would spend two instructions on it, since each takes one constant.
+MLAC_DEVICE unsigned splice(unsigned bits, unsigned mask, unsigned magic) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(magic));
+  return bits;
+}
+
+/// a * b + c on pairs of bf16, rounded once. It is the only bf16 arithmetic that sm_80 has.
+MLAC_DEVICE unsigned fmaPairs(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+template <class Half> MLAC_DEVICE unsigned roundPair(float low, float high) {
+  unsigned pair;
+  if constexpr (kIsSame<Half, Float16>)
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+MLAC_DEVICE float widen(Float16 value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+MLAC_DEVICE float exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+MLAC_DEVICE float log2(float x) { return __log2f(x); }
+/// 0 for a huge or infinite `x`.
+MLAC_DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+MLAC_DEVICE float inverseRoot(float x) { return rsqrtf(x); }
+MLAC_DEVICE float larger(float a, float b) { return fmaxf(a, b); }
+MLAC_DEVICE float fma(float a, float b, float c) { return fmaf(a, b, c); }
+/// Rounded by itself, never as part of an fma.
+MLAC_DEVICE float product(float a, float b) { return __fmul_rn(a, b); }
+MLAC_DEVICE float nearestInteger(float x) { return rintf(x); }
+/// Accurate to 2^-21 between -pi and pi.
+MLAC_DEVICE float sine(float x) { return __sinf(x); }
+MLAC_DEVICE float cosine(float x) { return __cosf(x); }
+
+} // namespace mlac::ptx

@@ -1,0 +1,130 @@
+#include "codegen/weights/Folding.h"
+
+#include "frontends/DeclaredWeights.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+/// Copies as much of a row, from `firstColumn` on, as both have room for.
+void copyRow(const WeightRows &from, int64_t fromRow, WeightRows &to, int64_t toRow, int64_t firstColumn = 0) {
+  const auto copy = [&](const auto &source, int64_t sourceWidth, auto &target, int64_t targetWidth, int64_t first) {
+    if (!source.empty())
+      std::copy_n(source.begin() + fromRow * sourceWidth + first, std::min(sourceWidth - first, targetWidth),
+                  target.begin() + toRow * targetWidth);
+  };
+  const int64_t firstGroup = from.group == 0 ? 0 : firstColumn / from.group;
+  copy(from.values, from.columns, to.values, to.columns, firstColumn);
+  copy(from.codes, from.columns, to.codes, to.columns, firstColumn);
+  copy(from.scales, from.groups(), to.scales, to.groups(), firstGroup);
+  copy(from.zeros, from.groups(), to.zeros, to.groups(), firstGroup);
+}
+
+/// Rows [first, first + count) of one matrix of an op's result.
+class Folder {
+public:
+  Folder(Tensor type, int64_t matrix, int64_t first, int64_t count, const WeightReader &reader)
+      : type(type), matrix(matrix), first(first), count(count), reader(reader) {}
+
+  WeightRows fold(LoadOp op) const {
+    WeightRows rows = reader.read(weightNamed(op.getWeight(), type, matrix), first, count);
+    return rows.group == type.group() ? std::move(rows) : rows.decoded();
+  }
+
+  WeightRows fold(ConstantOp op) const {
+    WeightRows rows = blank();
+    llvm::copy(op.getValues().slice(first, count), rows.values.begin());
+    return rows;
+  }
+
+  /// Values stay in f32 until they are packed, so a chain of these rounds only once.
+  WeightRows fold(DecodeOp op) const { return rowsOf(op.getInput(), first, count).decoded(); }
+  WeightRows fold(TakeRowsOp op) const { return rowsOf(op.getInput(), op.getFirst() + first, count); }
+
+  WeightRows fold(SplitOp op) const {
+    if (op.getAxis() == Axis::Rows)
+      return foldRows(op.getInput(), 0, matrix * type.rows() + first, count, reader);
+    const WeightRows whole = foldRows(op.getInput(), 0, first, count, reader);
+    WeightRows part = blank();
+    for (int64_t row = 0; row < count; ++row)
+      copyRow(whole, row, part, row, matrix * type.columns());
+    return part;
+  }
+
+  WeightRows fold(TransposeOp op) const {
+    const WeightRows input = rowsOf(op.getInput(), 0, type.columns());
+    WeightRows rows = blank();
+    for (int64_t row = 0; row < count; ++row)
+      for (int64_t column = 0; column < rows.columns; ++column)
+        rows.values[row * rows.columns + column] = input.values[column * input.columns + first + row];
+    return rows;
+  }
+
+  WeightRows fold(PadWeightOp op) const {
+    const Tensor input(op.getInput());
+    WeightRows rows = blank();
+    fill(rows, 0, 1, op.getInput(), first, std::min(first + count, input.rows()));
+    // A new group has a scale of 0. In one that was there, the code for 0 is its zero point.
+    for (int64_t row = 0; row < count && type.isQuantised(); ++row)
+      for (int64_t column = input.columns(); column < rows.columns; ++column)
+        rows.codes[row * rows.columns + column] = rows.zeros[row * rows.groups() + column / rows.group];
+    return rows;
+  }
+
+  WeightRows fold(JoinOp op) const {
+    const int64_t seam = Tensor(op.getFirst()).rows();
+    WeightRows rows = blank();
+    fill(rows, 0, 1, op.getFirst(), first, std::min(first + count, seam));
+    fill(rows, std::max<int64_t>(seam - first, 0), 1, op.getSecond(), std::max<int64_t>(first - seam, 0),
+         first + count - seam);
+    return rows;
+  }
+
+  WeightRows fold(InterleaveOp op) const {
+    WeightRows rows = blank();
+    fill(rows, first % 2, 2, op.getFirst(), (first + 1) / 2, (first + count + 1) / 2);
+    fill(rows, 1 - first % 2, 2, op.getSecond(), first / 2, (first + count) / 2);
+    return rows;
+  }
+
+  WeightRows fold(StackOp op) const {
+    const int64_t seam = Tensor(op.getFirst()).matrices();
+    return matrix < seam ? rowsOf(op.getFirst(), first, count)
+                         : foldRows(op.getSecond(), matrix - seam, first, count, reader);
+  }
+
+private:
+  WeightRows blank() const { return {count, type.columns(), type.group()}; }
+  WeightRows rowsOf(Value input, int64_t from, int64_t rows) const {
+    return foldRows(input, matrix, from, rows, reader);
+  }
+
+  /// Puts rows [begin, end) of `input` into every `stride`-th row of `rows`, from `start` on.
+  void fill(WeightRows &rows, int64_t start, int64_t stride, Value input, int64_t begin, int64_t end) const {
+    if (begin >= end)
+      return;
+    const WeightRows source = rowsOf(input, begin, end - begin);
+    for (int64_t row = 0; row < source.rows; ++row)
+      copyRow(source, row, rows, start + row * stride);
+  }
+
+  Tensor type;
+  int64_t matrix, first, count;
+  const WeightReader &reader;
+};
+
+} // namespace
+
+WeightRows foldRows(Value weight, int64_t matrix, int64_t firstRow, int64_t rows, const WeightReader &reader) {
+  const Folder folder(weight, matrix, firstRow, rows, reader);
+  return TypeSwitch<Operation *, WeightRows>(weight.getDefiningOp())
+      .Case<LoadOp, ConstantOp, DecodeOp, TakeRowsOp, SplitOp, TransposeOp, PadWeightOp, JoinOp, InterleaveOp, StackOp>(
+          [&](auto op) { return folder.fold(op); })
+      .DefaultUnreachable("only weight ops give weights");
+}
+
+} // namespace mlac

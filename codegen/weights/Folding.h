@@ -1,0 +1,12 @@
+#pragma once
+
+#include "dialects/model/Shapes.h"
+#include "frontends/checkpoint/WeightReader.h"
+
+namespace mlac {
+
+/// Evaluates the `model.weight.*` ops behind `weight`, for some rows of one matrix. It reads only what those rows
+/// need, so the memory that packing takes does not grow with the model.
+WeightRows foldRows(mlir::Value weight, int64_t matrix, int64_t firstRow, int64_t rows, const WeightReader &reader);
+
+} // namespace mlac

@@ -1,0 +1,150 @@
+// codegen/cuda/kernels/weights.cuh reads the fragments, and codegen/cpu/Linear.cpp the strips.
+#include "codegen/weights/Packing.h"
+
+#include <cstring>
+
+using namespace mlac::plan;
+
+namespace mlac {
+namespace {
+
+/// Appends to one of the parts.
+class Cursor {
+public:
+  explicit Cursor(std::vector<std::byte> &bytes) : next(bytes.data()) {}
+
+  template <class T> void put(T value) {
+    std::memcpy(next, &value, sizeof value);
+    next += sizeof value;
+  }
+  void putFloats(FloatKind kind, std::span<const float> values) {
+    narrowFloats(kind, values, next);
+    next += std::ssize(values) * bytesOf(kind);
+  }
+
+private:
+  std::byte *next;
+};
+
+/// A row-major array, with zeros all around.
+template <class T> class Padded {
+public:
+  Padded(const std::vector<T> &entries, int64_t rows, int64_t columns, int64_t paddedRows, int64_t paddedColumns)
+      : width(paddedColumns), entries(paddedRows * paddedColumns) {
+    for (int64_t row = 0; row < rows; ++row)
+      std::copy_n(entries.begin() + row * columns, columns, this->entries.begin() + row * width);
+  }
+  const T *operator[](int64_t row) const { return entries.data() + row * width; }
+
+private:
+  int64_t width;
+  std::vector<T> entries;
+};
+
+/// Calls `visit(first channel, first column)` for each strip of each chunk, in the order of the file.
+template <class Visit> void forEachChunk(int64_t rows, int64_t columns, Visit visit) {
+  for (int64_t band = 0; band < rows; band += kFragmentRows)
+    for (int64_t column = 0; column < columns; column += kFragmentColumns)
+      for (int64_t strip = band; strip < band + kFragmentRows; strip += kStripRows)
+        visit(strip, column);
+}
+
+// In a step of 16 columns, lane 4g + t holds channels 2g and 2g + 1 at columns 2t, 2t + 1, 2t + 8 and 2t + 9.
+// Half h of its register r is channel 2g + r % 2, column 2t + h + 8(r / 2).
+
+void packDenseFragments(const WeightRows &rows, FloatKind element, Cursor values) {
+  const int64_t columns = roundUp(rows.columns, kFragmentColumns);
+  const Padded<float> matrix(rows.values, rows.rows, rows.columns, roundUp(rows.rows, kFragmentRows), columns);
+  forEachChunk(rows.rows, columns, [&](int64_t channel, int64_t column) {
+    std::array<float, kStripRows * kFragmentColumns> chunk = {};
+    auto *next = chunk.begin();
+    for (int64_t step = column; step < column + kFragmentColumns; step += 16)
+      for (int64_t lane = 0; lane < 32; ++lane)
+        for (int64_t r = 0; r < 4; ++r)
+          next = std::copy_n(matrix[channel + lane / 4 * 2 + r % 2] + step + lane % 4 * 2 + r / 2 * 8, 2, next);
+    values.putFloats(element, chunk);
+  });
+}
+
+void packCodeFragments(const WeightRows &rows, Cursor values) {
+  const int64_t columns = roundUp(rows.columns, kFragmentColumns);
+  const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kFragmentRows), columns);
+  // Half h of register r goes to nibble r + 4h.
+  const auto halves = [](const uint8_t *pair) { return uint32_t{pair[0]} | uint32_t{pair[1]} << 16; };
+  forEachChunk(rows.rows, columns, [&](int64_t channel, int64_t column) {
+    for (int64_t lane = 0; lane < 32; ++lane) {
+      const uint8_t *even = codes[channel + lane / 4 * 2] + column + lane % 4 * 2;
+      const uint8_t *odd = even + columns;
+      for (int64_t step = 0; step < kFragmentColumns; step += 16)
+        values.put(halves(even + step) | halves(odd + step) << 4 | halves(even + step + 8) << 8 |
+                   halves(odd + step + 8) << 12);
+    }
+  });
+}
+
+/// For each band, group and strip: 16 scales, then 16 zero points, as nibbles or as bytes.
+void packGroups(const WeightRows &rows, FloatKind element, int64_t bandRows, bool asNibbles, Cursor groups) {
+  const int64_t paddedRows = roundUp(rows.rows, bandRows);
+  const Padded<float> scales(rows.scales, rows.rows, rows.groups(), paddedRows, rows.groups());
+  const Padded<uint8_t> zeros(rows.zeros, rows.rows, rows.groups(), paddedRows, rows.groups());
+  for (int64_t band = 0; band < paddedRows; band += bandRows)
+    for (int64_t group = 0; group < rows.groups(); ++group)
+      for (int64_t strip = band; strip < band + bandRows; strip += kStripRows) {
+        std::array<float, kStripRows> stripScales = {};
+        for (int64_t i = 0; i < kStripRows; ++i)
+          stripScales[i] = scales[strip + i][group];
+        groups.putFloats(element, stripScales);
+        for (int64_t row = strip; row < strip + kStripRows; row += asNibbles ? 2 : 1)
+          groups.put(static_cast<uint8_t>(zeros[row][group] | (asNibbles ? zeros[row + 1][group] << 4 : 0)));
+      }
+}
+
+/// For each strip and column, the 16 channels.
+void packDenseStrips(const WeightRows &rows, FloatKind element, Cursor values) {
+  const Padded<float> matrix(rows.values, rows.rows, rows.columns, roundUp(rows.rows, kStripRows), rows.columns);
+  std::vector<float> transposed(kStripRows * rows.columns);
+  for (int64_t strip = 0; strip < rows.rows; strip += kStripRows) {
+    for (int64_t i = 0; i < std::ssize(transposed); ++i)
+      transposed[i] = matrix[strip + i % kStripRows][i / kStripRows];
+    values.putFloats(element, transposed);
+  }
+}
+
+/// For each strip, group and 8 columns, a word for each of the 16 channels, with the first column lowest.
+void packCodeStrips(const WeightRows &rows, Cursor values) {
+  const int64_t columns = rows.groups() * rows.group;
+  const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kStripRows),
+                              columns + kCodesPerWord);
+  for (int64_t strip = 0; strip < rows.rows; strip += kStripRows)
+    for (int64_t group = 0; group < columns; group += rows.group)
+      for (int64_t first = group; first < group + rows.group; first += kCodesPerWord)
+        for (int64_t row = strip; row < strip + kStripRows; ++row) {
+          // Where a group ends inside a word, the kernel ignores the rest of it.
+          uint32_t word = 0;
+          for (int64_t i = 0; i < kCodesPerWord; ++i)
+            word |= uint32_t{codes[row][first + i]} << 4 * i;
+          values.put(word);
+        }
+}
+
+} // namespace
+
+PackedBands packBands(const WeightRows &rows, Layout layout, model::Tensor type) {
+  const Geometry geometry = geometryOf(layout, type);
+  const int64_t bands = divideUp(rows.rows, geometry.bandRows);
+  PackedBands packed = {std::vector<std::byte>(bands * geometry.valueBytes),
+                        std::vector<std::byte>(bands * geometry.groupBytes)};
+  const Cursor values(packed.values);
+  const FloatKind element = type.floatKind();
+  if (layout == Layout::Plain) {
+    narrowFloats(element, rows.values, packed.values.data());
+  } else if (!type.isQuantised()) {
+    (layout == Layout::Fragments ? packDenseFragments : packDenseStrips)(rows, element, values);
+  } else {
+    (layout == Layout::Fragments ? packCodeFragments : packCodeStrips)(rows, values);
+    packGroups(rows, element, geometry.bandRows, /*asNibbles=*/layout == Layout::Fragments, Cursor(packed.groups));
+  }
+  return packed;
+}
+
+} // namespace mlac

@@ -1,0 +1,70 @@
+#include "codegen/weights/WeightFile.h"
+
+#include "codegen/weights/Folding.h"
+#include "codegen/weights/Packing.h"
+#include "runtime/support/Parallel.h"
+
+#include <atomic>
+
+using namespace mlir;
+using namespace mlac::plan;
+
+namespace mlac {
+namespace {
+
+/// A packed weight, cut into pieces that stay in a core's cache.
+class Pieces {
+public:
+  explicit Pieces(WeightOp weight)
+      : weight(weight), type(weight.getValue()), geometry(geometryOf(weight.getLayout(), type)),
+        pieceRows(roundUp(divideUp(kPieceWeights, type.columns()), kFragmentRows)),
+        perMatrix(divideUp(type.rows(), pieceRows)) {}
+
+  int64_t count() const { return perMatrix * type.matrices(); }
+
+  /// Returns the bytes that it wrote.
+  int64_t write(int64_t index, const WeightReader &reader, const File &file) const {
+    WeightOp op = weight;
+    const int64_t matrix = index / perMatrix;
+    const int64_t firstRow = index % perMatrix * pieceRows;
+    const WeightRows rows =
+        foldRows(op.getValue(), matrix, firstRow, std::min(pieceRows, type.rows() - firstRow), reader);
+    const PackedBands packed = packBands(rows, op.getLayout(), type);
+
+    const int64_t start = op.getOffset().value_or(0) + matrix * geometry.matrixBytes();
+    const int64_t band = firstRow / geometry.bandRows;
+    file.write(start + band * geometry.valueBytes, packed.values);
+    file.write(start + geometry.bands * geometry.valueBytes + band * geometry.groupBytes, packed.groups);
+    return std::ssize(packed.values) + std::ssize(packed.groups);
+  }
+
+private:
+  static constexpr int64_t kPieceWeights = 1 << 19;
+
+  WeightOp weight;
+  model::Tensor type;
+  Geometry geometry;
+  int64_t pieceRows, perMatrix;
+};
+
+} // namespace
+
+void writeWeights(ModuleOp module, const WeightReader &reader, const File &file, const Progress &progress) {
+  std::vector<Pieces> weights;
+  std::vector<int64_t> starts = {0}; // the number of each weight's first piece
+  int64_t totalBytes = 0;
+  for (WeightOp weight : module.getOps<WeightOp>()) {
+    starts.push_back(starts.back() + weights.emplace_back(weight).count());
+    totalBytes += weight.getBytes();
+  }
+
+  // Each thread holds a few copies of a piece, of up to 5 MiB for the widest models.
+  constexpr int kMaxThreads = 32;
+  std::atomic<int64_t> written = 0;
+  parallelFor(starts.back(), std::min(availableThreads(), kMaxThreads), [&](int64_t piece, int) {
+    const auto weight = llvm::upper_bound(starts, piece) - starts.begin() - 1;
+    progress("Packing weights", written += weights[weight].write(piece - starts[weight], reader, file), totalBytes);
+  });
+}
+
+} // namespace mlac

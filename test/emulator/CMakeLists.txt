@@ -1,0 +1,11 @@
+find_package(Boost REQUIRED COMPONENTS context)
+
+add_library(mlac-emulator SHARED Emulator.cpp WarpOperations.cpp)
+target_link_libraries(mlac-emulator PRIVATE Boost::context)
+# Kernels are compiled against this folder's ptx.cuh. They read memory through types of their choosing, as GPUs allow.
+target_include_directories(mlac-emulator INTERFACE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/codegen/cuda/kernels)
+target_compile_options(mlac-emulator INTERFACE -fno-strict-aliasing -Wno-pass-failed)
+
+add_library(mlac-fake-driver SHARED FakeDriver.cpp)
+target_link_libraries(mlac-fake-driver PRIVATE mlac-emulator)
+set_target_properties(mlac-fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

@@ -1,0 +1,16 @@
+// The instructions that a whole warp takes part in, as the PTX manual lays out their registers.
+#pragma once
+
+#include <cstdint>
+
+namespace mlac::emulator {
+
+enum class Reduction : uint8_t { Maximum, Minimum, Or };
+
+void syncWarp();
+unsigned shuffle(unsigned value, int lane);
+unsigned reduce(Reduction reduction, unsigned value);
+void mma(bool isFloat16, float *sums, const unsigned *a, unsigned b0, unsigned b1);
+void loadMatrices(bool transposed, unsigned *to, const void *row);
+
+} // namespace mlac::emulator

@@ -1,0 +1,83 @@
+// Stands in for codegen/cuda/kernels/ptx.cuh, which describes each function, when this folder is first on the
+// include path.
+#pragma once
+
+#include "codegen/cuda/kernels/types.cuh"
+#include "runtime/support/Floats.h"
+#include "test/emulator/Emulator.h"
+#include "test/emulator/WarpOperations.h"
+
+#include <cmath>
+
+#define MLAC_DEVICE inline
+#define MLAC_KERNEL(name, threads, blocksPerSm) extern "C" void name(const mlac::KernelParameters &parameters)
+#define MLAC_EXPORT(name) extern "C" const int name
+
+namespace mlac::ptx {
+
+using emulator::blockIndex;
+using emulator::commitCopies;
+using emulator::sharedMemory;
+using emulator::syncBlock;
+using emulator::syncWarp;
+using emulator::threadIndex;
+
+inline void releaseNext() {}
+inline void awaitPrevious() {}
+
+template <class T> T shuffle(T value, int lane) {
+  return std::bit_cast<T>(emulator::shuffle(std::bit_cast<unsigned>(value), lane));
+}
+template <class T> T shuffleXor(T value, int mask) { return shuffle(value, threadIndex() ^ mask); }
+inline unsigned ballot(bool vote) {
+  return reduce(emulator::Reduction::Or, vote ? 1U << threadIndex() % emulator::kLanes : 0);
+}
+inline unsigned warpMax(unsigned value) { return reduce(emulator::Reduction::Maximum, value); }
+inline unsigned warpMin(unsigned value) { return reduce(emulator::Reduction::Minimum, value); }
+
+template <class Operand> void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  emulator::mma(kIsSame<Operand, Float16>, sums, a, b0, b1);
+}
+inline void loadMatrices(unsigned *to, const void *row) { emulator::loadMatrices(false, to, row); }
+inline void loadMatricesTransposed(unsigned *to, const void *row) { emulator::loadMatrices(true, to, row); }
+
+inline void copyAsync16(void *to, const void *from, int bytes = 16) { emulator::copyAsync(to, from, 16, bytes); }
+inline void copyAsync8(void *to, const void *from) { emulator::copyAsync(to, from, 8, 8); }
+template <int kPending> void awaitCopies() { emulator::awaitCopies(kPending); }
+
+/// Reads the byte, so that a stray address faults.
+inline void prefetch(const void *address) {
+  [[maybe_unused]] const char byte = *static_cast<const volatile char *>(address);
+}
+inline float loadFresh(const float *address) { return *address; }
+inline int increment(int *sharedCount) { return (*sharedCount)++; }
+
+inline unsigned bitsOf(float value) { return std::bit_cast<unsigned>(value); }
+inline float floatOf(unsigned bits) { return std::bit_cast<float>(bits); }
+inline unsigned splice(unsigned bits, unsigned mask, unsigned magic) { return (bits & mask) | magic; }
+
+template <class Half> unsigned roundPair(float low, float high) {
+  const auto round = kIsSame<Half, Float16> ? toFloat16 : toBFloat16;
+  return round(low) | static_cast<unsigned>(round(high)) << 16;
+}
+
+inline unsigned fmaPairs(unsigned a, unsigned b, unsigned c) {
+  const auto half = [&](int shift) {
+    return fromBFloat16(a >> shift) * fromBFloat16(b >> shift) + fromBFloat16(c >> shift);
+  };
+  return roundPair<BFloat16>(half(0), half(16));
+}
+
+inline float widen(Float16 value) { return fromFloat16(value.bits); }
+inline float exp2(float x) { return std::exp2(x); }
+inline float log2(float x) { return std::log2(x); }
+inline float reciprocal(float x) { return 1 / x; }
+inline float inverseRoot(float x) { return 1 / std::sqrt(x); }
+inline float larger(float a, float b) { return std::fmax(a, b); }
+inline float fma(float a, float b, float c) { return std::fma(a, b, c); }
+inline float product(float a, float b) { return a * b; }
+inline float nearestInteger(float x) { return std::rint(x); }
+inline float sine(float x) { return std::sin(x); }
+inline float cosine(float x) { return std::cos(x); }
+
+} // namespace mlac::ptx

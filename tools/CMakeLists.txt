@@ -1,0 +1,17 @@
+add_library(mlac-tool-main STATIC ToolMain.cpp)
+target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11)
+target_compile_definitions(mlac-tool-main PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
+
+add_executable(mlac-run run/main.cpp run/TokenFile.cpp)
+target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-tool-main)
+
+add_library(mlac-driver STATIC
+  compile/Compile.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp compile/Report.cpp)
+target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-passes)
+mlac_use_dialects(mlac-driver)
+
+add_executable(mlac-compile compile/main.cpp)
+target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-tool-main)
+
+add_executable(mlac-opt opt/main.cpp)
+target_link_libraries(mlac-opt PRIVATE mlac-passes)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+/// mlac-compile's command line. An empty string is a flag that was not given.
+struct CompileArguments {
+  std::string model, output, weights;
+  std::optional<uint64_t> randomSeed;
+
+  std::string target, arch, precision, marlinRule;
+  bool noAbsorb = false;
+  std::vector<std::string> forceFallback;
+  std::string nvrtc, kernelFolder;
+
+  std::string dumpFolder, stopAfter, report;
+  bool printPipeline = false;
+  std::optional<int64_t> cacheBytes;
+};
+
+/// Flags that make no sense together. The exit status is 2.
+[[noreturn]] void failUsage(const std::string &message);
+
+void compile(const CompileArguments &arguments);
+
+} // namespace mlac

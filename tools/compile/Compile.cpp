@@ -1,0 +1,172 @@
+// A compile from end to end. Whatever can be refused is checked before the long work starts.
+#include "codegen/ArtifactWriter.h"
+#include "codegen/cpu/CpuBackend.h"
+#include "codegen/cuda/CudaBackend.h"
+#include "codegen/weights/WeightFile.h"
+#include "passes/Passes.h"
+#include "tools/compile/Input.h"
+#include "tools/compile/Options.h"
+#include "tools/compile/ProgressBar.h"
+#include "tools/compile/Report.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <iostream>
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+constexpr StringLiteral kFrontend = "frontend";
+
+void printDiagnostic(Diagnostic &diagnostic) {
+  const bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
+  std::cerr << "mlac-compile: " << (isError ? "error: " : "warning: ");
+  if (const auto place = dyn_cast<FileLineColLoc>(diagnostic.getLocation()))
+    std::cerr << place.getFilename().str() << ":" << place.getLine() << ":" << place.getColumn() << ": ";
+  std::cerr << diagnostic.str() << '\n';
+}
+
+std::string printed(ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
+  return text + "\n";
+}
+
+DumpSink dumpsInto(const Path &folder) {
+  if (folder.empty())
+    return nullptr;
+  std::error_code error;
+  if (std::filesystem::create_directories(folder, error); error)
+    fail("cannot make the folder ", folder.string(), ": ", error.message());
+  return [folder](const std::string &name, std::string_view contents) { writeFile(folder / name, contents); };
+}
+
+SmallVector<StringRef> stagesOf(model::OptionsAttr options) {
+  SmallVector<StringRef> stages = {kFrontend};
+  for (const std::unique_ptr<Pass> &pass : createPipeline(options))
+    stages.push_back(pass->getArgument());
+  return stages;
+}
+
+/// Runs the passes that the module has not had yet, up to `lastStage` or else to the end.
+void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
+  const SmallVector<StringRef> stages = stagesOf(model::optionsOf(module));
+  const SmallVector<StringRef> done = passesRunOn(module);
+  const auto *resumed = std::prev(llvm::find_if(llvm::reverse(stages), [&](StringRef stage) {
+                                    return stage == kFrontend || llvm::is_contained(done, stage);
+                                  }).base());
+  const auto *last = lastStage.empty() ? std::prev(stages.end()) : llvm::find(stages, lastStage);
+  if (last == stages.end())
+    failUsage("--stop-after takes one of " + llvm::join(stages, ", "));
+  if (last < resumed)
+    fail("--stop-after ", lastStage.str(), " conflicts with a dump that is already past ", resumed->str());
+
+  SmallVector<std::unique_ptr<Pass>> passes = createPipeline(model::optionsOf(module));
+  for (const auto *stage = resumed; stage <= last; ++stage) {
+    const auto index = stage - stages.begin();
+    if (stage != resumed) {
+      PassManager manager(module.getContext());
+      manager.addPass(std::move(passes[index - 1]));
+      if (failed(manager.run(module)))
+        fail("the pass ", stage->str(), " failed");
+    }
+    if (dump)
+      dump(llvm::formatv("{0,0+2}-{1}.mlir", index, *stage), printed(module));
+  }
+}
+
+std::unique_ptr<Backend> createBackend(model::OptionsAttr options, const CompileArguments &arguments) {
+  const std::optional<int> capability = cuda::parseCapability(options.getArch());
+  if (!capability)
+    return createCpuBackend(options.getArch());
+  // An artifact for a later GPU than this machine's is meant for another machine, and another driver.
+  std::optional<cuda::Gpu> gpu = cuda::Gpu::first();
+  if (gpu && gpu->capability < *capability)
+    gpu.reset();
+  return createCudaBackend({*capability, gpu, arguments.nvrtc, arguments.kernelFolder});
+}
+
+std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend, const Input &input,
+                                       ExportedPlan &exported, const DumpSink &dump) {
+  ProgressBar bar;
+  const Progress progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); };
+  const model::OptionsAttr options = model::optionsOf(*input.module);
+  Manifest &manifest = writer.manifest();
+  manifest.target = stringifyTarget(options.getTarget());
+  manifest.arch = options.getArch();
+
+  const GeneratedCode code = backend.generate(exported, manifest, dump, progress);
+  for (const auto &[name, bytes] : code.files)
+    writer.add(name, bytes);
+  Manifest::Rank &rank = manifest.ranks.emplace_back(Manifest::Rank{"plan-0.json", std::nullopt});
+  writer.add(rank.plan, exported.plan.serialise());
+  if (const std::optional<WeightReader> &weights = input.weights)
+    writer.add(rank.weights.emplace("weights-0.bin"), exported.plan.weightBytes,
+               [&](const File &file) { writeWeights(*input.module, *weights, file, progress); });
+  ProgressBar::stopIfInterrupted();
+  return code.usage;
+}
+
+void printPipeline(model::OptionsAttr options) {
+  for (const std::unique_ptr<Pass> &pass : createPipeline(options))
+    std::cout << pass->getArgument().str() << '\n';
+}
+
+} // namespace
+
+void compile(const CompileArguments &arguments) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<model::ModelDialect, plan::PlanDialect>();
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler(printDiagnostic);
+  if (arguments.model.empty())
+    return printPipeline(chooseOptions(context, arguments));
+
+  const Input input = readInput(context, arguments);
+  const ModuleOp module = *input.module;
+  if (arguments.printPipeline)
+    return printPipeline(model::optionsOf(module));
+  if (!arguments.stopAfter.empty()) {
+    runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder));
+    std::cout << printed(module);
+    return;
+  }
+
+  std::unique_ptr<Backend> backend;
+  std::optional<ArtifactWriter> writer;
+  if (!arguments.output.empty()) {
+    writer.emplace(arguments.output);
+    backend = createBackend(model::optionsOf(module), arguments);
+  }
+  const DumpSink dump = dumpsInto(arguments.dumpFolder);
+  std::optional<OutputFile> reportFile;
+  if (!arguments.report.empty())
+    reportFile.emplace(arguments.report);
+
+  runPipeline(module, "", dump);
+  ExportedPlan exported = exportPlan(module);
+  const std::vector<KernelUsage> kernels =
+      writer ? writeArtifact(*writer, *backend, input, exported, dump) : std::vector<KernelUsage>();
+  const Report report = {module, exported.plan, kernels, arguments.cacheBytes};
+  if (reportFile) {
+    reportFile->append(report.json());
+    reportFile->commit();
+  }
+  if (writer)
+    writer->commit();
+
+  for (const KernelUsage &kernel : kernels)
+    if (kernel.spillBytes > 0)
+      emitWarning(UnknownLoc::get(&context))
+          << "the kernel " << kernel.name << " spills " << kernel.spillBytes << " bytes, and will be slow";
+  report.summarise(std::cout);
+  if (writer)
+    std::cout << "Artifact  " << arguments.output << (input.weights ? "" : ", without weights") << '\n';
+}
+
+} // namespace mlac

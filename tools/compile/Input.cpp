@@ -1,0 +1,110 @@
+#include "tools/compile/Input.h"
+
+#include "frontends/DeclaredWeights.h"
+#include "frontends/Frontend.h"
+#include "runtime/support/Units.h"
+#include "tools/compile/Options.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxDumpBytes = 256 * kMiB;
+constexpr int kMaxDumpDepth = 128;
+
+/// Either kind may have any name, so the first word decides.
+bool isDump(const Path &path) {
+  if (!fs::is_regular_file(path))
+    return false;
+  std::ifstream stream(path);
+  std::string word;
+  while (stream >> std::setw(32) >> word && word.starts_with("//"))
+    stream.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  const auto starts = [&](const char *prefix) { return word.starts_with(prefix); };
+  return path.extension() == ".mlir" || llvm::any_of(std::array{"module", "\"builtin.module\"", "#"}, starts);
+}
+
+/// MLIR's parser recurses, and would overflow the stack.
+void checkNesting(StringRef text, const std::string &name) {
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (StringRef("([{<").contains(text[i]))
+      ++depth;
+    else if (StringRef(")]}>").contains(text[i]) && !text.take_front(i + 1).ends_with("->"))
+      depth = std::max(depth - 1, 0);
+    if (depth > kMaxDumpDepth)
+      fail(name, " nests deeper than the limit of ", kMaxDumpDepth, " levels");
+  }
+}
+
+Input readDump(MLIRContext &context, const CompileArguments &arguments) {
+  const std::string text = readFile(arguments.model, kMaxDumpBytes);
+  checkNesting(text, arguments.model);
+  Input input = {parseSourceString<ModuleOp>(text, &context, arguments.model), std::nullopt};
+  if (!input.module)
+    fail(arguments.model, " is not valid IR");
+  if (const auto recorded = input.module.get()->getAttrOfType<model::OptionsAttr>(model::kOptionsName))
+    checkAgainstDump(arguments, recorded);
+  else
+    input.module.get()->setAttr(model::kOptionsName, chooseOptions(context, arguments));
+  if (!arguments.weights.empty())
+    input.weights = openWeightsForDump(arguments.weights);
+  return input;
+}
+
+/// A folder that was meant to hold weights is not taken for a lone config.
+void refuseOtherWeights(const Path &folder) {
+  for (const auto &entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    const auto ends = [&](const char *suffix) { return name.ends_with(suffix); };
+    if (llvm::any_of(std::array{".index.json", ".bin", ".pt", ".pth", ".gguf", ".incomplete"}, ends))
+      fail(folder.string(), " has ", name,
+           " but no .safetensors file, and mlac reads only those. Download them, or name the config file to compile "
+           "without weights");
+  }
+}
+
+Input readModel(MLIRContext &context, const CompileArguments &arguments) {
+  const model::OptionsAttr options = chooseOptions(context, arguments);
+  const ModelFiles files(arguments.model);
+  Input input;
+  if (!arguments.weights.empty()) {
+    input.weights = files.openWeights(arguments.weights);
+  } else if (fs::is_directory(arguments.model)) {
+    input.weights = files.openWeights(arguments.model);
+    if (!input.weights && !arguments.randomSeed)
+      refuseOtherWeights(arguments.model);
+  }
+  if (input.weights && arguments.randomSeed)
+    fail(arguments.model, " has weights of its own. For --random-weights, name its config.json");
+  input.module = files.import(context, input.weights ? &*input.weights : nullptr);
+  input.module.get()->setAttr(model::kOptionsName, options);
+  if (failed(verify(*input.module)))
+    fail(arguments.model, " describes a model that mlac cannot take");
+  return input;
+}
+
+} // namespace
+
+Input readInput(MLIRContext &context, const CompileArguments &arguments) {
+  if (!fs::exists(arguments.model))
+    fail("the model ", arguments.model, " does not exist");
+  if (Path(arguments.model).extension() == ".safetensors")
+    fail(arguments.model, " holds only weights. Name its folder, which has the config.json too");
+  Input input = isDump(arguments.model) ? readDump(context, arguments) : readModel(context, arguments);
+  if (!arguments.weights.empty() && !input.weights)
+    fail("--weights ", arguments.weights, " holds no .safetensors file");
+  if (input.weights)
+    checkDeclaredWeights(*input.module, *input.weights);
+  if (arguments.randomSeed)
+    input.weights = drawRandomWeights(*input.module, *arguments.randomSeed);
+  return input;
+}
+
+} // namespace mlac

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "dialects/model/Model.h"
+#include "frontends/checkpoint/WeightReader.h"
+#include "tools/compile/Arguments.h"
+
+#include "mlir/IR/OwningOpRef.h"
+
+namespace mlac {
+
+struct Input {
+  mlir::OwningOpRef<mlir::ModuleOp> module; ///< verified, and with its options
+  std::optional<WeightReader> weights;      ///< checked against the module; none for a config alone
+};
+
+/// Reads MODEL, whichever kind it is, and finds its weights.
+Input readInput(mlir::MLIRContext &context, const CompileArguments &arguments);
+
+} // namespace mlac

@@ -1,0 +1,78 @@
+#include "tools/compile/Report.h"
+
+#include "runtime/support/Json.h"
+#include "runtime/support/Units.h"
+
+#include <iomanip>
+
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+int64_t scratchBytes(const Plan &plan) {
+  return std::ranges::max(plan.programs, {}, &Program::scratchBytes).scratchBytes;
+}
+int64_t cacheTokens(const Plan &plan, int64_t bytes) { return bytes / std::max<int64_t>(plan.cacheBytesPerToken, 1); }
+
+/// Requests of the model's full context that fit at once, to two decimals.
+double concurrency(const Plan &plan, int64_t bytes) {
+  return std::round(100.0 * static_cast<double>(cacheTokens(plan, bytes)) / plan.maxContext) / 100;
+}
+
+} // namespace
+
+std::string Report::json() const {
+  const OptionsAttr options = optionsOf(module);
+  nlohmann::ordered_json report = {{"target", stringifyTarget(options.getTarget()).str()},
+                                   {"arch", options.getArch().str()},
+                                   {"weight_bytes", plan.weightBytes},
+                                   {"scratch_bytes", scratchBytes(plan)},
+                                   {"cache_bytes_per_token", plan.cacheBytesPerToken}};
+  if (cacheBytes) {
+    report["cache_tokens"] = cacheTokens(plan, *cacheBytes);
+    report["concurrency"] = concurrency(plan, *cacheBytes);
+  }
+  report["linears"] = Json::array();
+  for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>()) {
+    const std::optional<int64_t> group = choice.getGroup();
+    report["linears"].push_back({{"name", choice.getLayer().str()},
+                                 {"k", choice.getK()},
+                                 {"n", choice.getN()},
+                                 {"group", group ? Json(*group) : Json()},
+                                 {"kernel", stringifyKernelKind(choice.getKernel()).str()},
+                                 {"reason", choice.getReason().str()}});
+  }
+  for (const KernelUsage &kernel : kernels)
+    report["cuda_kernels"].push_back({{"name", kernel.name},
+                                      {"registers", kernel.registers},
+                                      {"shared_bytes", kernel.sharedBytes},
+                                      {"spill_bytes", kernel.spillBytes}});
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+void Report::summarise(std::ostream &out) const {
+  std::map<KernelKind, std::vector<ChoiceOp>> choices;
+  for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>())
+    choices[choice.getKernel()].push_back(choice);
+
+  const OptionsAttr options = optionsOf(module);
+  out << "Target    " << stringifyTarget(options.getTarget()).str() << ", " << options.getArch().str() << "\nLinears  ";
+  for (const char *separator = " "; const auto &[kernel, members] : choices)
+    out << std::exchange(separator, ", ") << members.size() << " " << stringifyKernelKind(kernel).str();
+  constexpr size_t kMaxListed = 5;
+  const llvm::ArrayRef<ChoiceOp> fallbacks = choices[KernelKind::Fallback];
+  for (ChoiceOp choice : fallbacks.take_front(kMaxListed))
+    out << "\nFallback  " << choice.getLayer().str() << ": " << choice.getReason().str();
+  if (fallbacks.size() > kMaxListed)
+    out << "\n          and " << fallbacks.size() - kMaxListed << " more, which --report lists";
+
+  out << "\nWeights   " << formatBytes(plan.weightBytes) << "\nScratch   up to " << formatBytes(scratchBytes(plan))
+      << "\nCache     " << formatCount(plan.cacheBytesPerToken) << " bytes a token\n";
+  if (cacheBytes)
+    out << "          " << formatBytes(*cacheBytes) << " hold " << formatCount(cacheTokens(plan, *cacheBytes))
+        << " tokens: a concurrency of " << std::fixed << std::setprecision(2) << concurrency(plan, *cacheBytes)
+        << " at " << formatCount(plan.maxContext) << " tokens each\n";
+}
+
+} // namespace mlac

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "codegen/Backend.h"
+
+#include <iosfwd>
+
+namespace mlac {
+
+/// What a compile decided, and what the result needs.
+struct Report {
+  mlir::ModuleOp module;
+  const Plan &plan;
+  llvm::ArrayRef<KernelUsage> kernels;
+  std::optional<int64_t> cacheBytes; ///< from --cache-memory
+
+  std::string json() const;
+  void summarise(std::ostream &out) const;
+};
+
+} // namespace mlac

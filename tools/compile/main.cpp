@@ -1,0 +1,82 @@
+// mlac-compile: turns a checkpoint, a config or an IR dump into an artifact.
+#include "runtime/support/Units.h"
+#include "tools/ToolMain.h"
+#include "tools/compile/Arguments.h"
+
+#include <charconv>
+
+using namespace mlac;
+
+void mlac::failUsage(const std::string &message) { throw CLI::ValidationError(message); }
+
+namespace {
+
+void declareInput(CLI::App &app, CompileArguments &arguments) {
+  app.add_option("model", arguments.model, "A checkpoint folder, a config file, or an IR dump");
+  app.add_option("-o,--output", arguments.output, "The artifact to write, a folder")->type_name("ARTIFACT");
+  auto *weights =
+      app.add_option("--weights", arguments.weights, "The checkpoint for a config or an IR dump")->type_name("FOLDER");
+  const auto readSeed = [&](const std::string &text) {
+    const char *end = text.data() + text.size();
+    if (const auto result = std::from_chars(text.data(), end, arguments.randomSeed.emplace());
+        result.ec != std::errc() || result.ptr != end)
+      failUsage("--random-weights takes a whole number that is not negative, not '" + text + "'");
+  };
+  app.add_option_function<std::string>("--random-weights", readSeed, "Fill the model with random weights")
+      ->type_name("SEED")
+      ->excludes(weights);
+}
+
+void declareTarget(CLI::App &app, CompileArguments &arguments) {
+  app.add_option("--target", arguments.target, "Default: cuda where a GPU is found, else cpu")
+      ->check(CLI::IsMember({"cuda", "cpu"}));
+  app.add_option("--arch", arguments.arch,
+                 "CUDA: sm_80 to sm_120 (default: the GPU's own, else sm_80). CPU: native (default), generic, avx2, "
+                 "avx512, avx512vnni")
+      ->type_name("NAME");
+  app.add_option("--precision", arguments.precision, "CPU: exact is float32 throughout (default: fast)")
+      ->check(CLI::IsMember({"fast", "exact"}));
+  app.add_option("--marlin-rule", arguments.marlinRule,
+                 "pad widens a layer that misses the rule, instead of using the fallback (default: strict)")
+      ->check(CLI::IsMember({"strict", "pad"}));
+  app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
+  app.add_option("--force-fallback", arguments.forceFallback,
+                 "Send the matching linears to the fallback kernel; may repeat")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
+  app.add_option("--nvrtc", arguments.nvrtc, "The NVRTC library, or a folder that holds it")->type_name("PATH");
+  app.add_option("--kernel-dir", arguments.kernelFolder, "Take CUDA templates from this folder")->type_name("DIR");
+}
+
+void declareInspection(CLI::App &app, CompileArguments &arguments) {
+  app.add_option("--report", arguments.report, "Write the compile report as JSON")->type_name("FILE");
+  const auto readSize = [&](const std::string &text) {
+    arguments.cacheBytes = parseBytes(text);
+    if (!arguments.cacheBytes)
+      failUsage("--cache-memory takes a size such as 59.75GiB, not '" + text + "'");
+  };
+  app.add_option_function<std::string>("--cache-memory", readSize, "Report the tokens that this much cache holds")
+      ->type_name("SIZE");
+  app.add_option("--dump-ir", arguments.dumpFolder, "Write the IR after each pass, and the kernels' code")
+      ->type_name("DIR");
+  app.add_flag("--print-pipeline", arguments.printPipeline, "List the passes, and stop");
+  app.add_option("--stop-after", arguments.stopAfter, "Print the IR after this pass or the frontend, and stop")
+      ->type_name("PASS");
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  CLI::App app("Compiles a DeepSeek-family model into an artifact for mlac-run.", "mlac-compile");
+  CompileArguments arguments;
+  declareInput(app, arguments);
+  declareTarget(app, arguments);
+  declareInspection(app, arguments);
+  return toolMain(app, argc, argv, [&] {
+    if (arguments.model.empty() && !arguments.printPipeline)
+      failUsage("the model is required");
+    if (arguments.output.empty() && arguments.report.empty() && arguments.stopAfter.empty() && !arguments.printPipeline)
+      failUsage("-o ARTIFACT is required, unless --report, --stop-after or --print-pipeline is all that is wanted");
+    compile(arguments);
+  });
+}
