@@ -1,1 +1,2 @@
 add_subdirectory(emulator)
+add_subdirectory(e2e)
