@@ -33,17 +33,16 @@ public:
     return static_cast<double>(options.decodeSteps) * options.batch / seconds;
   }
 
+  Profile profilePrompt() { return profile(1, std::min(options.promptLength, engine.maxStepTokens())); }
+
   /// Counting slows a step down, so it takes steps of its own.
-  void countTraffic(BenchmarkResult &result) {
-    constexpr int kSamples = 4;
+  void profileDecode(BenchmarkResult &result) {
+    constexpr int kSamples = 2;
     const int batch = std::min({options.batch, engine.maxStepTokens(), engine.maxStepOutputs()});
     for (int sample = 0; sample < kSamples; ++sample) {
-      const std::vector<int> tokens = randomTokens(engine.plan(), batch, random);
-      Traffic traffic;
-      engine.step(shareOut(tokens, std::span(sequences).first(batch)), &traffic);
-      rewindTo(options.depth);
-      result.weightBytesPerToken += static_cast<double>(traffic.weightBytes) / batch / kSamples;
-      result.expertsPerLayer += traffic.selected / kSamples;
+      result.decode = profile(batch, 1);
+      result.weightBytesPerToken += static_cast<double>(result.decode.weightBytes()) / batch / kSamples;
+      result.expertsPerLayer += result.decode.selected / kSamples;
     }
   }
 
@@ -60,6 +59,14 @@ private:
   void appendRandom(std::span<Sequence> to, int count) {
     const std::vector<int> tokens = randomTokens(engine.plan(), count * static_cast<int>(to.size()), random);
     runRequests(engine, shareOut(tokens, to));
+  }
+
+  Profile profile(int batch, int tokensEach) {
+    const std::vector<int> tokens = randomTokens(engine.plan(), batch * tokensEach, random);
+    Profile made;
+    engine.step(shareOut(tokens, std::span(sequences).first(batch)), &made);
+    rewindTo(options.depth);
+    return made;
   }
 
   void rewindTo(int length) {
@@ -93,9 +100,11 @@ BenchmarkResult runBenchmark(Engine &engine, const BenchmarkOptions &options) {
   BenchmarkResult result;
   if (options.promptLength > 0)
     result.prefillTokensPerSecond = benchmark.prefillRate();
+  if (options.promptLength > 0 && options.profilePrompt)
+    result.prompt = benchmark.profilePrompt();
   if (options.decodeSteps > 0) {
     result.decodeTokensPerSecond = benchmark.decodeRate();
-    benchmark.countTraffic(result);
+    benchmark.profileDecode(result);
   }
   return result;
 }

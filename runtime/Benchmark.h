@@ -10,6 +10,7 @@ struct BenchmarkOptions {
   int depth = 0;        ///< tokens that each sequence has in the cache beforehand
   int batch = 1;        ///< sequences in a decode step
   int repeats = 5;      ///< timed runs, after one warm-up
+  bool profilePrompt = false;
 };
 
 struct BenchmarkResult {
@@ -17,6 +18,8 @@ struct BenchmarkResult {
   double decodeTokensPerSecond = 0; ///< all sequences together
   double weightBytesPerToken = 0;   ///< what a decode step reads, over its tokens
   double expertsPerLayer = 0;       ///< routed experts that a decode step touches
+  Profile prompt;                   ///< of its first chunk, where that was asked for
+  Profile decode;
 };
 
 /// Each rate is the median of the runs, on the host's clock, through the code that generation uses.

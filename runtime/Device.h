@@ -45,7 +45,7 @@ public:
   virtual std::byte *allocateOnHost(int64_t bytes) = 0;
   virtual const std::byte *loadWeights(const Artifact &artifact) = 0;
 
-  /// `from` comes from `allocateOnHost`, and stays as it is until `finish`.
+  /// `from` stays as it is until `finish`. The copy is quickest if it comes from `allocateOnHost`.
   virtual void upload(std::span<const std::byte> from, std::byte *to) = 0;
   /// Waits for the data.
   virtual void download(const std::byte *from, std::span<std::byte> to) = 0;
@@ -54,6 +54,8 @@ public:
   /// Returns a cheaper way to run the same launches many times.
   virtual std::function<void()> record(std::vector<BoundLaunch> launches) = 0;
   virtual void finish() = 0;
+  /// Runs the launches as a recording would, and waits for their times.
+  virtual std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) = 0;
 };
 
 } // namespace mlac

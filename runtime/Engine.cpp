@@ -111,7 +111,7 @@ std::byte *Engine::resolve(const Address &address) const {
 }
 
 std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) const {
-  BoundLaunch bound = {launch.kernel, 0, {step, {}, {}}};
+  BoundLaunch bound = {launch.kernel, 0, {step, {}, {}, nullptr}};
   for (size_t part = 0; part < launch.blocks.size(); ++part) {
     const int64_t blocks = launch.blocks[part].evaluate(step);
     if (blocks < 0 || blocks > std::numeric_limits<int>::max() - bound.blocks)
@@ -143,29 +143,36 @@ void Engine::run(const Program &program, const Step &step) {
   replay();
 }
 
-Traffic Engine::runCounting(const Program &program, const Step &step) {
-  Traffic traffic;
+/// First launch by launch, to read what each picked before its buffer is used again, and then at full speed.
+Profile Engine::runProfiled(const Program &program, const Step &step) {
+  Profile profile;
   int selections = 0;
   for (const Launch &launch : program.launches) {
     const std::optional<BoundLaunch> bound = bind(launch, step);
     if (!bound)
       continue;
     device->run({&*bound, 1});
-    traffic.weightBytes += launch.weightBytes;
+    Profile::Entry &entry = profile.entries.emplace_back(Profile::Entry{&launch, launch.weightBytes});
     for (const Selection &selection : launch.selections) {
       int count = selection.count;
       if (selection.counter)
         device->download(resolve(*selection.counter), std::as_writable_bytes(std::span(&count, 1)));
-      traffic.weightBytes += count * selection.bytesEach;
-      traffic.selected += count;
+      entry.weightBytes += count * selection.bytesEach;
+      profile.selected += count;
       ++selections;
     }
   }
-  traffic.selected /= std::max(selections, 1);
-  return traffic;
+  profile.selected /= std::max(selections, 1);
+
+  const std::vector<LaunchTimes> times = device->time(bind(program, step));
+  for (size_t i = 0; i < times.size(); ++i) {
+    profile.entries[i].start = static_cast<int64_t>(times[i].start - times.front().start);
+    profile.entries[i].end = static_cast<int64_t>(times[i].end - times.front().start);
+  }
+  return profile;
 }
 
-std::span<const int> Engine::step(std::span<const Request> requests, Traffic *traffic) {
+std::span<const int> Engine::step(std::span<const Request> requests, Profile *profile) {
   checkRequests(requests);
   int tokens = 0;
   int context = 0;
@@ -181,8 +188,8 @@ std::span<const int> Engine::step(std::span<const Request> requests, Traffic *tr
   Step step = builder.build(requests);
   step.processors = device->processors();
   device->upload(std::as_bytes(builder.written()), deviceInputs);
-  if (traffic)
-    *traffic = runCounting(program, step);
+  if (profile)
+    *profile = runProfiled(program, step);
   else
     run(program, step);
   device->finish();

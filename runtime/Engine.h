@@ -2,6 +2,7 @@
 
 #include "runtime/Artifact.h"
 #include "runtime/Device.h"
+#include "runtime/Profile.h"
 #include "runtime/StepBuilder.h"
 
 #include <array>
@@ -18,12 +19,6 @@ struct Workload {
   int outputs = 1;    ///< the most rows of logits that it could want from one step
 };
 
-/// What one step read of the weights.
-struct Traffic {
-  int64_t weightBytes = 0;
-  double selected = 0; ///< the mean number of matrices that a selecting launch picked; 0 where there is none
-};
-
 /// Runs an artifact's plan, one step at a time. It is for one thread, the one that made it.
 class Engine {
 public:
@@ -37,8 +32,8 @@ public:
   int maxStepOutputs() const { return stepOutputs; }
 
   /// Appends each request's tokens to its sequence, and returns the greedy choice for each output row.
-  /// A refused step changes nothing. With `traffic` the step runs slowly, launch by launch, and fills it in.
-  std::span<const int> step(std::span<const Request> requests, Traffic *traffic = nullptr);
+  /// A refused step changes nothing. With a `profile` to fill in, the step runs several times over.
+  std::span<const int> step(std::span<const Request> requests, Profile *profile = nullptr);
   /// Copies whole rows of the last step's logits, from `firstRow` on.
   void readLogits(int firstRow, std::span<float> to);
 
@@ -54,7 +49,7 @@ private:
   std::optional<BoundLaunch> bind(const Launch &launch, const Step &step) const;
   std::vector<BoundLaunch> bind(const Program &program, const Step &step) const;
   void run(const Program &program, const Step &step);
-  Traffic runCounting(const Program &program, const Step &step);
+  Profile runProfiled(const Program &program, const Step &step);
 
   const Artifact &artifact;
   std::unique_ptr<Device> device;

@@ -39,10 +39,16 @@ struct alignas(16) ExpertTile {
   int count;
 };
 
+/// When a launch ran, in nanoseconds on the device's clock.
+struct LaunchTimes {
+  unsigned long long start, end;
+};
+
 struct KernelParameters {
   Step step;
   int blocks[kMaxParts]; ///< the launch's blocks go to its parts in order
   void *pointers[kMaxPointers];
+  LaunchTimes *times; ///< null, unless the step is being profiled
 };
 
 } // namespace mlac

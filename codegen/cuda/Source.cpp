@@ -74,7 +74,8 @@ std::string emitSource(const EntryPoint &entry) {
   out << formatv("MLAC_EXPORT({0}{1}) = sizeof(Shared);\n\n", entry.name, kSharedBytesSuffix);
   out << formatv("MLAC_KERNEL({0}, {1}, {2}) {{\n", entry.name, plan::KernelOp(entry.parts.front().kernel).getThreads(),
                  blocksPerSm);
-  out << "  void *const *pointers = parameters.pointers;\n  int block = ptx::blockIndex();\n";
+  out << "  const Stopwatch stopwatch(parameters);\n  void *const *pointers = parameters.pointers;\n  int block = "
+         "ptx::blockIndex();\n";
   size_t pointer = 0;
   for (auto [index, part] : llvm::enumerate(entry.parts)) {
     out << formatv("  if (runPart<Kernel{0}>(parameters.step, block, parameters.blocks[{0}],\n"

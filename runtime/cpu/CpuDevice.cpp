@@ -8,6 +8,7 @@
 #include "runtime/support/Parallel.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <fstream>
 #include <limits>
@@ -90,6 +91,19 @@ public:
   }
 
   void finish() override {}
+
+  std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) override {
+    const auto now = []() -> uint64_t {
+      return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+    };
+    std::vector<LaunchTimes> times;
+    for (const BoundLaunch &launch : launches) {
+      const uint64_t start = now();
+      run({&launch, 1});
+      times.push_back({start, now()});
+    }
+    return times;
+  }
 
 private:
   using Entry = void (*)(const KernelParameters *parameters, int64_t block);

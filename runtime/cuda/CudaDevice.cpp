@@ -133,6 +133,21 @@ public:
 
   void finish() override { driver.check(driver.synchronise(stream), "finish a step"); }
 
+  std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) override {
+    std::vector<LaunchTimes> times(launches.size());
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(times));
+    std::byte *onDevice = allocate(std::ssize(bytes));
+    upload(bytes, onDevice);
+    for (size_t i = 0; i < launches.size(); ++i)
+      launches[i].parameters.times = reinterpret_cast<LaunchTimes *>(onDevice) + i;
+    // The first replay of a graph also uploads it. The second overwrites its times.
+    const std::function<void()> replay = record(std::move(launches));
+    replay();
+    replay();
+    download(onDevice, bytes);
+    return times;
+  }
+
 private:
   struct LoadedKernel {
     Function function;

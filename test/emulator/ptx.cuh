@@ -7,6 +7,7 @@
 #include "test/emulator/Emulator.h"
 #include "test/emulator/WarpOperations.h"
 
+#include <chrono>
 #include <cmath>
 
 #define MLAC_DEVICE inline
@@ -51,6 +52,11 @@ inline void prefetch(const void *address) {
 }
 inline float loadFresh(const float *address) { return *address; }
 inline int increment(int *sharedCount) { return (*sharedCount)++; }
+
+inline unsigned long long nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
+inline void raiseTo(unsigned long long *address, unsigned long long value) {
+  *address = *address < value ? value : *address;
+}
 
 inline unsigned bitsOf(float value) { return std::bit_cast<unsigned>(value); }
 inline float floatOf(unsigned bits) { return std::bit_cast<float>(bits); }

@@ -20,7 +20,7 @@ struct Arguments {
   std::string artifact, tokens, logits;
   std::optional<int> prefill, generate, context;
   int batch = 1, promptLength = 512, depth = 0, repeats = 5;
-  bool ignoreEos = false, bench = false, json = false;
+  bool ignoreEos = false, bench = false, json = false, profile = false;
   DeviceOptions device;
 
   /// The context to allocate for a job that needs `needed` tokens.
@@ -77,8 +77,9 @@ void printGenerated(const Arguments &arguments, const Artifact &artifact, int co
 }
 
 void printBenchmark(const Arguments &arguments, const Artifact &artifact) {
-  const BenchmarkOptions options = {arguments.promptLength, arguments.generate.value_or(128), arguments.depth,
-                                    arguments.batch, arguments.repeats};
+  const BenchmarkOptions options = {arguments.promptLength, arguments.generate.value_or(128),
+                                    arguments.depth,        arguments.batch,
+                                    arguments.repeats,      arguments.profile};
   const int context = arguments.contextFor(options.depth + std::max({options.promptLength, options.decodeSteps, 1}));
   Engine engine(
       artifact, arguments.device,
@@ -99,6 +100,11 @@ void printBenchmark(const Arguments &arguments, const Artifact &artifact) {
             << result.decodeTokensPerSecond << "\nweight_bytes_per_token     "
             << std::llround(result.weightBytesPerToken) << "\nexperts_per_layer          " << result.expertsPerLayer
             << '\n';
+  for (const auto &[title, profile] : {std::pair("Prompt", &result.prompt), std::pair("Decode step", &result.decode)})
+    if (arguments.profile && !profile->entries.empty()) {
+      std::cout << '\n' << title << '\n';
+      profile->printTable(engine.plan(), std::cout);
+    }
 }
 
 void declareOptions(CLI::App &app, Arguments &arguments) {
@@ -131,7 +137,8 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   app.add_option("--repeats", arguments.repeats, "Timed runs, of which the median counts (default 5)")
       ->check(CLI::Range(1, 1000))
       ->needs(bench);
-  app.add_flag("--json", arguments.json, "Print the figures as JSON")->needs(bench);
+  auto *json = app.add_flag("--json", arguments.json, "Print the figures as JSON")->needs(bench);
+  app.add_flag("--profile", arguments.profile, "Also print each kernel's time")->needs(bench)->excludes(json);
 
   app.add_option("--context", arguments.context, "Cache tokens for each sequence (default: what the job needs)")
       ->check(CLI::Range(1, 1 << 30));

@@ -108,6 +108,22 @@ MLAC_DEVICE void prefetchBytes(const void *start, int bytes, int thread, int thr
     ptx::prefetch(static_cast<const char *>(start) + offset);
 }
 
+/// Notes the launch's times for a profile, from its making to its end.
+class Stopwatch {
+public:
+  MLAC_DEVICE explicit Stopwatch(const KernelParameters &parameters) : parameters(parameters) {
+    if (parameters.times && ptx::threadIndex() == 0 && ptx::blockIndex() == 0)
+      parameters.times->start = ptx::nanoseconds();
+  }
+  MLAC_DEVICE ~Stopwatch() {
+    if (parameters.times && ptx::threadIndex() == 0)
+      ptx::raiseTo(&parameters.times->end, ptx::nanoseconds());
+  }
+
+private:
+  const KernelParameters &parameters;
+};
+
 /// Runs `Kernel` if this block is among its `blocks`, and otherwise counts them off `block`.
 template <class Kernel, class Pointers>
 MLAC_DEVICE bool runPart(const Step &step, int &block, int blocks, const Pointers &pointers) {

@@ -62,6 +62,8 @@ template <class C> struct Matmul {
 
 private:
   static constexpr int kLinesAtOnce = C::kThreads / 8, kThreadLines = ceilDiv(kStageChunks * kRows, kLinesAtOnce);
+  static constexpr int kThreadRows = ceilDiv(kRows, kLinesAtOnce); ///< the different rows among a thread's lines
+  static_assert(kRows % kLinesAtOnce == 0 || kLinesAtOnce % kRows == 0);
   using Sums = float[kStrips][C::kOctets][4];
 
   MLAC_DEVICE Matmul(const Step &step, const Place &place, const Pointers &pointers, Shared &shared, ExpertTile tile,
@@ -108,16 +110,16 @@ private:
   }
   static MLAC_DEVICE int rowOf(unsigned item) { return item / greater(C::kSlots, 1); }
   MLAC_DEVICE int headOf(unsigned item) const { return kRouted ? item % greater(C::kSlots, 1) : tile.matrix; }
-  MLAC_DEVICE int lineAt(int index) const { return index * kLinesAtOnce + static_cast<unsigned>(place.thread) / 8; }
+  MLAC_DEVICE unsigned lineAt(int index) const {
+    return index * kLinesAtOnce + static_cast<unsigned>(place.thread) / 8;
+  }
 
-  /// Rows past the tile's end are never fetched. Whatever lies there stays in its own columns, which are dropped.
+  /// Rows past the tile's end repeat its last, and are dropped at the end.
   MLAC_DEVICE void locateInputs() {
 #pragma unroll
-    for (int i = 0; i < kThreadLines; ++i) {
-      const int row = lineAt(i) % kRows;
-      const int item = itemAt(lesser(row, tile.count - 1));
-      const bool exists = row < tile.count && lineAt(i) < kStageChunks * kRows;
-      inputOffsets[i] = exists ? static_cast<int>(C::Input::offset(rowOf(item), headOf(item))) : -1;
+    for (int i = 0; i < kThreadRows; ++i) {
+      const int item = itemAt(lesser(lineAt(i) % kRows, tile.count - 1));
+      inputOffsets[i] = static_cast<unsigned>(C::Input::offset(rowOf(item), headOf(item)));
     }
     if constexpr (kRouted)
       for (int row = place.thread; row < tile.count; row += C::kThreads)
@@ -125,20 +127,20 @@ private:
   }
 
   MLAC_DEVICE void fetchInputs(int round, Stage &stage) const {
-    const int piece = place.thread % 8;
+    const unsigned piece = static_cast<unsigned>(place.thread) % 8;
+    Words *to = &stage.input[lineAt(0)][piece ^ lineAt(0) % 8];
 #pragma unroll
     for (int i = 0; i < kThreadLines; ++i) {
-      const int line = lineAt(i);
-      const int chunk = round * kStageChunks + (kStageChunks == 1 ? 0 : line / kRows);
+      const int chunk = round * kStageChunks + (kStageChunks == 1 ? 0 : lineAt(i) / kRows);
       const int k = chunk * kChunkDepth + 8 * piece;
-      if (inputOffsets[i] < 0 || chunk >= Weights::kChunks)
-        continue;
-      const Operand *from = static_cast<const Operand *>(pointers.input) + inputOffsets[i];
+      if (chunk >= Weights::kChunks || (kStageChunks * kRows % kLinesAtOnce != 0 && lineAt(i) >= kStageChunks * kRows))
+        break;
+      const Operand *from = static_cast<const Operand *>(pointers.input) +
+                            (inputOffsets[i % kThreadRows] + (C::kDepth % kChunkDepth == 0 || k < C::kDepth ? k : 0));
       if constexpr (C::kDepth % kChunkDepth == 0)
-        ptx::copyAsync16(&stage.input[line][piece ^ line % 8], from + k);
+        ptx::copyAsync16(to + 8 * kLinesAtOnce * i, from);
       else
-        ptx::copyAsync16(&stage.input[line][piece ^ line % 8], from + (k < C::kDepth ? k : 0),
-                         2 * greater(lesser(C::kDepth - k, 8), 0));
+        ptx::copyAsync16(to + 8 * kLinesAtOnce * i, from, 2 * greater(lesser(C::kDepth - k, 8), 0));
     }
   }
 
@@ -187,21 +189,22 @@ private:
 
   MLAC_DEVICE void multiplyMany(Sums &sums, const Stage &stage, int stageChunk, int chunk,
                                 const typename Weights::Chunk *strips) const {
-    unsigned a[kChunkSteps][kStrips][4];
 #pragma unroll
-    for (int i = 0; i < kChunkSteps * kStrips; ++i)
-      Weights::operands(a[i / kStrips][i % kStrips], strips[i % kStrips], chunk, i / kStrips, place.lane);
+    for (int half = 0; half < 2; ++half) {
+      unsigned a[2][kStrips][4];
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
+      for (int i = 0; i < 2 * kStrips; ++i)
+        Weights::operands(a[i / kStrips][i % kStrips], strips[i % kStrips], chunk, 2 * half + i / kStrips, place.lane);
 #pragma unroll
       for (int octet = 0; octet < C::kOctets; ++octet) {
         unsigned b[4];
         loadInputs(b, stage, stageChunk, octet, half);
 #pragma unroll
         for (int i = 0; i < 2 * kStrips; ++i)
-          ptx::mma<Operand>(sums[i % kStrips][octet], a[2 * half + i / kStrips][i % kStrips], b[i / kStrips * 2],
+          ptx::mma<Operand>(sums[i % kStrips][octet], a[i / kStrips][i % kStrips], b[i / kStrips * 2],
                             b[i / kStrips * 2 + 1]);
       }
+    }
   }
 
   /// A lane holds two channels of two tokens.
@@ -254,7 +257,7 @@ private:
   const ExpertTile tile;
   const char *const matrix;
   const int depthWarp, firstStrip;
-  int inputOffsets[kThreadLines] = {}; ///< of the lines that this thread copies from, or -1
+  unsigned inputOffsets[kThreadRows] = {};
 };
 
 } // namespace mlac

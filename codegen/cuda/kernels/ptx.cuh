@@ -54,10 +54,10 @@ MLAC_DEVICE unsigned warpMin(unsigned value) { return __reduce_min_sync(kAllLane
 //   sums[i] is row g + 8(i / 2), column 2t + i % 2.
 
 #define MLAC_MMA(type)                                                                                                 \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "            \
-      "{%0,%1,%2,%3};"                                                                                                 \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                     \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "   \
+               "{%0,%1,%2,%3};"                                                                                        \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                            \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 template <class Operand> MLAC_DEVICE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   if constexpr (kIsSame<Operand, Float16>)
@@ -118,6 +118,13 @@ MLAC_DEVICE float loadFresh(const float *address) {
 
 /// Returns the count before. Integer sums come out the same in any order.
 MLAC_DEVICE int increment(int *sharedCount) { return atomicAdd(sharedCount, 1); }
+
+MLAC_DEVICE unsigned long long nanoseconds() {
+  unsigned long long now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
+  return now;
+}
+MLAC_DEVICE void raiseTo(unsigned long long *address, unsigned long long value) { atomicMax(address, value); }
 
 // Arithmetic.
 
