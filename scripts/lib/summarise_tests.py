@@ -1,0 +1,67 @@
+"""Adds up the JUnit files of several test suites, and names the tests that were skipped or failed."""
+
+import argparse
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: list[str] = field(default_factory=list)
+    skipped_by_reason: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add_suite(self, results: Path, exit_status: int) -> None:
+        earlier_failures = len(self.failed)
+        cases = read_cases(results)
+        for case in cases:
+            self.add_case(f"{results.stem}: {case.get('classname')} {case.get('name')}", case)
+        # A suite that crashes or cannot start names no failed test, and must not pass for that.
+        if not cases:
+            self.failed.append(f"{results.stem}: no results (exit status {exit_status})")
+        elif exit_status != 0 and len(self.failed) == earlier_failures:
+            self.failed.append(f"{results.stem}: exit status {exit_status}")
+
+    def add_case(self, name: str, case: ElementTree.Element) -> None:
+        if case.find("failure") is not None or case.find("error") is not None:
+            self.failed.append(name)
+        elif (skip := case.find("skipped")) is not None:
+            # GoogleTest puts the source line before the reason.
+            reason = skip.get("message", "").strip().rpartition("\n")[2]
+            self.skipped_by_reason[reason or "no reason given"].append(name)
+        elif case.get("status") == "notrun":
+            self.skipped_by_reason["disabled"].append(name)
+        else:
+            self.passed += 1
+
+    def show(self) -> None:
+        for reason, names in sorted(self.skipped_by_reason.items()):
+            print(f"Skipped ({reason}):", *names, sep="\n  ")
+        if self.failed:
+            print("Failed:", *self.failed, sep="\n  ")
+        skipped = sum(map(len, self.skipped_by_reason.values()))
+        print(f"{self.passed} passed, {len(self.failed)} failed, {skipped} skipped")
+
+
+def read_cases(results: Path) -> list[ElementTree.Element]:
+    try:
+        return list(ElementTree.parse(results).iter("testcase"))
+    except (OSError, ElementTree.ParseError):
+        return []
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", nargs=2, action="append", required=True, metavar=("RESULTS.xml", "EXIT_STATUS"))
+    tally = Tally()
+    for results, exit_status in parser.parse_args().suite:
+        tally.add_suite(Path(results), int(exit_status))
+    tally.show()
+    return 1 if tally.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
