@@ -19,6 +19,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 REQUIRED)
+find_file(XXHASH_HEADER xxhash.h REQUIRED)
 include(cmake/Mlir.cmake)
 
 include_directories(${PROJECT_SOURCE_DIR})

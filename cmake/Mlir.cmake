@@ -18,14 +18,17 @@ add_library(mlir INTERFACE)
 target_include_directories(mlir SYSTEM INTERFACE ${LLVM_includedir} ${PROJECT_BINARY_DIR})
 target_link_libraries(mlir INTERFACE ${MLIR_ARCHIVES} z zstd Threads::Threads ${CMAKE_DL_LIBS})
 
+# Stands in for mlir-tblgen's dependency files, which do not escape a space in a path.
+file(GLOB_RECURSE MLAC_DIALECT_DEFINITIONS CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/dialects/*.td)
+
 # mlac_tablegen(<target> <file.td> <output> <flags>...) makes <target> wait for the generated <output>.
 function(mlac_tablegen target source output)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${MLIR_TBLGEN} ${ARGN} -I ${LLVM_includedir} -I ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
-            -o ${CMAKE_CURRENT_BINARY_DIR}/${output} -d ${CMAKE_CURRENT_BINARY_DIR}/${output}.d --write-if-changed
-    DEPENDS ${source}
-    DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/${output}.d)
+            -o ${CMAKE_CURRENT_BINARY_DIR}/${output} --write-if-changed
+    DEPENDS ${source} ${MLAC_DIALECT_DEFINITIONS} ${MLIR_TBLGEN}
+    VERBATIM)
   target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})
 endfunction()
 
