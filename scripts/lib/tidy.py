@@ -67,10 +67,13 @@ class Tidy:
         return not seen
 
     def covering_units(self, paths: list[Path]) -> list[Unit]:
-        """A header is checked along with the sources that include it, and alone only where there is none."""
+        """A .h file is checked along with the sources that include it, and alone only where there is none.
+
+        A .cuh file is always checked alone, since the settings are those of the main file's folder.
+        """
         units = [self.unit(path) for path in paths]
         covered = {path for unit in units if unit.path.suffix == ".cpp" for path in unit.inputs}
-        return [unit for unit in units if unit.path.suffix == ".cpp" or unit.path not in covered]
+        return [unit for unit in units if unit.path.suffix != ".h" or unit.path not in covered]
 
     def unit(self, path: Path) -> Unit:
         flags = self.built_flags.get(path, self.default_flags)
