@@ -1,0 +1,153 @@
+// RUN: %cases --assign-precision %s | FileCheck %s
+
+// CHECK-LABEL: @the_stream_stays_f32_and_a_branch_narrows
+// CHECK: model.embed {{.*}} -> tensor<?x8xf32>
+// CHECK: model.marlin_linear ["up"] {{.*}} -> tensor<?x128xbf16>
+// CHECK: model.fallback_linear ["down"] {{.*}} -> tensor<?x8xf32>
+// CHECK: model.add {{.*}} : tensor<?x8xf32>
+model.graph @the_stream_stays_f32_and_a_branch_narrows {
+  %table = "test.value"() : () -> tensor<4x8xf16>
+  %x = "test.value"() : () -> tensor<?x128xf32>
+  %up = "test.value"() : () -> tensor<128x128xf16, #model.int4<group = 64>>
+  %down = "test.value"() : () -> tensor<8x128xf16, #model.int4<group = 64>>
+  %stream = model.embed %table : tensor<4x8xf16> -> tensor<?x8xf32>
+  %hidden = model.marlin_linear ["up"] %x, %up : tensor<?x128xf32>, tensor<128x128xf16, #model.int4<group = 64>> -> tensor<?x128xf32>
+  %branch = model.fallback_linear ["down"] %hidden, %down : tensor<?x128xf32>, tensor<8x128xf16, #model.int4<group = 64>> -> tensor<?x8xf32>
+  %sum = model.add %stream, %branch : tensor<?x8xf32>
+  "test.use"(%sum) : (tensor<?x8xf32>) -> ()
+}
+
+// -----
+
+// CHECK-LABEL: @the_logits_stay_f32
+// CHECK: model.linear ["lm_head"] {{.*}} -> tensor<?x4xf32>
+model.graph @the_logits_stay_f32 {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %w = "test.value"() : () -> tensor<4x8xbf16>
+  %logits = model.linear ["lm_head"] %x, %w : tensor<?x8xf32>, tensor<4x8xbf16> -> tensor<?x4xf32>
+  %choices = model.argmax %logits : tensor<?x4xf32>
+  model.output %logits, %choices : tensor<?x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @slices_share_the_type_of_their_memory
+// CHECK: model.slice {{.*}} from 0 : tensor<?x8xf32> -> tensor<?x4xf32>
+// CHECK: model.slice {{.*}} from 4 : tensor<?x8xf32> -> tensor<?x4xf32>
+model.graph @slices_share_the_type_of_their_memory {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %summed = model.slice %x from 0 : tensor<?x8xf32> -> tensor<?x4xf32>
+  %other = model.slice %x from 4 : tensor<?x8xf32> -> tensor<?x4xf32>
+  %sum = model.add %summed, %summed : tensor<?x4xf32>
+  "test.use"(%sum, %other) : (tensor<?x4xf32>, tensor<?x4xf32>) -> ()
+}
+
+// -----
+
+// CHECK-LABEL: @each_linear_gets_the_norm_that_it_wants
+// CHECK-DAG: %[[FULL:.*]] = model.norm {{.*}} -> tensor<?x8xf32>
+// CHECK-DAG: %[[HALF:.*]] = model.norm {{.*}} -> tensor<?x8xf16>
+// CHECK-DAG: %[[BRAIN:.*]] = model.norm {{.*}} -> tensor<?x8xbf16>
+// CHECK-NOT: model.norm
+// CHECK: model.linear ["router"] %[[FULL]], {{.*}}, tensor<4x8xf16> -> tensor<?x4xf32>
+// CHECK-NEXT: model.linear ["f16"] %[[HALF]],
+// CHECK-NEXT: model.linear ["bf16"] %[[BRAIN]],
+// CHECK-NEXT: model.fallback_linear ["int4"] %[[BRAIN]],
+model.graph @each_linear_gets_the_norm_that_it_wants {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %gain = "test.value"() : () -> tensor<8xf32>
+  %half = "test.value"() : () -> tensor<4x8xf16>
+  %brain = "test.value"() : () -> tensor<4x8xbf16>
+  %packed = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 8>>
+  %normed = model.norm %x, %gain epsilon 0.5 : tensor<?x8xf32>, tensor<8xf32> -> tensor<?x8xf32>
+  %a = model.linear ["router"] %normed, %half precise : tensor<?x8xf32>, tensor<4x8xf16> -> tensor<?x4xf32>
+  %b = model.linear ["f16"] %normed, %half : tensor<?x8xf32>, tensor<4x8xf16> -> tensor<?x4xf32>
+  %c = model.linear ["bf16"] %normed, %brain : tensor<?x8xf32>, tensor<4x8xbf16> -> tensor<?x4xf32>
+  %d = model.fallback_linear ["int4"] %normed, %packed : tensor<?x8xf32>, tensor<4x8xf16, #model.int4<group = 8>> -> tensor<?x4xf32>
+  "test.use"(%a, %b, %c, %d) : (tensor<?x4xf32>, tensor<?x4xf32>, tensor<?x4xf32>, tensor<?x4xf32>) -> ()
+}
+
+// -----
+
+// CHECK-LABEL: @a_norm_with_one_linear_is_not_doubled
+// CHECK-NOT: model.norm {{.*}}bf16>{{$}}
+// CHECK: %[[HALF:.*]] = model.norm {{.*}} -> tensor<?x8xf16>
+// CHECK-NEXT: model.linear ["a"] %[[HALF]],
+model.graph @a_norm_with_one_linear_is_not_doubled {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %gain = "test.value"() : () -> tensor<8xf32>
+  %w = "test.value"() : () -> tensor<4x8xf16>
+  %normed = model.norm %x, %gain epsilon 0.5 : tensor<?x8xf32>, tensor<8xf32> -> tensor<?x8xf32>
+  %y = model.linear ["a"] %normed, %w : tensor<?x8xf32>, tensor<4x8xf16> -> tensor<?x4xf32>
+  "test.use"(%y) : (tensor<?x4xf32>) -> ()
+}
+
+// -----
+
+// Without a norm the input may be beyond f16's range, so it is the weight that changes its type.
+// CHECK-LABEL: @a_weight_follows_an_input_without_a_norm
+// CHECK: %[[FROM_F16:.*]] = model.weight.decode {{.*}} : tensor<4x8xf16> -> tensor<4x8xbf16>
+// CHECK: model.linear ["a"] %{{.*}}, %[[FROM_F16]] : tensor<?x8xbf16>
+// CHECK: %[[FROM_F32:.*]] = model.weight.decode {{.*}} : tensor<4x8xf32> -> tensor<4x8xbf16>
+// CHECK: model.linear ["b"] %{{.*}}, %[[FROM_F32]] :
+model.graph @a_weight_follows_an_input_without_a_norm {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %half = "test.value"() : () -> tensor<4x8xf16>
+  %full = "test.value"() : () -> tensor<4x8xf32>
+  %a = model.linear ["a"] %x, %half : tensor<?x8xf32>, tensor<4x8xf16> -> tensor<?x4xf32>
+  %b = model.linear ["b"] %x, %full : tensor<?x8xf32>, tensor<4x8xf32> -> tensor<?x4xf32>
+  "test.use"(%a, %b) : (tensor<?x4xf32>, tensor<?x4xf32>) -> ()
+}
+
+// -----
+
+// CHECK-LABEL: @cached_rows_of_the_stream_are_converted
+// CHECK: %[[ROWS:.*]] = model.convert {{.*}} : tensor<?x8xf32> -> tensor<?x8xbf16>
+// CHECK: model.cache "a" %[[ROWS]]
+model.graph @cached_rows_of_the_stream_are_converted {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %sum = model.add %x, %x : tensor<?x8xf32>
+  %history = model.cache "a" %sum : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+  "test.use"(%history) : (!model.history<heads = 1, width = 8>) -> ()
+}
+
+// -----
+
+// CHECK-LABEL: @the_fast_cpu_narrows_only_the_cache
+// CHECK: %[[ROWS:.*]] = model.concat {{.*}} : tensor<?x4xf32>, tensor<?x4xf32> -> tensor<?x8xbf16>
+// CHECK-NEXT: model.cache "a" %[[ROWS]]
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  model.graph @the_fast_cpu_narrows_only_the_cache {
+    %x = "test.value"() : () -> tensor<?x4xf32>
+    %rows = model.concat %x, %x : tensor<?x4xf32>, tensor<?x4xf32> -> tensor<?x8xf32>
+    %history = model.cache "a" %rows : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+    "test.use"(%history) : (!model.history<heads = 1, width = 8>) -> ()
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @rows_with_another_user_keep_their_type
+// CHECK: %[[ROWS:.*]] = model.concat {{.*}} -> tensor<?x8xf32>
+// CHECK: %[[NARROW:.*]] = model.convert %[[ROWS]]
+// CHECK: model.cache "a" %[[NARROW]]
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  model.graph @rows_with_another_user_keep_their_type {
+    %x = "test.value"() : () -> tensor<?x4xf32>
+    %rows = model.concat %x, %x : tensor<?x4xf32>, tensor<?x4xf32> -> tensor<?x8xf32>
+    %history = model.cache "a" %rows : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+    "test.use"(%history, %rows) : (!model.history<heads = 1, width = 8>, tensor<?x8xf32>) -> ()
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @the_exact_cpu_narrows_nothing
+// CHECK: model.cache "a" %{{.*}} : tensor<?x8xf32>
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = exact, marlin_rule = strict, absorb = true>} {
+  model.graph @the_exact_cpu_narrows_nothing {
+    %x = "test.value"() : () -> tensor<?x8xf32>
+    %history = model.cache "a" %x : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+    "test.use"(%history) : (!model.history<heads = 1, width = 8>) -> ()
+  }
+}

@@ -1,0 +1,202 @@
+// RUN: %cases --lower-to-plan %s
+
+// expected-error @below {{has no max_tokens to size its buffers by; run split-programs first}}
+model.graph @step {
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.graph @step max_tokens 1 {
+  // expected-error @below {{'test.use' op cannot stand in a model.graph}}
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %choices = model.argmax %x : tensor<?x64xf32>
+  // expected-error @below {{needs logits that follow model.output_rows}}
+  model.output %x, %choices : tensor<?x64xf32>
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
+  // expected-error @below {{needs a row for each token, and so cannot follow model.output_rows}}
+  %history = model.cache "layer" %rows : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
+  // expected-error @below {{mixes rows from before and after model.output_rows}}
+  %sum = model.add %x, %rows : tensor<?x64xf32>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  // expected-error @below {{needs a row for each of the 64 token ids that have logits}}
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
+  %choices = model.argmax %rows : tensor<?x64xf32>
+  model.output %rows, %choices : tensor<?x64xf32>
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %first = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+  // expected-error @below {{needs a name that stands once in a graph}}
+  %second = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @token max_tokens 1 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %history = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+  %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
+  %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
+  %choices = model.argmax %logits : tensor<?x8xf32>
+  model.output %logits, %choices : tensor<?x8xf32>
+}
+model.graph @prompt max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
+  // expected-error @below {{for the same rows in every graph}}
+  %history = model.cache "layer" %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.weight @w : tensor<64x64xf16, #model.int4<group = 32>>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %w = model.weight.load @w : tensor<64x64xf16, #model.int4<group = 32>>
+  // expected-error @below {{has a 4-bit weight and no kernel; run select-kernels first}}
+  %y = model.linear ["a"] %x, %w : tensor<?x64xf32>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xf32>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.weight @w : tensor<64x64xf16, #model.int4<group = 32>>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %w = model.weight.load @w : tensor<64x64xf16, #model.int4<group = 32>>
+  // expected-error @below {{has a kernel that only the cpu target has}}
+  %y = model.tiled_linear ["a"] %x, %w : tensor<?x64xf32>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xf32>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.weight @w : tensor<64x64xf32>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %w = model.weight.load @w : tensor<64x64xf32>
+  // expected-error @below {{has an f32 weight, which tensor cores do not take; run assign-precision first}}
+  %y = model.linear ["a"] %x, %w : tensor<?x64xf32>, tensor<64x64xf32> -> tensor<?x64xf32>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.weight @gain : tensor<64xf32>
+model.graph @step max_tokens 512 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %gain = model.weight.load @gain : tensor<64xf32>
+  // expected-error @below {{has a fused step that only the kernel for one token has}}
+  %y = model.linear ["a"] %x, %table norm(%gain : tensor<64xf32>) {epsilon = 0.5 : f32} : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  model.weight @table : tensor<8x64xbf16>
+  model.weight @gain : tensor<64xf32>
+  model.graph @step max_tokens 1 {
+    %table = model.weight.load @table : tensor<8x64xbf16>
+    %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+    %gain = model.weight.load @gain : tensor<64xf32>
+    // expected-error @below {{has a kernel or a fused step that only the cuda target has}}
+    %y = model.linear ["a"] %x, %table norm(%gain : tensor<64xf32>) {epsilon = 0.5 : f32} : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
+    "test.use"() : () -> ()
+  }
+}
+
+// -----
+
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  model.weight @table : tensor<8x64xbf16>
+  model.graph @step max_tokens 1 {
+    %table = model.weight.load @table : tensor<8x64xbf16>
+    %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+    %history = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+    %query = model.reshape %x : tensor<?x64xf32> -> tensor<?x1x64xf32>
+    // expected-error @below {{is unmerged, which only the cuda target has}}
+    %y = model.attention %query, %history scale 0.5 value_offset 0 unmerged : tensor<?x1x64xf32>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xf32>
+    %stack = model.weight.split rows %table : tensor<8x64xbf16> -> tensor<1x8x64xbf16>
+    %z = model.linear ["a"] %y, %stack : tensor<?x1x64xf32>, tensor<1x8x64xbf16> -> tensor<?x1x8xf32>
+    "test.use"() : () -> ()
+  }
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
+  %history = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+  %query = model.reshape %x : tensor<?x64xf32> -> tensor<?x1x64xf32>
+  // expected-error @below {{needs a cache of bf16; run assign-precision first}}
+  %y = model.attention %query, %history scale 0.5 value_offset 0 : tensor<?x1x64xf32>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xf32>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
+  %history = model.cache "layer" %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %query = model.reshape %x : tensor<?x64xbf16> -> tensor<?x1x64xbf16>
+  // expected-error @below {{layer has keys of 64 and values of 12. The CUDA attention takes multiples of 8}}
+  %y = model.attention %query, %history scale 0.5 value_offset 0 : tensor<?x1x64xbf16>, !model.history<heads = 1, width = 64> -> tensor<?x1x12xbf16>
+  "test.use"() : () -> ()
+}

@@ -1,0 +1,109 @@
+// RUN: %cases --merge-launches %s | FileCheck %s
+
+// CHECK-LABEL: @writes_to_parts_of_one_buffer_share_a_grid
+// CHECK: plan.offset
+// CHECK-NEXT: plan.together {
+// CHECK-NEXT: ["first"]
+// CHECK-NEXT: ["second"]
+// CHECK-NEXT: }
+// CHECK-NEXT: ["reader"]
+plan.kernel @copy = "copy" threads 32 {}
+plan.program @writes_to_parts_of_one_buffer_share_a_grid max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  %b = plan.buffer 64 bytes
+  plan.launch @copy ["first"] blocks(tokens) reads(input = %a) writes(output = %b)
+  %rest = plan.offset %b + 32
+  plan.launch @copy ["second"] blocks(tokens) reads(input = %a) writes(output = %rest)
+  plan.launch @copy ["reader"] blocks(tokens) reads(input = %b) writes()
+}
+
+// -----
+
+// CHECK-LABEL: @a_read_waits_for_a_write_to_any_part_of_its_buffer
+// CHECK-NOT: plan.together
+// CHECK: ["second"]
+plan.kernel @copy = "copy" threads 32 {}
+plan.program @a_read_waits_for_a_write_to_any_part_of_its_buffer max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  %b = plan.buffer 64 bytes
+  %rest = plan.offset %b + 32
+  plan.launch @copy ["first"] blocks(tokens) reads(input = %a) writes(output = %rest)
+  plan.launch @copy ["second"] blocks(tokens) reads(input = %b) writes()
+}
+
+// -----
+
+// CHECK-LABEL: @a_write_waits_for_a_read
+// CHECK-NOT: plan.together
+// CHECK: ["second"]
+plan.kernel @copy = "copy" threads 32 {}
+plan.program @a_write_waits_for_a_read max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  %b = plan.buffer 64 bytes
+  plan.launch @copy ["first"] blocks(tokens) reads(input = %a) writes(output = %b)
+  plan.launch @copy ["second"] blocks(tokens) reads() writes(output = %a)
+}
+
+// -----
+
+// CHECK-LABEL: @blocks_of_different_sizes_stay_apart
+// CHECK-NOT: plan.together
+// CHECK: ["second"]
+plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @wider = "copy" threads 64 {}
+plan.program @blocks_of_different_sizes_stay_apart max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  %b = plan.buffer 64 bytes
+  plan.launch @copy ["first"] blocks(tokens) reads() writes(output = %a)
+  plan.launch @wider ["second"] blocks(tokens) reads() writes(output = %b)
+}
+
+// -----
+
+// CHECK-LABEL: @a_large_kernel_stays_alone
+// CHECK-NOT: plan.together
+// CHECK: ["second"]
+plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @large = "prompt_attention" threads 32 {}
+plan.program @a_large_kernel_stays_alone max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  %b = plan.buffer 64 bytes
+  plan.launch @copy ["first"] blocks(tokens) reads() writes(output = %a)
+  plan.launch @large ["large"] blocks(tokens) reads() writes()
+  plan.launch @copy ["second"] blocks(tokens) reads() writes(output = %b)
+}
+
+// -----
+
+// CHECK-LABEL: @the_cpu_merges_nothing
+// CHECK-NOT: plan.together
+// CHECK: ["second"]
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  plan.kernel @copy = "copy" threads 32 {}
+  plan.program @the_cpu_merges_nothing max_tokens 1 {
+    %a = plan.buffer 64 bytes
+    %b = plan.buffer 64 bytes
+    plan.launch @copy ["first"] blocks(tokens) reads() writes(output = %a)
+    plan.launch @copy ["second"] blocks(tokens) reads() writes(output = %b)
+  }
+}
+
+// -----
+
+// The verifier would refuse a group of them all.
+// CHECK-LABEL: @a_full_group_is_followed_by_another
+// CHECK: plan.together {
+// CHECK: plan.together {
+plan.kernel @copy = "copy" threads 32 {}
+plan.program @a_full_group_is_followed_by_another max_tokens 1 {
+  plan.launch @copy ["1"] blocks(tokens) reads() writes()
+  plan.launch @copy ["2"] blocks(tokens) reads() writes()
+  plan.launch @copy ["3"] blocks(tokens) reads() writes()
+  plan.launch @copy ["4"] blocks(tokens) reads() writes()
+  plan.launch @copy ["5"] blocks(tokens) reads() writes()
+  plan.launch @copy ["6"] blocks(tokens) reads() writes()
+  plan.launch @copy ["7"] blocks(tokens) reads() writes()
+  plan.launch @copy ["8"] blocks(tokens) reads() writes()
+  plan.launch @copy ["9"] blocks(tokens) reads() writes()
+  plan.launch @copy ["10"] blocks(tokens) reads() writes()
+}
