@@ -12,8 +12,9 @@ Choices::Choices(ModuleOp module) : symbols(module) {
 
 void Choices::record(AnyLinear linear, KernelKind kernel, const Twine &reason) {
   OpBuilder builder(linear->getParentOfType<GraphOp>());
-  if (auto load = linear.getWeight().getDefiningOp<LoadOp>())
-    builder.setInsertionPointAfter(symbols.lookup(load.getWeight()));
+  auto load = linear.getWeight().getDefiningOp<LoadOp>();
+  if (Operation *declaration = load ? symbols.lookup(load.getWeight()) : nullptr)
+    builder.setInsertionPointAfter(declaration);
   const Tensor weight(linear.getWeight());
   const IntegerAttr group = weight.isQuantised() ? builder.getI64IntegerAttr(weight.group()) : nullptr;
   for (const StringRef layer : linear.getLayers().getAsValueRange<StringAttr>())

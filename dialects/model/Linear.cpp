@@ -110,6 +110,8 @@ LogicalResult verifyAttachments(const Linear &linear, Operation *op) {
 
 LogicalResult verifyLinear(AnyLinear op) {
   const Linear linear(op);
+  if (!isa_and_present<GraphOp>(op->getParentOp()))
+    return op.emitOpError("must stand in a model.graph");
   if (linear.layers.empty())
     return op.emitOpError("names no layer");
   if (failed(verifyForm(linear, op)) || failed(verifyAttachments(linear, op)))

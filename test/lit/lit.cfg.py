@@ -27,6 +27,4 @@ config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(build / "test" / "lit")
 config.environment["PATH"] = os.pathsep.join([*tools, config.environment["PATH"]])
 # A diagnostic that no case expects fails the test, warnings included.
-config.substitutions.append(
-    ("%cases", "mlac-opt -split-input-file -verify-diagnostics -allow-unregistered-dialect")
-)
+config.substitutions.append(("%cases", "mlac-opt -split-input-file -verify-diagnostics -allow-unregistered-dialect"))

@@ -171,3 +171,29 @@ model.graph @a_cache_with_another_reader_stays_expanded {
   %result = model.attention %query, %history scale 0.25 value_offset 6 : tensor<?x2x6xf32>, !model.history<heads = 2, width = 12> -> tensor<?x2x6xf32>
   "test.use"(%result, %history) : (tensor<?x2x6xf32>, !model.history<heads = 2, width = 12>) -> ()
 }
+
+// -----
+
+// CHECK: model.choice "kv_b_proj"
+// CHECK-NEXT: model.graph @a_nested_module_keeps_its_own_choices
+module {
+  module {
+    model.weight @w : tensor<20x16xf16>
+    model.graph @a_nested_module_keeps_its_own_choices {
+      %latent = "test.value"() : () -> tensor<?x16xf32>
+      %w = model.weight.load @w : tensor<20x16xf16>
+      %k_rope = "test.value"() : () -> tensor<?x2xf32>
+      %q_nope = "test.value"() : () -> tensor<?x2x4xf32>
+      %q_rope = "test.value"() : () -> tensor<?x2x2xf32>
+      %kv = model.linear ["kv_b_proj"] %latent, %w : tensor<?x16xf32>, tensor<20x16xf16> -> tensor<?x20xf32>
+      %heads = model.reshape %kv : tensor<?x20xf32> -> tensor<?x2x10xf32>
+      %keys = model.slice %heads from 0 : tensor<?x2x10xf32> -> tensor<?x2x4xf32>
+      %values = model.slice %heads from 4 : tensor<?x2x10xf32> -> tensor<?x2x6xf32>
+      %row = model.concat %keys, %k_rope, %values : tensor<?x2x4xf32>, tensor<?x2xf32>, tensor<?x2x6xf32> -> tensor<?x2x12xf32>
+      %history = model.cache "layer" %row : tensor<?x2x12xf32> -> !model.history<heads = 2, width = 12>
+      %query = model.concat %q_nope, %q_rope : tensor<?x2x4xf32>, tensor<?x2x2xf32> -> tensor<?x2x6xf32>
+      %result = model.attention %query, %history scale 0.25 value_offset 6 : tensor<?x2x6xf32>, !model.history<heads = 2, width = 12> -> tensor<?x2x6xf32>
+      "test.use"(%result) : (tensor<?x2x6xf32>) -> ()
+    }
+  }
+}

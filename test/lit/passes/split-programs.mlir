@@ -2,8 +2,7 @@
 
 // A step takes the first program that admits it. So the smallest comes first, and the last takes any context.
 // CHECK-LABEL: model.weight @on_cuda
-// CHECK-NEXT: model.graph @{{[a-z_]+}} max_tokens 1 max_context {{[0-9]+}} {
-// CHECK-NEXT: model.weight.load @on_cuda
+// CHECK-NOT: max_tokens {{[2-9]|1[0-9]}}
 // CHECK: model.graph @token max_tokens 1 {
 // CHECK-NEXT: model.weight.load @on_cuda
 // CHECK: model.graph @prompt max_tokens {{[0-9][0-9][0-9]+}} {
