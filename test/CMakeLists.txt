@@ -1,2 +1,3 @@
 add_subdirectory(emulator)
 add_subdirectory(e2e)
+add_subdirectory(unit)

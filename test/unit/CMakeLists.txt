@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+
+add_executable(mlac-unit-tests
+  ChecksumTest.cpp FileTest.cpp FloatsTest.cpp FormulaTest.cpp JsonTest.cpp PagePoolTest.cpp ParallelTest.cpp
+  PlanTest.cpp RandomTensorsTest.cpp RopeTest.cpp StepBuilderTest.cpp ThreadPoolTest.cpp UnitsTest.cpp
+  WeightReaderTest.cpp)
+target_link_libraries(mlac-unit-tests PRIVATE mlac-checkpoint mlac-runtime GTest::gmock GTest::gtest_main)
+# The tests take far longer to compile than to run. The libraries that they test stay optimised.
+target_compile_options(mlac-unit-tests PRIVATE -O0 -Wall -Wextra)
+target_precompile_headers(mlac-unit-tests PRIVATE <gmock/gmock.h> <nlohmann/json.hpp>)
+set_target_properties(mlac-unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

@@ -1,0 +1,51 @@
+#include "runtime/support/Json.h"
+
+#include "test/unit/Refuses.h"
+#include "test/unit/TemporaryFolder.h"
+
+namespace mlac {
+namespace {
+
+auto parsing(const std::string &text) {
+  return [=] { return parseJsonObject(text, "config.json"); };
+}
+
+std::string nested(int depth) { return "{\"a\":" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}"; }
+
+TEST(Json, TakesCommentsAndAByteOrderMark) {
+  EXPECT_EQ(parsing("\xef\xbb\xbf{\"a\": 1 /* one */}")(), Json({{"a", 1}}));
+}
+
+TEST(Json, DepthIsLimited) {
+  EXPECT_TRUE(parsing(nested(kMaxJsonDepth))().contains("a"));
+  EXPECT_THAT(parsing(nested(kMaxJsonDepth + 1)), refuses("config.json nests deeper than the limit of 64"));
+  EXPECT_THAT(parsing(nested(1'000'000)), refuses("nests deeper"));
+}
+
+TEST(Json, BracketsInAStringAreNoNesting) {
+  const std::string brackets(2 * kMaxJsonDepth, '[');
+  EXPECT_EQ(parsing(R"({"a": "\")" + brackets + "\"}")().at("a"), '"' + brackets);
+}
+
+TEST(Json, RefusalsNameTheOriginAndTheCause) {
+  EXPECT_THAT(parsing("{\n\"a\": }"), refuses("config.json is not valid JSON: parse error at line 2"));
+  EXPECT_THAT(parsing(""), refuses("config.json is not valid JSON"));
+  EXPECT_THAT(parsing("{\"a\": 1e999}"), refuses("config.json is not valid JSON"));
+  EXPECT_THAT(parsing("[1, 2]"), refuses("config.json must hold a JSON object, not [1,2]"));
+  EXPECT_THAT(parsing("\xff\xfe{"), refuses("config.json is in UTF-16"));
+}
+
+TEST(Json, FileSizeIsLimited) {
+  const TemporaryFolder folder;
+  writeFile(folder / "a.json", "{\"a\": 1}");
+  EXPECT_EQ(readJsonObject(folder / "a.json", 8).at("a"), 1);
+  EXPECT_THAT([&] { readJsonObject(folder / "a.json", 7); }, refuses("a.json is larger than the limit of 7 bytes"));
+}
+
+TEST(Json, ExcerptsAreShortAndPrintable) {
+  EXPECT_EQ(excerpt(std::string(200, 'x')), '"' + std::string(79, 'x') + "...");
+  EXPECT_EQ(excerpt("\n\xff"), R"("\n\ufffd")");
+}
+
+} // namespace
+} // namespace mlac

@@ -1,0 +1,122 @@
+#include "runtime/Plan.h"
+
+#include "runtime/Step.h"
+#include "runtime/support/Json.h"
+#include "test/unit/Refuses.h"
+
+namespace mlac {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::Property;
+
+constexpr int64_t kWeightBytes = int64_t{9} << 30;
+
+/// Every field has a value of its own, and every space an address at its last byte.
+Plan samplePlan() {
+  const Launch launch = {.kernel = 1,
+                         .blocks = {Formula("tokens 4 ceildiv"), Formula("outputs")},
+                         .pointers = {{Space::Weights, kWeightBytes - 1},
+                                      {Space::Scratch, 4095},
+                                      {Space::Cache, 51, 1100},
+                                      {Space::Logits, 399},
+                                      {Space::NextTokens, 0}},
+                         .label = "mlp.down_proj",
+                         .weightBytes = 777,
+                         .selections = {{512, 6, std::nullopt}, {256, 0, Address{Space::Scratch, 16}}}};
+  return {.vocabulary = 100,
+          .maxContext = 2048,
+          .endTokens = {2, 99},
+          .weightBytes = kWeightBytes,
+          .cacheBytesPerToken = 1152,
+          .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64}},
+          .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}}};
+}
+
+auto parsing(const std::string &text) {
+  return [=] { return Plan::parse(text, "plan.json"); };
+}
+
+/// Parses the sample, with `value` at the JSON pointer `place`.
+auto parsingWith(const std::string &place, const Json &value) {
+  Json json = Json::parse(samplePlan().serialise());
+  json.at(Json::json_pointer(place)) = value;
+  return parsing(json.dump());
+}
+
+auto parsingLaunchWith(const std::string &place, const Json &value) {
+  return parsingWith("/programs/0/launches/0" + place, value);
+}
+
+TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
+  const auto launch =
+      FieldsAre(1, ElementsAre(Property(&Formula::text, "tokens 4 ceildiv"), Property(&Formula::text, "outputs")),
+                ElementsAre(FieldsAre(Space::Weights, kWeightBytes - 1, 0), FieldsAre(Space::Scratch, 4095, 0),
+                            FieldsAre(Space::Cache, 51, 1100), FieldsAre(Space::Logits, 399, 0),
+                            FieldsAre(Space::NextTokens, 0, 0)),
+                "mlp.down_proj", 777,
+                ElementsAre(FieldsAre(512, 6, testing::Eq(std::nullopt)),
+                            FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0)))));
+  EXPECT_THAT(parsing(samplePlan().serialise())(),
+              FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
+                        ElementsAre(FieldsAre("norm", 128, 0, 0), FieldsAre("matmul", 256, 49152, 64)),
+                        ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch)),
+                                    FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty()))));
+}
+
+TEST(Plan, AFileCutAnywhereIsRefused) {
+  const std::string text = samplePlan().serialise();
+  for (size_t length = 0; length <= text.rfind('}'); ++length)
+    ASSERT_THAT(parsing(text.substr(0, length)), refuses("plan.json is not valid JSON")) << length;
+}
+
+TEST(Plan, AMissingKeyIsNamed) {
+  EXPECT_THAT(parsing("{}"), refuses("plan.json is damaged"));
+  EXPECT_THAT(parsingWith("/kernels/0", {{"name", "norm"}}), refuses("'threads' not found"));
+}
+
+TEST(Plan, NoValueMayHaveAnotherType) {
+  const Json leaves = Json::parse(samplePlan().serialise()).flatten();
+  ASSERT_GT(leaves.size(), 40U);
+  for (const auto &[place, value] : leaves.items())
+    EXPECT_THAT(parsingWith(place, value.is_string() ? Json(1) : Json("1")), refuses("plan.json is damaged")) << place;
+}
+
+TEST(Plan, SizesMustBePossible) {
+  for (const char *place : {"/vocabulary", "/max_context", "/programs/1/max_tokens"})
+    EXPECT_THAT(parsingWith(place, 0), refuses("is not positive")) << place;
+  for (const char *place : {"/weight_bytes", "/cache_bytes_per_token", "/programs/1/scratch_bytes"})
+    EXPECT_THAT(parsingWith(place, -1), refuses("is not positive")) << place;
+  EXPECT_THAT(parsingWith("/programs", Json::array()), refuses("it has no program"));
+}
+
+TEST(Plan, ALaunchNeedsAKernelAndAGrid) {
+  EXPECT_THAT(parsingLaunchWith("/kernel", 2), refuses("names kernel 2 of 2"));
+  EXPECT_THAT(parsingLaunchWith("/kernel", -1), refuses("names kernel -1 of 2"));
+  EXPECT_THAT(parsingLaunchWith("/blocks", Json::array()), refuses("has 0 parts"));
+  EXPECT_THAT(parsingLaunchWith("/blocks/0", "tokens +"), refuses("'tokens +' is malformed"));
+}
+
+TEST(Plan, ALaunchMustFitTheKernelParameters) {
+  const Json address = Json::array({"scratch", 0});
+  EXPECT_NO_THROW(parsingLaunchWith("/blocks", Json::array_t(kMaxParts, "1"))());
+  EXPECT_NO_THROW(parsingLaunchWith("/pointers", Json::array_t(kMaxPointers, address))());
+  EXPECT_THAT(parsingLaunchWith("/blocks", Json::array_t(kMaxParts + 1, "1")),
+              refuses(concat(kMaxParts + 1, " parts")));
+  EXPECT_THAT(parsingLaunchWith("/pointers", Json::array_t(kMaxPointers + 1, address)),
+              refuses(concat(kMaxPointers + 1, " pointers")));
+}
+
+TEST(Plan, AnAddressOneByteOutsideItsSpaceIsRefused) {
+  const std::vector<std::pair<const char *, int64_t>> damage = {
+      {"/pointers/0/1", kWeightBytes}, {"/pointers/0/1", -1},   {"/pointers/1/1", 4096},
+      {"/pointers/2/1", 52},           {"/pointers/2/2", 1101}, {"/pointers/2/2", -1},
+      {"/pointers/3/1", 400},          {"/pointers/4/1", 1},    {"/selections/1/counter/1", 4096}};
+  for (const auto &[place, offset] : damage)
+    EXPECT_THAT(parsingLaunchWith(place, offset), refuses("matmul points outside its memory")) << place;
+  EXPECT_THAT(parsingLaunchWith("/pointers/0/0", "stack"), refuses("is in no known space"));
+}
+
+} // namespace
+} // namespace mlac

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/support/Error.h"
+
+#include <gmock/gmock.h>
+
+namespace mlac {
+
+/// Matches a function that throws an Error with `cause` in its message.
+inline auto refuses(const std::string &cause) { return testing::ThrowsMessage<Error>(testing::HasSubstr(cause)); }
+
+} // namespace mlac

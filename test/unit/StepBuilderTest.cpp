@@ -1,0 +1,97 @@
+#include "runtime/StepBuilder.h"
+
+#include <gmock/gmock.h>
+
+namespace mlac {
+namespace {
+
+using testing::ElementsAre;
+using testing::FieldsAre;
+
+template <class T> std::vector<T> listOf(const T *first, int count) { return {first, first + count}; }
+
+/// Copies what the builder has written, as the engine does. So a step's pointers lead to nothing but that copy.
+class StepBuilderTest : public testing::Test {
+protected:
+  Step build(const std::vector<Request> &requests) {
+    const Step step = builder.build(requests);
+    std::ranges::fill(device, -1);
+    std::ranges::copy(builder.written(), device.begin());
+    return step;
+  }
+
+  std::vector<int> host = std::vector<int>(StepBuilder::capacity(2 * kMaxDecodes, 2 * kMaxDecodes));
+  std::vector<int> device = host;
+  StepBuilder builder = {host.data(), device.data()};
+  const std::vector<int> one = {10}, two = {20, 21}, three = {30, 31, 32}, another = {40};
+};
+
+TEST_F(StepBuilderTest, SlotsFollowThePageTableAcrossAPageEdge) {
+  Sequence sequence = {kPageTokens - 1, {5, 2}};
+  const Step step = build({{&sequence, three}});
+  EXPECT_THAT(listOf(step.positions, step.tokens), ElementsAre(kPageTokens - 1, kPageTokens, kPageTokens + 1));
+  EXPECT_THAT(listOf(step.slots, step.tokens), ElementsAre(6 * kPageTokens - 1, 2 * kPageTokens, 2 * kPageTokens + 1));
+  EXPECT_THAT(listOf(step.pages, 2), ElementsAre(5, 2));
+  EXPECT_EQ(step.decodes, 0);
+}
+
+TEST_F(StepBuilderTest, DecodesComeFirstInARaggedBatch) {
+  Sequence fresh = {0, {7}};
+  Sequence old = {kPageTokens, {3, 1}};
+  Sequence resumed = {4, {0}};
+  Sequence young = {9, {2}};
+  const Step step = build({{&fresh, three}, {&old, one}, {&resumed, two}, {&young, another}});
+  EXPECT_EQ(step.decodes, 2);
+  EXPECT_THAT(listOf(step.tokenIds, step.tokens), ElementsAre(10, 40, 30, 31, 32, 20, 21));
+  EXPECT_THAT(listOf(step.positions, step.tokens), ElementsAre(kPageTokens, 9, 0, 1, 2, 4, 5));
+  EXPECT_THAT(listOf(step.sequenceList, step.sequences),
+              ElementsAre(FieldsAre(0, 1, kPageTokens + 1, 1), FieldsAre(1, 1, 10, 4), FieldsAre(2, 3, 3, 0),
+                          FieldsAre(5, 2, 6, 3)));
+  EXPECT_THAT(listOf(step.pages, 5), ElementsAre(7, 3, 1, 0, 2));
+}
+
+TEST_F(StepBuilderTest, OutputsKeepTheOrderOfTheRequests) {
+  std::vector<Sequence> sequences = {{0, {0}}, {0, {1}}, {0, {2}}, {0, {3}}};
+  const Step step = build({{&sequences[0], three, Outputs::Last},
+                           {&sequences[1], one, Outputs::None},
+                           {&sequences[2], two, Outputs::All},
+                           {&sequences[3], another, Outputs::Last}});
+  std::vector<int> tokensWithLogits;
+  for (const int row : listOf(step.outputRows, step.outputs))
+    tokensWithLogits.push_back(step.tokenIds[row]);
+  EXPECT_THAT(tokensWithLogits, ElementsAre(32, 20, 21, 40));
+}
+
+TEST_F(StepBuilderTest, DecodesBeyondTheLimitBecomeChunksOfOneToken) {
+  std::vector<Sequence> sequences(kMaxDecodes + 3);
+  std::vector<Request> requests;
+  for (int i = 0; i < kMaxDecodes + 3; ++i) {
+    sequences[i].pages = {i};
+    requests.push_back({&sequences[i], i == 0 ? two : one});
+  }
+  const Step step = build(requests);
+  EXPECT_EQ(step.decodes, kMaxDecodes);
+  EXPECT_THAT(listOf(step.sequenceList + kMaxDecodes - 1, 4),
+              ElementsAre(FieldsAre(kMaxDecodes - 1, 1, 1, kMaxDecodes), FieldsAre(kMaxDecodes, 2, 2, 0),
+                          FieldsAre(kMaxDecodes + 2, 1, 1, kMaxDecodes + 1),
+                          FieldsAre(kMaxDecodes + 3, 1, 1, kMaxDecodes + 2)));
+  EXPECT_EQ(step.slots[step.tokens - 1], (kMaxDecodes + 2) * kPageTokens);
+}
+
+TEST_F(StepBuilderTest, CapacityCoversAStepOfDecodesAlone) {
+  std::vector<Sequence> sequences = {{0, {0}}, {kPageTokens, {1, 2}}};
+  build({{&sequences[0], one}, {&sequences[1], another}});
+  EXPECT_LE(std::ssize(builder.written()), StepBuilder::capacity(2, 3));
+}
+
+TEST_F(StepBuilderTest, AddressesStayAsSequencesGrowSoThatARecordedStepReplays) {
+  const auto addressesAt = [&](int length) {
+    std::vector<Sequence> sequences(2, {length, std::vector<int>(PagePool::pagesFor(length + 1))});
+    const Step step = build({{&sequences[0], one}, {&sequences[1], another}});
+    return std::tuple(step.tokenIds, step.positions, step.slots, step.outputRows, step.sequenceList, step.pages);
+  };
+  EXPECT_EQ(addressesAt(1), addressesAt(5 * kPageTokens));
+}
+
+} // namespace
+} // namespace mlac
