@@ -33,7 +33,7 @@ std::string nameInStack(StringRef pattern, int64_t index) {
 
 WeightName weightNamed(StringRef name, Tensor type, int64_t index) {
   return {type.isStack() ? nameInStack(name, index) : name.str(), type.rows(),
-          type.getRank() == 1 ? std::nullopt : std::optional(type.columns())};
+          type.getRank() == 1 ? std::nullopt : std::optional(type.columns()), type.group()};
 }
 
 void checkDeclaredWeights(ModuleOp module, const WeightReader &weights) {
@@ -48,13 +48,10 @@ void checkDeclaredWeights(ModuleOp module, const WeightReader &weights) {
 
 WeightReader drawRandomWeights(ModuleOp module, uint64_t seed) {
   auto tensors = std::make_unique<RandomTensors>(seed);
-  int64_t group = 0;
   forEachDeclared(module, [&](const WeightName &weight, WeightFormat format) {
     tensors->add(weight, format, /*isTable=*/StringRef(weight.name).contains("embed"));
-    if (format.group != 0 && format.group != weight.columns)
-      group = format.group;
   });
-  return {std::move(tensors), group};
+  return {std::move(tensors), /*groupHint=*/0};
 }
 
 } // namespace mlac

@@ -68,7 +68,8 @@ WeightFormat WeightReader::awqFormatOf(const WeightName &weight) const {
   const int64_t k = weight.columns.value_or(1);
   const int64_t words = divideUp(weight.rows, 8);
 
-  int64_t group = groupHint > 0 ? std::min(groupHint, k) : k;
+  const int64_t hint = groupHint != 0 ? groupHint : weight.declaredGroup;
+  int64_t group = hint > 0 ? std::min(hint, k) : k;
   if (const StoredTensor *scales = store->find(names.scales); scales && scales->shape.size() == 2) {
     const int64_t stored = scales->shape[0];
     if (stored > 0 && stored != divideUp(k, group) && k % stored == 0)

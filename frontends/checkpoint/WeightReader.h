@@ -21,6 +21,7 @@ struct WeightName {
   std::string name; ///< "model.layers.0.mlp.down_proj.weight", however it is stored
   int64_t rows = 0;
   std::optional<int64_t> columns; ///< none for a vector
+  int64_t declaredGroup = 0;      ///< the IR's group size, if any, which counts where there is no config
 };
 
 /// Some rows of a weight, in a form that no file format or kernel shapes. Every array is row-major.
