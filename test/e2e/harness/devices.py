@@ -1,0 +1,133 @@
+"""The three places where an artifact runs: the CPU, the emulated GPU and a real one."""
+
+import ctypes
+import functools
+import json
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.numbers import BFLOAT16_ROUNDOFF, FLOAT32_ROUNDOFF, Floats, Integers
+from harness.tools import BUILD, COMPILE, ROOT, RUN, RUN_STEPS, Argument, Environment, Result, attempt, succeed
+
+EMULATOR = BUILD / "test/emulator"
+EMULATED_DRIVER: Environment = {"LD_LIBRARY_PATH": f"{EMULATOR}:{os.environ.get('LD_LIBRARY_PATH', EMULATOR)}"}
+
+# For each step, the tokens that it appends to each sequence.
+TokenSteps = Sequence[dict[int, list[int]]]
+
+
+@functools.cache
+def has_gpu() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+@functools.cache
+def has_nvrtc(arch: str) -> bool:
+    """Asks the compiler, which looks for NVRTC before it finds that this module has nothing to compile."""
+    with tempfile.TemporaryDirectory() as folder:
+        empty = Path(folder, "empty.mlir")
+        empty.write_text("module {}")
+        return "needs NVRTC" not in attempt(COMPILE, empty, "--arch", arch, "-o", Path(folder, "artifact")).stderr
+
+
+def require_nvrtc(arch: str = "sm_80") -> None:
+    if not has_nvrtc(arch):
+        pytest.skip("needs NVRTC")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    env: Environment = field(default_factory=dict)
+
+    def with_env(self, **variables: Argument) -> "Artifact":
+        return replace(self, env={**self.env, **variables})
+
+    def run(self, *arguments: Argument) -> Result:
+        return succeed(RUN, self.path, *arguments, env=self.env)
+
+    def token_file(self, tokens: Sequence[int]) -> Path:
+        path = self.path.with_suffix(".tokens")
+        path.write_text(",".join(map(str, tokens)))
+        return path
+
+    def logits(self, tokens: Sequence[int], *flags: Argument) -> Floats:
+        output = self.path.with_suffix(".npy")
+        self.run("--tokens", self.token_file(tokens), "--logits", output, *flags)
+        return read_logits(output)
+
+    def generate(self, prompt: Sequence[int], count: int, *flags: Argument) -> list[int]:
+        printed = self.run("--tokens", self.token_file(prompt), "--generate", count, *flags).stdout
+        return [int(word) for word in printed.strip().split(",") if word]
+
+    def run_steps(self, steps: TokenSteps, shuffle_pages: bool) -> tuple[Floats, Integers]:
+        """Each token's logits and greedy choice, in the order of the steps."""
+        job, output = self.path.with_suffix(".json"), self.path.with_suffix(".npy")
+        chunks = [[{"sequence": sequence, "tokens": tokens} for sequence, tokens in step.items()] for step in steps]
+        job.write_text(json.dumps({"shuffle_pages": shuffle_pages, "steps": chunks}))
+        choices = succeed(RUN_STEPS, self.path, job, output, env=self.env).stdout
+        return read_logits(output), np.array(choices.split(), dtype=np.int64)
+
+
+def read_logits(path: Path) -> Floats:
+    logits = np.load(path)
+    assert logits.dtype == np.float32
+    path.unlink()
+    return np.array(logits, dtype=np.float64)
+
+
+def compile_for_emulator(sources: Path) -> Path:
+    """Compiles the kernels that --dump-ir wrote to `sources` for the host."""
+    unit, library = sources / "kernels.cpp", sources / "kernels.so"
+    unit.write_text("".join(f'#include "{kernel.name}"\n' for kernel in sorted(sources.glob("*.cu"))))
+    # The emulator's ptx.cuh comes first, and so stands in for the real one.
+    includes = [f"-I{folder}" for folder in (ROOT, ROOT / "test/emulator", ROOT / "codegen/cuda/kernels")]
+    compiler = shlex.split(os.environ.get("CXX", "clang++-22"))
+    flags = ["-std=c++20", "-O1", "-w", "-fPIC", "-shared", "-fno-strict-aliasing"]
+    succeed(*compiler, *flags, *includes, unit, "-o", library, f"-L{EMULATOR}", "-lmlac-emulator")
+    return library
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    flags: tuple[str, ...]
+    roundoff: float  # the relative error of each operand and result
+
+    @property
+    def is_cuda(self) -> bool:
+        return "cuda" in self.flags
+
+    def require(self) -> None:
+        if self is GPU and not has_gpu():
+            pytest.skip("needs a GPU")
+        if self.is_cuda:
+            require_nvrtc()
+
+    def compile(self, model: Path, output: Path, *flags: Argument) -> Artifact:
+        command = (COMPILE, model, "-o", output, *self.flags, *flags)
+        if self is not EMULATED:
+            succeed(*command)
+            return Artifact(output)
+        sources = output.with_suffix(".sources")
+        succeed(*command, "--dump-ir", sources)
+        return Artifact(output, {**EMULATED_DRIVER, "EMULATED_KERNELS": compile_for_emulator(sources)})
+
+
+# A float32 result has been through several roundings, such as those of an exponential or of a sum's terms.
+CPU = Device("cpu", ("--target", "cpu", "--precision", "exact"), 16 * FLOAT32_ROUNDOFF)
+CPU_FAST = Device("cpu_fast", ("--target", "cpu", "--precision", "fast"), BFLOAT16_ROUNDOFF)
+EMULATED = Device("emulated", ("--target", "cuda", "--arch", "sm_80"), BFLOAT16_ROUNDOFF)
+GPU = Device("gpu", ("--target", "cuda"), BFLOAT16_ROUNDOFF)

@@ -1,0 +1,40 @@
+"""Number formats, and how far a result may be from the exact one because of them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+# The largest relative error of one rounding.
+BFLOAT16_ROUNDOFF = 2.0**-8
+FLOAT32_ROUNDOFF = 2.0**-24
+
+# Errors are sums of many independent roundings. The estimates of their deviation take each rounding at its coarsest,
+# so no result among the suite's millions is expected this many deviations out.
+DEVIATIONS = 6
+
+
+def bfloat16_bits(values: Floats) -> NDArray[np.uint16]:
+    bits = values.astype(np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def rounded(values: Floats, element: str) -> Floats:
+    """The nearest values of `element`, which is f32, f16 or bf16."""
+    if element == "bf16":
+        return (bfloat16_bits(values).astype(np.uint32) << 16).view(np.float32).astype(np.float64)
+    return values.astype({"f32": np.float32, "f16": np.float16}[element]).astype(np.float64)
+
+
+def assert_close(actual: Floats, exact: Floats, deviation: Floats, context: str = "") -> None:
+    assert actual.shape == exact.shape, f"{context}: the shape is {actual.shape}, not {exact.shape}"
+    tolerance = np.broadcast_to(DEVIATIONS * deviation, exact.shape)
+    wrong = np.argwhere(~(np.abs(actual - exact) <= tolerance))  # in this form a NaN is wrong too
+    if len(wrong) > 0:
+        first = tuple(wrong[0])
+        raise AssertionError(
+            f"{context}: {len(wrong)} of {exact.size} results are wrong, in rows {np.unique(wrong[:, 0])[:12]} and "
+            f"columns {np.unique(wrong[:, 1])[:12]}. The first is {actual[first]:.6g}, not {exact[first]:.6g} "
+            f"± {tolerance[first]:.2g}"
+        )

@@ -1,0 +1,141 @@
+"""DeepSeek V2 and V3 in float64, as plainly as they can be written. It shares nothing with the compiler."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.numbers import Floats
+from harness.routing import Router, sigmoid, softmax
+
+Config = dict[str, Any]
+
+INNER_NORM_EPSILON = 1e-6
+
+
+def rms(x: Floats, epsilon: float = 0) -> Floats:
+    result: Floats = np.sqrt(np.mean(x**2, axis=-1, keepdims=True) + epsilon)
+    return result
+
+
+def pair_slices(width: int, adjacent: bool) -> tuple[slice, slice]:
+    return (slice(0, width, 2), slice(1, width, 2)) if adjacent else (slice(0, width // 2), slice(width // 2, width))
+
+
+def rotate(x: Floats, angles: Floats, adjacent: bool) -> Floats:
+    first, second = pair_slices(x.shape[-1], adjacent)
+    turned = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles)
+    result = np.empty_like(x)
+    result[..., first], result[..., second] = turned.real, turned.imag
+    return result
+
+
+def causal_weights(scores: Floats) -> Floats:
+    return softmax(np.where(np.tri(scores.shape[-1], dtype=bool), scores, -np.inf))
+
+
+def rope_settings(config: Config) -> tuple[Floats, float, float]:
+    """Each pair's frequency, the factor on the turned entries, and the factor on the scores."""
+    width, theta, yarn = config["qk_rope_head_dim"], config["rope_theta"], config.get("rope_scaling")
+    pairs = np.arange(width // 2)
+    frequencies = theta ** (-2 * pairs / width)
+    if not yarn:
+        return frequencies, 1, 1
+
+    def pair_with_turns(turns: float) -> float:
+        return float(width / 2 * math.log(yarn["original_max_position_embeddings"] / (2 * math.pi * turns), theta))
+
+    def magnitude(strength: float) -> float:
+        return 1 + strength * math.log(yarn["factor"]) / 10
+
+    low = max(math.floor(pair_with_turns(yarn["beta_fast"])), 0)
+    high = min(math.ceil(pair_with_turns(yarn["beta_slow"])), width - 1)
+    stretched = np.clip((pairs - low) / (high - low or 0.001), 0, 1)
+    own, shared = yarn.get("mscale", 0), yarn.get("mscale_all_dim", 0)
+    amplitude = magnitude(own) / magnitude(shared) if own and shared else magnitude(1)
+    return frequencies * (1 - stretched + stretched / yarn["factor"]), amplitude, magnitude(shared) ** 2
+
+
+def router_of(config: Config) -> Router:
+    method = config["topk_method"]
+    groups = (1, 1) if method == "greedy" else (config["n_group"], config["topk_group"])
+    normalise = method == "noaux_tc" and config["norm_topk_prob"]
+    return Router(method, config["num_experts_per_tok"], *groups, config["routed_scaling_factor"], normalise)
+
+
+class Evaluation:
+    """One sequence's `logits`, and for each token the narrowest of its routing `margins`.
+
+    With a `roundoff`, the operands and results of each product are disturbed by up to that fraction, as a number
+    format would disturb them. How far the logits then move is how far a correct implementation's may.
+    """
+
+    def __init__(
+        self, config: Config, weights: Mapping[str, Floats], tokens: Sequence[int], roundoff: float = 0, seed: int = 0
+    ) -> None:
+        self.config, self.weights, self.roundoff = config, weights, roundoff
+        self.random = np.random.default_rng(seed)
+        self.margins: Floats = np.full(len(tokens), np.inf)
+        self.largest_activation = 0.0
+
+        epsilon = config["rms_norm_eps"]
+        x = weights["model.embed_tokens.weight"][list(tokens)]
+        for index in range(config["num_hidden_layers"]):
+            layer = f"model.layers.{index}"
+            x = x + self.attention(f"{layer}.self_attn", self.norm(f"{layer}.input_layernorm", x, epsilon))
+            feed_forward = self.mlp if index < config["first_k_dense_replace"] else self.mixture
+            x = x + feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
+        head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
+        self.logits = self.linear(head, self.norm("model.norm", x, epsilon))
+
+    def disturb(self, x: Floats) -> Floats:
+        return x * (1 + self.random.uniform(-self.roundoff, self.roundoff, x.shape)) if self.roundoff else x
+
+    def norm(self, layer: str, x: Floats, epsilon: float) -> Floats:
+        return x / rms(x, epsilon) * self.weights[f"{layer}.weight"]
+
+    def linear(self, layer: str, x: Floats) -> Floats:
+        self.largest_activation = max(self.largest_activation, np.abs(x).max(initial=0))
+        product = self.disturb(x) @ self.disturb(self.weights[f"{layer}.weight"]).T
+        return self.disturb(product + self.weights.get(f"{layer}.bias", 0))
+
+    def mlp(self, layer: str, x: Floats) -> Floats:
+        gate = self.linear(f"{layer}.gate_proj", x)
+        return self.linear(f"{layer}.down_proj", gate * sigmoid(gate) * self.linear(f"{layer}.up_proj", x))
+
+    def mixture(self, layer: str, x: Floats) -> Floats:
+        logits = x @ self.weights[f"{layer}.gate.weight"].T
+        routing = router_of(self.config).route(logits, self.weights.get(f"{layer}.gate.e_score_correction_bias"))
+        self.margins = np.minimum(self.margins, routing.margin)
+        total = self.mlp(f"{layer}.shared_experts", x) if self.config["n_shared_experts"] else np.zeros_like(x)
+        for expert in np.unique(routing.experts):
+            rows, slots = np.nonzero(routing.experts == expert)
+            total[rows] += routing.weights[rows, slots, None] * self.mlp(f"{layer}.experts.{expert}", x[rows])
+        return total
+
+    def query(self, layer: str, x: Floats) -> Floats:
+        if not self.config["q_lora_rank"]:
+            return self.linear(f"{layer}.q_proj", x)
+        compressed = self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), INNER_NORM_EPSILON)
+        return self.linear(f"{layer}.q_b_proj", compressed)
+
+    def attention(self, layer: str, x: Floats) -> Floats:
+        rank, nope = self.config["kv_lora_rank"], self.config["qk_nope_head_dim"]
+        frequencies, amplitude, score_factor = rope_settings(self.config)
+
+        def by_head(rows: Floats) -> Floats:
+            return rows.reshape(len(x), self.config["num_attention_heads"], -1).swapaxes(0, 1)
+
+        def turned(rows: Floats) -> Floats:
+            angles = np.outer(np.arange(len(x)), frequencies)
+            return self.disturb(amplitude * rotate(rows, angles, self.config.get("rope_interleave", True)))
+
+        query = by_head(self.query(layer, x))
+        compressed = self.linear(f"{layer}.kv_a_proj_with_mqa", x)
+        latent = self.norm(f"{layer}.kv_a_layernorm", compressed[:, :rank], INNER_NORM_EPSILON)
+        expanded = by_head(self.linear(f"{layer}.kv_b_proj", latent))
+        scores = query[..., :nope] @ expanded[..., :nope].swapaxes(1, 2)
+        scores += turned(query[..., nope:]) @ turned(compressed[:, rank:]).T
+        weights = self.disturb(causal_weights(scores * score_factor / math.sqrt(query.shape[-1])))
+        return self.linear(f"{layer}.o_proj", (weights @ expanded[..., nope:]).swapaxes(0, 1).reshape(len(x), -1))

@@ -1,0 +1,104 @@
+"""Runs many kernel cases in one graph, through each program that the compiler makes of it."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness.devices import EMULATED, Device
+from harness.graph import Graph, Value
+from harness.numbers import Floats, Integers, assert_close
+from harness.programs import SplitModule
+
+Case = Callable[[Graph], Value]
+# For each step, how many tokens it appends to each sequence.
+Steps = Sequence[Mapping[int, int]]
+# The steps for a program that takes up to so many tokens.
+Schedule = Callable[[int], Steps]
+
+# Grids follow the SM count: fewer SMs than there is work for, an odd number, and more than there is work for.
+USUAL_SMS, OTHER_SMS = 5, (1, 132)
+
+
+def steps_of(*counts: int) -> Schedule:
+    """One sequence, in steps of those of `counts` that the program takes."""
+    return lambda max_tokens: [{0: count} for count in counts if count <= max_tokens]
+
+
+def cut_to_fit(steps: Steps, max_tokens: int) -> Steps:
+    fitting = []
+    for step in steps:
+        owners = [sequence for sequence, count in step.items() for _ in range(count)]
+        fitting += [Counter(owners[first : first + max_tokens]) for first in range(0, len(owners), max_tokens)]
+    return fitting
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    tokens: Integers
+    logits: Floats
+    choices: Integers
+
+
+@dataclass(frozen=True)
+class Outcome:
+    expected: dict[str, tuple[slice, Value]]  # each case's columns of the logits
+    runs: list[Run]
+
+    def check(self, case: str) -> None:
+        columns, value = self.expected[case]
+        exact, deviation = value.exact.reshape(-1, value.width), np.sqrt(value.variance).reshape(-1, value.width)
+        for run in self.runs:
+            assert_close(run.logits[:, columns], exact[run.tokens], deviation[run.tokens], run.label)
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    cases: Mapping[str, Case]
+    schedule: Schedule
+    length: int  # of the longest sequence
+    noise_width: int = 8
+    texts: int = 1  # sequence s follows text s % texts
+    other_sms_schedule: Schedule | None = None
+    shuffle_pages: bool = False
+
+    def run(self, device: Device, folder: Path) -> Outcome:
+        graph = Graph(device.roundoff, self.texts, self.length, self.noise_width)
+        expected, first = {}, 0
+        for name, case in self.cases.items():
+            value = case(graph)
+            value = graph.reshape(value, -1) if value.exact.ndim == 4 else value
+            expected[name] = (slice(first, first + value.width), value)
+            first += value.width
+        (folder / "graph.mlir").write_text(graph.finish([value for _, value in expected.values()]))
+        graph.checkpoint.write(folder)
+        return Outcome(expected, list(self.run_programs(device, folder)))
+
+    def run_programs(self, device: Device, folder: Path) -> Iterator[Run]:
+        module = SplitModule(folder / "graph.mlir", device.flags)
+        schedules = {USUAL_SMS: self.schedule}
+        if device is EMULATED and self.other_sms_schedule:
+            schedules |= dict.fromkeys(OTHER_SMS, self.other_sms_schedule)
+        for program in module.programs:
+            source = module.write(folder / f"{program.name}.mlir", program)
+            artifact = device.compile(source, folder / program.name, "--weights", folder)
+            for sms, schedule in schedules.items():
+                steps = self.token_steps(schedule(program.max_tokens))
+                logits, choices = artifact.with_env(EMULATED_SMS=sms).run_steps(steps, self.shuffle_pages)
+                tokens = np.array([token for step in steps for chunk in step.values() for token in chunk])
+                label = f"{source}, {sms} SMs" if device is EMULATED else str(source)
+                yield Run(label, tokens, logits, choices)
+            shutil.rmtree(artifact.path)
+
+    def token_steps(self, steps: Steps) -> list[dict[int, list[int]]]:
+        texts = np.arange(self.texts * self.length).reshape(self.texts, self.length)
+        done: Counter[int] = Counter()
+        result = []
+        for step in steps:
+            result.append({s: texts[s % self.texts, done[s] + np.arange(count)].tolist() for s, count in step.items()})
+            done.update(step)
+        return result

@@ -1,0 +1,90 @@
+"""Latent and expanded attention over shuffled cache pages: decoding, prompts, and both in one step."""
+
+import numpy as np
+import pytest
+from harness.checkpoint import BF16
+from harness.suite import Suite, cut_to_fit
+
+# Sequence 0 decodes across each edge, between prompt chunks on top of its cache. The others end their prompts on and
+# around the edges, and decode before, between and after other sequences' chunks.
+MIXED_STEPS = [
+    {0: 1},
+    {0: 13},
+    {0: 1, 1: 16},
+    {0: 1, 1: 1},
+    {2: 65, 0: 1, 1: 15},
+    {0: 14, 2: 1, 1: 31},
+    {0: 1, 1: 1, 2: 1},
+    {0: 1, 1: 1, 2: 1},
+    {0: 30},
+    {0: 1},
+    {0: 1},
+    {0: 62},
+    {0: 1},
+    {0: 1},
+    {0: 1, 1: 1, 2: 1},
+]
+# More sequences than one SM has blocks, so that some contexts are not split at all.
+CROWD = [dict.fromkeys(range(3, 12), 2), dict.fromkeys(range(12), 1)]
+
+
+def mixed_steps(max_tokens):
+    # One token at a time, a single sequence meets every edge.
+    return [{0: 1}] * 131 if max_tokens == 1 else cut_to_fit(MIXED_STEPS + CROWD, max_tokens)
+
+
+def decode_after_a_prompt(max_tokens):
+    return cut_to_fit([{0: 63}, {0: 1}, {0: 1, 1: 1}, {0: 1, 1: 1}], max_tokens)
+
+
+def latent(heads, rank, rope, sharpness=1):
+    def case(graph):
+        width = rank + rope
+        query, rows = graph.noise(width, heads, first=width), graph.noise(width)
+        return graph.attention(query, rows, 0, rank, sharpness / np.sqrt(width))
+
+    return case
+
+
+def expanded(heads, cached_heads, key_width, value_width):
+    def case(graph):
+        rows = graph.noise(key_width + value_width, cached_heads)
+        query = graph.noise(key_width, heads, first=cached_heads * rows.width)
+        return graph.attention(query, rows, key_width, value_width, 1 / np.sqrt(key_width))
+
+    return case
+
+
+SHAPES = Suite(
+    {
+        "latent_deepseek_widths": latent(2, 512, 64),
+        # The product with each head's value matrix may take over the merge of the context's splits.
+        "latent_20_heads_then_values": lambda graph: graph.linear(latent(20, 40, 16)(graph), 8, BF16),
+        "latent_scores_whose_exponential_overflows": latent(3, 16, 8, sharpness=40),
+        "expanded_deepseek_widths": expanded(2, 2, 192, 128),
+        "grouped_query": expanded(6, 2, 24, 8),
+    },
+    mixed_steps,
+    length=131,
+    texts=3,
+    noise_width=1728,
+    other_sms_schedule=decode_after_a_prompt,
+    shuffle_pages=True,
+)
+
+
+def long_context(max_tokens):
+    return cut_to_fit([{0: 390}, {0: 1, 1: 1}], max_tokens) if max_tokens > 1 else [{0: 1}] * 391
+
+
+# Long enough for each split, and each prompt tile, to go round its load pipeline.
+LONG = Suite({"latent": latent(1, 24, 8)}, long_context, length=391, texts=2, noise_width=64, shuffle_pages=True)
+
+
+@pytest.mark.parametrize("case", SHAPES.cases)
+def test_shapes(run_suite, case):
+    run_suite(SHAPES).check(case)
+
+
+def test_long_context(run_suite):
+    run_suite(LONG).check("latent")
