@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
@@ -39,7 +39,9 @@ class Tally:
 
     def show(self) -> None:
         for reason, names in sorted(self.skipped_by_reason.items()):
-            print(f"Skipped ({reason}):", *names, sep="\n  ")
+            print(f"Skipped ({reason}):")
+            for test, cases in Counter(name.partition("[")[0] for name in names).items():
+                print(f"  {test}" + (f" ({cases} cases)" if cases > 1 else ""))
         if self.failed:
             print("Failed:", *self.failed, sep="\n  ")
         skipped = sum(map(len, self.skipped_by_reason.values()))
