@@ -60,23 +60,32 @@ private:
   Program exportProgram(plan::ProgramOp op) {
     Program program = {op.getSymName().str(), static_cast<int>(op.getMaxTokens()), op.getMaxContext(), 0, {}};
     for (Operation &step : *op.getBody()) {
-      const SmallVector<plan::LaunchOp> parts = plan::partsOf(&step);
-      if (parts.empty())
-        continue;
-      Launch launch;
-      launch.kernel = entryPointFor(parts);
-      llvm::SetVector<StringRef> layers;
-      for (plan::LaunchOp part : parts) {
-        launch.blocks.push_back(toFormula(part.getBlocks()));
-        for (const Value pointer : part->getOperands())
-          launch.pointers.push_back(addressOf(pointer, program));
-        layers.insert_range(part.getLayers().getAsValueRange<StringAttr>());
-        countWeights(part, launch, program);
+      if (auto loop = dyn_cast<plan::ForPiecesOp>(step)) {
+        const size_t first = program.launches.size();
+        for (const plan::LaunchOp launch : loop.getOps<plan::LaunchOp>())
+          exportGrid(launch, program);
+        program.launches[first].loopLength = static_cast<int>(program.launches.size() - first);
+        program.launches[first].loopPages = static_cast<int>(loop.getPages());
+      } else if (const SmallVector<plan::LaunchOp> parts = plan::partsOf(&step); !parts.empty()) {
+        exportGrid(parts, program);
       }
-      launch.label = llvm::join(layers, ", ");
-      program.launches.push_back(std::move(launch));
     }
     return program;
+  }
+
+  void exportGrid(ArrayRef<plan::LaunchOp> parts, Program &program) {
+    Launch launch;
+    launch.kernel = entryPointFor(parts);
+    llvm::SetVector<StringRef> layers;
+    for (plan::LaunchOp part : parts) {
+      launch.blocks.push_back(toFormula(part.getBlocks()));
+      for (const Value pointer : part->getOperands())
+        launch.pointers.push_back(addressOf(pointer, program));
+      layers.insert_range(part.getLayers().getAsValueRange<StringAttr>());
+      countWeights(part, launch, program);
+    }
+    launch.label = llvm::join(layers, ", ");
+    program.launches.push_back(std::move(launch));
   }
 
   int entryPointFor(ArrayRef<plan::LaunchOp> launches) {

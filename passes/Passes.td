@@ -45,6 +45,14 @@ def SplitPrograms : ModulePass<"split-programs"> {
   let summary = "Copy the graph for each range of step sizes";
 }
 
+def ExpandPrompts : ModulePass<"expand-prompts"> {
+  let summary = "Expand the latent cache on the fly where a prompt chunk makes that cheaper";
+  let description = [{
+    In CUDA graphs for many tokens, absorbed attention is left to the decoding sequences, and the prompt chunks get a
+    `model.expanding_attention`.
+  }];
+}
+
 def Fuse : ModulePass<"fuse"> {
   let summary = "Attach small steps to the kernels around them";
   let description = [{

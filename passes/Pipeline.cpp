@@ -19,6 +19,7 @@ SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
   passes.push_back(createJoinLinears());
   passes.push_back(createAssignPrecision());
   passes.push_back(createSplitPrograms());
+  passes.push_back(createExpandPrompts());
   passes.push_back(createFuse());
   passes.push_back(createLowerToPlan());
   passes.push_back(createMergeLaunches());

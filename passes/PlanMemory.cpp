@@ -23,10 +23,16 @@ struct Lifetime {
   bool overlaps(const Lifetime &other) const { return first <= other.last && other.first <= last; }
 };
 
+/// A loop counts as one moment, since a turn may read what the turn before wrote.
+SmallVector<LaunchOp> launchesIn(Operation &op) {
+  auto loop = dyn_cast<ForPiecesOp>(op);
+  return loop ? llvm::to_vector(loop.getOps<LaunchOp>()) : partsOf(&op);
+}
+
 SmallVector<Lifetime> findLifetimes(ProgramOp program) {
   llvm::MapVector<Operation *, Lifetime> lifetimes;
   for (auto [time, op] : llvm::enumerate(*program.getBody()))
-    for (const LaunchOp launch : partsOf(&op))
+    for (const LaunchOp launch : launchesIn(op))
       for (const Value pointer : launch->getOperands())
         if (auto buffer = dyn_cast<BufferOp>(rootOf(pointer).first)) {
           const auto now = static_cast<int64_t>(time);

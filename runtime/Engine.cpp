@@ -14,6 +14,23 @@ constexpr int64_t kMaxLogitsBytes = kGiB;
 /// Left free for the driver's graphs and the step's inputs.
 constexpr int64_t kHeadroomBytes = 64 * kMiB;
 
+/// Calls `visit(launch, step)` for each launch in the order of running, with the piece of its turn in `step`.
+template <class Visit> void forEachLaunch(const Program &program, const Step &step, Visit visit) {
+  for (std::span<const Launch> rest = program.launches; !rest.empty();
+       rest = rest.subspan(std::max(rest.front().loopLength, 1))) {
+    const Launch &first = rest.front();
+    if (first.loopLength == 0)
+      visit(first, step);
+    Step turn = step;
+    for (int left = step.piecePages; first.loopLength > 0 && left > 0;
+         left -= turn.piecePages, turn.pieceStart += turn.piecePages) {
+      turn.piecePages = std::min(left, first.loopPages);
+      for (const Launch &launch : rest.first(first.loopLength))
+        visit(launch, turn);
+    }
+  }
+}
+
 } // namespace
 
 void checkTokenIds(std::span<const int> tokens, const Plan &plan) {
@@ -125,9 +142,10 @@ std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) 
 std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) const {
   std::vector<BoundLaunch> launches;
   launches.reserve(program.launches.size());
-  for (const Launch &launch : program.launches)
-    if (const std::optional<BoundLaunch> bound = bind(launch, step))
+  forEachLaunch(program, step, [&](const Launch &launch, const Step &turn) {
+    if (const std::optional<BoundLaunch> bound = bind(launch, turn))
       launches.push_back(*bound);
+  });
   return launches;
 }
 
@@ -147,10 +165,10 @@ void Engine::run(const Program &program, const Step &step) {
 Profile Engine::runProfiled(const Program &program, const Step &step) {
   Profile profile;
   int selections = 0;
-  for (const Launch &launch : program.launches) {
-    const std::optional<BoundLaunch> bound = bind(launch, step);
+  forEachLaunch(program, step, [&](const Launch &launch, const Step &turn) {
+    const std::optional<BoundLaunch> bound = bind(launch, turn);
     if (!bound)
-      continue;
+      return;
     device->run({&*bound, 1});
     Profile::Entry &entry = profile.entries.emplace_back(Profile::Entry{&launch, launch.weightBytes});
     for (const Selection &selection : launch.selections) {
@@ -161,7 +179,7 @@ Profile Engine::runProfiled(const Program &program, const Step &step) {
       profile.selected += count;
       ++selections;
     }
-  }
+  });
   profile.selected /= std::max(selections, 1);
 
   const std::vector<LaunchTimes> times = device->time(bind(program, step));

@@ -57,10 +57,16 @@ static void to_json(Json &json, const Launch &launch) {
           {"label", launch.label},
           {"weight_bytes", launch.weightBytes},
           {"selections", launch.selections}};
+  if (launch.loopLength > 0)
+    json["loop"] = {{"length", launch.loopLength}, {"pages", launch.loopPages}};
 }
 static void from_json(const Json &json, Launch &launch) {
   launch = {json.at("kernel"), json.at("blocks"),       json.at("pointers"),
             json.at("label"),  json.at("weight_bytes"), json.at("selections")};
+  if (json.contains("loop")) {
+    launch.loopLength = json.at("loop").at("length");
+    launch.loopPages = json.at("loop").at("pages");
+  }
 }
 
 static void to_json(Json &json, const Program &program) {
@@ -94,6 +100,9 @@ void checkLaunch(const Launch &launch, const Plan &plan, const Program &program)
     fail("a launch names kernel ", launch.kernel, " of ", plan.kernels.size());
   if (launch.blocks.empty() || launch.blocks.size() > kMaxParts || launch.pointers.size() > kMaxPointers)
     fail("a launch has ", launch.blocks.size(), " parts and ", launch.pointers.size(), " pointers");
+  if (launch.loopLength < 0 || launch.loopLength > program.launches.data() + program.launches.size() - &launch ||
+      (launch.loopLength > 0 && launch.loopPages < 1))
+    fail("a loop has ", launch.loopLength, " launches and pieces of ", launch.loopPages, " pages");
   if (!std::ranges::all_of(launch.pointers, inside) ||
       !std::ranges::all_of(launch.selections, [&](const Selection &s) { return !s.counter || inside(*s.counter); }))
     fail("a launch of ", plan.kernels[launch.kernel].name, " points outside its memory");

@@ -45,6 +45,8 @@ struct Launch {
   std::string label;       ///< the layers that it computes
   int64_t weightBytes = 0; ///< read whatever the input is
   std::vector<Selection> selections;
+  /// Where not 0, this launch and the next `loopLength - 1` run once for each piece of `loopPages` pages.
+  int loopLength = 0, loopPages = 0;
 };
 
 struct Program {

@@ -10,6 +10,9 @@ constexpr int kMaxDecodes = 256;
 /// The most kernels that share one launch, and the most pointers that they take together.
 constexpr int kMaxParts = 6, kMaxPointers = 28;
 
+/// What the rows of an activation stand for.
+enum RowSpace : unsigned char { kTokenRows, kOutputRows, kDecodeRows, kPieceRows };
+
 /// One sequence's share of a step.
 struct StepSequence {
   int firstToken; ///< its first row among the step's tokens
@@ -29,6 +32,8 @@ struct Step {
   const int *pages;
   int tokens, sequences, decodes, outputs;
   int processors; ///< SMs on a GPU, threads on a CPU
+  /// Inside a loop over pieces: the run of `pages` that this turn takes. The prompt chunks' pages come last there.
+  int pieceStart, piecePages;
 };
 
 /// Some of the (token, slot) pairs that go to one expert. A table of these has a header as its first entry, in

@@ -11,7 +11,9 @@ Step StepBuilder::build(std::span<const Request> requests) {
   for (const Request &request : requests) {
     step.tokens += request.size();
     step.outputs += request.outputCount();
-    step.decodes += request.size() == 1 && step.decodes < kMaxDecodes ? 1 : 0;
+    const bool isDecode = request.size() == 1 && step.decodes < kMaxDecodes;
+    step.decodes += isDecode ? 1 : 0;
+    (isDecode ? step.pieceStart : step.piecePages) += static_cast<int>(request.sequence->pages.size());
   }
 
   constexpr int kSequenceInts = sizeof(StepSequence) / sizeof(int);
@@ -33,13 +35,15 @@ Step StepBuilder::build(std::span<const Request> requests) {
   int decodes = 0;
   int chunks = 0;
   int chunkRow = step.decodes;
-  int pageCount = 0;
+  int decodePage = 0;
+  int chunkPage = step.pieceStart;
   for (const Request &request : requests) {
     const Sequence &sequence = *request.sequence;
     const bool isDecode = request.size() == 1 && decodes < step.decodes;
+    int &nextPage = isDecode ? decodePage : chunkPage;
     const ptrdiff_t index = isDecode ? decodes : step.decodes + chunks++;
     const StepSequence entry = {isDecode ? decodes++ : chunkRow, request.size(), sequence.length + request.size(),
-                                pageCount};
+                                nextPage};
     chunkRow += isDecode ? 0 : request.size();
     std::memcpy(sequences + kSequenceInts * index, &entry, sizeof entry);
 
@@ -52,10 +56,10 @@ Step StepBuilder::build(std::span<const Request> requests) {
       if (i >= entry.tokens - request.outputCount())
         *outputRows++ = row;
     }
-    std::ranges::copy(sequence.pages, pages + pageCount);
-    pageCount += static_cast<int>(sequence.pages.size());
+    std::ranges::copy(sequence.pages, pages + nextPage);
+    nextPage += static_cast<int>(sequence.pages.size());
   }
-  used += pageCount;
+  used += chunkPage;
   return step;
 }
 

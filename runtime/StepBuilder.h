@@ -30,7 +30,8 @@ public:
   /// `host` and `device` each have room for `capacity` ints.
   StepBuilder(int *host, const int *device) : host(host), device(device) {}
 
-  /// The sequences must have their pages. Output rows follow the order of `requests`.
+  /// The sequences must have their pages. Output rows follow the order of `requests`. The step's piece is all of the
+  /// prompt chunks' pages.
   Step build(std::span<const Request> requests);
   std::span<const int> written() const { return {host, used}; }
 

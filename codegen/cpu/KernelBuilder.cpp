@@ -87,8 +87,10 @@ Pointer KernelBuilder::parameterAt(size_t offset) {
 }
 
 Number KernelBuilder::rowCount() {
-  return parameter(flag("over_outputs") ? offsetof(KernelParameters, step.outputs)
-                                        : offsetof(KernelParameters, step.tokens));
+  if (integer("row_space") > kOutputRows)
+    reject("has rows that only the cuda target has");
+  return parameter(integer("row_space") == kOutputRows ? offsetof(KernelParameters, step.outputs)
+                                                       : offsetof(KernelParameters, step.tokens));
 }
 
 Pointer KernelBuilder::operand(StringRef name, Type element) {

@@ -68,7 +68,7 @@ public:
   /// The int, or the array of ints, at an offset into KernelParameters.
   Number parameter(size_t offset) { return parameterAt(offset).as(builder.getI32Type()).load(); }
   Pointer parameterArray(size_t offset) { return parameterAt(offset).loadPointer(builder.getI32Type()); }
-  /// The step's tokens or its outputs, as the constant `over_outputs` says.
+  /// The step's tokens or its outputs, as the constant `row_space` says.
   Number rowCount();
 
   Pointer operand(llvm::StringRef name, mlir::Type element);

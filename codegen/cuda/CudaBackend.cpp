@@ -34,7 +34,8 @@ public:
   explicit CudaBackend(const CudaBackendOptions &options)
       : templates(loadTemplates(options.kernelFolder)),
         nvrtc(Nvrtc::find(options.nvrtc, options.capability, options.gpu)),
-        flags({concat("--gpu-architecture=sm_", options.capability), "--std=c++20", "--ptxas-options=--verbose"}) {
+        flags({concat("--gpu-architecture=sm_", options.capability, options.capability == kHopperCapability ? "a" : ""),
+               "--std=c++20", "--ptxas-options=--verbose"}) {
     std::string shared = nvrtc.version();
     for (const std::string &flag : flags)
       shared += " " + flag;

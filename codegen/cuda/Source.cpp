@@ -69,7 +69,10 @@ std::string emitSource(const EntryPoint &entry) {
   out << "union Shared {\n";
   for (const size_t index : llvm::seq(entry.parts.size()))
     out << formatv("  Kernel{0}::Shared part{0};\n", index);
-  out << "};\nstatic_assert(sizeof(Shared) <= 99 * 1024, \"consumer cards give a block 99 KiB\");\n\n";
+  if (plan::KernelOp(entry.parts.front().kernel).getKind().starts_with("hopper_"))
+    out << "};\nstatic_assert(sizeof(Shared) <= 227 * 1024, \"Hopper gives a block 227 KiB\");\n\n";
+  else
+    out << "};\nstatic_assert(sizeof(Shared) <= 99 * 1024, \"consumer cards give a block 99 KiB\");\n\n";
 
   out << formatv("MLAC_EXPORT({0}{1}) = sizeof(Shared);\n\n", entry.name, kSharedBytesSuffix);
   out << formatv("MLAC_KERNEL({0}, {1}, {2}) {{\n", entry.name, plan::KernelOp(entry.parts.front().kernel).getThreads(),

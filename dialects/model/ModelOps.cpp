@@ -61,6 +61,10 @@ LogicalResult SwigluOp::verify() {
 LogicalResult ConvertOp::verify() { return expectShape(*this, getInput()); }
 LogicalResult OutputRowsOp::verify() { return expectShape(*this, getInput()); }
 
+LogicalResult DecodeRowsOp::verify() {
+  return success(succeeded(expectShape(*this, getInput())) && succeeded(expectSameElement(*this)));
+}
+
 LogicalResult PadOp::verify() {
   const Tensor input(getInput());
   return expectShape(*this, input.withWidth(std::max(input.width(), Tensor(getType()).width())));
@@ -114,6 +118,24 @@ LogicalResult AttentionOp::verify() {
       return emitOpError("is unmerged, and so needs a linear for each head as its only user");
   }
   return expectShape(*this, query.withWidth(valueWidth));
+}
+
+LogicalResult ExpandingAttentionOp::verify() {
+  const Tensor own(getOwnQuery());
+  const Tensor shared(getSharedQuery());
+  const HistoryType history = getHistory().getType();
+  if (!own.hasHeads() || !shared.hasHeads() || own.heads() != shared.heads() || history.getHeads() != 1)
+    return emitOpError("needs two queries with the same heads, and one cached head");
+  const int64_t rank = history.getWidth() - shared.width();
+  const auto expandsTo = [&](Tensor weight, int64_t width) {
+    return !weight.isQuantised() && weight.getShape() == ArrayRef<int64_t>{own.heads(), width, rank};
+  };
+  const Tensor decoded(getDecoded());
+  if (!expandsTo(getKeyWeight(), own.width()) || !expandsTo(getValueWeight(), decoded.width()) ||
+      decoded != own.withWidth(decoded.width()).withElement(decoded.getElementType()))
+    return emitOpError("needs an unquantised matrix for each head, from a latent of ")
+           << rank << " to its key and to its value";
+  return expectShape(*this, decoded);
 }
 
 LogicalResult RouteOp::verify() {

@@ -74,6 +74,8 @@ def Model_PadOp : Model_UnaryOp<"pad"> { let summary = "Widens the last dimensio
 def Model_ReshapeOp : Model_UnaryOp<"reshape"> { let summary = "Divides a row into heads, or joins them again"; }
 def Model_OutputRowsOp : Model_UnaryOp<"output_rows"> { let summary = "Keeps the rows that the step wants logits for"; }
 
+def Model_DecodeRowsOp : Model_UnaryOp<"decode_rows"> { let summary = "Keeps the rows of the decoding sequences"; }
+
 def Model_SliceOp : Model_ActivationOp<"slice"> {
   let summary = "A run of the last dimension";
   let arguments = (ins Model_Activation:$input, Model_Offset:$first);
@@ -113,6 +115,22 @@ def Model_AttentionOp : Model_ActivationOp<"attention"> {
   let assemblyFormat = [{
     $query `,` $history `scale` $scale `value_offset` $value_offset (`unmerged` $unmerged^)? attr-dict
     `:` type($query) `,` qualified(type($history)) `->` type($result)
+  }];
+}
+
+def Model_ExpandingAttentionOp : Model_ActivationOp<"expanding_attention"> {
+  let summary = "Latent attention for prompt chunks, which expands the cache piece by piece";
+  let description = [{
+    A cached row is a latent and then a key part that all heads share. A head's key is `key_weight` times the latent,
+    which meets `own_query`, and the shared part, which meets `shared_query`. Its value is `value_weight` times the
+    latent. The rows of decoding sequences are those of `decoded`.
+  }];
+  let arguments = (ins Model_Activation:$own_query, Model_Activation:$shared_query, Model_HistoryType:$history,
+                       Model_Weight:$key_weight, Model_Weight:$value_weight, Model_Activation:$decoded, F32Attr:$scale);
+  let assemblyFormat = [{
+    $own_query `,` $shared_query `,` $history `keys` `(` $key_weight `:` type($key_weight) `)`
+    `values` `(` $value_weight `:` type($value_weight) `)` `decoded` `(` $decoded `:` type($decoded) `)` `scale` $scale
+    attr-dict `:` type($own_query) `,` type($shared_query) `,` qualified(type($history)) `->` type($result)
   }];
 }
 

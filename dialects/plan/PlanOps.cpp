@@ -43,7 +43,9 @@ bool sharesRoot(ValueRange first, ValueRange second) {
 
 } // namespace
 
-StepSizes::StepSizes(MLIRContext *context) { bindSymbols(context, tokens, sequences, decodes, outputs, processors); }
+StepSizes::StepSizes(MLIRContext *context) {
+  bindSymbols(context, tokens, sequences, decodes, outputs, processors, piecePages);
+}
 
 AffineMap StepSizes::leastOf(ArrayRef<AffineExpr> bounds) const {
   return AffineMap::get(0, kStepSizeNames.size(), bounds, tokens.getContext());
@@ -175,6 +177,12 @@ LogicalResult TogetherOp::verifyRegions() {
       pointers > kMaxPointers)
     return emitOpError("holds 1 to ") << kMaxParts << " launches with up to " << kMaxPointers
                                       << " pointers, and nothing else";
+  return success();
+}
+
+LogicalResult ForPiecesOp::verifyRegions() {
+  if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<LaunchOp>))
+    return emitOpError("holds one or more launches, and nothing else");
   return success();
 }
 

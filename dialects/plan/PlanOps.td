@@ -132,12 +132,12 @@ def Plan_OffsetOp : Plan_PointerOp<"offset", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["ProgramOp", "TogetherOp"]>,
+def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["ProgramOp", "TogetherOp", "ForPiecesOp"]>,
                                        DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel";
   let description = [{
     The number of blocks is the least of the expressions in `blocks`, over the step's `tokens`, `sequences`,
-    `decodes` and `outputs` and the device's `processors`. With none, the launch is skipped.
+    `decodes`, `outputs` and `piece_pages` and the device's `processors`. With none, the launch is skipped.
 
     `routed_matrices` says how many matrices of its `weights` the routing picks from, and `picks` how many it takes
     for one token. They serve the count of bytes that a step reads.
@@ -166,6 +166,18 @@ def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTer
   let summary = "Launches that do not depend on each other, and share one grid";
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def Plan_ForPiecesOp : Plan_Op<"for_pieces", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">]> {
+  let summary = "Runs its launches for each piece of the prompt chunks' contexts";
+  let description = [{
+    The contexts' pages form one list, and a piece is the next `pages` of it. So scratch memory does not grow with
+    the context. A step without prompt chunks skips the loop.
+  }];
+  let arguments = (ins Model_Count:$pages);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`of` $pages `pages` attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
 }
 

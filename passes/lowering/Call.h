@@ -3,6 +3,7 @@
 
 #include "dialects/model/Shapes.h"
 #include "dialects/plan/Plan.h"
+#include "runtime/Step.h"
 
 #include <numeric>
 
@@ -14,7 +15,7 @@ struct View {
   mlir::Type element;
   int64_t offset = 0, stride = 0, headStride = 0;
   bool cached = false;
-  bool overOutputs = false; ///< its rows are the step's outputs, not its tokens
+  RowSpace space = kTokenRows;
 
   /// The elements in the widest load that a kernel may want.
   static constexpr int64_t kFullAlignment = 8;
@@ -24,6 +25,11 @@ struct View {
     View rest = *this;
     rest.offset += first;
     return rest;
+  }
+  View over(RowSpace rows) const {
+    View same = *this;
+    same.space = rows;
+    return same;
   }
   plan::RowsAttr attribute() const {
     return plan::RowsAttr::get(element.getContext(), element, stride, headStride, alignment(), cached);
@@ -42,7 +48,7 @@ public:
   template <class T> Constants &set(llvm::StringRef name, const T &value) {
     if constexpr (std::is_same_v<T, bool>)
       values.set(name, builder.getBoolAttr(value));
-    else if constexpr (std::is_integral_v<T>)
+    else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>)
       values.set(name, builder.getI64IntegerAttr(value));
     else if constexpr (std::is_base_of_v<mlir::Type, T>)
       values.set(name, mlir::TypeAttr::get(value));

@@ -20,7 +20,7 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
   linear.set("group", weight.group()).set("element", weight.getElementType());
   linear.set("tile_rows", tileRows).set("block_strips", kBlockStrips);
   linear.read("input", input).read("weights", packed(op.getWeight(), plan::Layout::Strips));
-  SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.overOutputs).ceilDiv(tileRows) * weight.matrices()};
+  SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.space).ceilDiv(tileRows) * weight.matrices()};
   if (op.getRouting()) {
     const Tiles sorted = tilesOf(op.getRouting(), tileRows);
     linear.read("order", sorted.order).read("tiles", sorted.table);
@@ -35,8 +35,8 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
 }
 
 LogicalResult CpuLowering::lowerAttention(AttentionOp op) {
-  if (op.getUnmerged())
-    return op.emitOpError("is unmerged, which only the cuda target has");
+  if (op.getUnmerged() || viewOf(op.getQuery()).space != kTokenRows)
+    return op.emitOpError("is unmerged or for the decoding rows alone, which only the cuda target has");
   // The heads of a block share each cached row that it reads.
   const int64_t heads = Tensor(op.getQuery()).heads();
   const int64_t blockHeads = std::gcd(heads / op.getHistory().getType().getHeads(), 4);

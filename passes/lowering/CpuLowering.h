@@ -14,6 +14,9 @@ private:
   void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) override { call.blocks = {rows}; }
   mlir::LogicalResult lowerLinear(model::AnyLinear op) override;
   mlir::LogicalResult lowerAttention(model::AttentionOp op) override;
+  mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) override {
+    return op.emitOpError("has a kernel that only the cuda target has");
+  }
 };
 
 } // namespace mlac

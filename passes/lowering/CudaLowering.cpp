@@ -1,7 +1,6 @@
+// Row kernels and linears on CUDA.
 #include "passes/lowering/CudaLowering.h"
 
-#include "passes/lowering/CudaTiles.h"
-#include "runtime/Step.h"
 #include "runtime/support/Arithmetic.h"
 
 using namespace mlir;
@@ -10,7 +9,7 @@ using namespace mlac::model;
 namespace mlac {
 namespace {
 
-constexpr int64_t kWarp = 32;
+using cuda::kWarp;
 
 /// What the tensor cores take with this weight.
 Type operandType(Tensor weight) {
@@ -46,15 +45,16 @@ void CudaLowering::shapeDecisionGrid(Call &call, AffineExpr rows) {
   call.blocks = {takesWarp ? rows.ceilDiv(4) : rows};
 }
 
-void CudaLowering::describeWeights(Call &call, AnyLinear op) {
-  const Tensor weight(op.getWeight());
-  Constants format(context(), isa<MarlinLinearOp>(op) ? "marlin_weights"
-                              : weight.isQuantised()  ? "fallback_weights"
-                                                      : "dense_weights");
+void CudaLowering::describeWeights(Call &call, const Product &product) {
+  const Tensor weight(product.weight);
+  const bool isMarlin = product.opName == MarlinLinearOp::getOperationName();
+  Constants format(context(), isMarlin               ? "marlin_weights"
+                              : weight.isQuantised() ? "fallback_weights"
+                                                     : "dense_weights");
   format.set("depth", weight.columns()).set("channels", weight.rows()).set("element", weight.getElementType());
   if (weight.isQuantised())
     format.set("group", weight.group()).set("chunk_groups", cuda::groupsPerChunk(weight));
-  call.set("weights", format).read("weights", packed(op.getWeight(), plan::Layout::Fragments));
+  call.set("weights", format).read("weights", packed(product.weight, plan::Layout::Fragments));
 }
 
 void CudaLowering::describeNorm(Call &call, AnyLinear op) {
@@ -78,7 +78,14 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
   }
   if (op.getNorm() || op.getCombined() || unmerged.contains(op.getInput()))
     return op.emitOpError("has a fused step that only the kernel for one token has");
-  lowerMatmul(op);
+  const View input = alignedView(op.getInput(), operandType(op.getWeight()));
+  // A step of many tokens is a prompt, which mostly wants the logits of one, and has few decoding sequences.
+  const int64_t expectedRows = maxTokens <= 128 || input.space == kTokenRows ? maxTokens
+                               : input.space == kOutputRows                  ? 16
+                                                                             : 128;
+  Call matmul = matmulCall({op->getName().getStringRef(), op.getWeight(), op.getRouting()}, input, expectedRows);
+  describeLinear(matmul, op);
+  launch(matmul);
   return success();
 }
 
@@ -95,7 +102,10 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   matvec.threads = kWarp * cuda::MatvecTile::kWarps;
   matvec.set("blocks_per_sm", 2); // leaves half the registers to the next kernel
   matvec.set("sets", sets).set("spread_slots", spread).set("summed_slots", summed).set("combined", op.getCombined());
-  matvec.set("depth_warps", tile.depthWarps).set("ring_chunks", tile.ringChunks).set("round_strips", tile.roundStrips);
+  matvec.set("depth_warps", tile.depthWarps)
+      .set("run_chunks", tile.runChunks)
+      .set("ring_runs", tile.ringRuns)
+      .set("round_strips", tile.roundStrips);
   const auto partials = unmerged.find(op.getInput());
   matvec.set("merges", partials != unmerged.end());
   if (partials != unmerged.end())
@@ -104,7 +114,7 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
         .read("log_sums", partials->second.logSums);
   else
     matvec.read("input", viewOf(op.getInput()));
-  describeWeights(matvec, op);
+  describeWeights(matvec, {op->getName().getStringRef(), op.getWeight(), op.getRouting()});
   describeNorm(matvec, op);
   matvec.set("routed", static_cast<bool>(op.getRouting()))
       .set("routing_settled", op.getRouting() && followsSameExperts(op));
@@ -115,7 +125,7 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   // One block for each SM, in equal numbers for each set, and no more than there are strips.
   const int64_t strips = spread * divideUp(Tensor(op.getWeight()).rows(), cuda::kStripChannels);
 
-  const AffineExpr rows = rowCount(viewOf(op.getOutput()).overOutputs);
+  const AffineExpr rows = rowCount(viewOf(op.getOutput()).space);
   // That is processors / sets rounded down, but at least 1.
   const AffineExpr perSet = sizes.processors.floorDiv(sets) +
                             builder.getAffineConstantExpr(sets - 1).floorDiv(sizes.processors).ceilDiv(sets);
@@ -123,29 +133,36 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   launch(matvec);
 }
 
-void CudaLowering::lowerMatmul(AnyLinear op) {
-  const Tensor weight(op.getWeight());
-  const View input = alignedView(op.getInput(), operandType(weight));
-  // A step of many tokens is a prompt, which mostly wants the logits of one.
-  const int64_t expectedRows = input.overOutputs && maxTokens > 128 ? 16 : maxTokens;
-  const cuda::MatmulTile tile = cuda::chooseMatmulTile(Linear(op), expectedRows);
+/// The kernel for many rows with its tile, its grid, its input and its weights, but no output yet.
+Call CudaLowering::matmulCall(const Product &product, const View &input, int64_t maxRows) {
+  const Tensor weight(product.weight);
+  const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
+  const std::optional<cuda::HopperTile> hopper =
+      isHopper ? cuda::chooseHopperTile(weight, routing, maxRows) : std::nullopt;
+  const cuda::MatmulTile tile = cuda::chooseMatmulTile(weight, routing, maxRows);
+  const int64_t rows = hopper ? hopper->rows : tile.rows();
 
-  Call matmul = call("matmul");
-  matmul.threads = kWarp * tile.channelWarps * tile.depthWarps;
-  matmul.set("octets", tile.octets).set("warp_strips", tile.warpStrips).set("depth_warps", tile.depthWarps);
-  matmul.set("warp_chunks", tile.warpChunks).set("stages", tile.stages).read("input", input);
-  describeWeights(matmul, op);
-  SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.overOutputs).ceilDiv(tile.rows()) * weight.matrices()};
-  if (op.getRouting()) {
-    const Tiles sorted = tilesOf(op.getRouting(), tile.rows());
+  Call matmul = call(hopper ? "hopper_matmul" : "matmul");
+  if (hopper) {
+    matmul.threads = cuda::kWarpgroup * (hopper->consumers + 1);
+    matmul.set("group_bands", hopper->groupBands).set("stages", hopper->stages);
+    matmul.blocks = {sizes.processors};
+  } else {
+    matmul.threads = kWarp * tile.channelWarps * tile.depthWarps;
+    matmul.set("warp_strips", tile.warpStrips).set("depth_warps", tile.depthWarps);
+    matmul.set("warp_chunks", tile.warpChunks).set("stages", tile.stages);
+  }
+  matmul.set("octets", rows / 8).set("matrices", weight.matrices()).set("slots", routing ? routing.getSlots() : 0);
+  describeWeights(matmul.read("input", input), product);
+  SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.space).ceilDiv(rows) * weight.matrices()};
+  if (routing) {
+    const Tiles sorted = tilesOf(product.routing, rows);
     matmul.read("order", sorted.order).read("tiles", sorted.table);
     tileCounts = sorted.bounds;
   }
-  matmul.set("slots", op.getRouting() ? op.getRouting().getType().getSlots() : 0);
-  describeLinear(matmul, op);
   for (const AffineExpr count : tileCounts)
-    matmul.blocks.push_back(count * divideUp(weight.rows(), tile.channels()));
-  launch(matmul);
+    matmul.blocks.push_back(count * divideUp(weight.rows(), hopper ? hopper->channels() : tile.channels()));
+  return matmul;
 }
 
 void CudaLowering::lowerRouter(AnyLinear op) {
@@ -166,84 +183,8 @@ void CudaLowering::lowerRouter(AnyLinear op) {
   router.read("input", input).read("weights", packed(op.getWeight(), plan::Layout::Plain));
   describeNorm(router, op);
   describeLinear(router, op);
-  router.blocks = {rowCount(input.overOutputs).ceilDiv(tokens) *
-                   divideUp(weight.rows(), channels * kWarps / depthWarps)};
+  router.blocks = {rowCount(input.space).ceilDiv(tokens) * divideUp(weight.rows(), channels * kWarps / depthWarps)};
   launch(router);
-}
-
-void CudaLowering::mergePartials(AttentionOp op, const Partials &partials, const View &output) {
-  const Tensor result(op.getType());
-  // One sequence has a split for each SM, so its blocks take few columns and share out the splits.
-  const int64_t columns = std::min<int64_t>(result.width(), maxTokens == 1 ? 64 : maxTokens <= 16 ? 256 : 1024);
-  Call merge = call("merge");
-  merge.threads = maxTokens <= 16 ? 256 : 128;
-  merge.layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
-  merge.set("splitting", partials.splitting).set("columns", std::min(columns, 4 * merge.threads));
-  merge.read("partials", partials.values).read("log_sums", partials.logSums).write("output", output);
-  merge.blocks = {sizes.decodes * (result.heads() * divideUp(result.width(), std::min(columns, 4 * merge.threads)))};
-  launch(merge);
-}
-
-LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
-  const Tensor query(op.getQuery());
-  const int64_t valueWidth = Tensor(op.getType()).width();
-  const std::optional<cuda::AttentionTile> decodeTile = cuda::chooseAttentionTile(op, true);
-  const std::optional<cuda::AttentionTile> promptTile = cuda::chooseAttentionTile(op, false);
-  if (!viewOf(op.getHistory()).element.isBF16())
-    return op.emitOpError("needs a cache of bf16; run assign-precision first");
-  if (query.width() % 8 != 0 || valueWidth % 8 != 0 || op.getValueOffset() % 8 != 0 || !decodeTile || !promptTile)
-    return emitError(op.getLoc()) << op.getHistory().getDefiningOp<CacheOp>().getName() << " has keys of "
-                                  << query.width() << " and values of " << valueWidth
-                                  << ". The CUDA attention takes multiples of 8 up to "
-                                  << "1,280; use --target cpu";
-
-  const View aligned = alignedView(op.getQuery(), builder.getBF16Type());
-  const int64_t cachedHeads = op.getHistory().getType().getHeads();
-  const int64_t groupHeads = query.heads() / cachedHeads;
-  const auto attend = [&](StringRef kind, const cuda::AttentionTile &tile) {
-    Call attention = call(kind);
-    attention.threads = kWarp * tile.rowWarps * tile.columnWarps;
-    attention.set("column_warps", tile.columnWarps).set("tile_keys", tile.keys).set("stages", tile.stages);
-    describeAttention(attention, op, aligned);
-    return attention;
-  };
-
-  // Decoding sequences share out their contexts until the grid fills the GPU. The bound sizes the partial results.
-  constexpr int64_t kMaxSplitBlocks = 320;
-  const int64_t units = cachedHeads * divideUp(groupHeads, 16 * decodeTile->rowWarps);
-  const int64_t blocksPerProcessor = maxTokens == 1 || decodeTile->rowWarps > 1 ? 1 : 2;
-  const int64_t partialRows =
-      query.heads() * std::max(std::min<int64_t>(maxTokens, kMaxDecodes), kMaxSplitBlocks / units);
-  Partials partials = {Constants(context(), "splitting"), buffer(4 * partialRows * valueWidth),
-                       buffer(4 * partialRows)};
-  partials.splitting.set("heads", query.heads())
-      .set("width", valueWidth)
-      .set("tile_keys", decodeTile->keys)
-      .set("units", units);
-  partials.splitting.set("blocks_per_processor", blocksPerProcessor).set("max_blocks", kMaxSplitBlocks);
-
-  Call decode = attend("decode_attention", *decodeTile);
-  decode.set("splitting", partials.splitting).write("partials", partials.values).write("log_sums", partials.logSums);
-  const AffineExpr unsplit = sizes.decodes * units;
-  decode.blocks = {unsplit + sizes.processors * blocksPerProcessor, unsplit * kMaxSplitBlocks};
-  if (const std::optional<int64_t> context = graph.getMaxContext())
-    decode.blocks.push_back(unsplit * divideUp(*context, decodeTile->keys));
-  launch(decode);
-  if (op.getUnmerged()) {
-    unmerged.insert({op, partials});
-    return success();
-  }
-
-  const View output = place(op);
-  mergePartials(op, partials, output);
-  if (maxTokens > 1) {
-    // Each chunk may end in a partial tile.
-    Call prompt = attend("prompt_attention", *promptTile).write("output", output);
-    const AffineExpr rows = (sizes.tokens - sizes.decodes) * groupHeads;
-    prompt.blocks = {(rows.floorDiv(16 * promptTile->rowWarps) + sizes.sequences - sizes.decodes) * cachedHeads};
-    launch(prompt);
-  }
-  return success();
 }
 
 } // namespace mlac

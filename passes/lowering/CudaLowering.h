@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/lowering/CudaTiles.h"
 #include "passes/lowering/GraphLowering.h"
 
 namespace mlac {
@@ -20,14 +21,25 @@ private:
   void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) override;
   mlir::LogicalResult lowerLinear(model::AnyLinear op) override;
   mlir::LogicalResult lowerAttention(model::AttentionOp op) override;
+  mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) override;
 
-  void describeWeights(Call &call, model::AnyLinear op);
-  void lowerMatvec(model::AnyLinear op);
-  void lowerMatmul(model::AnyLinear op);
-  void lowerRouter(model::AnyLinear op);
+  /// What a kernel for a linear needs to know of its matrix.
+  struct Product {
+    llvm::StringRef opName;
+    mlir::Value weight, routing;
+  };
+
+  void describeWeights(Call &call, const Product &product);
   void describeNorm(Call &call, model::AnyLinear op);
-  void mergePartials(model::AttentionOp op, const Partials &partials, const View &output);
+  void lowerMatvec(model::AnyLinear op);
+  Call matmulCall(const Product &product, const View &input, int64_t maxRows);
+  void lowerRouter(model::AnyLinear op);
 
+  Partials attendDecodes(model::AttentionOp op, const cuda::AttentionShape &shape, const View &query);
+  void mergePartials(model::AttentionOp op, const Partials &partials, const View &output);
+  Call promptCall(const cuda::AttentionShape &shape, int64_t cachedHeads);
+
+  const bool isHopper = model::optionsOf(graph).getArch() == "sm_90";
   llvm::DenseMap<mlir::Value, Partials> unmerged;
 };
 

@@ -11,7 +11,7 @@ namespace mlac::cuda {
 namespace {
 
 /// Consumer cards give a block 99 KiB. Each kernel also has a few small tables.
-constexpr int64_t kSharedBytes = 97 * kKiB;
+constexpr int64_t kSharedBytes = 98 * kKiB, kHopperSharedBytes = 226 * kKiB;
 constexpr int64_t kMaxMatvecInputBytes = 48 * kKiB;
 
 int64_t floorToPowerOfTwo(int64_t value) {
@@ -24,22 +24,32 @@ int64_t chunkBytes(Tensor weight) {
   return weight.isQuantised() ? kWeights / 2 + roundUp(40 * groupsPerChunk(weight), 16) : 2 * kWeights;
 }
 
-/// The chunks that one output sums over.
-int64_t summedChunks(const Linear &linear) {
-  return divideUp(Tensor(linear.weight).columns(), kChunkDepth) * (linear.combined ? Tensor(linear.input).heads() : 1);
+/// A 4-bit chunk is so small that finding it costs as much as multiplying it, so a warp takes two at once.
+int64_t runChunks(Tensor weight) {
+  return weight.isQuantised() && weight.columns() > kChunkDepth && groupsPerChunk(weight) <= 4 ? 2 : 1;
 }
 
-int64_t matvecInputBytes(const Linear &linear) { return 2 * kChunkDepth * summedChunks(linear); }
+/// The runs that one output sums over.
+int64_t summedRuns(const Linear &linear) {
+  return divideUp(Tensor(linear.weight).columns(), runChunks(linear.weight) * kChunkDepth) *
+         (linear.combined ? Tensor(linear.input).heads() : 1);
+}
 
-MatmulTile idealMatmulTile(const Linear &linear, int64_t maxRows) {
-  const Tensor weight(linear.weight);
-  if (linear.routing) {
-    const auto routing = mlir::cast<RoutingType>(linear.routing.getType());
-    const int64_t rowsPerExpert = divideUp(maxRows * routing.getChosen(), routing.getExperts());
+int64_t matvecInputBytes(const Linear &linear) {
+  return 2 * kChunkDepth * runChunks(linear.weight) * summedRuns(linear);
+}
+
+int64_t rowsPerExpert(RoutingType routing, int64_t tokens) {
+  return divideUp(tokens * routing.getChosen(), routing.getExperts());
+}
+
+MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) {
+  if (routing) {
+    const int64_t rows = rowsPerExpert(routing, maxRows);
     // With few rows the weights' bytes set the pace, and many small blocks keep the most of them in flight.
-    if (rowsPerExpert <= 16)
-      return {rowsPerExpert <= 4 ? 1 : 2, 4, 1, 1, 2};
-    return {rowsPerExpert <= 128 ? 8 : 16, 4, 2, 1, 1};
+    if (rows <= 16)
+      return {rows <= 4 ? 1 : 2, 4, 1, 1, 2};
+    return {rows <= 128 ? 8 : 16, 4, 2, 1, 1};
   }
   if (maxRows > 128)
     return {maxRows <= 1024 ? 8 : 16, 4, 2, 1, 1};
@@ -64,29 +74,33 @@ bool usesMatvec(const Linear &linear, int64_t maxTokens) {
 }
 
 MatvecTile chooseMatvecTile(const Linear &linear) {
-  const int64_t chunks = summedChunks(linear);
-  MatvecTile tile = {floorToPowerOfTwo(std::min(chunks, MatvecTile::kWarps)), 0, 0};
-  // Halve it while more than an eighth of the warps' turns would be idle.
-  while (8 * roundUp(chunks, tile.depthWarps) > 9 * chunks)
-    tile.depthWarps /= 2;
-
   const Tensor weight(linear.weight);
-  const int64_t stripWarps = MatvecTile::kWarps / tile.depthWarps;
+  const int64_t runs = summedRuns(linear);
+  MatvecTile tile = {floorToPowerOfTwo(std::min(runs, MatvecTile::kWarps)), runChunks(weight), 0, 0};
   const int64_t strips = divideUp(weight.rows(), kStripChannels) * Tensor(linear.outputType()).heads();
   // Sized for a GPU of 128 SMs. With fewer, a block takes more rounds.
-  const int64_t warpStrips = divideUp(strips, 128 * stripWarps);
-  tile.roundStrips = stripWarps * std::min<int64_t>(warpStrips, std::min<int64_t>(12, 64 / stripWarps));
-  const int64_t partialBytes = tile.roundStrips * tile.depthWarps * kStripChannels * 4;
-  const int64_t room = kSharedBytes - matvecInputBytes(linear) - std::max<int64_t>(partialBytes, 12 * kKiB);
-  tile.ringChunks = std::clamp<int64_t>(room / (MatvecTile::kWarps * chunkBytes(weight)), 1,
-                                        warpStrips * divideUp(chunks, tile.depthWarps));
+  const int64_t blockStrips = divideUp(strips, 128);
+  const auto turnsWith = [&](int64_t depthWarps) {
+    return divideUp(runs, depthWarps) * divideUp(blockStrips, MatvecTile::kWarps / depthWarps);
+  };
+  for (int64_t fewer = tile.depthWarps / 2; fewer >= 4; fewer /= 2)
+    if (turnsWith(fewer) < turnsWith(tile.depthWarps))
+      tile.depthWarps = fewer;
+
+  const int64_t stripWarps = MatvecTile::kWarps / tile.depthWarps;
+  tile.roundStrips = stripWarps * std::min({divideUp(blockStrips, stripWarps), int64_t{12}, 64 / stripWarps});
+  // The merge of an attention's splits borrows the partial sums' memory.
+  const bool mayMerge = weight.isStack() && !linear.routing;
+  const int64_t partialBytes = mayMerge ? 12 * kKiB : tile.roundStrips * tile.depthWarps * kStripChannels * 4;
+  const int64_t room = kSharedBytes - matvecInputBytes(linear) - partialBytes;
+  tile.ringRuns = std::clamp<int64_t>(room / (MatvecTile::kWarps * tile.runChunks * chunkBytes(weight)), 1,
+                                      turnsWith(tile.depthWarps));
   return tile;
 }
 
-MatmulTile chooseMatmulTile(const Linear &linear, int64_t maxRows) {
-  const Tensor weight(linear.weight);
-  const int64_t chunks = summedChunks(linear);
-  MatmulTile tile = idealMatmulTile(linear, maxRows);
+MatmulTile chooseMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) {
+  const int64_t chunks = divideUp(weight.columns(), kChunkDepth);
+  MatmulTile tile = idealMatmulTile(weight, routing, maxRows);
   tile.depthWarps = floorToPowerOfTwo(std::min(tile.depthWarps, chunks));
   const int64_t stageChunks = tile.depthWarps * tile.warpChunks;
   const int64_t stageBytes =
@@ -96,26 +110,45 @@ MatmulTile chooseMatmulTile(const Linear &linear, int64_t maxRows) {
   return tile;
 }
 
-std::optional<AttentionTile> chooseAttentionTile(AttentionOp op, bool isDecode) {
-  const Tensor query(op.getQuery());
-  const int64_t valueWidth = Tensor(op.getType()).width();
-  const int64_t groupHeads = query.heads() / op.getHistory().getType().getHeads();
+std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows) {
+  const int64_t rows = routing ? rowsPerExpert(routing, maxRows) : maxRows;
+  if (rows <= (routing ? 16 : 128))
+    return std::nullopt;
+  HopperTile tile = {128, 2, 2};
+  // Tiles shrink until half of the largest step still gives each of about 128 SMs one.
+  const int64_t channels = weight.matrices() * weight.rows();
+  if (routing && rows <= 128)
+    tile.rows = 64;
+  else if (weight.rows() <= 128 || (!routing && channels * rows < 128 * 256 * 256))
+    tile = {channels * rows < 96 * 128 * 256 ? 64 : 128, 2, 1};
+  const int64_t stageBytes =
+      roundUp(tile.channels() / kStripChannels * chunkBytes(weight) + tile.rows * 2 * kChunkDepth, kKiB);
+  tile.stages = std::min<int64_t>(kHopperSharedBytes / stageBytes, 6);
+  return tile;
+}
 
+std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, bool isDecode) {
   // A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
   constexpr int64_t kMaxRegisters = 128, kMaxWarps = 8;
   int64_t columnWarps = isDecode ? 4 : 1;
-  while (query.width() / 4 + valueWidth / 2 > kMaxRegisters * columnWarps)
+  while (shape.keyWidth / 4 + shape.valueWidth / 2 > kMaxRegisters * columnWarps)
     columnWarps *= 2;
   if (columnWarps > kMaxWarps)
     return std::nullopt;
-  const int64_t rowWarps = std::min(kMaxWarps / columnWarps, isDecode ? divideUp(groupHeads, 16) : kMaxWarps);
+  const int64_t rowWarps = std::min(kMaxWarps / columnWarps, isDecode ? divideUp(shape.groupHeads, 16) : kMaxWarps);
 
-  const int64_t rowBytes = 2 * (std::max(query.width(), op.getValueOffset() + valueWidth) + 24);
+  const int64_t rowBytes = 2 * (std::max(shape.keyWidth, shape.valueOffset + shape.valueWidth) + 24);
   const int64_t scoreBytes = columnWarps == 1 ? 0 : rowWarps * columnWarps * 16 * 4;
   for (const int64_t keys : {64, 32, 16})
     if (const int64_t stages = (kSharedBytes - keys * scoreBytes) / (keys * rowBytes); stages >= 2)
       return AttentionTile{rowWarps, columnWarps, keys, std::min<int64_t>(stages, 4)};
   return std::nullopt;
+}
+
+int64_t chooseHopperAttentionStages(const AttentionShape &shape) {
+  const bool fits = shape.keyWidth % 64 == 0 && shape.keyWidth <= 256 && shape.valueOffset == shape.keyWidth &&
+                    (shape.valueWidth == 64 || shape.valueWidth == 128);
+  return fits ? 4 : 0;
 }
 
 } // namespace mlac::cuda

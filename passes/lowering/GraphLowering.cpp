@@ -44,22 +44,35 @@ LogicalResult GraphLowering::run() {
   return success();
 }
 
-/// Types do not tell the step's tokens from its outputs, so this follows them from model.output_rows.
+/// Types do not say what an activation's rows stand for, so this follows that from the ops that pick rows.
 LogicalResult GraphLowering::noteRows(Operation *op) {
-  const auto isOverOutputs = [&](Value value) { return overOutputs.contains(value); };
-  if (llvm::any_of(op->getOperands(), isOverOutputs)) {
-    if (isa<OutputRowsOp, RopeOp, CacheOp, RouteOp>(op))
-      return op->emitOpError("needs a row for each token, and so cannot follow model.output_rows");
-    if (!llvm::all_of(op->getOperands(),
-                      [&](Value value) { return isOverOutputs(value) || isWeight(value.getType()); }))
-      return op->emitOpError("mixes rows from before and after model.output_rows");
-  } else if (isa<OutputOp>(op)) {
-    return op->emitOpError("needs logits that follow model.output_rows");
-  } else if (!isa<OutputRowsOp>(op)) {
-    return success();
+  auto expanding = dyn_cast<ExpandingAttentionOp>(op);
+  std::optional<RowSpace> space;
+  for (OpOperand &operand : op->getOpOperands()) {
+    const RowSpace own = spaces.lookup(operand.get());
+    if (expanding && &operand == &expanding.getDecodedMutable()) {
+      if (own != kDecodeRows)
+        return op->emitOpError("needs decoded rows that follow model.decode_rows");
+    } else if (!isWeight(operand.get().getType()) && !isa<HistoryType>(operand.get().getType())) {
+      if (space.value_or(own) != own)
+        return op->emitOpError("mixes rows from before and after model.output_rows or model.decode_rows");
+      space = own;
+    }
   }
-  overOutputs.insert_range(op->getResults());
+  const RowSpace input = space.value_or(kTokenRows);
+  const bool needsTokens = isa<OutputRowsOp, DecodeRowsOp, RopeOp, CacheOp, RouteOp, ExpandingAttentionOp>(op);
+  if ((needsTokens && input != kTokenRows) || (isa<AttentionOp>(op) && input == kOutputRows))
+    return op->emitOpError("needs a row for each token, and so cannot follow ")
+           << (input == kOutputRows ? "model.output_rows" : "model.decode_rows");
+  if (isa<OutputOp>(op) && input != kOutputRows)
+    return op->emitOpError("needs logits that follow model.output_rows");
+  for (const Value result : op->getResults())
+    spaces[result] = isa<OutputRowsOp>(op) ? kOutputRows : isa<DecodeRowsOp>(op) ? kDecodeRows : input;
   return success();
+}
+
+AffineExpr GraphLowering::rowCount(RowSpace space) const {
+  return std::array{sizes.tokens, sizes.outputs, sizes.decodes, sizes.piecePages * kPageTokens}[space];
 }
 
 LogicalResult GraphLowering::lower(Operation *op) {
@@ -74,10 +87,14 @@ LogicalResult GraphLowering::lower(Operation *op) {
         return lowerLinear(linear);
       })
       .Case([&](AttentionOp attention) { return lowerAttention(attention); })
+      .Case([&](ExpandingAttentionOp attention) { return lowerExpandingAttention(attention); })
       .Case([&](CacheOp cache) { return lowerCache(cache); })
       .Case([&](OutputOp output) { return lowerOutput(output); })
       .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
       .Case<OutputRowsOp>(always([&](OutputRowsOp rows) { lowerOutputRows(rows); }))
+      .Case<DecodeRowsOp>(always([&](DecodeRowsOp rows) { // they come first among the tokens
+        views.insert({rows, viewOf(rows.getInput()).over(kDecodeRows)});
+      }))
       .Case<ReshapeOp>(always([&](ReshapeOp reshape) { lowerReshape(reshape); }))
       .Case<SliceOp>(
           always([&](SliceOp slice) { views.insert({slice, viewOf(slice.getInput()).from(slice.getFirst())}); }))
@@ -114,7 +131,7 @@ ArrayAttr GraphLowering::label(StringRef layer) {
   return builder.getStrArrayAttr({layer});
 }
 
-void GraphLowering::launch(const Call &call) {
+plan::LaunchOp GraphLowering::launch(const Call &call) {
   const Location loc = graph.getLoc();
   const auto pointers = [&](ArrayRef<Call::Pointer> list) {
     return llvm::map_to_vector(list, [&](const Call::Pointer &pointer) -> Value {
@@ -134,18 +151,19 @@ void GraphLowering::launch(const Call &call) {
     op.setRoutedMatrices(call.routing.getExperts());
     op.setPicks(call.routing.getChosen());
   }
+  return op;
 }
 
-View GraphLowering::allocate(Tensor type, bool isOverOutputs) {
+View GraphLowering::allocate(Tensor type, RowSpace space, int64_t rows) {
   const int64_t headStride = roundUp(type.width(), View::kFullAlignment);
   const int64_t stride = type.heads() * headStride;
-  return {buffer(maxTokens * stride * bytesOf(type.floatKind())),
+  return {buffer(rows * stride * bytesOf(type.floatKind())),
           type.getElementType(),
           0,
           stride,
           type.hasHeads() ? headStride : 0,
           false,
-          isOverOutputs};
+          space};
 }
 
 View GraphLowering::cacheView(CacheOp op) {
@@ -164,7 +182,7 @@ View GraphLowering::cacheView(CacheOp op) {
 View GraphLowering::logitsView(Tensor type) {
   if (!logits)
     logits = plan::ResultOp::create(builder, graph.getLoc(), plan::ResultKind::Logits, type.width());
-  return {logits, type.getElementType(), 0, type.width(), 0, false, true};
+  return {logits, type.getElementType(), 0, type.width(), 0, false, kOutputRows};
 }
 
 /// A value that is only concatenated, cached or returned goes straight there.
@@ -180,7 +198,9 @@ View GraphLowering::destination(Value value) {
       return cacheView(cache);
     if (auto concat = dyn_cast_if_present<ConcatOp>(user); concat && concat.getType().getRank() == type.getRank())
       return destination(concat).from(startOf(*value.use_begin()));
-    return allocate(type, overOutputs.contains(value));
+    if (auto attention = dyn_cast_if_present<ExpandingAttentionOp>(user); attention && attention.getDecoded() == value)
+      return destination(attention).over(kDecodeRows);
+    return allocate(type, spaces.lookup(value));
   };
   const View view = choose();
   destinations.insert({value, view});
@@ -197,9 +217,14 @@ View GraphLowering::alignedView(Value value, Type element) {
   const View view = viewOf(value);
   if (view.element == element && view.alignment() == View::kFullAlignment)
     return view;
-  const View aligned = allocate(Tensor(value).withElement(element), view.overOutputs);
+  const View aligned = allocate(Tensor(value).withElement(element), view.space);
   copy(view, value, aligned, value);
   return aligned;
+}
+
+void GraphLowering::keepRows(Value value, const View &to) {
+  if (const View from = viewOf(value); !isSamePlace(from, to))
+    copy(from, value, to.over(from.space), value);
 }
 
 void GraphLowering::lowerReshape(ReshapeOp op) {
@@ -207,7 +232,7 @@ void GraphLowering::lowerReshape(ReshapeOp op) {
   const Tensor to(op.getType());
   View view = viewOf(op.getInput());
   if (from.heads() > 1 && view.headStride != from.width()) {
-    View joined = allocate(activationType(from.getElementType(), from.heads() * from.width()), view.overOutputs);
+    View joined = allocate(activationType(from.getElementType(), from.heads() * from.width()), view.space);
     joined.headStride = from.width();
     copy(view, from, joined, from);
     view = joined;
@@ -231,8 +256,7 @@ LogicalResult GraphLowering::lowerCache(CacheOp op) {
   if (!cachesWritten.insert(op.getName()).second ||
       !declarations.cache(op.getName(), cache.base.getDefiningOp<plan::CacheOp>().getBytes()))
     return op.emitOpError("needs a name that stands once in a graph, and for the same rows in every graph");
-  if (!isSamePlace(viewOf(op.getRows()), cache))
-    copy(viewOf(op.getRows()), op.getRows(), cache, op.getRows());
+  keepRows(op.getRows(), cache);
   return success();
 }
 
@@ -241,8 +265,7 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
   for (EmbedOp embed : graph.getOps<EmbedOp>())
     if (Tensor(embed.getTable()).rows() < type.width())
       return embed.emitOpError("needs a row for each of the ") << type.width() << " token ids that have logits";
-  if (const View result = logitsView(type); !isSamePlace(viewOf(op.getLogits()), result))
-    copy(viewOf(op.getLogits()), type, result, type);
+  keepRows(op.getLogits(), logitsView(type));
 
   const Value scores = op.getChoices().getDefiningOp<ArgmaxOp>().getInput();
   Call argmax = call("argmax");
@@ -253,14 +276,16 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
   return success();
 }
 
+void GraphLowering::describeProduct(Call &call, Tensor weight, const View &output) {
+  call.name += ("_" + Twine(weight.columns()) + "x" + Twine(weight.rows())).str();
+  call.set("depth", weight.columns()).set("channels", weight.rows()).set("row_space", output.space);
+  call.set("gated", false).set("has_bias", false).set("has_residual", false).write("output", output);
+}
+
 void GraphLowering::describeLinear(Call &call, AnyLinear op) {
-  const Tensor weight(op.getWeight());
-  const View output = place(op.getOutput());
+  describeProduct(call, op.getWeight(), place(op.getOutput()));
   call.layers = op.getLayers();
-  call.name = (op->getName().stripDialect().drop_back(strlen("linear")) + call.kind + "_" + Twine(weight.columns()) +
-               "x" + Twine(weight.rows()))
-                  .str();
-  call.set("depth", weight.columns()).set("channels", weight.rows()).set("over_outputs", output.overOutputs);
+  call.name.insert(0, op->getName().stripDialect().drop_back(strlen("linear")));
   call.set("gated", op.getGated())
       .set("has_bias", static_cast<bool>(op.getBias()))
       .set("has_residual", static_cast<bool>(op.getResidual()));
@@ -268,7 +293,6 @@ void GraphLowering::describeLinear(Call &call, AnyLinear op) {
     call.read("bias", packedVector(op.getBias()));
   if (op.getResidual())
     call.read("residual", viewOf(op.getResidual()));
-  call.write("output", output);
   if (op.getRouting())
     call.routing = op.getRouting().getType();
 }

@@ -33,9 +33,10 @@ protected:
   virtual void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) = 0;
   virtual mlir::LogicalResult lowerLinear(model::AnyLinear op) = 0;
   virtual mlir::LogicalResult lowerAttention(model::AttentionOp op) = 0;
+  virtual mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) = 0;
 
   Call call(llvm::StringRef kind) const { return {context(), kind}; }
-  void launch(const Call &call);
+  plan::LaunchOp launch(const Call &call);
   mlir::Value buffer(int64_t bytes);
   mlir::Value packed(mlir::Value weight, plan::Layout layout);
   /// Vectors are small, so all are packed in f32 and kernels need not know their stored type.
@@ -46,9 +47,17 @@ protected:
   View alignedView(mlir::Value value, mlir::Type element);
   /// Where the op that is being lowered must write `result`.
   View place(mlir::Value result);
-  mlir::AffineExpr rowCount(bool isOverOutputs) const { return isOverOutputs ? sizes.outputs : sizes.tokens; }
+  View allocate(model::Tensor type, RowSpace space, int64_t rows);
+  /// Makes sure that the rows of `value` are in `to`, where they may have been written already.
+  void keepRows(mlir::Value value, const View &to);
+  mlir::AffineExpr rowCount(RowSpace space) const;
+  int64_t maxRows(RowSpace space) const {
+    return space == kDecodeRows ? std::min<int64_t>(maxTokens, kMaxDecodes) : maxTokens;
+  }
 
-  /// The shapes, bias, gate, residual and output, which all kernels for linears take alike.
+  /// The shapes and the output of a bare product, which all kernels for linears take alike.
+  static void describeProduct(Call &call, model::Tensor weight, const View &output);
+  /// The same, with the op's bias, gate and residual.
   void describeLinear(Call &call, model::AnyLinear op);
   /// The shapes, query and cache, which all kernels for attention take alike.
   void describeAttention(Call &call, model::AttentionOp op, const View &query);
@@ -79,18 +88,18 @@ private:
   void lowerPair(llvm::StringRef kind, mlir::Operation *op);
   void lowerCombine(model::CombineOp op);
 
-  View allocate(model::Tensor type, bool isOverOutputs);
+  View allocate(model::Tensor type, RowSpace space) { return allocate(type, space, maxRows(space)); }
   View destination(mlir::Value value);
   View cacheView(model::CacheOp op);
   View logitsView(model::Tensor type);
   Call copyCall(const View &from, int64_t fromWidth, const View &to);
   void copy(const View &from, model::Tensor fromType, const View &to, model::Tensor toType);
-  void launchRows(Call &call, model::Tensor type, bool isOverOutputs);
+  void launchRows(Call &call, model::Tensor type, RowSpace space);
 
   Declarations &declarations;
   llvm::DenseMap<mlir::Value, View> views;
   llvm::DenseMap<mlir::Value, View> destinations; ///< chosen before the value's op is lowered
-  llvm::DenseSet<mlir::Value> overOutputs;        ///< the values that follow model.output_rows
+  llvm::DenseMap<mlir::Value, RowSpace> spaces;
   llvm::DenseMap<mlir::Value, Choices> choices;
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Tiles> tiles;
   llvm::StringSet<> cachesWritten;

@@ -8,7 +8,7 @@ using namespace mlac::model;
 
 namespace mlac {
 
-void GraphLowering::launchRows(Call &call, Tensor type, bool isOverOutputs) {
+void GraphLowering::launchRows(Call &call, Tensor type, RowSpace space) {
   // A thread takes up to four neighbours, where every operand keeps them aligned.
   int64_t lanes = std::gcd(type.width(), 4);
   for (const NamedAttribute constant : call.constants.attribute()) {
@@ -17,8 +17,8 @@ void GraphLowering::launchRows(Call &call, Tensor type, bool isOverOutputs) {
     if (constant.getName() == "input_width")
       lanes = std::gcd(lanes, cast<IntegerAttr>(constant.getValue()).getInt());
   }
-  call.set("heads", type.heads()).set("width", type.width()).set("over_outputs", isOverOutputs);
-  shapeRowGrid(call, rowCount(isOverOutputs), type, lanes);
+  call.set("heads", type.heads()).set("width", type.width()).set("row_space", space);
+  shapeRowGrid(call, rowCount(space), type, lanes);
   launch(call);
 }
 
@@ -31,7 +31,7 @@ Call GraphLowering::copyCall(const View &from, int64_t fromWidth, const View &to
 /// An input without heads has a head stride of 0, and so repeats. A narrower one is followed by zeros.
 void GraphLowering::copy(const View &from, Tensor fromType, const View &to, Tensor toType) {
   Call copying = copyCall(from, fromType.width(), to);
-  launchRows(copying, toType, to.overOutputs);
+  launchRows(copying, toType, to.space);
 }
 
 void GraphLowering::lowerEmbed(EmbedOp op) {
@@ -40,19 +40,19 @@ void GraphLowering::lowerEmbed(EmbedOp op) {
   Call embed = copyCall(rows, table.columns(), place(op)).set("by_token_id", true);
   embed.name = "embed";
   embed.layers = label(sourceOf(op.getTable()));
-  launchRows(embed, op.getType(), false);
+  launchRows(embed, op.getType(), kTokenRows);
 }
 
 void GraphLowering::lowerOutputRows(OutputRowsOp op) {
   View input = viewOf(op.getInput());
   if (maxTokens == 1 && input.element == op.getType().getElementType()) { // the only row is the one
-    input.overOutputs = true;
+    input.space = kOutputRows;
     views.insert({op, input});
     return;
   }
   Call gather = copyCall(input, Tensor(op.getType()).width(), place(op)).set("by_output_row", true);
   gather.name = "output_rows";
-  launchRows(gather, op.getType(), true);
+  launchRows(gather, op.getType(), kOutputRows);
 }
 
 void GraphLowering::lowerNorm(NormOp op) {
@@ -61,7 +61,7 @@ void GraphLowering::lowerNorm(NormOp op) {
   norm.layers = label(sourceOf(op.getWeight()));
   norm.set("epsilon", op.getEpsilonAttr());
   norm.read("input", viewOf(op.getInput())).read("norm", packedVector(op.getWeight())).write("output", output);
-  launchRows(norm, op.getType(), output.overOutputs);
+  launchRows(norm, op.getType(), output.space);
 }
 
 void GraphLowering::lowerRope(RopeOp op) {
@@ -71,14 +71,14 @@ void GraphLowering::lowerRope(RopeOp op) {
   rope.read("input", viewOf(op.getInput()))
       .read("frequencies", packedVector(op.getFrequencies()))
       .write("output", output);
-  launchRows(rope, op.getType(), false);
+  launchRows(rope, op.getType(), kTokenRows);
 }
 
 void GraphLowering::lowerPair(StringRef kind, Operation *op) {
   const View output = place(op->getResult(0));
   Call pair = call(kind);
   pair.read("left", viewOf(op->getOperand(0))).read("right", viewOf(op->getOperand(1))).write("output", output);
-  launchRows(pair, op->getResult(0), output.overOutputs);
+  launchRows(pair, op->getResult(0), output.space);
 }
 
 void GraphLowering::lowerCombine(CombineOp op) {
@@ -88,7 +88,7 @@ void GraphLowering::lowerCombine(CombineOp op) {
   combine.read("input", viewOf(op.getInput())).read("slot_weights", choicesOf(op.getRouting()).weights);
   if (op.getResidual())
     combine.read("residual", viewOf(op.getResidual()));
-  launchRows(combine.write("output", output), op.getType(), false);
+  launchRows(combine.write("output", output), op.getType(), kTokenRows);
 }
 
 void GraphLowering::describeRoute(Call &call, Value routing) {

@@ -39,7 +39,7 @@ public:
     driver.check(driver.setContext(context), "open the GPU");
     stream = createStream(resources);
     // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
-    overlapsLaunches = builtFor >= 90 && gpu.driverVersion >= 12030;
+    overlapsLaunches = builtFor >= kHopperCapability && gpu.driverVersion >= 12030;
     const bool cubinFits = builtFor / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
@@ -207,7 +207,8 @@ std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index) {
          ". To run without one, compile the model with --target cpu");
   }
   gpu.checkSupported();
-  if (gpu.capability < *builtFor)
+  // Kernels for sm_90 use instructions that later GPUs dropped.
+  if (gpu.capability < *builtFor || (*builtFor == kHopperCapability && gpu.capability != *builtFor))
     fail(name, " was built for ", arch, ", and the ", gpu.name, " is sm_", gpu.capability,
          ". Compile the model again with --arch sm_", gpu.capability);
   return std::make_unique<CudaDevice>(artifact, gpu, *builtFor);

@@ -88,6 +88,7 @@ struct Driver : Inquiry {
 
 /// The oldest GPUs that have bf16 tensor cores and asynchronous copies.
 constexpr int kOldestCapability = 80;
+constexpr int kHopperCapability = 90;
 
 struct Gpu {
   int handle = 0;

@@ -14,8 +14,8 @@
 namespace mlac::emulator {
 namespace {
 
-constexpr size_t kStackBytes = size_t{64} << 10, kMaxSharedBytes = size_t{99} << 10, kMaxThreads = 1024;
-constexpr int kPoison = 0xff;
+constexpr size_t kStackBytes = size_t{64} << 10, kMaxSharedBytes = size_t{227} << 10, kMaxThreads = 1024;
+constexpr int kPoison = 0xff, kMaxIdleTurns = 1 << 20;
 
 struct PendingCopy {
   void *to;
@@ -53,10 +53,11 @@ struct StackAt {
 
 struct Machine {
   int block = 0, current = 0, running = 0;
+  int idleTurns = 0; ///< polls since the last warp operation
   size_t sharedBytes = 0;
   std::vector<Thread> threads{kMaxThreads};
   std::array<Warp, kMaxThreads / kLanes> warps;
-  std::vector<int> ready, atBarrier; ///< `ready` is a stack, so a warp that has met goes on at once
+  std::deque<int> ready, atBarrier; ///< `ready` is a stack, so a warp that has met goes on at once
   boost::context::fiber scheduler;
   alignas(1024) std::array<unsigned char, kMaxSharedBytes + 1024> shared = {};
 } machine;
@@ -69,7 +70,7 @@ struct Machine {
 void suspend() { machine.scheduler = std::move(machine.scheduler).resume(); }
 
 void runBlock(int threads, const std::function<void()> &kernel) {
-  std::memset(machine.shared.data(), kPoison, machine.shared.size());
+  std::memset(machine.shared.data(), kPoison, machine.sharedBytes + 1024);
   machine.running = threads;
   // Odd blocks start from the other end, so that a missing barrier shows whichever way it points.
   for (int i = 0; i < threads; ++i) {
@@ -119,7 +120,15 @@ void syncBlock() {
   suspend();
 }
 
+void letOthersRun() {
+  if (++machine.idleTurns > kMaxIdleTurns)
+    fault("the threads poll for something that never comes");
+  machine.ready.push_front(machine.current);
+  suspend();
+}
+
 void collective(void *operands, void (*combine)(void *const *)) {
+  machine.idleTurns = 0;
   Warp &warp = machine.warps[machine.current / kLanes];
   if (warp.arrived > 0 && warp.combine != combine)
     fault("the lanes of a warp are in different operations");

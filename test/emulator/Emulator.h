@@ -19,6 +19,8 @@ int threadIndex();
 int blockIndex();
 void *sharedMemory();
 void syncBlock();
+/// For a thread that polls.
+void letOthersRun();
 
 /// Waits for the whole warp. The last lane to arrive calls `combine` with every lane's `operands`.
 void collective(void *operands, void (*combine)(void *const *lanes));

@@ -111,7 +111,10 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
 }
 
 int cuFuncSetAttribute(void *function, int attribute, int value) {
-  return attribute == cuda::kMaxDynamicSharedBytes ? answer(&sharedLimits[function], value) : 0;
+  if (attribute != cuda::kMaxDynamicSharedBytes)
+    return 0;
+  const int kibibytes = setting("EMULATED_CAPABILITY", 80) == cuda::kHopperCapability ? 227 : 99;
+  return value > 1024 * kibibytes ? kInvalidValue : answer(&sharedLimits[function], value);
 }
 
 int cuLaunchKernelEx(const cuda::LaunchConfig *config, void *function, void **arguments, void **) {

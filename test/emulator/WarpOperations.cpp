@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace mlac::emulator {
 namespace {
@@ -113,6 +114,25 @@ unsigned reduce(Reduction reduction, unsigned value) {
 void mma(bool isFloat16, float *sums, const unsigned *a, unsigned b0, unsigned b1) {
   Mma mine = {isFloat16, sums, a, {b0, b1}};
   meet(mine);
+}
+
+void groupMma(bool isFloat16, bool transposed, float *sums, int octets, const unsigned *a, uint64_t descriptor) {
+  const uint64_t start = (descriptor & 0x3fff) * 16;
+  const uint64_t panelBytes = (descriptor >> 16 & 0x3fff) * 16;
+  const auto entry = [&](uint64_t depth, uint64_t column) -> unsigned {
+    const uint64_t offset =
+        start + (transposed ? column / 64 * panelBytes + 128 * depth + 2 * (column % 64) : 128 * column + 2 * depth);
+    const char *address = static_cast<const char *>(sharedMemory()) + (offset ^ (offset >> 7 & 7) << 4);
+    checkShared(address, 2);
+    return *reinterpret_cast<const uint16_t *>(address);
+  };
+  const uint64_t lane = threadIndex() % kLanes;
+  for (uint64_t octet = 0; std::cmp_less(octet, octets); ++octet) {
+    const auto pair = [&](uint64_t depth) {
+      return entry(depth, 8 * octet + lane / 4) | entry(depth + 1, 8 * octet + lane / 4) << 16;
+    };
+    mma(isFloat16, sums + 4 * octet, a, pair(lane % 4 * 2), pair(lane % 4 * 2 + 8));
+  }
 }
 
 void loadMatrices(bool transposed, unsigned *to, const void *row) {

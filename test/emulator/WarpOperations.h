@@ -11,6 +11,7 @@ void syncWarp();
 unsigned shuffle(unsigned value, int lane);
 unsigned reduce(Reduction reduction, unsigned value);
 void mma(bool isFloat16, float *sums, const unsigned *a, unsigned b0, unsigned b1);
+void groupMma(bool isFloat16, bool transposed, float *sums, int octets, const unsigned *a, uint64_t descriptor);
 void loadMatrices(bool transposed, unsigned *to, const void *row);
 
 } // namespace mlac::emulator

@@ -7,6 +7,7 @@
 #include "test/emulator/Emulator.h"
 #include "test/emulator/WarpOperations.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -43,7 +44,10 @@ inline void loadMatrices(unsigned *to, const void *row) { emulator::loadMatrices
 inline void loadMatricesTransposed(unsigned *to, const void *row) { emulator::loadMatrices(true, to, row); }
 
 inline void copyAsync16(void *to, const void *from, int bytes = 16) { emulator::copyAsync(to, from, 16, bytes); }
-inline void copyAsync8(void *to, const void *from) { emulator::copyAsync(to, from, 8, 8); }
+inline void copyAsync8If(bool wanted, void *to, const void *from) {
+  if (wanted)
+    emulator::copyAsync(to, from, 8, 8);
+}
 template <int kPending> void awaitCopies() { emulator::awaitCopies(kPending); }
 
 /// Reads the byte, so that a stray address faults.
@@ -60,7 +64,6 @@ inline void raiseTo(unsigned long long *address, unsigned long long value) {
 
 inline unsigned bitsOf(float value) { return std::bit_cast<unsigned>(value); }
 inline float floatOf(unsigned bits) { return std::bit_cast<float>(bits); }
-inline unsigned splice(unsigned bits, unsigned mask, unsigned magic) { return (bits & mask) | magic; }
 
 template <class Half> unsigned roundPair(float low, float high) {
   const auto round = kIsSame<Half, Float16> ? toFloat16 : toBFloat16;
@@ -85,5 +88,48 @@ inline float product(float a, float b) { return a * b; }
 inline float nearestInteger(float x) { return std::rint(x); }
 inline float sine(float x) { return std::sin(x); }
 inline float cosine(float x) { return std::cos(x); }
+
+struct alignas(8) Barrier {
+  short arrivals, pending;
+  unsigned lap;
+};
+
+inline void initBarrier(Barrier &barrier, int arrivals) {
+  barrier = {static_cast<short>(arrivals), static_cast<short>(arrivals), 0};
+}
+inline void arrive(Barrier &barrier) {
+  if (--barrier.pending == 0)
+    barrier = {barrier.arrivals, barrier.arrivals, barrier.lap ^ 1};
+}
+inline void arriveAfterCopies(Barrier &barrier) {
+  commitCopies();
+  awaitCopies<0>();
+  arrive(barrier);
+}
+inline void awaitBarrier(Barrier &barrier, unsigned lap) {
+  while (barrier.lap == lap)
+    emulator::letOthersRun();
+}
+
+template <int kCount> void lowerRegisters() {}
+template <int kCount> void raiseRegisters() {}
+
+// Each warp does its share of a wgmma at once, so only the layouts are checked here, and not the fences.
+inline void showToTensorCores() {}
+inline void beginGroupMma() {}
+inline void commitGroupMma() {}
+template <int kPending> void awaitGroupMma() {}
+template <class T, int kCount> void pin(T (&)[kCount]) {}
+
+inline unsigned long long describeLines(const void *lines, unsigned panelBytes = 16) {
+  return panelBytes >> 4 << 16 | (static_cast<const char *>(lines) - static_cast<const char *>(sharedMemory())) >> 4;
+}
+
+template <class Operand, bool kTransposed = false, bool kAdds = true, int kCount>
+void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigned long long b) {
+  if (!kAdds)
+    std::fill_n(sums, kCount, 0);
+  emulator::groupMma(kIsSame<Operand, Float16>, kTransposed, sums, kCount / 4, a, b);
+}
 
 } // namespace mlac::ptx

@@ -41,7 +41,13 @@ template <class T, int kRowStride, int kHeadStride, int kAlignment, bool kCached
   }
 };
 
-template <class C> MLAC_DEVICE int rowCount(const Step &step) { return C::kOverOutputs ? step.outputs : step.tokens; }
+template <class C> MLAC_DEVICE int rowCount(const Step &step) {
+  constexpr int kSpace = C::kRowSpace;
+  return kSpace == kTokenRows    ? step.tokens
+         : kSpace == kOutputRows ? step.outputs
+         : kSpace == kDecodeRows ? step.decodes
+                                 : step.piecePages * kPageTokens;
+}
 
 MLAC_DEVICE float toFloat(float value) { return value; }
 MLAC_DEVICE float toFloat(Float16 value) { return ptx::widen(value); }
@@ -69,6 +75,17 @@ template <int kCount, class T> MLAC_DEVICE void store(T *to, const Floats<kCount
     for (int i = 0; i < kCount / 2; ++i)
       pairs.at[i] = ptx::roundPair<T>(values.at[2 * i], values.at[2 * i + 1]);
     *reinterpret_cast<Vector<unsigned, kCount / 2> *>(to) = pairs;
+  }
+}
+
+/// For an address that is only known to be a multiple of `kAlign` elements.
+template <int kAlign, int kCount, class T> MLAC_DEVICE void storeAligned(T *to, const Floats<kCount> &values) {
+  if constexpr (kAlign % kCount == 0) {
+    store(to, values);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      store<1>(to + i, {values.at[i]});
   }
 }
 

@@ -4,6 +4,8 @@
 #include "argmax.cuh"
 #include "attention.cuh"
 #include "elementwise.cuh"
+#include "hopper_attention.cuh"
+#include "hopper_matmul.cuh"
 #include "matmul.cuh"
 #include "matvec.cuh"
 #include "merge.cuh"

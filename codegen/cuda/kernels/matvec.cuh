@@ -20,13 +20,15 @@ template <class C> struct Matvec {
 
   static constexpr int kWarps = C::kThreads / kWarpLanes, kStripWarps = kWarps / C::kDepthWarps;
   /// Experts that share the input follow each other along N, and those that share the output along K.
-  static constexpr int kAllStrips = C::kSpreadSlots * Weights::kStrips, kAllChunks = C::kSummedSlots * Weights::kChunks;
-  static constexpr int kTurns = ceilDiv(kAllChunks, C::kDepthWarps); ///< a warp's chunks in one strip
+  static constexpr int kAllStrips = C::kSpreadSlots * Weights::kStrips;
+  /// A warp takes a run of neighbouring chunks in each turn, which share the cost of finding them.
+  static constexpr int kRuns = ceilDiv(Weights::kChunks, C::kRunChunks), kAllRuns = C::kSummedSlots * kRuns;
+  static constexpr int kRunDepth = C::kRunChunks * kChunkDepth, kTurns = ceilDiv(kAllRuns, C::kDepthWarps);
   static_assert(8 * C::kRoundStrips <= C::kThreads && C::kRoundStrips % kStripWarps == 0);
 
   struct Shared {
-    typename Weights::Chunk ring[kWarps][C::kRingChunks];
-    alignas(16) Operand input[kAllChunks * kChunkDepth];
+    typename Weights::Chunk ring[kWarps][C::kRingRuns][C::kRunChunks];
+    alignas(16) Operand input[kAllRuns * kRunDepth]; ///< in the order of `stagedAt`
     union {
       Floats<2> partials[C::kRoundStrips][C::kDepthWarps][8];
       MergeScratch<C::kMerges ? C::kThreads : 1> merging;
@@ -50,7 +52,7 @@ private:
         firstStrip(place.block / C::kSets), stripStride(place.blocks / C::kSets),
         depthWarp(static_cast<unsigned>(place.warp) % C::kDepthWarps),
         stripWarp(static_cast<unsigned>(place.warp) / C::kDepthWarps), fetchStrip(stripOf(stripWarp)),
-        fetchChunk(depthWarp) {}
+        fetchRun(depthWarp) {}
 
   MLAC_DEVICE void run() {
     if constexpr (!kRoutesLate)
@@ -58,7 +60,8 @@ private:
     if constexpr (C::kRoutingSettled)
       route();
     int primed = 0;
-    for (; primed < C::kRingChunks && canFetchEarly(); ++primed)
+#pragma unroll 1
+    for (; primed < C::kRingRuns && canFetchEarly(); ++primed)
       fetchInto(primed);
     if constexpr (C::kHasNorm)
       prefetchBytes(pointers.norm, 4 * C::kDepth, place.thread, C::kThreads);
@@ -68,7 +71,8 @@ private:
     if constexpr (kRoutesLate) {
       ptx::releaseNext();
       route();
-      for (; primed < C::kRingChunks; ++primed)
+#pragma unroll 1
+      for (; primed < C::kRingRuns; ++primed)
         fetchInto(primed);
     }
     auto residual = loadResidual(0);
@@ -95,11 +99,18 @@ private:
   static MLAC_DEVICE unsigned slotOfStrip(unsigned strip) {
     return C::kSpreadSlots == 1 ? 0 : strip / Weights::kStrips;
   }
-  static MLAC_DEVICE unsigned slotOfChunk(unsigned chunk) {
-    return C::kSummedSlots == 1 ? 0 : chunk / Weights::kChunks;
+  static MLAC_DEVICE unsigned slotOfRun(unsigned run) { return C::kSummedSlots == 1 ? 0 : run / kRuns; }
+  static MLAC_DEVICE bool runExists(int run) { return kAllRuns % C::kDepthWarps == 0 || run < kAllRuns; }
+  MLAC_DEVICE int fetchSlot() const { return set + slotOfStrip(fetchStrip) + slotOfRun(fetchRun); }
+
+  /// Calls `visit(place in the run, chunk of its matrix)` for the chunks that a run has.
+  template <class Visit> static MLAC_DEVICE void forEachChunk(int run, Visit visit) {
+    const int first = (run - static_cast<int>(slotOfRun(run)) * kRuns) * C::kRunChunks;
+#pragma unroll
+    for (int i = 0; i < C::kRunChunks; ++i)
+      if (Weights::kChunks % C::kRunChunks == 0 || first + i < Weights::kChunks)
+        visit(i, first + i);
   }
-  static MLAC_DEVICE bool chunkExists(int chunk) { return kAllChunks % C::kDepthWarps == 0 || chunk < kAllChunks; }
-  MLAC_DEVICE int fetchSlot() const { return set + slotOfStrip(fetchStrip) + slotOfChunk(fetchChunk); }
 
   MLAC_DEVICE void route() {
     if (place.warp == 0) {
@@ -123,28 +134,45 @@ private:
     return slot;
   }
 
-  /// Starts the copy of the warp's next chunk. It commits even when none is left, so that every wait counts alike.
+  /// Starts the copy of the warp's next run. It commits even when none is left, so that every wait counts alike.
   MLAC_DEVICE void fetchInto(int position) {
-    if (fetchStrip < kAllStrips && chunkExists(fetchChunk))
-      Weights::fetch(shared.ring[place.warp][position],
-                     static_cast<const char *>(pointers.weights) + matrixOf(fetchSlot()) * Weights::kMatrixBytes,
-                     fetchStrip - slotOfStrip(fetchStrip) * Weights::kStrips,
-                     fetchChunk - slotOfChunk(fetchChunk) * Weights::kChunks, place.lane);
+    if (fetchStrip < kAllStrips && runExists(fetchRun)) {
+      const auto source = Weights::locate(pointers.weights, matrixOf(fetchSlot()),
+                                          fetchStrip - slotOfStrip(fetchStrip) * Weights::kStrips, place.lane);
+      forEachChunk(fetchRun, [&](int i, int chunk) {
+        Weights::fetch(shared.ring[place.warp][position][i], source, chunk, place.lane);
+      });
+    }
     ptx::commitCopies();
-    fetchChunk += C::kDepthWarps;
-    if (fetchChunk >= kTurns * C::kDepthWarps) {
-      fetchChunk = depthWarp;
+    fetchRun += C::kDepthWarps;
+    if (kTurns == 1 || fetchRun >= kTurns * C::kDepthWarps) {
+      fetchRun = depthWarp;
       fetchStrip += kStripWarps * stripStride;
     }
   }
 
-  /// Calls `visit(position in shared.input, head, column)` for this thread's share of the padded input.
-  template <int kLanes, class Visit> MLAC_DEVICE void forEachPiece(Visit visit) const {
-#pragma unroll 4
-    for (int position = place.thread * kLanes; position < kAllChunks * kChunkDepth; position += C::kThreads * kLanes) {
-      const int slot = slotOfChunk(position / kChunkDepth);
-      visit(position, set + slot, position - slot * Weights::kChunks * kChunkDepth);
+  /// Within a chunk, depth 8j + 2t + h goes to 16t + 2j + h, so that a lane's B operands are neighbours.
+  static MLAC_DEVICE unsigned stagedAt(unsigned position) {
+    return (position & ~0x3eU) | (position & 6) << 3 | (position & 0x38) >> 2;
+  }
+
+  template <int kLanes> MLAC_DEVICE void stage(int position, const Floats<kLanes> &values) {
+    if constexpr (kLanes == 4) {
+      store<2>(shared.input + stagedAt(position), {values.at[0], values.at[1]});
+      store<2>(shared.input + stagedAt(position + 2), {values.at[2], values.at[3]});
+    } else {
+      store(shared.input + stagedAt(position), values);
     }
+  }
+
+  /// Calls `visit(position in the input, head, column)` for this thread's share of the padded input.
+  template <int kLanes, class Visit> MLAC_DEVICE void forEachPiece(Visit visit) const {
+#pragma unroll 6
+    for (int first = 0; first < kAllRuns * kRunDepth; first += C::kThreads * kLanes)
+      if (const int position = first + place.thread * kLanes; position < kAllRuns * kRunDepth) {
+        const int slot = slotOfRun(position / kRunDepth);
+        visit(position, set + slot, position - slot * kRuns * kRunDepth);
+      }
   }
 
   /// bf16 has the range to take a norm's factor after the product, which saves a pass and a barrier. f16 has not.
@@ -159,7 +187,7 @@ private:
 
   MLAC_DEVICE void stageInput() {
     constexpr int kLanes = commonDivisor(commonDivisor(C::kDepth, C::Input::kAlign), 4);
-    const auto exists = [](int column) { return C::kDepth % kChunkDepth == 0 || column < C::kDepth; };
+    const auto exists = [](int column) { return C::kDepth % kRunDepth == 0 || column < C::kDepth; };
     [[maybe_unused]] float squares = 0;
     const auto read = [&](int head, int column) {
       const auto values =
@@ -184,38 +212,42 @@ private:
         for (int i = 0; i < kLanes; ++i)
           values.at[i] *= factor * norm.at[i];
       }
-      store(shared.input + position, values);
+      stage(position, values);
     });
     if constexpr (C::kHasNorm && !kScalesInput)
       shareSquares(squares);
   }
 
   MLAC_DEVICE void stageMerged(int context) {
-    for (int column = C::kDepth + place.thread; column < kAllChunks * kChunkDepth; column += C::kThreads)
-      shared.input[column] = {};
-    const typename C::Splitting splitting(step, 0, context);
-    mergeSplits<C::kThreads, C::kDepth>(splitting, pointers, set, 0, place.thread, shared.merging, shared.input);
+    for (int column = C::kDepth + place.thread; column < kAllRuns * kRunDepth; column += C::kThreads)
+      stage<1>(column, {});
+    mergeSplits<C::kThreads, C::kDepth>(typename C::Splitting(step, 0, context), pointers, set, 0, place.thread,
+                                        shared.merging,
+                                        [&](int column, const Floats<4> &values) { stage(column, values); });
   }
 
   MLAC_DEVICE void multiplyStrip(Floats<2> (&partial)[8]) {
     float sums[1][4] = {};
 #pragma unroll 1
-    for (int chunk = depthWarp; chunk < kTurns * C::kDepthWarps; chunk += C::kDepthWarps) {
-      ptx::awaitCopies<C::kRingChunks - 1>();
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int run = turn * C::kDepthWarps + depthWarp;
+      ptx::awaitCopies<C::kRingRuns - 1>();
       ptx::syncWarp();
-      if (chunkExists(chunk)) {
-        // All 8 columns read the one token.
-        OctetOperands b[1];
-        const Operand *input = shared.input + chunk * kChunkDepth + place.lane / 8 * 8;
-        ptx::loadMatrices(b[0], input);
-        ptx::loadMatrices(b[0] + 4, input + kChunkDepth / 2);
-        const int slot = slotOfChunk(chunk);
-        Weights::accumulate(sums, shared.ring[place.warp][ringPosition], chunk - slot * Weights::kChunks, place.lane, b,
-                            C::kCombined ? shared.slotWeights[slot] : 1.0F);
-      }
+      if (runExists(run))
+        forEachChunk(run, [&](int i, int chunk) {
+          // All 8 columns get the one token.
+          const auto *input =
+              reinterpret_cast<const Words *>(shared.input + run * kRunDepth + i * kChunkDepth) + place.lane % 4 * 2;
+          const Words low = input[0];
+          const Words high = input[1];
+          const OctetOperands b[1] = {
+              {low.at[0], low.at[1], low.at[2], low.at[3], high.at[0], high.at[1], high.at[2], high.at[3]}};
+          Weights::accumulate(sums, shared.ring[place.warp][ringPosition][i], chunk, place.lane, b,
+                              C::kCombined ? shared.slotWeights[slotOfRun(run)] : 1.0F);
+        });
       ptx::syncWarp();
       fetchInto(ringPosition);
-      ringPosition = ringPosition + 1 == C::kRingChunks ? 0 : ringPosition + 1;
+      ringPosition = ringPosition + 1 == C::kRingRuns ? 0 : ringPosition + 1;
     }
     if (place.lane % 4 == 0)
       partial[place.lane / 4] = {sums[0][0], sums[0][2]};
@@ -260,7 +292,7 @@ private:
   const Pointers &pointers;
   Shared &shared;
   const int set, firstStrip, stripStride, depthWarp, stripWarp;
-  int fetchStrip, fetchChunk; ///< the next chunk to fetch, a ring's length ahead of the product
+  int fetchStrip, fetchRun; ///< the next run to fetch, a ring's length ahead of the product
   int ringPosition = 0;
 };
 

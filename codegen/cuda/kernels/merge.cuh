@@ -49,11 +49,11 @@ template <int kThreads> struct MergeScratch {
   Floats<2> topsAndWeights[kThreads];
 };
 
-/// The whole block merges `kColumns` of one head, from `firstColumn` on, into `to`. Each thread takes four columns of
-/// some of the splits.
-template <int kThreads, int kColumns, class Split, class Pointers, class T>
+/// The whole block merges `kColumns` of one head, from `firstColumn` on, and calls `write(column, four values)`. Each
+/// thread takes four columns of some of the splits.
+template <int kThreads, int kColumns, class Split, class Pointers, class Write>
 MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, int head, int firstColumn, int thread,
-                             MergeScratch<kThreads> &scratch, T *to) {
+                             MergeScratch<kThreads> &scratch, Write write) {
   constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = 4;
   const int column = firstColumn + thread % kQuads * 4;
   const int share = thread / kQuads;
@@ -91,7 +91,8 @@ MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, i
   const float factor = ptx::reciprocal(mean.weight);
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    store<1>(to + column + i, {mean.sum.at[i] * factor});
+    mean.sum.at[i] *= factor;
+  write(column, mean.sum);
 }
 
 template <class C> struct Merge {
@@ -107,8 +108,9 @@ template <class C> struct Merge {
     const Splitting splitting(step, sequence, step.sequenceList[sequence].context);
     auto *output = C::Output::to(pointers.output, step, sequence, head);
     ptx::awaitPrevious();
-    mergeSplits<C::kThreads, C::kColumns>(splitting, pointers, head, place.block % kPieces * C::kColumns, place.thread,
-                                          shared, output);
+    mergeSplits<C::kThreads, C::kColumns>(
+        splitting, pointers, head, place.block % kPieces * C::kColumns, place.thread, shared,
+        [&](int column, const Floats<4> &values) { storeAligned<C::Output::kAlign>(output + column, values); });
   }
 };
 

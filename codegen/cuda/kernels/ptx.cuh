@@ -21,7 +21,7 @@ MLAC_DEVICE void syncBlock() { __syncthreads(); }
 MLAC_DEVICE void syncWarp() { __syncwarp(); }
 
 MLAC_DEVICE void *sharedMemory() {
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return memory;
 }
 MLAC_DEVICE unsigned sharedAddress(const void *pointer) { return __cvta_generic_to_shared(pointer); }
@@ -94,8 +94,12 @@ MLAC_DEVICE void copyAsync16(void *to, const void *from, int bytes) {
                : "memory");
 }
 
-MLAC_DEVICE void copyAsync8(void *to, const void *from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(sharedAddress(to)), "l"(from) : "memory");
+/// Predicated, where the compiler would branch.
+MLAC_DEVICE void copyAsync8If(bool wanted, void *to, const void *from) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 8; }" ::"r"(sharedAddress(to)),
+      "l"(from), "r"(static_cast<int>(wanted))
+      : "memory");
 }
 
 MLAC_DEVICE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -130,12 +134,6 @@ MLAC_DEVICE void raiseTo(unsigned long long *address, unsigned long long value) 
 
 MLAC_DEVICE unsigned bitsOf(float value) { return __float_as_uint(value); }
 MLAC_DEVICE float floatOf(unsigned bits) { return __uint_as_float(bits); }
-
-/// (bits & mask) | magic. The compiler would spend two instructions on it, since each takes one constant.
-MLAC_DEVICE unsigned splice(unsigned bits, unsigned mask, unsigned magic) {
-  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(magic));
-  return bits;
-}
 
 /// a * b + c on pairs of bf16, rounded once. It is the only bf16 arithmetic that sm_80 has.
 MLAC_DEVICE unsigned fmaPairs(unsigned a, unsigned b, unsigned c) {
@@ -177,5 +175,95 @@ MLAC_DEVICE float nearestInteger(float x) { return rintf(x); }
 /// Accurate to 2^-21 between -pi and pi.
 MLAC_DEVICE float sine(float x) { return __sinf(x); }
 MLAC_DEVICE float cosine(float x) { return __cosf(x); }
+
+// The rest is sm_90a's.
+
+/// Completes a lap when its count of arrivals is reached.
+using Barrier = unsigned long long;
+
+MLAC_DEVICE void initBarrier(Barrier &barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(sharedAddress(&barrier)), "r"(arrivals) : "memory");
+}
+MLAC_DEVICE void arrive(Barrier &barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(&barrier)) : "memory");
+}
+/// Arrives when the thread's asynchronous copies so far have landed.
+MLAC_DEVICE void arriveAfterCopies(Barrier &barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(sharedAddress(&barrier)) : "memory");
+}
+/// Returns when the lap with this lowest bit has completed.
+MLAC_DEVICE void awaitBarrier(Barrier &barrier, unsigned lap) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+          sharedAddress(&barrier)),
+      "r"(lap)
+      : "memory");
+}
+
+template <int kCount> MLAC_DEVICE void lowerRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount> MLAC_DEVICE void raiseRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// wgmma: four warps multiply 64 rows from registers by a matrix in shared memory, while they go on with other work.
+
+/// wgmma reads shared memory by another path than the copies that wrote it.
+MLAC_DEVICE void showToTensorCores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+MLAC_DEVICE void beginGroupMma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+MLAC_DEVICE void commitGroupMma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kPending> MLAC_DEVICE void awaitGroupMma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/// The compiler does not know that wgmma is asynchronous. This keeps it from moving the registers' uses past here.
+template <class T, int kCount> MLAC_DEVICE void pin(T (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    if constexpr (kIsSame<T, float>)
+      asm volatile("" : "+f"(registers[i])::"memory");
+    else
+      asm volatile("" : "+r"(registers[i])::"memory");
+}
+
+/// Lines of 128 bytes with the 128-byte swizzle, from a multiple of 1024 on. Adding 1 moves 16 bytes on. A transposed
+/// operand of more than 64 columns finds its next 64 at `panelBytes`.
+MLAC_DEVICE unsigned long long describeLines(const void *lines, unsigned panelBytes = 16) {
+  return 0x4000004000000000ULL | (panelBytes >> 4 << 16 | sharedAddress(lines) >> 4);
+}
+
+#define MLAC_SUMS_8(i)                                                                                                 \
+  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), "+f"(sums[i + 5]),        \
+      "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define MLAC_SUMS_32(i) MLAC_SUMS_8(i), MLAC_SUMS_8(i + 8), MLAC_SUMS_8(i + 16), MLAC_SUMS_8(i + 24)
+#define MLAC_LIST_32                                                                                                   \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30," \
+  "%31"
+#define MLAC_LIST_64                                                                                                   \
+  MLAC_LIST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56," \
+               "%57,%58,%59,%60,%61,%62,%63"
+#define MLAC_GROUP_MMA(shape, type, operands, ...)                                                                     \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " " operands ";"                            \
+               : __VA_ARGS__                                                                                           \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds ? 1 : 0), "n"(kTransposed ? 1 : 0))
+#define MLAC_GROUP_MMA_OF(type)                                                                                        \
+  if constexpr (kCount == 32)                                                                                          \
+    MLAC_GROUP_MMA("m64n64k16", type, "{" MLAC_LIST_32 "}, {%32,%33,%34,%35}, %36, %37, 1, 1, %38", MLAC_SUMS_32(0));  \
+  else                                                                                                                 \
+    MLAC_GROUP_MMA("m64n128k16", type, "{" MLAC_LIST_64 "}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70", MLAC_SUMS_32(0),  \
+                   MLAC_SUMS_32(32))
+
+/// Each warp's `a` and each four of `sums` are as for `mma`. A line of `b` is a column's depths, or where
+/// `kTransposed` a depth's columns. Without `kAdds` the product replaces the sums.
+template <class Operand, bool kTransposed = false, bool kAdds = true, int kCount>
+MLAC_DEVICE void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigned long long b) {
+  static_assert(kCount == 32 || kCount == 64);
+  if constexpr (kIsSame<Operand, Float16>) {
+    MLAC_GROUP_MMA_OF("f16");
+  } else {
+    MLAC_GROUP_MMA_OF("bf16");
+  }
+}
 
 } // namespace mlac::ptx

@@ -5,8 +5,9 @@
 // Fragment rows g and g + 8 are the strip's channels 2g and 2g + 1, so a lane's results are neighbours.
 // A matrix is [band of 4 strips][chunk][strip], padded with zeros to whole bands and chunks.
 //
-// Each format has `Chunk`, its image in shared memory; `fetch`, which starts the warp's copy of one; `operands`,
-// which gives a step's A fragment; and `accumulate`, a whole chunk's product with few tokens.
+// Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
+// copy of a chunk; `operands`, which gives a step's A fragment; and `accumulate`, a whole chunk's product with few
+// tokens.
 #pragma once
 
 #include "common.cuh"
@@ -23,9 +24,9 @@ template <class C> struct MatrixShape {
   static constexpr int kChunks = ceilDiv(C::kDepth, kChunkDepth), kStrips = ceilDiv(C::kChannels, kStripChannels);
   static constexpr int kBands = ceilDiv(kStrips, kBandStrips);
 
-  /// The number of a strip's `index`-th record, where each strip has `count`.
-  static MLAC_DEVICE unsigned recordNumber(unsigned strip, unsigned index, unsigned count) {
-    return (strip / kBandStrips * count + index) * kBandStrips + strip % kBandStrips;
+  /// The number of a strip's first record, where each strip has `count`. Its next is kBandStrips further on.
+  static MLAC_DEVICE unsigned firstRecord(unsigned strip, unsigned count) {
+    return strip / kBandStrips * (count * kBandStrips) + strip % kBandStrips;
   }
 };
 
@@ -56,11 +57,23 @@ template <class C> struct DenseWeights : MatrixShape<C> {
   };
   static constexpr Offset kMatrixBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Chunk);
 
-  static MLAC_DEVICE void fetch(Chunk &to, const char *matrix, int strip, int index, int lane) {
-    const Chunk &from = reinterpret_cast<const Chunk *>(matrix)[Shape::recordNumber(strip, index, Shape::kChunks)];
+  /// A lane's part of a strip's first chunk.
+  struct Source {
+    const Words *values;
+
+    MLAC_DEVICE Source afterBands(int bands) const { return {values + bands * Shape::kChunks * kBandWords}; }
+  };
+  static constexpr int kBandWords = kBandStrips * kChunkSteps * kWarpLanes;
+
+  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip, int lane) {
+    const auto *chunks = reinterpret_cast<const Chunk *>(static_cast<const char *>(weights) + matrix * kMatrixBytes);
+    return {&chunks[Shape::firstRecord(strip, Shape::kChunks)].fragments[0][lane]};
+  }
+
+  static MLAC_DEVICE void fetch(Chunk &to, const Source &from, int index, int lane) {
 #pragma unroll
     for (int step = 0; step < kChunkSteps; ++step)
-      ptx::copyAsync16(&to.fragments[step][lane], &from.fragments[step][lane]);
+      ptx::copyAsync16(&to.fragments[step][lane], from.values + index * kBandWords + step * kWarpLanes);
   }
 
   static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int, int step, int lane) {
@@ -85,7 +98,7 @@ template <class C> struct Int4Weights : MatrixShape<C> {
   using Scale = typename C::Element;
   static constexpr int kGroups = ceilDiv(C::kDepth, C::kGroup);
 
-  /// A word for each step. Nibble r + 4h is half h of A register r, so one shift and one mask give a register.
+  /// A word for each step. Nibble r + 4h is half h of A register r, so a mask gives a register.
   using Codes = Words[kWarpLanes];
   struct alignas(8) Group {
     Vector<Scale, 2> scales[8]; ///< by g
@@ -98,33 +111,44 @@ template <class C> struct Int4Weights : MatrixShape<C> {
   static constexpr Offset kCodeBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Codes);
   static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kGroups * sizeof(Group);
 
-  static MLAC_DEVICE void fetch(Chunk &to, const char *matrix, int strip, int index, int lane) {
-    ptx::copyAsync16(&to.codes[lane],
-                     &reinterpret_cast<const Codes *>(matrix)[Shape::recordNumber(strip, index, Shape::kChunks)][lane]);
+  /// A lane's part of a strip's first chunk, and the strip's first group.
+  struct Source {
+    const Words *codes;
+    const Group *groups;
+
+    MLAC_DEVICE Source afterBands(int bands) const {
+      return {codes + bands * Shape::kChunks * kBandStrips * kWarpLanes, groups + bands * kGroups * kBandStrips};
+    }
+  };
+
+  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip, int lane) {
+    const char *start = static_cast<const char *>(weights) + matrix * kMatrixBytes;
+    return {&reinterpret_cast<const Codes *>(start)[Shape::firstRecord(strip, Shape::kChunks)][lane],
+            reinterpret_cast<const Group *>(start + kCodeBytes) + Shape::firstRecord(strip, kGroups)};
+  }
+
+  static MLAC_DEVICE void fetch(Chunk &to, const Source &from, int index, int lane) {
+    ptx::copyAsync16(&to.codes[lane], from.codes + index * kBandStrips * kWarpLanes);
     constexpr int kPieces = sizeof(Group) / 8;
 #pragma unroll
     for (int first = 0; first < kPieces * C::kChunkGroups; first += kWarpLanes) {
-      const unsigned piece = first + lane;
-      const unsigned local = C::kChunkGroups == 1 ? 0 : piece / kPieces;
+      const int piece = first + lane;
+      const int local = C::kChunkGroups == 1 ? 0 : piece / kPieces;
       // The padding past K meets zeros in the input, so any finite scale serves for it.
       const int group = kPadsGroups ? lesser(firstGroup(index) + local, kGroups - 1) : firstGroup(index) + local;
-      const auto *from =
-          reinterpret_cast<const Group *>(matrix + kCodeBytes) + Shape::recordNumber(strip, group, kGroups);
-      if (piece < kPieces * C::kChunkGroups)
-        ptx::copyAsync8(reinterpret_cast<char *>(to.groups) + 8 * piece,
-                        reinterpret_cast<const char *>(from) + 8 * (piece - local * kPieces));
+      ptx::copyAsync8If(piece < kPieces * C::kChunkGroups, reinterpret_cast<char *>(to.groups) + 8 * piece,
+                        reinterpret_cast<const char *>(from.groups + group * kBandStrips) +
+                            8 * (piece - local * kPieces));
     }
   }
 
 protected:
   static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / C::kGroup + C::kChunkGroups > kGroups;
-  static constexpr unsigned kOnes = 0x3f803f80U, kNegativeZeros = 0x80008000U;
-  /// The lowest bit of the bf16 128 is worth 1, so a nibble placed there adds its value.
-  static constexpr unsigned k128s = 0x43004300U;
 
-  static MLAC_DEVICE int firstGroup(unsigned index) {
-    return static_cast<int>(C::kGroup % kChunkDepth == 0 ? index / greater(C::kGroup / kChunkDepth, 1)
-                                                         : index * kChunkDepth / C::kGroup);
+  static MLAC_DEVICE int firstGroup(int index) {
+    if constexpr (kChunkDepth % C::kGroup == 0)
+      return index * (kChunkDepth / C::kGroup);
+    return static_cast<int>(static_cast<unsigned>(index) * kChunkDepth / C::kGroup);
   }
 
   /// The group of depth `k` of a chunk.
@@ -154,12 +178,12 @@ template <class C> struct WholeStepWeights : Int4Weights<C> {
     centre(a, codes.at[step], group, lane);
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-      const float scale = scales.at[r % 2];
+      const float scale = scales.at[r % 2] * kCentredScale;
       const unsigned high = ptx::roundPair<BFloat16>(scale, scale);
       const float rest = scale - ptx::floatOf(high << 16);
       const unsigned low = kIsSame<typename Base::Scale, BFloat16>
-                               ? Base::kNegativeZeros
-                               : ptx::fmaPairs(a[r], ptx::roundPair<BFloat16>(rest, rest), Base::kNegativeZeros);
+                               ? kNegativeZeros
+                               : ptx::fmaPairs(a[r], ptx::roundPair<BFloat16>(rest, rest), kNegativeZeros);
       a[r] = ptx::fmaPairs(a[r], high, low);
     }
   }
@@ -185,18 +209,25 @@ template <class C> struct WholeStepWeights : Int4Weights<C> {
       }
 #pragma unroll
       for (int i = 0; i < 4 * kOctets; ++i)
-        sums[i / 4][i % 4] += factor * scales.at[i % 4 / 2] * products[i / 4][i % 4];
+        sums[i / 4][i % 4] += factor * kCentredScale * scales.at[i % 4 / 2] * products[i / 4][i % 4];
     }
   }
 
 private:
-  /// (128 + code) - (128 + zero), which is exact.
+  static constexpr unsigned kNegativeZeros = 0x80008000U;
+  /// What `centre` divides by.
+  static constexpr float kCentredScale = 128;
+
+  /// Read as a bf16, the low byte n of a half is n * 2^-133, through the subnormals and the first binade. So either
+  /// of its nibbles needs only a mask, and one exact multiply-add then gives (code - zero) / 128.
   static MLAC_DEVICE void centre(unsigned (&a)[4], unsigned word, const Group &group, int lane) {
     const unsigned zeros = group.zeros[lane / 4] * 0x10001U;
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-      const unsigned negatedZero = ptx::splice(zeros >> 4 * (r % 2), 0x000f000fU, Base::k128s | Base::kNegativeZeros);
-      a[r] = ptx::fmaPairs(ptx::splice(word >> 4 * r, 0x000f000fU, Base::k128s), Base::kOnes, negatedZero);
+      const unsigned mask = r % 2 == 0 ? 0x000f000fU : 0x00f000f0U;
+      const unsigned factor = r % 2 == 0 ? 0x7e807e80U : 0x7c807c80U; // 2^126, and 2^122 for the high nibble
+      const unsigned negatedZero = ptx::fmaPairs(zeros & mask, factor | kNegativeZeros, kNegativeZeros);
+      a[r] = ptx::fmaPairs(word >> 8 * (r / 2) & mask, factor, negatedZero);
     }
   }
 };

@@ -1,0 +1,153 @@
+// How the kernels for many tokens cut a linear into tiles, fetch a tile's inputs, and store its results.
+#pragma once
+
+#include "epilogue.cuh"
+#include "weights.cuh"
+
+namespace mlac {
+
+/// A token's inputs for one chunk, in 8 pieces of 16 bytes. Piece p of row r lies at p ^ (r % 8), so that the same
+/// piece of 8 rows covers all banks. That is also wgmma's 128-byte swizzle.
+using InputLine = Words[8];
+
+/// Up to `kRows` items by `kStrips` strips of one matrix. An item is a row of the step, a cached row of a piece of
+/// the context, or with experts a (token, slot) pair.
+template <class C, int kRows, int kStrips> struct Tile : ExpertTile {
+  using Pointers = typename C::Pointers;
+  using Weights = typename C::Weights;
+  static constexpr bool kRouted = C::kSlots > 0;
+  static constexpr int kChannelTiles = ceilDiv(Weights::kStrips, kStrips);
+  static_assert(C::Input::kAlign == 8 && kIsSame<typename C::Input::Element, typename Weights::Operand>);
+
+  int firstStrip;
+
+  /// With experts, this and `at` must follow the wait for the kernel before.
+  static MLAC_DEVICE int total(const Step &step, const Pointers &pointers) {
+    if constexpr (kRouted)
+      return static_cast<const ExpertTile *>(pointers.tiles)->count * kChannelTiles;
+    return ceilDiv(rowCount<C>(step), kRows) * kChannelTiles * C::kMatrices;
+  }
+
+  static MLAC_DEVICE Tile at(const Step &step, const Pointers &pointers, unsigned job) {
+    if constexpr (kRouted) {
+      return {static_cast<const ExpertTile *>(pointers.tiles)[1 + job / kChannelTiles],
+              static_cast<int>(job % kChannelTiles * kStrips)};
+    } else {
+      // Tiles that run at the same time cover a square, whose inputs and weights then stay in the L2 cache.
+      constexpr int kSpan = 16, kColumns = kChannelTiles * C::kMatrices;
+      const int rows = rowCount<C>(step);
+      const int spanStart = job / (kSpan * kColumns) * kSpan;
+      const unsigned span = lesser(kSpan, ceilDiv(rows, kRows) - spanStart);
+      const unsigned within = job % (kSpan * kColumns);
+      const int first = (spanStart + within % span) * kRows;
+      const int column = within / span;
+      return {{column / kChannelTiles, first, lesser(kRows, rows - first)}, column % kChannelTiles * kStrips};
+    }
+  }
+
+  /// Rows past the end repeat the last, and so do strips. Their results are dropped.
+  MLAC_DEVICE int itemAt(const Pointers &pointers, int row) const {
+    const int index = first + lesser(row, count - 1);
+    if constexpr (kRouted)
+      return static_cast<const int *>(pointers.order)[index];
+    return index;
+  }
+  MLAC_DEVICE typename Weights::Source locate(const Pointers &pointers, int strip, int lane) const {
+    const int wanted = firstStrip + strip;
+    return Weights::locate(pointers.weights, matrix,
+                           Weights::kStrips % kStrips == 0 ? wanted : lesser(wanted, Weights::kStrips - 1), lane);
+  }
+
+  static MLAC_DEVICE int rowOf(unsigned item) { return item / greater(C::kSlots, 1); }
+  MLAC_DEVICE int headOf(unsigned item) const { return kRouted ? item % greater(C::kSlots, 1) : matrix; }
+};
+
+/// One thread's share of copying a tile's inputs, `kChunks` at a time, among `kThreads`.
+template <class C, int kRows, int kChunks, int kThreads> class InputFetcher {
+public:
+  template <class TileType>
+  MLAC_DEVICE InputFetcher(const Step &step, const typename C::Pointers &pointers, const TileType &tile,
+                           unsigned thread)
+      : input(static_cast<const Operand *>(pointers.input)), firstLine(thread / 8), piece(thread % 8) {
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      const unsigned item = tile.itemAt(pointers, (firstLine + i * kLinesAtOnce) % kRows);
+      const int row = kFromCache ? step.pages[step.pieceStart + item / kPageTokens] * kPageTokens + item % kPageTokens
+                                 : tile.rowOf(item);
+      offsets[i] = static_cast<unsigned>(C::Input::offset(row, tile.headOf(item)) / 8) + piece;
+    }
+  }
+
+  MLAC_DEVICE void fetch(InputLine *lines, int firstChunk) const {
+    Words *to = &lines[firstLine][piece ^ firstLine % 8];
+#pragma unroll
+    for (int first = 0; first < kChunks * kRows; first += kLinesAtOnce) {
+      const int chunk = firstChunk + (kChunks == 1 ? 0 : (first + firstLine) / kRows);
+      if (chunk >= C::Weights::kChunks || (kChunks * kRows % kLinesAtOnce != 0 && first + firstLine >= kChunks * kRows))
+        break;
+      const Words *from =
+          reinterpret_cast<const Words *>(input) + (offsets[first / kLinesAtOnce % kOwnRows] + 8 * chunk);
+      if constexpr (C::kDepth % kChunkDepth == 0) {
+        ptx::copyAsync16(to + 8 * first, from);
+      } else {
+        const int entries = lesser(C::kDepth - chunk * kChunkDepth - 8 * static_cast<int>(piece), 8);
+        ptx::copyAsync16(to + 8 * first, entries > 0 ? static_cast<const void *>(from) : input,
+                         2 * greater(entries, 0));
+      }
+    }
+  }
+
+private:
+  using Operand = typename C::Input::Element;
+  static constexpr bool kFromCache = C::kRowSpace == kPieceRows;
+  static constexpr int kLinesAtOnce = kThreads / 8, kOwnRows = ceilDiv(kRows, kLinesAtOnce);
+  static_assert(kRows % kLinesAtOnce == 0 || kLinesAtOnce % kRows == 0);
+
+  const Operand *input;
+  unsigned firstLine, piece;
+  unsigned offsets[kOwnRows] = {}; ///< in pieces, which reach 64 GiB
+};
+
+/// Stores a warp's sums. It is made before the product, so that looking up the items costs no time.
+template <class C, int kRows, class TileType> class ResultWriter {
+public:
+  MLAC_DEVICE ResultWriter(const Step &step, const typename C::Pointers &pointers, const TileType &tile, int lane)
+      : step(step), pointers(pointers), tile(tile), lane(lane) {
+#pragma unroll
+    for (int i = 0; i < ceilDiv(kRows, kWarpLanes); ++i)
+      items[i] = tile.itemAt(pointers, i * kWarpLanes + lane);
+  }
+
+  /// `sums` has four values for each of `kOctets`, from `firstOctet` on: two channels of two tokens.
+  template <int kOctets> MLAC_DEVICE void write(const float *sums, int strip, int firstOctet) const {
+    const int channel = (tile.firstStrip + strip) * kStripChannels + lane / 4 * 2;
+    // A load cannot pass an earlier store, so the loads of a batch go first, and share their latency.
+    constexpr int kBatch = lesser(2 * kOctets, 8);
+#pragma unroll
+    for (int first = 0; first < 2 * kOctets; first += kBatch) {
+      const auto rowAt = [&](int i) { return 8 * (firstOctet + (first + i) / 2) + lane % 4 * 2 + i % 2; };
+      int item[kBatch];
+      typename Epilogue<C>::Values residual[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        item[i] = TileType::kRouted ? ptx::shuffle(items[(firstOctet + (first + i) / 2) / 4], rowAt(i))
+                                    : tile.itemAt(pointers, rowAt(i));
+        residual[i] = Epilogue<C>::loadResidual(pointers, tile.rowOf(item[i]), channel < C::kChannels ? channel : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        if (const float *pair = sums + (first + i) / 2 * 4 + i % 2; rowAt(i) < tile.count && channel < C::kChannels)
+          Epilogue<C>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]), channel, {pair[0], pair[2]},
+                              residual[i]);
+    }
+  }
+
+private:
+  const Step &step;
+  const typename C::Pointers &pointers;
+  const TileType &tile;
+  const int lane;
+  int items[ceilDiv(kRows, kWarpLanes)] = {}; ///< of rows lane, 32 + lane and so on
+};
+
+} // namespace mlac
