@@ -5,6 +5,9 @@
 #include "runtime/support/Units.h"
 
 #include <charconv>
+#include <cmath>
+#include <limits>
+#include <optional>
 
 namespace mlac {
 namespace {
@@ -15,6 +18,18 @@ std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+/// Also as spreadsheets and numpy.savetxt write one: "5", 5.0 or 5e+00. But 5.000 could mean five thousand.
+std::optional<double> parseWholeNumber(std::string_view word) {
+  if (word.size() > 1 && word.starts_with('"') && word.ends_with('"'))
+    word = word.substr(1, word.size() - 2);
+  double number = 0;
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
+  if (error != std::errc() || end != word.end() || !std::isfinite(number) || number != std::floor(number) ||
+      word.ends_with(".000"))
+    return std::nullopt;
+  return number;
 }
 
 } // namespace
@@ -29,14 +44,15 @@ std::vector<int> readTokenFile(const Path &path) {
 
   std::vector<int> tokens;
   while (!rest.empty()) {
-    const std::string_view word = rest.substr(0, rest.find_first_of(", \t\r\n"));
-    const auto [end, error] = std::from_chars(word.begin(), word.end(), tokens.emplace_back());
-    if (error == std::errc::result_out_of_range)
-      fail(path.string(), ": token id ", word.substr(0, 40), " (number ", tokens.size(), ") is out of range");
-    if (error != std::errc() || end != word.end())
-      fail(path.string(), ": entry ", tokens.size(), ", ", excerpt(word), ", is not a token id");
+    const std::string_view word = rest.substr(0, rest.find_first_of(",; \t\r\n"));
+    const std::optional<double> id = parseWholeNumber(word);
+    if (!id)
+      fail(path.string(), ": entry ", tokens.size() + 1, ", ", excerpt(word), ", is not a token id");
+    if (std::abs(*id) > std::numeric_limits<int>::max())
+      fail(path.string(), ": token id ", word.substr(0, 40), " (number ", tokens.size() + 1, ") is out of range");
+    tokens.push_back(static_cast<int>(*id));
     rest = trim(rest.substr(word.size()));
-    if (rest.starts_with(','))
+    if (rest.starts_with(',') || rest.starts_with(';'))
       rest = trim(rest.substr(1));
   }
   if (tokens.empty())
