@@ -165,7 +165,7 @@ class Graph:
 
         def product(inputs: Floats, matrices: Floats) -> Floats:
             if not route and not heads:
-                return inputs @ matrices[0].T
+                return np.asarray(inputs @ matrices[0].T)
             picks = route.routing.experts if route else np.broadcast_to(np.arange(heads), inputs.shape[:3])
             inputs = np.broadcast_to(inputs if heads else inputs[:, :, None], (*picks.shape, x.width))
             result = np.empty((*picks.shape, channels))

@@ -13,8 +13,8 @@ from harness.numbers import BFLOAT16_ROUNDOFF, Floats, assert_close
 from harness.reference import Config, Evaluation, rms
 
 PROMPT_LENGTH = 70  # a little more than a page of the cache
-# Router logits have a deviation near 1, and in bf16 their errors have one of about 2 roundoffs.
-SAFE_MARGIN = 24 * BFLOAT16_ROUNDOFF
+# Router logits have a deviation near 1, and in bf16 the errors of their differences have one of up to 5 roundoffs.
+SAFE_MARGIN = 32 * BFLOAT16_ROUNDOFF
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,8 @@ class WeightDrawer:
         experts, width = self.config["n_routed_experts"], self.config["moe_intermediate_size"]
         self.checkpoint.add_matrix(f"{layer}.gate", experts, self.hidden, Format(self.model.element))
         if self.config["topk_method"] == "noaux_tc":
-            self.checkpoint.add(f"{layer}.gate.e_score_correction_bias", self.random.uniform(6.8, 7.1, experts), "f32")
+            biases = self.random.uniform(6.8, 7.1, (experts,))  # so close together that bf16 would merge them
+            self.checkpoint.add(f"{layer}.gate.e_score_correction_bias", biases, "f32")
         for expert in range(experts):
             self.mlp(f"{layer}.experts.{expert}", width)
         if self.config["n_shared_experts"]:

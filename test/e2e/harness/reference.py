@@ -59,9 +59,9 @@ def rope_settings(config: Config) -> tuple[Floats, float, float]:
 
 def router_of(config: Config) -> Router:
     method = config["topk_method"]
-    groups = (1, 1) if method == "greedy" else (config["n_group"], config["topk_group"])
+    groups, kept = (1, 1) if method == "greedy" else (config["n_group"], config["topk_group"])
     normalise = method == "noaux_tc" and config["norm_topk_prob"]
-    return Router(method, config["num_experts_per_tok"], *groups, config["routed_scaling_factor"], normalise)
+    return Router(method, config["num_experts_per_tok"], groups, kept, config["routed_scaling_factor"], normalise)
 
 
 class Evaluation:

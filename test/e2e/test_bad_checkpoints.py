@@ -1,0 +1,200 @@
+"""Configs and checkpoints that must be refused, with a message that names the cause."""
+
+import json
+import os
+import struct
+
+import numpy as np
+import pytest
+from harness.checkpoint import Tensor, float_tensor, write_safetensors
+from harness.models import V2_LITE, V3_MIXED, YARN, awq_settings
+from harness.tools import COMPILE, refuse
+
+O_PROJ = "model.layers.1.self_attn.o_proj"
+
+
+def refusal(model):
+    """The message, once it is clear that the compile left nothing behind."""
+    before = sorted(os.listdir(model.parent))
+    message = refuse(COMPILE, model, "--target", "cpu", "-o", model.parent / "artifact")
+    assert sorted(os.listdir(model.parent)) == before
+    return message
+
+
+def config_file(folder, config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder / "config.json"
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "model_type",
+        "vocab_size",
+        "hidden_size",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "q_lora_rank",
+        "kv_lora_rank",
+        "qk_nope_head_dim",
+        "qk_rope_head_dim",
+        "v_head_dim",
+        "intermediate_size",
+        "moe_intermediate_size",
+        "n_routed_experts",
+        "n_shared_experts",
+        "num_experts_per_tok",
+    ],
+)
+def test_missing_key(tmp_path, key):
+    config = {name: value for name, value in V3_MIXED.config.items() if name != key}
+    assert f'config.json: "{key}" is missing' in refusal(config_file(tmp_path, config))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("model_type", "gpt2", "deepseek_v2"),
+        ("model_type", 3, "string"),
+        ("hidden_size", 0, "is 0"),
+        ("hidden_size", -128, "is -128"),
+        ("hidden_size", 127.5, "whole number"),
+        ("hidden_size", "128", "whole number"),
+        ("vocab_size", 2**63, "whole number"),
+        ("num_hidden_layers", 10**9, "whole number"),
+        ("max_position_embeddings", 0, "whole number"),
+        ("qk_rope_head_dim", 63, "even"),
+        ("rms_norm_eps", -1, "not negative"),
+        ("rope_theta", 0, "above 1"),
+        ("rope_scaling", "yarn", "object"),
+        ("rope_scaling", {**YARN, "type": "dynamic"}, "dynamic"),
+        ("rope_scaling", {**YARN, "factor": 0}, "factor"),
+        ("hidden_act", "gelu", "silu"),
+        ("attention_bias", "yes", "true or false"),
+        ("num_experts_per_tok", 9, "from 1 to 8"),
+        ("num_experts_per_tok", 5, "hold only 4"),
+        ("n_group", 3, "divide"),
+        ("n_group", 8, "two best"),
+        ("topk_group", 5, "from 1 to 4"),
+        ("topk_method", "random", "noaux_tc"),
+        ("scoring_func", "softmax", "sigmoid"),
+        ("eos_token_id", "</s>", "token id"),
+        ("quantization_config", {**awq_settings(32), "quant_method": "bitsandbytes"}, "bitsandbytes"),
+        ("quantization_config", {**awq_settings(32), "version": "gemv"}, "gemv"),
+        ("quantization_config", {**awq_settings(32), "bits": 8}, "4 bits"),
+        ("quantization_config", awq_settings(0), "group_size"),
+    ],
+)
+def test_impossible_value(tmp_path, key, value, cause):
+    message = refusal(config_file(tmp_path, {**V3_MIXED.config, key: value}))
+    assert f'"{key}' in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"model_type": "deepseek_v2",\n"hidden', "line 2"),
+        (b"\x89PNG\r\n\x1a\n\x00", "not valid JSON"),
+        (b"[1, 2]", "JSON object"),
+        (b"[" * 100_000, "nests deeper"),
+    ],
+    ids=["empty", "cut_short", "binary", "list", "deep"],
+)
+def test_config_that_is_no_json_object(checkpoint, contents, cause):
+    (checkpoint / "config.json").write_bytes(contents)
+    message = refusal(checkpoint)
+    assert "config.json" in message
+    assert cause in message
+
+
+def test_model_that_does_not_exist(tmp_path):
+    assert f"{tmp_path / 'nothing'} does not exist" in refusal(tmp_path / "nothing")
+
+
+def test_folder_without_a_config(checkpoint):
+    (checkpoint / "config.json").unlink()
+    assert "config.json" in refusal(checkpoint)
+
+
+def test_weights_in_another_file_format(checkpoint):
+    (checkpoint / "model.safetensors").rename(checkpoint / "pytorch_model.bin")
+    assert "pytorch_model.bin" in refusal(checkpoint)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model.embed_tokens.weight",
+        "lm_head.weight",
+        "model.norm.weight",
+        f"{O_PROJ}.qweight",
+        f"{O_PROJ}.qzeros",
+        f"{O_PROJ}.scales",
+        "model.layers.1.mlp.gate.weight",
+        "model.layers.1.mlp.experts.3.down_proj.qweight",
+    ],
+)
+def test_missing_tensor(checkpoint, name):
+    tensors = {other: tensor for other, tensor in V2_LITE.checkpoint.tensors.items() if other != name}
+    write_safetensors(checkpoint / "model.safetensors", tensors)
+    assert f"{name} is missing" in refusal(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "causes"),
+    [
+        ("lm_head.weight", float_tensor(np.zeros((128, 160)), "f16"), ["[128, 160]", "[160, 128]"]),
+        ("model.norm.weight", float_tensor(np.zeros(127), "f16"), ["[127]", "[128]"]),
+        (f"{O_PROJ}.scales", float_tensor(np.zeros((2, 64)), "f16"), ["[2, 64]", "[2, 128]"]),
+        (f"{O_PROJ}.qweight", Tensor("I32", (16, 128), bytes(8192)), ["[16, 128]", "[128, 16]"]),
+        (f"{O_PROJ}.qweight", Tensor("F32", (128, 16), bytes(8192)), ["F32", "I32"]),
+        ("model.norm.weight", Tensor("I8", (128,), bytes(128)), ["I8"]),
+        ("model.norm.weight", Tensor("F16", (128,), bytes(100)), ["100 bytes"]),
+    ],
+)
+def test_tensor_of_another_shape_or_type(checkpoint, name, tensor, causes):
+    write_safetensors(checkpoint / "model.safetensors", {**V2_LITE.checkpoint.tensors, name: tensor})
+    message = refusal(checkpoint)
+    assert all(part in message for part in (name, *causes)), message
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, 50_000, -1])
+def test_file_cut_short(checkpoint, kept):
+    path = checkpoint / "model.safetensors"
+    whole = path.read_bytes()
+    path.write_bytes(whole[:kept])
+    message = refusal(checkpoint)
+    assert f"{path} is cut short: it has {len(whole[:kept])} bytes" in message
+    assert str(len(whole)) in message or kept in (0, 5, 100), "a whole header tells the size that is needed"
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"<!DOCTYPE html>", "not a safetensors file"),
+        (struct.pack("<Q", 4) + b"{..}", "not valid JSON"),
+        (struct.pack("<Q", 8) + b'{"a": 1}', "damaged"),
+    ],
+    ids=["lfs_pointer", "web_page", "header_is_no_json", "header_describes_no_tensor"],
+)
+def test_file_that_is_no_safetensors(checkpoint, contents, cause):
+    (checkpoint / "model.safetensors").write_bytes(contents)
+    message = refusal(checkpoint)
+    assert "model.safetensors" in message
+    assert cause in message
+
+
+def test_missing_shard(tmp_path):
+    checkpoint = V3_MIXED.write(tmp_path / "checkpoint")
+    (checkpoint / "model-00002-of-00003.safetensors").unlink()
+    assert "model-00002-of-00003.safetensors" in refusal(checkpoint)
+
+
+def test_index_that_points_outside_its_folder(tmp_path):
+    checkpoint = V3_MIXED.write(tmp_path / "checkpoint")
+    index = checkpoint / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace("model-00001", "../checkpoint/model-00001"))
+    assert "not a file inside its folder" in refusal(checkpoint)

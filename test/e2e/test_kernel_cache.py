@@ -1,0 +1,81 @@
+"""The disk cache of compiled CUDA kernels."""
+
+import shutil
+
+import pytest
+from harness.tiny_module import write_module
+from harness.tools import COMPILE, ROOT, contents_of, refuse, succeed
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
+
+
+class Cache:
+    def __init__(self, folder):
+        self.folder, self.module, self.output = folder / "cache", write_module(folder), folder / "artifact"
+
+    def compile(self, *flags, arch="sm_80"):
+        succeed(COMPILE, self.module, "--arch", arch, "-o", self.output, *flags, env={"MLAC_CACHE_DIR": self.folder})
+        return contents_of(self.output)
+
+    def entries(self):
+        """An entry that is written again gets a new inode, since it is renamed into place."""
+        return {path: path.stat().st_ino for path in self.folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path)
+
+
+@pytest.fixture
+def templates(tmp_path):
+    return shutil.copytree(ROOT / "codegen/cuda/kernels", tmp_path / "templates")
+
+
+def test_a_second_compile_only_reads_the_cache(cache):
+    cold, entries = cache.compile(), cache.entries()
+    assert len(entries) == sum(name.endswith(".cubin") for name in cold) > 0
+    assert cache.compile() == cold
+    assert cache.entries() == entries
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda data: data[: len(data) // 2], lambda data: data[:200] + b"\xa5" * 8 + data[208:]],
+    ids=["emptied", "cut_short", "overwritten"],
+)
+def test_damaged_entries_are_made_again(cache, damage):
+    cold = cache.compile()
+    damaged = {path: damage(path.read_bytes()) for path in cache.entries()}
+    for path, data in damaged.items():
+        path.write_bytes(data)
+    assert cache.compile() == cold
+    assert all(path.read_bytes() != data for path, data in damaged.items())
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(cache):
+    cache.folder.write_text("a file is in the way")
+    assert any(name.endswith(".cubin") for name in cache.compile())
+
+
+def test_the_architecture_is_part_of_the_key(cache):
+    cache.compile()
+    count = len(cache.entries())
+    cache.compile(arch="sm_86")
+    assert len(cache.entries()) == 2 * count
+
+
+def test_the_templates_text_is_part_of_the_key(cache, templates):
+    cache.compile("--kernel-dir", templates)
+    count = len(cache.entries())
+    with (templates / "common.cuh").open("a") as file:
+        file.write("// edited\n")
+    cache.compile("--kernel-dir", templates)
+    assert len(cache.entries()) == 2 * count
+
+
+def test_a_template_that_does_not_compile_is_reported(cache, templates):
+    (templates / "kernels.cuh").write_text("#error the edited template was read\n")
+    message = refuse(COMPILE, cache.module, "--arch", "sm_80", "--kernel-dir", templates, "-o", cache.output)
+    assert "the edited template was read" in message
+    assert not cache.output.exists()

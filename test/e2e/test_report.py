@@ -1,0 +1,80 @@
+"""The compile report, for DeepSeek-Coder-V2-Lite AWQ at its full size."""
+
+import json
+
+import pytest
+from harness.devices import require_nvrtc
+from harness.tools import COMPILE, V2_LITE_CONFIG, succeed
+
+DENSE_DOWN_PROJ = "model.layers.0.mlp.down_proj"
+
+
+@pytest.fixture
+def report_of(tmp_path):
+    def compile_for_report(*flags):
+        result = succeed(COMPILE, V2_LITE_CONFIG, "--target", "cuda", "--report", tmp_path / "report.json", *flags)
+        return json.loads((tmp_path / "report.json").read_text()), result
+
+    return compile_for_report
+
+
+def layers_with(kernel, report):
+    return [row["name"] for row in report["linears"] if row["kernel"] == kernel]
+
+
+def test_figures(report_of):
+    report, result = report_of("--cache-memory", "59.75GiB")
+    assert 8 * 2**30 < report["weight_bytes"] < 9 * 2**30
+    assert report["cache_bytes_per_token"] == 31104
+    assert report["cache_tokens"] == int(59.75 * 2**30) // 31104
+    assert report["concurrency"] == 12.59
+    assert "31,104" in result.stdout
+    assert "12.59" in result.stdout
+
+
+def test_one_layer_falls_back_and_the_warning_says_why(report_of):
+    report, result = report_of()
+    reason = "K = 10944 is not divisible by 128"
+    assert [row for row in report["linears"] if row["kernel"] == "fallback"] == [
+        {"name": DENSE_DOWN_PROJ, "k": 10944, "n": 2048, "group": 64, "kernel": "fallback", "reason": reason}
+    ]
+    (warning,) = result.stderr.splitlines()
+    assert all(part in warning for part in ("warning", DENSE_DOWN_PROJ, "Marlin", reason))
+
+
+def test_each_linear_has_one_row(report_of):
+    parts = ("gate_proj", "up_proj", "down_proj")
+    attention = [f"self_attn.{name}" for name in ("q_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj")]
+    mixture = ["mlp.gate", *(f"mlp.{mlp}.{part}" for mlp in ("experts.*", "shared_experts") for part in parts)]
+    expected = ["lm_head", *(f"model.layers.0.mlp.{part}" for part in parts)]
+    expected += [f"model.layers.{i}.{name}" for i in range(27) for name in attention + (mixture if i > 0 else [])]
+    report, _ = report_of()
+    assert sorted(row["name"] for row in report["linears"]) == sorted(expected)
+    assert set(layers_with("absorbed", report)) == {name for name in expected if name.endswith("kv_b_proj")}
+
+
+def test_padding_leaves_no_fallback(report_of):
+    report, result = report_of("--marlin-rule", "pad")
+    assert layers_with("fallback", report) == []
+    assert DENSE_DOWN_PROJ in layers_with("marlin", report)
+    assert result.stderr == ""
+
+
+def test_forcing_the_fallback_takes_just_the_matching_layers(report_of):
+    report, _ = report_of("--force-fallback", "model.layers.[12].*.o_proj")
+    forced = {f"model.layers.{index}.self_attn.o_proj" for index in (1, 2)}
+    assert set(layers_with("fallback", report)) == {DENSE_DOWN_PROJ, *forced}
+
+
+def test_without_absorption_each_head_is_cached(report_of):
+    report, _ = report_of("--no-absorb")
+    assert report["cache_bytes_per_token"] == 276480
+    assert layers_with("absorbed", report) == []
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])
+def test_kernels_fit_registers_and_shared_memory(report_of, tmp_path, arch):
+    require_nvrtc(arch)
+    kernels = report_of("--arch", arch, "-o", tmp_path / "artifact")[0]["cuda_kernels"]
+    assert min(kernel["registers"] for kernel in kernels) > 0, "the assembler's log was not understood"
+    assert [kernel for kernel in kernels if kernel["spill_bytes"] > 0 or kernel["shared_bytes"] > 99 * 1024] == []

@@ -1,0 +1,56 @@
+"""Wrong usage ends with status 2, before any file is touched."""
+
+import os
+
+import pytest
+from harness.tools import COMPILE, OPT, RUN, refuse, succeed
+
+
+@pytest.mark.parametrize("tool", [COMPILE, RUN, OPT], ids=lambda tool: tool.name)
+def test_help(tool):
+    assert tool.name in succeed(tool, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "model is required"),
+        ("checkpoint", "-o ARTIFACT"),
+        ("checkpoint extra -o out", "extra"),
+        ("checkpoint -o", "--output"),
+        ("checkpoint -o out --quick", "--quick"),
+        ("checkpoint -o out --target tpu", "tpu"),
+        ("checkpoint -o out --arch sm_75", "sm_80"),
+        ("checkpoint -o out --target cpu --arch sm_80", "generic"),
+        ("checkpoint -o out --target cuda --precision exact", "--target cpu"),
+        ("checkpoint -o out --marlin-rule loose", "loose"),
+        ("checkpoint -o out --cache-memory plenty", "plenty"),
+        ("checkpoint -o out --random-weights=-1", "-1"),
+        ("checkpoint -o out --random-weights 1 --weights checkpoint", "--weights"),
+        ("checkpoint --stop-after nothing", "select-kernels"),
+    ],
+)
+def test_compiler(checkpoint, monkeypatch, arguments, cause):
+    monkeypatch.chdir(checkpoint.parent)
+    assert cause in refuse(COMPILE, *arguments.split(), status=2)
+    assert os.listdir() == ["checkpoint"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "artifact"),
+        ("artifact", "nothing to do"),
+        ("artifact --tokens ids", "nothing to do"),
+        ("artifact --logits out", "--tokens"),
+        ("artifact --tokens ids --generate many", "many"),
+        ("artifact --tokens ids --generate=-1", "-1"),
+        ("artifact --tokens ids --generate 1 --logits out", "--logits"),
+        ("artifact --tokens ids --generate 1 --batch 2", "--batch"),
+        ("artifact --tokens ids --generate 1 --json", "--bench"),
+        ("artifact --bench --batch 0", "--batch"),
+        ("artifact --bench --threads 0", "--threads"),
+    ],
+)
+def test_runner(arguments, cause):
+    assert cause in refuse(RUN, *arguments.split(), status=2)
