@@ -7,21 +7,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness.devices import CPU, EMULATED, GPU, Artifact, Device, require_nvrtc
+from harness.devices import CPU, EMULATED, EMULATED_HOPPER, GPU, Artifact, Device, require_nvrtc
 from harness.models import V2_LITE, Model
 from harness.suite import Outcome, Suite
 
-DEVICES = (CPU, EMULATED, GPU)
+MARKERS = {CPU: "cpu", EMULATED: "emulated", EMULATED_HOPPER: "emulated", GPU: "gpu"}
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for each in DEVICES:
-        config.addinivalue_line("markers", f"{each.name}: runs on the device called {each.name}")
+    for marker in sorted(set(MARKERS.values())):
+        config.addinivalue_line("markers", f"{marker}: runs on the {marker} device")
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(each, id=each.name, marks=getattr(pytest.mark, each.name)) for each in DEVICES]
-)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "device" in metafunc.fixturenames:
+        # Hopper differs only in its kernels, so whole models are emulated once.
+        devices = [each for each in MARKERS if each is not EMULATED_HOPPER or "run_suite" in metafunc.fixturenames]
+        cases = [pytest.param(each, id=each.name, marks=getattr(pytest.mark, MARKERS[each])) for each in devices]
+        metafunc.parametrize("device", cases, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def device(request: pytest.FixtureRequest) -> Device:
     chosen: Device = request.param
     chosen.require()

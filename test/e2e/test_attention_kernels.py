@@ -46,6 +46,18 @@ def latent(heads, rank, rope, sharpness=1):
     return case
 
 
+def absorbed(heads, rank, nope, rope, value_width):
+    """As absorb-mla leaves it. The last product may take over the merge of the splits, and prompts may expand it."""
+
+    def case(graph):
+        rows = graph.noise(rank + rope)
+        own, shared = graph.noise(nope, heads, first=rows.width), graph.noise(rope, heads, rows.width + heads * nope)
+        query = graph.concat(graph.linear(own, rank, BF16), shared)
+        return graph.linear(graph.attention(query, rows, 0, rank, 1 / np.sqrt(rows.width)), value_width, BF16)
+
+    return case
+
+
 def expanded(heads, cached_heads, key_width, value_width):
     def case(graph):
         rows = graph.noise(key_width + value_width, cached_heads)
@@ -58,8 +70,8 @@ def expanded(heads, cached_heads, key_width, value_width):
 SHAPES = Suite(
     {
         "latent_deepseek_widths": latent(2, 512, 64),
-        # The product with each head's value matrix may take over the merge of the context's splits.
-        "latent_20_heads_then_values": lambda graph: graph.linear(latent(20, 40, 16)(graph), 8, BF16),
+        "absorbed_20_heads": absorbed(20, 40, 8, 16, 8),
+        "absorbed_whole_tiles": absorbed(1, 128, 32, 32, 64),
         "latent_scores_whose_exponential_overflows": latent(3, 16, 8, sharpness=40),
         "expanded_deepseek_widths": expanded(2, 2, 192, 128),
         "grouped_query": expanded(6, 2, 24, 8),
@@ -74,11 +86,19 @@ SHAPES = Suite(
 
 
 def long_context(max_tokens):
-    return cut_to_fit([{0: 390}, {0: 1, 1: 1}], max_tokens) if max_tokens > 1 else [{0: 1}] * 391
+    return cut_to_fit([{0: 300, 1: 70}, {1: 3, 0: 349}, {0: 1, 1: 1}], max_tokens) if max_tokens > 1 else [{0: 1}] * 391
 
 
 # Long enough for each split, and each prompt tile, to go round its load pipeline.
-LONG = Suite({"latent": latent(1, 24, 8)}, long_context, length=391, texts=2, noise_width=64, shuffle_pages=True)
+LONG = Suite(
+    {"latent": latent(1, 24, 8), "absorbed_in_pieces": absorbed(1, 96, 32, 32, 64)},
+    long_context,
+    length=650,
+    texts=2,
+    noise_width=192,
+    piece_pages=5,
+    shuffle_pages=True,
+)
 
 
 @pytest.mark.parametrize("case", SHAPES.cases)
@@ -86,5 +106,6 @@ def test_shapes(run_suite, case):
     run_suite(SHAPES).check(case)
 
 
-def test_long_context(run_suite):
-    run_suite(LONG).check("latent")
+@pytest.mark.parametrize("case", LONG.cases)
+def test_long_context(run_suite, case):
+    run_suite(LONG).check(case)

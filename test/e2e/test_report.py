@@ -77,4 +77,5 @@ def test_kernels_fit_registers_and_shared_memory(report_of, tmp_path, arch):
     require_nvrtc(arch)
     kernels = report_of("--arch", arch, "-o", tmp_path / "artifact")[0]["cuda_kernels"]
     assert min(kernel["registers"] for kernel in kernels) > 0, "the assembler's log was not understood"
-    assert [kernel for kernel in kernels if kernel["spill_bytes"] > 0 or kernel["shared_bytes"] > 99 * 1024] == []
+    limit = 1024 * (227 if arch == "sm_90" else 99)  # only kernels for Hopper alone may count on its larger blocks
+    assert [kernel for kernel in kernels if kernel["spill_bytes"] > 0 or kernel["shared_bytes"] > limit] == []

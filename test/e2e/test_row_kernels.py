@@ -30,6 +30,7 @@ ROWS = Suite(
     steps_of(*COUNTS),
     length=sum(COUNTS),
     noise_width=2056,
+    runs_long=False,
 )
 
 
@@ -43,7 +44,7 @@ def logits_with_ties(width):
         rows[0], rows[1, -1], rows[2, [0, -1]] = -1, -0.5, -0.5
         return graph.input(rows)
 
-    return Suite({"logits": case}, steps_of(*[1] * 8, 12), length=20)
+    return Suite({"logits": case}, steps_of(*[1] * 8, 12), length=20, runs_long=False)
 
 
 @pytest.mark.parametrize("case", ROWS.cases)

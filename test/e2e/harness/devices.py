@@ -1,4 +1,4 @@
-"""The three places where an artifact runs: the CPU, the emulated GPU and a real one."""
+"""The places where an artifact runs: the CPU, an emulated GPU and a real one."""
 
 import ctypes
 import functools
@@ -14,10 +14,14 @@ import numpy as np
 import pytest
 
 from harness.numbers import BFLOAT16_ROUNDOFF, FLOAT32_ROUNDOFF, Floats, Integers
+from harness.parallel import CORES, map_in_parallel
 from harness.tools import BUILD, COMPILE, ROOT, RUN, RUN_STEPS, Argument, Environment, Result, attempt, succeed
 
 EMULATOR = BUILD / "test/emulator"
 EMULATED_DRIVER: Environment = {"LD_LIBRARY_PATH": f"{EMULATOR}:{os.environ.get('LD_LIBRARY_PATH', EMULATOR)}"}
+
+# Each unit of the host compiler parses the headers again.
+KERNELS_WORTH_A_UNIT = 40
 
 # For each step, the tokens that it appends to each sequence.
 TokenSteps = Sequence[dict[int, list[int]]]
@@ -88,15 +92,23 @@ def read_logits(path: Path) -> Floats:
     return np.array(logits, dtype=np.float64)
 
 
-def compile_for_emulator(sources: Path) -> Path:
+def compile_for_emulator(sources: Path, optimise: bool) -> Path:
     """Compiles the kernels that --dump-ir wrote to `sources` for the host."""
-    unit, library = sources / "kernels.cpp", sources / "kernels.so"
-    unit.write_text("".join(f'#include "{kernel.name}"\n' for kernel in sorted(sources.glob("*.cu"))))
+    kernels, library = sorted(sources.glob("*.cu")), sources / "kernels.so"
+    compiler = shlex.split(os.environ.get("CXX", "clang++-22"))
     # The emulator's ptx.cuh comes first, and so stands in for the real one.
     includes = [f"-I{folder}" for folder in (ROOT, ROOT / "test/emulator", ROOT / "codegen/cuda/kernels")]
-    compiler = shlex.split(os.environ.get("CXX", "clang++-22"))
-    flags = ["-std=c++20", "-O1", "-w", "-fPIC", "-shared", "-fno-strict-aliasing"]
-    succeed(*compiler, *flags, *includes, unit, "-o", library, f"-L{EMULATOR}", "-lmlac-emulator")
+    flags = ["-std=c++20", "-O1" if optimise else "-O0", "-w", "-fPIC", "-fno-strict-aliasing", *includes]
+    unit_count = min(CORES, 1 + len(kernels) // KERNELS_WORTH_A_UNIT)
+
+    def compile_unit(index: int) -> Path:
+        unit = sources / f"unit{index}.cpp"
+        unit.write_text("".join(f'#include "{kernel.name}"\n' for kernel in kernels[index::unit_count]))
+        succeed(*compiler, *flags, "-c", unit, "-o", unit.with_suffix(".o"))
+        return unit.with_suffix(".o")
+
+    objects = map_in_parallel(compile_unit, range(unit_count))
+    succeed(*compiler, "-shared", *objects, "-o", library, f"-L{EMULATOR}", "-lmlac-emulator")
     return library
 
 
@@ -105,6 +117,7 @@ class Device:
     name: str
     flags: tuple[str, ...]
     roundoff: float  # the relative error of each operand and result
+    emulated_capability: int = 0
 
     @property
     def is_cuda(self) -> bool:
@@ -116,18 +129,22 @@ class Device:
         if self.is_cuda:
             require_nvrtc()
 
-    def compile(self, model: Path, output: Path, *flags: Argument) -> Artifact:
+    def compile(self, model: Path, output: Path, *flags: Argument, runs_long: bool = False) -> Artifact:
+        """Optimising the emulated kernels takes four times as long, and pays only where the artifact `runs_long`."""
         command = (COMPILE, model, "-o", output, *self.flags, *flags)
-        if self is not EMULATED:
+        if not self.emulated_capability:
             succeed(*command)
             return Artifact(output)
         sources = output.with_suffix(".sources")
         succeed(*command, "--dump-ir", sources)
-        return Artifact(output, {**EMULATED_DRIVER, "EMULATED_KERNELS": compile_for_emulator(sources)})
+        return Artifact(output, EMULATED_DRIVER).with_env(
+            EMULATED_KERNELS=compile_for_emulator(sources, runs_long), EMULATED_CAPABILITY=self.emulated_capability
+        )
 
 
 # A float32 result has been through several roundings, such as those of an exponential or of a sum's terms.
 CPU = Device("cpu", ("--target", "cpu", "--precision", "exact"), 16 * FLOAT32_ROUNDOFF)
 CPU_FAST = Device("cpu_fast", ("--target", "cpu", "--precision", "fast"), BFLOAT16_ROUNDOFF)
-EMULATED = Device("emulated", ("--target", "cuda", "--arch", "sm_80"), BFLOAT16_ROUNDOFF)
+EMULATED = Device("emulated", ("--target", "cuda", "--arch", "sm_80"), BFLOAT16_ROUNDOFF, 80)
+EMULATED_HOPPER = Device("emulated_hopper", ("--target", "cuda", "--arch", "sm_90"), BFLOAT16_ROUNDOFF, 90)
 GPU = Device("gpu", ("--target", "cuda"), BFLOAT16_ROUNDOFF)

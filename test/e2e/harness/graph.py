@@ -109,6 +109,10 @@ class Graph:
         exact, variance = x.exact.reshape(*self.rows, *shape), x.variance.reshape(*self.rows, *shape)
         return self.value(f"model.reshape {x.name} : {x.type}", exact, variance)
 
+    def concat(self, a: Value, b: Value) -> Value:
+        exact, variance = np.concatenate([a.exact, b.exact], -1), np.concatenate([a.variance, b.variance], -1)
+        return self.value(f"model.concat {a.name}, {b.name} : {a.type}, {b.type}", exact, variance)
+
     def add(self, a: Value, b: Value) -> Value:
         exact = a.exact + b.exact
         variance = a.variance + b.variance + self.rounding(exact)
@@ -209,7 +213,7 @@ class Graph:
         return self.computed(op, (weights * x.exact).sum(axis=2), variance)
 
     def attention(self, query: Value, rows: Value, value_offset: int, value_width: int, scale: float) -> Value:
-        """`query` and `rows` must be exact in the cache's type."""
+        """`rows` must be exact in the cache's type."""
         cached = rows.exact if rows.exact.ndim == 4 else rows.exact[:, :, None]
         history_type = f"!model.history<heads = {cached.shape[2]}, width = {rows.width}>"
         history = self.emit(f'model.cache "cache{len(self.lines)}" {rows.name} : {rows.type} -> {history_type}')
@@ -220,7 +224,8 @@ class Graph:
         weights = causal_weights(scale * queries @ keys)
         exact = weights @ values
         # A weight is off by its own rounding and by its score's error. It counts in the sum and in the divisor.
-        score_variance = query.width * (scale * FLOAT32_ROUNDOFF) ** 2 * (queries**2 @ keys**2)
+        term_variance = query.variance.swapaxes(1, 2) + query.width * (FLOAT32_ROUNDOFF * queries) ** 2
+        score_variance = scale**2 * (term_variance @ keys**2)
         weight_variance = self.rounding(weights) + weights**2 * score_variance
         variance = weight_variance @ values**2 + weight_variance.sum(axis=-1, keepdims=True) * exact**2
         op = (

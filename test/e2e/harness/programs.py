@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.tools import COMPILE, Argument, succeed
 
+ARCH = re.compile(r'arch = "\w+"')
 GRAPH = re.compile(r"^  model\.graph @(\S+) max_tokens (\d+) .*?^  }\n", re.MULTILINE | re.DOTALL)
 
 
@@ -25,7 +26,24 @@ class SplitModule:
         self.programs = [Program(each[1], int(each[2]), each[0]) for each in GRAPH.finditer(self.text)]
         assert self.programs, "split-programs left no graph"
 
-    def write(self, path: Path, kept: Program) -> Path:
-        """Writes the module with only one program, which then also takes the steps of the others."""
-        path.write_text(GRAPH.sub(lambda graph: graph[0] if graph[0] == kept.text else "", self.text))
-        return path
+    def with_only(self, kept: Program) -> str:
+        """The module with one program, which then also takes the steps of the smaller ones."""
+        return GRAPH.sub(lambda graph: graph[0] if graph[0] == kept.text else "", self.text)
+
+    def programs_unlike(self, arch: str, scratch: Path) -> list[Program]:
+        """The last program, and the others that would get another plan if the module were for `arch`."""
+
+        def plan_of(text: str) -> str:
+            (scratch / "lowering.mlir").write_text(text)
+            return ARCH.sub("", succeed(COMPILE, scratch / "lowering.mlir", "--stop-after", "lower-to-plan").stdout)
+
+        def differs(text: str) -> bool:
+            return plan_of(text) != plan_of(ARCH.sub(f'arch = "{arch}"', text))
+
+        return [program for program in self.programs[:-1] if differs(self.with_only(program))] + self.programs[-1:]
+
+
+def set_piece_pages(path: Path, pages: int) -> None:
+    """Lowers the module at `path`, and makes its loops take the cache in pieces of so many pages."""
+    plan = succeed(COMPILE, path, "--stop-after", "lower-to-plan").stdout
+    path.write_text(re.sub(r"(plan\.for_pieces\D*)\d+", rf"\g<1>{pages}", plan))

@@ -1,5 +1,6 @@
 """Runs many kernel cases in one graph, through each program that the compiler makes of it."""
 
+import itertools
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.devices import EMULATED, Device
+from harness.devices import EMULATED_HOPPER, Device
 from harness.graph import Graph, Value
 from harness.numbers import Floats, Integers, assert_close
-from harness.programs import SplitModule
+from harness.parallel import map_in_parallel
+from harness.programs import Program, SplitModule, set_piece_pages
 
 Case = Callable[[Graph], Value]
 # For each step, how many tokens it appends to each sequence.
@@ -65,6 +67,8 @@ class Suite:
     texts: int = 1  # sequence s follows text s % texts
     other_sms_schedule: Schedule | None = None
     shuffle_pages: bool = False
+    runs_long: bool = True
+    piece_pages: int = 0  # in place of the plan's own, which only very long contexts would fill
 
     def run(self, device: Device, folder: Path) -> Outcome:
         graph = Graph(device.roundoff, self.texts, self.length, self.noise_width)
@@ -76,23 +80,27 @@ class Suite:
             first += value.width
         (folder / "graph.mlir").write_text(graph.finish([value for _, value in expected.values()]))
         graph.checkpoint.write(folder)
-        return Outcome(expected, list(self.run_programs(device, folder)))
 
-    def run_programs(self, device: Device, folder: Path) -> Iterator[Run]:
         module = SplitModule(folder / "graph.mlir", device.flags)
+        programs = module.programs_unlike("sm_80", folder) if device is EMULATED_HOPPER else module.programs
+        runs = map_in_parallel(lambda program: list(self.run_program(device, module, program, folder)), programs)
+        return Outcome(expected, list(itertools.chain(*runs)))
+
+    def run_program(self, device: Device, module: SplitModule, program: Program, folder: Path) -> Iterator[Run]:
+        source = folder / f"{program.name}.mlir"
+        source.write_text(module.with_only(program))
+        if self.piece_pages:
+            set_piece_pages(source, self.piece_pages)
+        artifact = device.compile(source, folder / program.name, "--weights", folder, runs_long=self.runs_long)
         schedules = {USUAL_SMS: self.schedule}
-        if device is EMULATED and self.other_sms_schedule:
+        if device.emulated_capability and self.other_sms_schedule:
             schedules |= dict.fromkeys(OTHER_SMS, self.other_sms_schedule)
-        for program in module.programs:
-            source = module.write(folder / f"{program.name}.mlir", program)
-            artifact = device.compile(source, folder / program.name, "--weights", folder)
-            for sms, schedule in schedules.items():
-                steps = self.token_steps(schedule(program.max_tokens))
-                logits, choices = artifact.with_env(EMULATED_SMS=sms).run_steps(steps, self.shuffle_pages)
-                tokens = np.array([token for step in steps for chunk in step.values() for token in chunk])
-                label = f"{source}, {sms} SMs" if device is EMULATED else str(source)
-                yield Run(label, tokens, logits, choices)
-            shutil.rmtree(artifact.path)
+        for sms, schedule in schedules.items():
+            steps = self.token_steps(schedule(program.max_tokens))
+            logits, choices = artifact.with_env(EMULATED_SMS=sms).run_steps(steps, self.shuffle_pages)
+            tokens = np.array([token for step in steps for chunk in step.values() for token in chunk])
+            yield Run(f"{source}, {sms} SMs" if device.emulated_capability else str(source), tokens, logits, choices)
+        shutil.rmtree(artifact.path)
 
     def token_steps(self, steps: Steps) -> list[dict[int, list[int]]]:
         texts = np.arange(self.texts * self.length).reshape(self.texts, self.length)
