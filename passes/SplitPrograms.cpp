@@ -21,8 +21,8 @@ struct Range {
   int64_t maxContext = 0; ///< 0 for any
 };
 
-constexpr Range kCudaRanges[] = {{"token_early", 1, 1024}, {"token", 1},    {"few", 16},
-                                 {"batch", 128},           {"chunk", 1024}, {"prompt", 8192}};
+constexpr Range kCudaRanges[] = {{"token_early", 1, 512}, {"token", 1},    {"few", 16},
+                                 {"batch", 128},          {"chunk", 1024}, {"prompt", 8192}};
 constexpr Range kCpuRanges[] = {{"token", 1}, {"prompt", 512}};
 
 /// About four activations of the largest size are live at once, so this keeps the scratch memory near 1 GiB.

@@ -1,4 +1,5 @@
 // What the runtime hands to every kernel. NVRTC compiles this file too, so it includes nothing.
+// Kernels in stored artifacts have these layouts compiled in, so a change here needs a new kArtifactVersion.
 #pragma once
 
 namespace mlac {

@@ -35,7 +35,7 @@ public:
       : templates(loadTemplates(options.kernelFolder)),
         nvrtc(Nvrtc::find(options.nvrtc, options.capability, options.gpu)),
         flags({concat("--gpu-architecture=sm_", options.capability, options.capability == kHopperCapability ? "a" : ""),
-               "--std=c++20", "--ptxas-options=--verbose"}) {
+               "--std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose"}) {
     std::string shared = nvrtc.version();
     for (const std::string &flag : flags)
       shared += " " + flag;

@@ -6,6 +6,33 @@
 
 using namespace mlir;
 
+namespace {
+
+/// `[1.0, 0.749894202]`. MLIR prints such an array with 7 digits, and a dump would compile on to other frequencies.
+ParseResult parseExactFloats(OpAsmParser &parser, DenseF32ArrayAttr &values) {
+  SmallVector<float> parsed;
+  const auto parseOne = [&] {
+    APFloat value(0.0F);
+    const ParseResult result = parser.parseFloat(APFloat::IEEEsingle(), value);
+    bool isInexact = false;
+    value.convert(APFloat::IEEEsingle(), APFloat::rmNearestTiesToEven, &isInexact);
+    parsed.push_back(value.convertToFloat());
+    return result;
+  };
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, parseOne))
+    return failure();
+  values = parser.getBuilder().getDenseF32ArrayAttr(parsed);
+  return success();
+}
+
+void printExactFloats(OpAsmPrinter &printer, Operation *, DenseF32ArrayAttr values) {
+  printer << '[';
+  llvm::interleaveComma(values.asArrayRef(), printer, [&](float value) { printer.printFloat(APFloat(value)); });
+  printer << ']';
+}
+
+} // namespace
+
 #include "dialects/ModelDialect.cpp.inc"
 #include "dialects/ModelEnums.cpp.inc"
 #define GET_ATTRDEF_CLASSES

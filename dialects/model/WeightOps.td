@@ -37,7 +37,7 @@ def Model_LoadOp : Model_WeightValueOp<"load", [DeclareOpInterfaceMethods<Symbol
 def Model_ConstantOp : Model_WeightValueOp<"constant"> {
   let summary = "A short vector that follows from the config, such as RoPE's frequencies";
   let arguments = (ins DenseF32ArrayAttr:$values);
-  let assemblyFormat = "$values attr-dict `:` type($result)";
+  let assemblyFormat = "custom<ExactFloats>($values) attr-dict `:` type($result)";
 }
 
 def Model_DecodeOp : Model_WeightValueOp<"decode"> {

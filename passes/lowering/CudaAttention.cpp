@@ -15,7 +15,8 @@ LogicalResult checkWidths(Operation *op, Value history, const cuda::AttentionSha
   if (!cache.getRows().getType().getElementType().isBF16())
     return op->emitOpError("needs a cache of bf16; run assign-precision first");
   if (std::gcd(std::gcd(shape.keyWidth, shape.valueWidth), std::gcd(shape.valueOffset, seam)) % 8 != 0 ||
-      !cuda::chooseAttentionTile(shape, true) || !cuda::chooseAttentionTile(shape, false))
+      !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Prompts) ||
+      !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Decode))
     return emitError(op->getLoc()) << cache.getName() << " has keys of " << shape.keyWidth << " and values of "
                                    << shape.valueWidth
                                    << ". The CUDA attention takes multiples of 8 up to 1,280; use --target cpu";
@@ -56,7 +57,8 @@ LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
 CudaLowering::Partials CudaLowering::attendDecodes(AttentionOp op, const cuda::AttentionShape &shape,
                                                    const View &query) {
   constexpr int64_t kMaxSplitBlocks = 320; // sizes the partial results, whatever the GPU
-  const cuda::AttentionTile tile = cuda::chooseAttentionTile(shape, true).value_or(cuda::AttentionTile{});
+  const auto use = graph.getMaxContext() ? cuda::AttentionUse::ShortDecode : cuda::AttentionUse::Decode;
+  const cuda::AttentionTile tile = cuda::chooseAttentionTile(shape, use).value_or(cuda::AttentionTile{});
   const int64_t heads = Tensor(op.getQuery()).heads();
   const int64_t units = heads / shape.groupHeads * divideUp(shape.groupHeads, 16 * tile.rowWarps);
   const int64_t blocksPerProcessor = maxTokens == 1 || tile.rowWarps > 1 ? 1 : 2;
@@ -100,7 +102,8 @@ Call CudaLowering::promptCall(const cuda::AttentionShape &shape, int64_t cachedH
     prompts.threads = 3 * cuda::kWarpgroup;
     prompts.set("stages", hopperStages);
   } else {
-    const cuda::AttentionTile tile = cuda::chooseAttentionTile(shape, false).value_or(cuda::AttentionTile{});
+    const cuda::AttentionTile tile =
+        cuda::chooseAttentionTile(shape, cuda::AttentionUse::Prompts).value_or(cuda::AttentionTile{});
     describeTile(prompts, tile);
     blockRows = 16 * tile.rowWarps;
   }

@@ -105,7 +105,7 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   matvec.set("depth_warps", tile.depthWarps)
       .set("run_chunks", tile.runChunks)
       .set("ring_runs", tile.ringRuns)
-      .set("round_strips", tile.roundStrips);
+      .set("block_strips", tile.blockStrips);
   const auto partials = unmerged.find(op.getInput());
   matvec.set("merges", partials != unmerged.end());
   if (partials != unmerged.end())
@@ -122,14 +122,15 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
     describeRoute(matvec, op.getRouting());
   describeLinear(matvec, op);
 
-  // One block for each SM, in equal numbers for each set, and no more than there are strips.
+  // Whole waves of a block for each SM, in equal numbers for each set, and no more than there are strips.
   const int64_t strips = spread * divideUp(Tensor(op.getWeight()).rows(), cuda::kStripChannels);
 
   const AffineExpr rows = rowCount(viewOf(op.getOutput()).space);
   // That is processors / sets rounded down, but at least 1.
   const AffineExpr perSet = sizes.processors.floorDiv(sets) +
                             builder.getAffineConstantExpr(sets - 1).floorDiv(sizes.processors).ceilDiv(sets);
-  matvec.blocks = {perSet * sets * rows, rows * (strips * sets)};
+  const AffineExpr waves = builder.getAffineConstantExpr(divideUp(strips, tile.blockStrips)).ceilDiv(perSet);
+  matvec.blocks = {perSet * waves * sets * rows, rows * (strips * sets)};
   launch(matvec);
 }
 

@@ -44,15 +44,16 @@ int64_t rowsPerExpert(RoutingType routing, int64_t tokens) {
 }
 
 MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) {
+  constexpr int64_t kMaxOctets = 12; // with 16, two strips of sums spill on some architectures
   if (routing) {
     const int64_t rows = rowsPerExpert(routing, maxRows);
     // With few rows the weights' bytes set the pace, and many small blocks keep the most of them in flight.
     if (rows <= 16)
-      return {rows <= 4 ? 1 : 2, 4, 1, 1, 2};
-    return {rows <= 128 ? 8 : 16, 4, 2, 1, 1};
+      return {1, 4, 1, 1, 2};
+    return {rows <= 128 ? 8 : kMaxOctets, 4, 2, 1, 1};
   }
   if (maxRows > 128)
-    return {maxRows <= 1024 ? 8 : 16, 4, 2, 1, 1};
+    return {maxRows <= 1024 ? 8 : kMaxOctets, 4, 2, 1, 1};
   // A narrow matrix fills the GPU only if its blocks are narrow too, so their warps divide K instead.
   const bool isWide = weight.matrices() * weight.rows() >= 8192;
   if (maxRows <= 16)
@@ -78,8 +79,9 @@ MatvecTile chooseMatvecTile(const Linear &linear) {
   const int64_t runs = summedRuns(linear);
   MatvecTile tile = {floorToPowerOfTwo(std::min(runs, MatvecTile::kWarps)), runChunks(weight), 0, 0};
   const int64_t strips = divideUp(weight.rows(), kStripChannels) * Tensor(linear.outputType()).heads();
-  // Sized for a GPU of 128 SMs. With fewer, a block takes more rounds.
-  const int64_t blockStrips = divideUp(strips, 128);
+  // Sized so that 128 SMs take a block each. Where that makes too many partial sums, or SMs are fewer, they take more.
+  constexpr int64_t kMaxBlockStrips = 13;
+  const int64_t blockStrips = std::min(divideUp(strips, 128), kMaxBlockStrips);
   const auto turnsWith = [&](int64_t depthWarps) {
     return divideUp(runs, depthWarps) * divideUp(blockStrips, MatvecTile::kWarps / depthWarps);
   };
@@ -87,12 +89,12 @@ MatvecTile chooseMatvecTile(const Linear &linear) {
     if (turnsWith(fewer) < turnsWith(tile.depthWarps))
       tile.depthWarps = fewer;
 
-  const int64_t stripWarps = MatvecTile::kWarps / tile.depthWarps;
-  tile.roundStrips = stripWarps * std::min({divideUp(blockStrips, stripWarps), int64_t{12}, 64 / stripWarps});
+  tile.blockStrips = blockStrips;
   // The merge of an attention's splits borrows the partial sums' memory.
   const bool mayMerge = weight.isStack() && !linear.routing;
-  const int64_t partialBytes = mayMerge ? 12 * kKiB : tile.roundStrips * tile.depthWarps * kStripChannels * 4;
-  const int64_t room = kSharedBytes - matvecInputBytes(linear) - partialBytes;
+  const int64_t partialBytes = mayMerge ? 12 * kKiB : tile.blockStrips * tile.depthWarps * kStripChannels * 4;
+  const int64_t room = kSharedBytes - matvecInputBytes(linear) - partialBytes -
+                       16 * blockStrips * (linear.combined ? Tensor(linear.input).heads() : 1);
   tile.ringRuns = std::clamp<int64_t>(room / (MatvecTile::kWarps * tile.runChunks * chunkBytes(weight)), 1,
                                       turnsWith(tile.depthWarps));
   return tile;
@@ -117,8 +119,9 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
   HopperTile tile = {128, 2, 2};
   // Tiles shrink until half of the largest step still gives each of about 128 SMs one.
   const int64_t channels = weight.matrices() * weight.rows();
-  if (routing && rows <= 128)
-    tile.rows = 64;
+  // An expert's few rows leave the tensor cores waiting for the dequantisation, so more warps share that.
+  if (routing)
+    tile = rows <= 128 ? HopperTile{64, 4, 1} : HopperTile{128, 3, 1};
   else if (weight.rows() <= 128 || (!routing && channels * rows < 128 * 256 * 256))
     tile = {channels * rows < 96 * 128 * 256 ? 64 : 128, 2, 1};
   const int64_t stageBytes =
@@ -127,10 +130,13 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
   return tile;
 }
 
-std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, bool isDecode) {
+std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, AttentionUse use) {
+  const bool isDecode = use != AttentionUse::Prompts;
   // A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
   constexpr int64_t kMaxRegisters = 128, kMaxWarps = 8;
-  int64_t columnWarps = isDecode ? 4 : 1;
+  // Over a short context the time is that of one warp's instructions, so more warps take smaller tiles.
+  const bool isShort = use == AttentionUse::ShortDecode && shape.groupHeads <= 16;
+  int64_t columnWarps = isShort ? 8 : isDecode ? 4 : 1;
   while (shape.keyWidth / 4 + shape.valueWidth / 2 > kMaxRegisters * columnWarps)
     columnWarps *= 2;
   if (columnWarps > kMaxWarps)
@@ -140,8 +146,9 @@ std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, bo
   const int64_t rowBytes = 2 * (std::max(shape.keyWidth, shape.valueOffset + shape.valueWidth) + 24);
   const int64_t scoreBytes = columnWarps == 1 ? 0 : rowWarps * columnWarps * 16 * 4;
   for (const int64_t keys : {64, 32, 16})
-    if (const int64_t stages = (kSharedBytes - keys * scoreBytes) / (keys * rowBytes); stages >= 2)
-      return AttentionTile{rowWarps, columnWarps, keys, std::min<int64_t>(stages, 4)};
+    if (const int64_t stages = (kSharedBytes - keys * scoreBytes) / (keys * rowBytes);
+        stages >= 2 && (!isShort || keys == 16))
+      return AttentionTile{rowWarps, columnWarps, keys, std::min<int64_t>(stages, isShort ? 2 : 4)};
   return std::nullopt;
 }
 

@@ -21,7 +21,7 @@ struct MatvecTile {
   int64_t depthWarps;  ///< warps that share a strip, each with a part of K
   int64_t runChunks;   ///< neighbouring chunks that a warp takes in one turn
   int64_t ringRuns;    ///< runs that a warp has in flight
-  int64_t roundStrips; ///< strips whose partial sums wait in shared memory together
+  int64_t blockStrips; ///< the most strips that a block takes
 };
 MatvecTile chooseMatvecTile(const model::Linear &linear);
 
@@ -61,8 +61,9 @@ struct AttentionTile {
   int64_t keys = 16;       ///< cached rows in a stage
   int64_t stages = 2;
 };
+enum class AttentionUse : uint8_t { Prompts, Decode, ShortDecode };
 /// Nothing where the rows are too wide for shared memory.
-std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, bool isDecode);
+std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, AttentionUse use);
 /// 0 where the wgmma kernel does not take the shape.
 int64_t chooseHopperAttentionStages(const AttentionShape &shape);
 

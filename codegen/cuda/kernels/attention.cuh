@@ -32,7 +32,7 @@ public:
   MLAC_DEVICE Attention(const Step &step, const Place &place, const typename C::Pointers &pointers, Shared &shared,
                         const Tile &tile)
       : step(step), place(place), pointers(pointers), shared(shared), tile(tile),
-        columnWarp(static_cast<unsigned>(place.warp) % C::kColumnWarps),
+        columnWarp(place.warp % C::kColumnWarps),
         laneRow(tile.firstRow + place.warp / C::kColumnWarps * 16 + place.lane / 4),
         firstColumn(columnWarp * 16 * kWarpValueSteps) {}
 
@@ -46,8 +46,9 @@ public:
       fetch(shared.stages[i], tile.firstKey + i * C::kTileKeys, firstPages[i],
             [&](int key) { return key < oldKeys || key >= tile.endKey; });
     }
+    const QuerySource<C> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
     ptx::awaitPrevious();
-    tile.loadQuery(query, pointers, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
+    queries.load(query);
 #pragma unroll
     for (int i = 0; i < C::kStages; ++i) {
       fetch(shared.stages[i], tile.firstKey + i * C::kTileKeys, firstPages[i],
@@ -74,8 +75,8 @@ public:
     }
   }
 
-  template <class Write, class Note> MLAC_DEVICE void finish(Write write, Note note) const {
-    softmax.finish(tile, laneRow, firstColumn, place.lane, write, note);
+  template <class Locate, class Note> MLAC_DEVICE void finishSplit(Locate locate, Note note) const {
+    softmax.template finish<2>(tile, laneRow, firstColumn, place.lane, locate, note);
   }
   MLAC_DEVICE void finishPrompt() const {
     softmax.finishPrompt(step, pointers, tile, laneRow, firstColumn, place.lane);
@@ -203,11 +204,9 @@ template <class C> struct DecodeAttention {
                                       lesser((split + 1) * keysEach, sequence.context)};
     Core attention(step, place, pointers, shared, tile);
     attention.attend();
-    attention.finish(
-        [&](int row, int column, const Floats<2> &values) {
-          store(static_cast<float *>(pointers.partials) + splitting.rowOf(split, tile.headOf(row)) * C::kValueWidth +
-                    column,
-                values);
+    attention.finishSplit(
+        [&](int row) {
+          return static_cast<float *>(pointers.partials) + splitting.rowOf(split, tile.headOf(row)) * C::kValueWidth;
         },
         [&](int row, float log) {
           static_cast<float *>(pointers.logSums)[splitting.rowOf(split, tile.headOf(row))] = log;

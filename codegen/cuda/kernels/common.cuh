@@ -20,9 +20,9 @@ MLAC_DEVICE constexpr int commonDivisor(int a, int b) { return b == 0 ? a : comm
 struct Place {
   int block, blocks;
   int thread = ptx::threadIndex();
-  // Unsigned, so that these are a shift and a mask.
-  int warp = static_cast<int>(static_cast<unsigned>(thread) / kWarpLanes);
-  int lane = static_cast<int>(static_cast<unsigned>(thread) % kWarpLanes);
+  /// The shuffle tells the compiler that a warp's lanes agree, so what follows from it can use uniform registers.
+  int warp = ptx::shuffle(thread / kWarpLanes, 0) & 31;
+  int lane = thread % kWarpLanes;
 };
 
 struct NoShared {};
@@ -66,7 +66,7 @@ template <int kCount, class T> MLAC_DEVICE Floats<kCount> load(const T *from) {
 
 template <int kCount, class T> MLAC_DEVICE void store(T *to, const Floats<kCount> &values) {
   if constexpr (kIsSame<T, float>) {
-    *reinterpret_cast<Floats<kCount> *>(to) = values;
+    *static_cast<Floats<kCount> *>(__builtin_assume_aligned(to, sizeof values)) = values;
   } else if constexpr (kCount == 1) {
     to->bits = static_cast<unsigned short>(ptx::roundPair<T>(values.at[0], 0));
   } else {
@@ -121,6 +121,7 @@ template <class C> MLAC_DEVICE float inverseRms(float squares, int width) {
 /// Brings weights into the L2 cache while the kernel waits for the one before it.
 MLAC_DEVICE void prefetchBytes(const void *start, int bytes, int thread, int threads) {
   constexpr int kLineBytes = 128;
+#pragma unroll 1
   for (int offset = thread * kLineBytes; offset < bytes; offset += threads * kLineBytes)
     ptx::prefetch(static_cast<const char *>(start) + offset);
 }

@@ -39,8 +39,8 @@ template <class C> struct HopperAttention {
 private:
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Tile &tile,
                                   typename Shared::Cursor cursor) {
-    const unsigned piece = static_cast<unsigned>(place.thread) % 8;
-    const unsigned firstRow = static_cast<unsigned>(place.thread) % kGroupThreads / 8;
+    const unsigned piece = place.thread % 8;
+    const unsigned firstRow = place.thread % kGroupThreads / 8;
 #pragma unroll 1
     for (int firstKey = tile.firstKey; firstKey < tile.endKey; firstKey += kKeys) {
       const int page = step.pages[tile.sequence.firstPage + firstKey / kPageTokens];
@@ -63,7 +63,7 @@ private:
     const int laneRow = tile.firstRow + 16 * place.warp + place.lane / 4;
     unsigned query[4 * kKeyPanels][4];
     RunningSoftmax<C, C::kValueWidth / 8> softmax;
-    tile.loadQuery(query, pointers, laneRow, 0, place.lane);
+    QuerySource<C>(pointers, tile, laneRow, 0, place.lane).load(query);
     softmax.resume(pointers, tile, laneRow, 0, place.lane);
 
     float scores[kKeys / 2] = {};

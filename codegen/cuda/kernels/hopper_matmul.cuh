@@ -49,7 +49,7 @@ private:
                                   typename Shared::Cursor &cursor) {
     const int strip = place.warp % kGroupWarps;
     const InputFetcher<C, kRows, 1, kGroupThreads> inputs(step, pointers, tile, place.thread % kGroupThreads);
-    const typename Weights::Source source = tile.locate(pointers, strip, place.lane);
+    const typename Weights::Source source = tile.locate(pointers, strip);
     // Bands past the matrix's last repeat it.
     const int lastBand = Weights::kBands - 1 - tile.firstStrip / kBandStrips;
 #pragma unroll 1
@@ -57,9 +57,9 @@ private:
       Stage &stage = cursor.awaitFree();
 #pragma unroll
       for (int band = 0; band < kBands; ++band)
-        Weights::fetch(stage.weights[band][strip],
-                       source.afterBands(Weights::kBands % kBands == 0 ? band : lesser(band, lastBand)), chunk,
-                       place.lane);
+        Weights::template fetch<1>(&stage.weights[band][strip],
+                                   source.afterBands(Weights::kBands % kBands == 0 ? band : lesser(band, lastBand)),
+                                   chunk, place.lane);
       inputs.fetch(stage.input, chunk);
       cursor.finishFilling();
     }

@@ -19,9 +19,10 @@ template <class C> struct Matmul {
                        kRounds = ceilDiv(Weights::kChunks, kStageChunks);
   using Job = Tile<C, kRows, kChannelWarps * kStrips>;
 
+  using WarpChunks = typename Weights::Chunk[kStrips][C::kWarpChunks];
   struct Stage {
     alignas(128) InputLine input[kStageChunks * kRows];
-    typename Weights::Chunk weights[kWarps][C::kWarpChunks][kStrips];
+    WarpChunks weights[kWarps];
   };
   union Shared {
     Stage stages[C::kStages];
@@ -40,6 +41,7 @@ template <class C> struct Matmul {
 
 private:
   using Sums = float[kStrips][C::kOctets][4];
+  static constexpr bool kHasFewTokens = C::kOctets <= 2;
   using Writer = ResultWriter<C, kRows, Job>;
 
   MLAC_DEVICE Matmul(const Place &place, const Pointers &pointers, Shared &shared, const Job &tile)
@@ -47,18 +49,19 @@ private:
         channelWarp(place.warp - depthWarp * kChannelWarps) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
-      sources[strip] = tile.locate(pointers, channelWarp * kStrips + strip, place.lane);
+      sources[strip] = tile.locate(pointers, channelWarp * kStrips + strip);
   }
 
   MLAC_DEVICE void run(const Step &step, const Pointers &pointers, const Job &tile) {
-    for (int round = 0; round < C::kStages - 1; ++round)
+    for (int round = 0; round < lesser(C::kStages - 1, kRounds); ++round)
       fetchWeights(round, shared.stages[round]);
     const InputFetcher<C, kRows, kStageChunks, C::kThreads> inputs(step, pointers, tile, place.thread);
     const Writer writer(step, pointers, tile, place.lane);
     if constexpr (!Job::kRouted)
       ptx::awaitPrevious();
     for (int round = 0; round < C::kStages - 1; ++round) {
-      inputs.fetch(shared.stages[round].input, round * kStageChunks);
+      if (round < kRounds)
+        inputs.fetch(shared.stages[round].input, round * kStageChunks);
       ptx::commitCopies();
     }
 
@@ -76,6 +79,10 @@ private:
       drained = current;
       current = current + 1 == C::kStages ? 0 : current + 1;
     }
+    if constexpr (kHasFewTokens)
+#pragma unroll
+      for (int i = 0; i < 4 * kFragments; ++i)
+        sums[i / 4 % kStrips][i / 4 / kStrips][i % 4] *= Weights::kSumScale;
     if constexpr (C::kDepthWarps > 1) {
       addAcrossWarpsAndWrite(sums, writer);
     } else {
@@ -86,12 +93,11 @@ private:
   }
 
   MLAC_DEVICE void fetchWeights(int round, Stage &stage) const {
+    if (const int chunk = round * kStageChunks + depthWarp * C::kWarpChunks;
+        Weights::kChunks % kStageChunks == 0 || chunk < Weights::kChunks)
 #pragma unroll
-    for (int i = 0; i < C::kWarpChunks; ++i)
-      if (const int chunk = round * kStageChunks + depthWarp * C::kWarpChunks + i; chunk < Weights::kChunks)
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip)
-          Weights::fetch(stage.weights[place.warp][i][strip], sources[strip], chunk, place.lane);
+      for (int strip = 0; strip < kStrips; ++strip)
+        fetchChunks<Weights, C::kWarpChunks>(stage.weights[place.warp][strip], sources[strip], chunk, place.lane);
   }
 
   /// The B operands of 8 tokens for two steps.
@@ -107,32 +113,32 @@ private:
       const int chunk = round * kStageChunks + stageChunk;
       if (Weights::kChunks % kStageChunks != 0 && chunk >= Weights::kChunks)
         break;
-      if constexpr (C::kOctets <= 2)
-        multiplyFew(sums, stage.input + stageChunk * kRows, chunk, stage.weights[place.warp][i]);
+      if constexpr (kHasFewTokens)
+        multiplyFew(sums, stage.input + stageChunk * kRows, chunk, stage.weights[place.warp], i);
       else
-        multiplyMany(sums, stage.input + stageChunk * kRows, chunk, stage.weights[place.warp][i]);
+        multiplyMany(sums, stage.input + stageChunk * kRows, chunk, stage.weights[place.warp], i);
     }
   }
 
-  MLAC_DEVICE void multiplyFew(Sums &sums, const InputLine *lines, int chunk,
-                               const typename Weights::Chunk *strips) const {
+  MLAC_DEVICE void multiplyFew(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips, int own) const {
     OctetOperands b[C::kOctets];
 #pragma unroll
     for (int i = 0; i < 2 * C::kOctets; ++i)
       loadInputs(b[i / 2] + 4 * (i % 2), lines, i / 2, i % 2);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
-      Weights::accumulate(sums[strip], strips[strip], chunk, place.lane, b, 1.0F);
+      Weights::accumulate(sums[strip], strips[strip][own], chunk, place.lane, b, 1.0F);
   }
 
-  MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk,
-                                const typename Weights::Chunk *strips) const {
+  MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips,
+                                int own) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned a[2][kStrips][4];
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i)
-        Weights::operands(a[i / kStrips][i % kStrips], strips[i % kStrips], chunk, 2 * half + i / kStrips, place.lane);
+        Weights::operands(a[i / kStrips][i % kStrips], strips[i % kStrips][own], chunk, 2 * half + i / kStrips,
+                          place.lane);
 #pragma unroll
       for (int octet = 0; octet < C::kOctets; ++octet) {
         unsigned b[4];

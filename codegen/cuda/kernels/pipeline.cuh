@@ -59,8 +59,7 @@ template <class Stage, int kStages> struct Ring {
 /// of the producer's registers: the block starts with 3 x 168, and 2 x 224 + 56 is the same.
 template <int kConsumers, class Produce, class Consume>
 MLAC_DEVICE void takeRoles(const Place &place, Produce produce, Consume consume) {
-  // The shuffle tells the compiler that a warp's lanes agree, so what follows from it can use uniform registers.
-  if (const int group = ptx::shuffle(place.warp / kGroupWarps, 0); group == kConsumers) {
+  if (const int group = place.warp / kGroupWarps; group == kConsumers) {
     if constexpr (kConsumers == 2)
       ptx::lowerRegisters<56>();
     produce();

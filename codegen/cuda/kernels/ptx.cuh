@@ -15,8 +15,9 @@ namespace mlac::ptx {
 
 constexpr unsigned kAllLanes = 0xffffffffU;
 
-MLAC_DEVICE int threadIndex() { return threadIdx.x; }
-MLAC_DEVICE int blockIndex() { return blockIdx.x; }
+// The masks tell the compiler that these are not negative, which makes their divisions cheap.
+MLAC_DEVICE int threadIndex() { return threadIdx.x & 1023; }
+MLAC_DEVICE int blockIndex() { return blockIdx.x & 0x7fffffff; }
 MLAC_DEVICE void syncBlock() { __syncthreads(); }
 MLAC_DEVICE void syncWarp() { __syncwarp(); }
 
@@ -110,6 +111,13 @@ template <int kPending> MLAC_DEVICE void awaitCopies() {
 }
 
 // Other memory accesses.
+
+/// Makes the compiler work out the address here and once, such as before a wait, rather than at each use.
+template <class T> MLAC_DEVICE T *settled(T *address) {
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
 
 MLAC_DEVICE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

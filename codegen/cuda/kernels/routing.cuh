@@ -15,15 +15,21 @@ template <class C> struct RouteRule : C {
     float weight;
   };
 
-  /// The slot whose number is `lane`.
-  template <class Pointers> static MLAC_DEVICE Slot choose(const float *logits, const Pointers &pointers, int lane) {
+  /// The slot whose number is `lane`. Its weight costs time, and is left out unless `kWeighs`.
+  template <bool kWeighs = true, class Pointers>
+  static MLAC_DEVICE Slot choose(const float *logits, const Pointers &pointers, int lane) {
     float scores[kPerLane];
     unsigned ranks[kPerLane]; // 0 is out of the running. All others, NaN too, can win, so a choice is always valid.
-    computeScores(scores, logits, lane);
+    float raw[kPerLane];
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i)
+      raw[i] = ptx::loadFresh(logits + lesser(i * kWarpLanes + lane, C::kExperts - 1));
+    if constexpr (kRanksByScore)
+      computeScores(scores, raw, lane);
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       const int expert = i * kWarpLanes + lane;
-      float rank = scores[i];
+      float rank = kRanksByScore ? scores[i] : raw[i];
       if constexpr (C::kHasBias)
         rank += static_cast<const float *>(pointers.rankBias)[lesser(expert, C::kExperts - 1)];
       const unsigned key = toOrdered(rank);
@@ -37,6 +43,10 @@ template <class C> struct RouteRule : C {
     for (int slot = C::kShared; slot < kSlots; ++slot)
       if (const int expert = takeBest(ranks, lane).expert; lane == slot)
         mine = expert;
+    if constexpr (!kWeighs)
+      return {mine, 0};
+    if constexpr (!kRanksByScore)
+      computeScores(scores, raw, lane);
     float score = 0;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i)
@@ -48,11 +58,14 @@ template <class C> struct RouteRule : C {
   }
 
 private:
-  static MLAC_DEVICE void computeScores(float (&scores)[kPerLane], const float *logits, int lane) {
+  /// Scores rise with the logits, so the choice needs them only where something is added to them.
+  static constexpr bool kRanksByScore = C::kHasBias || C::kGroupTop > 1;
+
+  static MLAC_DEVICE void computeScores(float (&scores)[kPerLane], const float (&logits)[kPerLane], int lane) {
     float top = -ptx::floatOf(0x7f800000U);
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      scores[i] = ptx::loadFresh(logits + lesser(i * kWarpLanes + lane, C::kExperts - 1));
+      scores[i] = logits[i];
       top = ptx::larger(top, scores[i]);
     }
     if constexpr (C::kSigmoid) {

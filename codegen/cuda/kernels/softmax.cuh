@@ -46,24 +46,42 @@ template <class C, int kBlockRows> struct QueryTile {
     }
     return {};
   }
+};
 
-  /// The A operands of `kSteps` steps of 16 entries, from `firstColumn` on, for the lane that has `laneRow`.
-  template <int kSteps>
-  MLAC_DEVICE void loadQuery(unsigned (&query)[kSteps][4], const typename C::Pointers &pointers, int laneRow,
-                             int firstColumn, int lane) const {
+/// Where a lane's two rows have their queries, from `firstColumn` on.
+template <class C> class QuerySource {
+public:
+  template <class Tile>
+  MLAC_DEVICE QuerySource(const typename C::Pointers &pointers, const Tile &tile, int laneRow, int firstColumn,
+                          int lane)
+      : firstColumn(firstColumn) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int token = tile.tokenOf(laneRow + 8 * half);
+      const int head = tile.headOf(laneRow + 8 * half);
+      own[half] = ptx::settled(C::Query::from(pointers.query, token, head) + firstColumn + lane % 4 * 2);
+      if constexpr (C::kExpands)
+        shared[half] = ptx::settled(C::SharedQuery::from(pointers.sharedQuery, token, head) + firstColumn -
+                                    C::kOwnWidth + lane % 4 * 2);
+    }
+  }
+
+  /// The A operands of `kSteps` steps of 16 entries.
+  template <int kSteps> MLAC_DEVICE void load(unsigned (&query)[kSteps][4]) const {
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) {
-      const int row = laneRow + i % 2 * 8;
-      const int octetStart = firstColumn + i / 2 * 8;
-      const BFloat16 *from = C::Query::from(pointers.query, tokenOf(row), headOf(row));
+      const BFloat16 *from = own[i % 2];
       if constexpr (C::kExpands)
-        if (octetStart >= C::kOwnWidth)
-          from = C::SharedQuery::from(pointers.sharedQuery, tokenOf(row), headOf(row)) - C::kOwnWidth;
+        from = firstColumn + i / 2 * 8 < C::kOwnWidth ? from : shared[i % 2];
       const unsigned pair =
-          octetStart < C::kKeyWidth ? *reinterpret_cast<const unsigned *>(from + octetStart + lane % 4 * 2) : 0;
+          firstColumn < C::kKeyWidth - i / 2 * 8 ? *reinterpret_cast<const unsigned *>(from + i / 2 * 8) : 0;
       query[i / 4][i % 4] = C::kScale < 0 ? pair ^ 0x80008000U : pair; // see RunningSoftmax::kFactor
     }
   }
+
+private:
+  const BFloat16 *own[2] = {}, *shared[2] = {};
+  int firstColumn;
 };
 
 /// Where one key and its value lie. An attention that expands has each head's own part of the key, and its value, in
@@ -123,10 +141,10 @@ template <class C, int kValueOctets> struct RunningSoftmax {
       weights[i / 8][i / 2 % 4] = ptx::roundPair<BFloat16>(scores[i], scores[i + 1]);
   }
 
-  /// Calls `write(row, column, two values)` for the lane's results, and `note(row, log2 of the total weight)` on
-  /// one lane for each row.
-  template <class Tile, class Write, class Note>
-  MLAC_DEVICE void finish(const Tile &tile, int laneRow, int firstColumn, int lane, Write write, Note note) const {
+  /// Stores the lane's results in `locate(row)`, a multiple of `kAlign` elements, and calls `note(row, log2 of the
+  /// total weight)` on one lane for each row.
+  template <int kAlign, class Tile, class Locate, class Note>
+  MLAC_DEVICE void finish(const Tile &tile, int laneRow, int firstColumn, int lane, Locate locate, Note note) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = laneRow + 8 * half;
@@ -135,11 +153,12 @@ template <class C, int kValueOctets> struct RunningSoftmax {
       if (!tile.hasRow(row))
         continue;
       const float factor = ptx::reciprocal(total);
+      auto *to = ptx::settled(locate(row) + firstColumn + lane % 4 * 2);
 #pragma unroll
       for (int octet = 0; octet < kValueOctets; ++octet)
-        if (firstColumn + 8 * octet < C::kValueWidth)
-          write(row, firstColumn + 8 * octet + lane % 4 * 2,
-                Floats<2>{sums[4 * octet + 2 * half] * factor, sums[4 * octet + 2 * half + 1] * factor});
+        if (firstColumn < C::kValueWidth - 8 * octet)
+          storeAligned<kAlign>(to + 8 * octet,
+                               Floats<2>{sums[4 * octet + 2 * half] * factor, sums[4 * octet + 2 * half + 1] * factor});
       if (firstColumn == 0 && lane % 4 == 0)
         note(row, tops[half] * kFactor + ptx::log2(total));
     }
@@ -172,18 +191,13 @@ template <class C, int kValueOctets> struct RunningSoftmax {
                                 int firstColumn, int lane) const {
     if constexpr (C::kExpands)
       if (tile.endKey < tile.keysInReach())
-        return finish(
+        return finish<2>(
             tile, laneRow, firstColumn, lane,
-            [&](int row, int column, const Floats<2> &values) {
-              store(static_cast<float *>(pointers.partials) + carriedRow(tile, row) * C::kValueWidth + column, values);
-            },
+            [&](int row) { return static_cast<float *>(pointers.partials) + carriedRow(tile, row) * C::kValueWidth; },
             [&](int row, float log) { static_cast<float *>(pointers.logSums)[carriedRow(tile, row)] = log; });
-    finish(
+    finish<C::Output::kAlign>(
         tile, laneRow, firstColumn, lane,
-        [&](int row, int column, const Floats<2> &values) {
-          storeAligned<C::Output::kAlign>(
-              C::Output::to(pointers.output, step, tile.tokenOf(row), tile.headOf(row)) + column, values);
-        },
+        [&](int row) { return C::Output::to(pointers.output, step, tile.tokenOf(row), tile.headOf(row)); },
         [](int, float) {});
   }
 

@@ -52,10 +52,10 @@ template <class C, int kRows, int kStrips> struct Tile : ExpertTile {
       return static_cast<const int *>(pointers.order)[index];
     return index;
   }
-  MLAC_DEVICE typename Weights::Source locate(const Pointers &pointers, int strip, int lane) const {
+  MLAC_DEVICE typename Weights::Source locate(const Pointers &pointers, int strip) const {
     const int wanted = firstStrip + strip;
     return Weights::locate(pointers.weights, matrix,
-                           Weights::kStrips % kStrips == 0 ? wanted : lesser(wanted, Weights::kStrips - 1), lane);
+                           Weights::kStrips % kStrips == 0 ? wanted : lesser(wanted, Weights::kStrips - 1));
   }
 
   static MLAC_DEVICE int rowOf(unsigned item) { return item / greater(C::kSlots, 1); }
@@ -83,7 +83,8 @@ public:
 #pragma unroll
     for (int first = 0; first < kChunks * kRows; first += kLinesAtOnce) {
       const int chunk = firstChunk + (kChunks == 1 ? 0 : (first + firstLine) / kRows);
-      if (chunk >= C::Weights::kChunks || (kChunks * kRows % kLinesAtOnce != 0 && first + firstLine >= kChunks * kRows))
+      if ((C::Weights::kChunks % kChunks != 0 && chunk >= C::Weights::kChunks) ||
+          (kChunks * kRows % kLinesAtOnce != 0 && first + firstLine >= kChunks * kRows))
         break;
       const Words *from =
           reinterpret_cast<const Words *>(input) + (offsets[first / kLinesAtOnce % kOwnRows] + 8 * chunk);

@@ -7,7 +7,7 @@
 //
 // Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
 // copy of a chunk; `operands`, which gives a step's A fragment; and `accumulate`, a whole chunk's product with few
-// tokens.
+// tokens, whose sums must in the end be multiplied by `kSumScale`.
 #pragma once
 
 #include "common.cuh"
@@ -29,6 +29,16 @@ template <class C> struct MatrixShape {
     return strip / kBandStrips * (count * kBandStrips) + strip % kBandStrips;
   }
 };
+
+/// Fetches `kCount` chunks from `index` on, or as many of them as the matrix has. `index` is a multiple of `kCount`.
+template <class Format, int kCount>
+MLAC_DEVICE void fetchChunks(typename Format::Chunk *to, const typename Format::Source &from, int index, int lane) {
+  constexpr int kLast = Format::kChunks % kCount;
+  if (kLast == 0 || index + kCount <= Format::kChunks)
+    Format::template fetch<kCount>(to, from, index, lane);
+  else
+    Format::template fetch<greater(kLast, 1)>(to, from, index, lane);
+}
 
 /// Adds `factor` times a chunk's product, through `Format::operands`.
 template <class Format, int kOctets>
@@ -57,23 +67,26 @@ template <class C> struct DenseWeights : MatrixShape<C> {
   };
   static constexpr Offset kMatrixBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Chunk);
 
-  /// A lane's part of a strip's first chunk.
+  static constexpr float kSumScale = 1;
+
+  /// A strip's first chunk.
   struct Source {
-    const Words *values;
+    const Chunk *chunks;
 
-    MLAC_DEVICE Source afterBands(int bands) const { return {values + bands * Shape::kChunks * kBandWords}; }
+    MLAC_DEVICE Source afterBands(int bands) const { return {chunks + bands * Shape::kChunks * kBandStrips}; }
   };
-  static constexpr int kBandWords = kBandStrips * kChunkSteps * kWarpLanes;
 
-  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip, int lane) {
-    const auto *chunks = reinterpret_cast<const Chunk *>(static_cast<const char *>(weights) + matrix * kMatrixBytes);
-    return {&chunks[Shape::firstRecord(strip, Shape::kChunks)].fragments[0][lane]};
+  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip) {
+    return {reinterpret_cast<const Chunk *>(static_cast<const char *>(weights) + matrix * kMatrixBytes) +
+            Shape::firstRecord(strip, Shape::kChunks)};
   }
 
-  static MLAC_DEVICE void fetch(Chunk &to, const Source &from, int index, int lane) {
+  template <int kCount> static MLAC_DEVICE void fetch(Chunk *to, const Source &from, unsigned index, unsigned lane) {
+    const Words *words = from.chunks->fragments[0] + (index * kBandStrips * kChunkSteps * kWarpLanes + lane);
 #pragma unroll
-    for (int step = 0; step < kChunkSteps; ++step)
-      ptx::copyAsync16(&to.fragments[step][lane], from.values + index * kBandWords + step * kWarpLanes);
+    for (int i = 0; i < kCount * kChunkSteps; ++i)
+      ptx::copyAsync16(&to[i / kChunkSteps].fragments[i % kChunkSteps][lane],
+                       words + (i / kChunkSteps * kBandStrips * kChunkSteps + i % kChunkSteps) * kWarpLanes);
   }
 
   static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int, int step, int lane) {
@@ -111,34 +124,41 @@ template <class C> struct Int4Weights : MatrixShape<C> {
   static constexpr Offset kCodeBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Codes);
   static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kGroups * sizeof(Group);
 
-  /// A lane's part of a strip's first chunk, and the strip's first group.
-  struct Source {
-    const Words *codes;
+  /// A strip's first chunk, and its first group.
+  struct alignas(16) Source {
+    const Codes *codes;
     const Group *groups;
 
     MLAC_DEVICE Source afterBands(int bands) const {
-      return {codes + bands * Shape::kChunks * kBandStrips * kWarpLanes, groups + bands * kGroups * kBandStrips};
+      return {codes + bands * Shape::kChunks * kBandStrips, groups + bands * kGroups * kBandStrips};
     }
   };
 
-  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip, int lane) {
+  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip) {
     const char *start = static_cast<const char *>(weights) + matrix * kMatrixBytes;
-    return {&reinterpret_cast<const Codes *>(start)[Shape::firstRecord(strip, Shape::kChunks)][lane],
+    return {reinterpret_cast<const Codes *>(start) + Shape::firstRecord(strip, Shape::kChunks),
             reinterpret_cast<const Group *>(start + kCodeBytes) + Shape::firstRecord(strip, kGroups)};
   }
 
-  static MLAC_DEVICE void fetch(Chunk &to, const Source &from, int index, int lane) {
-    ptx::copyAsync16(&to.codes[lane], from.codes + index * kBandStrips * kWarpLanes);
-    constexpr int kPieces = sizeof(Group) / 8;
+  template <int kCount> static MLAC_DEVICE void fetch(Chunk *to, Source from, unsigned index, unsigned lane) {
+    const Words *codes = from.codes[0] + (index * kBandStrips * kWarpLanes + lane);
 #pragma unroll
-    for (int first = 0; first < kPieces * C::kChunkGroups; first += kWarpLanes) {
-      const int piece = first + lane;
-      const int local = C::kChunkGroups == 1 ? 0 : piece / kPieces;
+    for (int i = 0; i < kCount; ++i)
+      ptx::copyAsync16(&to[i].codes[lane], codes + i * kBandStrips * kWarpLanes);
+
+    // The groups go in pieces of 8 bytes, a lane for each.
+    constexpr unsigned kGroupPieces = sizeof(Group) / 8, kChunkPieces = kGroupPieces * C::kChunkGroups;
+#pragma unroll
+    for (unsigned first = 0; first < kCount * kChunkPieces; first += kWarpLanes) {
+      const unsigned chunk = kCount == 1 ? 0 : (first + lane) / kChunkPieces;
+      const unsigned piece = first + lane - chunk * kChunkPieces;
+      const unsigned local = C::kChunkGroups == 1 ? 0 : piece / kGroupPieces;
       // The padding past K meets zeros in the input, so any finite scale serves for it.
-      const int group = kPadsGroups ? lesser(firstGroup(index) + local, kGroups - 1) : firstGroup(index) + local;
-      ptx::copyAsync8If(piece < kPieces * C::kChunkGroups, reinterpret_cast<char *>(to.groups) + 8 * piece,
-                        reinterpret_cast<const char *>(from.groups + group * kBandStrips) +
-                            8 * (piece - local * kPieces));
+      const unsigned group =
+          kPadsGroups ? lesser(firstGroup(index + chunk) + local, kGroups - 1) : firstGroup(index + chunk) + local;
+      ptx::copyAsync8If(first + lane < kCount * kChunkPieces, reinterpret_cast<Offset *>(to[chunk].groups) + piece,
+                        reinterpret_cast<const Offset *>(from.groups) +
+                            ((group * kBandStrips - local) * kGroupPieces + piece));
     }
   }
 
@@ -168,6 +188,7 @@ template <class C> struct WholeStepWeights : Int4Weights<C> {
   using typename Base::Chunk;
   using typename Base::Group;
   static_assert(C::kGroup % 16 == 0 || Base::kGroups == 1);
+  static constexpr float kSumScale = 128; ///< what `centre` divides by
 
   /// For many tokens, which make it cheaper to scale the weights than the sums. An f16 scale is the sum of two bf16,
   /// so each weight is rounded once.
@@ -178,7 +199,7 @@ template <class C> struct WholeStepWeights : Int4Weights<C> {
     centre(a, codes.at[step], group, lane);
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-      const float scale = scales.at[r % 2] * kCentredScale;
+      const float scale = scales.at[r % 2] * kSumScale;
       const unsigned high = ptx::roundPair<BFloat16>(scale, scale);
       const float rest = scale - ptx::floatOf(high << 16);
       const unsigned low = kIsSame<typename Base::Scale, BFloat16>
@@ -209,14 +230,12 @@ template <class C> struct WholeStepWeights : Int4Weights<C> {
       }
 #pragma unroll
       for (int i = 0; i < 4 * kOctets; ++i)
-        sums[i / 4][i % 4] += factor * kCentredScale * scales.at[i % 4 / 2] * products[i / 4][i % 4];
+        sums[i / 4][i % 4] += factor * scales.at[i % 4 / 2] * products[i / 4][i % 4];
     }
   }
 
 private:
   static constexpr unsigned kNegativeZeros = 0x80008000U;
-  /// What `centre` divides by.
-  static constexpr float kCentredScale = 128;
 
   /// Read as a bf16, the low byte n of a half is n * 2^-133, through the subnormals and the first binade. So either
   /// of its nibbles needs only a mask, and one exact multiply-add then gives (code - zero) / 128.
@@ -236,6 +255,7 @@ private:
 template <class C> struct AnyGroupWeights : Int4Weights<C> {
   using Base = Int4Weights<C>;
   using typename Base::Chunk;
+  static constexpr float kSumScale = 1;
 
   static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {
     const unsigned word = chunk.codes[lane].at[step];

@@ -1,0 +1,136 @@
+// The input of a linear for one token, as each block prepares it in shared memory.
+#pragma once
+
+#include "merge.cuh"
+#include "weights.cuh"
+
+namespace mlac {
+
+/// `kSlots` inputs of `C::kDepth`, each padded with zeros to `kSlotDepth`.
+template <class C, int kSlots, int kSlotDepth> struct StagedInput {
+  using Pointers = typename C::Pointers;
+  using Operand = typename C::Weights::Operand;
+  static constexpr int kSize = kSlots * kSlotDepth;
+  /// bf16 has the range to take a norm's factor after the product, which saves a pass and a barrier. f16 has not.
+  static constexpr bool kScaledFirst = C::kHasNorm && kIsSame<Operand, Float16>;
+
+  /// Within a chunk, depth 8j + 2t + h lies at 16t + 2j + h, so that a lane's B operands are neighbours.
+  alignas(16) Operand values[kSize];
+  alignas(16) float warpSquares[C::kThreads / kWarpLanes];
+
+  /// By the whole block. A barrier must follow.
+  MLAC_DEVICE void read(const Place &place, const Pointers &pointers, int firstHead) {
+    float factor = 1;
+    if constexpr (kScaledFirst) {
+      shareSquares(place, forEachPiece(place, pointers, firstHead, [](int, const auto &, const auto &) {}));
+      ptx::syncBlock();
+      factor = inverseRms<C>(sumOf(warpSquares), C::kDepth);
+    }
+    const float squares =
+        forEachPiece(place, pointers, firstHead, [&](int position, const auto &stored, const auto &norm) {
+          if constexpr (C::kHasNorm || !kIsSame<typename C::Input::Element, Operand>) {
+            auto widened = load<sizeof stored / sizeof stored.at[0]>(stored.at);
+            if constexpr (C::kHasNorm)
+#pragma unroll
+              for (unsigned i = 0; i < sizeof norm / sizeof norm.at[0]; ++i)
+                widened.at[i] *= kScaledFirst ? factor * norm.at[i] : norm.at[i];
+            put(position, widened);
+          } else {
+            putAsIs(position, stored);
+          }
+        });
+    if constexpr (C::kHasNorm && !kScaledFirst)
+      shareSquares(place, squares);
+  }
+
+  /// The same for the splits of an attention's head.
+  template <class Splitting, class Scratch>
+  MLAC_DEVICE void merge(const Place &place, const Pointers &pointers, const Splitting &splitting, int head,
+                         Scratch &scratch) {
+    for (int column = C::kDepth + place.thread; column < kSize; column += C::kThreads)
+      put<1>(column, {});
+    mergeSplits<C::kThreads, C::kDepth>(splitting, pointers, head, 0, place.thread, scratch,
+                                        [&](int column, const Floats<4> &mean) { put(column, mean); });
+  }
+
+  /// What the product must still be multiplied by.
+  MLAC_DEVICE float remainingFactor() const {
+    if constexpr (C::kHasNorm && !kScaledFirst)
+      return inverseRms<C>(sumOf(warpSquares), C::kDepth);
+    return 1;
+  }
+
+  /// All 8 columns of the B operand get the one token.
+  MLAC_DEVICE void operands(OctetOperands &b, int chunk, int lane) const {
+    const Words *words = reinterpret_cast<const Words *>(values) + (8 * chunk + lane % 4 * 2);
+    const Words halves[2] = {words[0], words[1]};
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      b[i] = halves[i / 4].at[i % 4];
+  }
+
+private:
+  MLAC_DEVICE Operand *at(unsigned position) {
+    return values + ((position & ~0x3eU) | (position & 6) << 3 | (position & 0x38) >> 2);
+  }
+
+  template <int kLanes> MLAC_DEVICE void put(int position, const Floats<kLanes> &piece) {
+    if constexpr (kLanes == 1)
+      store(at(position), piece);
+    else
+#pragma unroll
+      for (int i = 0; i < kLanes; i += 2)
+        store<2>(at(position) + 8 * i, {piece.at[i], piece.at[i + 1]});
+  }
+
+  template <int kLanes> MLAC_DEVICE void putAsIs(int position, const Vector<Operand, kLanes> &piece) {
+    if constexpr (kLanes == 1)
+      *at(position) = piece.at[0];
+    else
+#pragma unroll
+      for (int i = 0; i < kLanes; i += 2)
+        *reinterpret_cast<unsigned *>(at(position) + 8 * i) = reinterpret_cast<const unsigned *>(&piece)[i / 2];
+  }
+
+  MLAC_DEVICE void shareSquares(const Place &place, float squares) {
+    if (const float sum = warpSum(squares); place.lane == 0)
+      warpSquares[place.warp] = sum;
+  }
+
+  /// Calls `visit(position, stored values, norm weights)` for this thread's share, and returns its sum of squares.
+  /// The loads of a batch go first, so that they share their latency.
+  template <class Visit>
+  MLAC_DEVICE float forEachPiece(const Place &place, const Pointers &pointers, int firstHead, Visit visit) const {
+    using Element = typename C::Input::Element;
+    constexpr int kLanes = commonDivisor(commonDivisor(C::kDepth, C::Input::kAlign), 8), kStride = C::kThreads * kLanes;
+    constexpr int kBatch = lesser(ceilDiv(kSize, kStride), C::kHasNorm ? 2 : 3);
+    float squares = 0;
+#pragma unroll 1
+    for (int first = place.thread * kLanes; first < kSize; first += kBatch * kStride) {
+      Vector<Element, kLanes> stored[kBatch] = {};
+      Floats<kLanes> norms[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const unsigned position = first + i * kStride;
+        const unsigned slot = kSlots == 1 ? 0 : position / kSlotDepth;
+        const int column = position - slot * kSlotDepth;
+        if (position >= kSize || (C::kDepth < kSlotDepth && column >= C::kDepth))
+          continue;
+        stored[i] = *reinterpret_cast<const Vector<Element, kLanes> *>(
+            C::Input::from(pointers.input, 0, firstHead + slot) + column);
+        if constexpr (C::kHasNorm)
+          norms[i] = load<kLanes>(static_cast<const float *>(pointers.norm) + column);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        for (const Element value : stored[i].at)
+          squares += toFloat(value) * toFloat(value);
+        if (first + i * kStride < kSize)
+          visit(first + i * kStride, stored[i], norms[i]);
+      }
+    }
+    return squares;
+  }
+};
+
+} // namespace mlac
