@@ -92,7 +92,10 @@ ArtifactWriter::ArtifactWriter(const Path &destination) : destination(fs::weakly
 }
 
 ArtifactWriter::~ArtifactWriter() {
-  removeArtifact(draft);
+  try {
+    removeArtifact(draft);
+  } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the next compile here removes what is left
+  }
   if (lock >= 0)
     close(lock);
 }

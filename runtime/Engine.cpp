@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <set>
 
 namespace mlac {
@@ -78,8 +79,8 @@ void Engine::fitToMemory(const Workload &workload) {
   const auto sliceRows = static_cast<int>(std::max<int64_t>(kMaxLogitsBytes / 4 / plan().vocabulary, 1));
 
   int64_t workingBytes = 0;
-  for (auto program = plan().programs.rbegin(); program != plan().programs.rend(); ++program) {
-    stepTokens = std::min(workload.stepTokens, program->maxTokens);
+  for (const Program &program : std::views::reverse(plan().programs)) {
+    stepTokens = std::min(workload.stepTokens, program.maxTokens);
     stepOutputs = std::clamp(workload.outputs, 1, std::min(stepTokens, sliceRows));
     workingBytes = scratchBytes() + logitsBytes() + kHeadroomBytes;
     if (weightBytes + cacheBytes + workingBytes <= freeBytes && cacheTokens <= std::numeric_limits<int>::max())

@@ -113,6 +113,7 @@ private:
     Block *body = LLVM::LLVMFuncOp::create(builder, module.getLoc(), entry.name, type).addEntryBlock(builder);
     builder.setInsertionPointToEnd(body);
     LLVM::ReturnOp::create(builder, module.getLoc(), ValueRange());
+    // NOLINTNEXTLINE(misc-const-correctness): the generator changes it, through a function pointer
     KernelBuilder kernel(*body, entry.parts.front(),
                          llvm::is_contained(features, "f16c") || hostMachine() == "aarch64");
     generators.at(kind)(kernel);

@@ -87,7 +87,7 @@ std::string emitSource(const EntryPoint &entry) {
     llvm::interleaveComma(part.pointers, out, [&](StringRef) { out << "pointers[" << pointer++ << "]"; });
     out << "}))\n    return;\n";
   }
-  out << "}\n\n} // namespace mlac::" << entry.name << "_parts\n";
+  out << "  idle();\n}\n\n} // namespace mlac::" << entry.name << "_parts\n";
   return text;
 }
 

@@ -50,9 +50,9 @@ def Plan_WeightOp : Plan_Op<"weight", [Symbol, IsolatedFromAbove, SingleBlock, N
     warp's tensor cores take it; `strips` is the order of the CPU's vectors.
 
     ```mlir
-    plan.weight @model.norm.weight.packed plain at 4096 {
-      %0 = model.weight.load @model.norm.weight : tensor<2048xf16>
-      plan.yield %0 : tensor<2048xf16>
+    plan.weight @lm_head.packed fragments at 4096 {
+      %0 = model.weight.load @lm_head.weight : tensor<102400x2048xf16>
+      plan.yield %0 : tensor<102400x2048xf16>
     }
     ```
   }];

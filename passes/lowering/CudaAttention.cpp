@@ -17,9 +17,9 @@ LogicalResult checkWidths(Operation *op, Value history, const cuda::AttentionSha
   if (std::gcd(std::gcd(shape.keyWidth, shape.valueWidth), std::gcd(shape.valueOffset, seam)) % 8 != 0 ||
       !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Prompts) ||
       !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Decode))
-    return emitError(op->getLoc()) << cache.getName() << " has keys of " << shape.keyWidth << " and values of "
-                                   << shape.valueWidth
-                                   << ". The CUDA attention takes multiples of 8 up to 1,280; use --target cpu";
+    return emitError(op->getLoc())
+           << cache.getName() << " has keys of " << shape.keyWidth << " and values of " << shape.valueWidth
+           << ". The CUDA attention takes multiples of 8, in a cached row of up to 1,280; use --target cpu";
   return success();
 }
 
@@ -70,6 +70,8 @@ CudaLowering::Partials CudaLowering::attendDecodes(AttentionOp op, const cuda::A
   Call decode = call("decode_attention");
   describeTile(decode, tile);
   describeAttention(decode, op, query);
+  if (use == cuda::AttentionUse::ShortDecode && tile.rowWarps == 1 && shape.keyWidth + shape.valueWidth <= 1152)
+    decode.set("blocks_per_sm", 2); // leaves half the registers to the next kernel
   decode.set("expands", false).set("splitting", partials.splitting);
   decode.write("partials", partials.values).write("log_sums", partials.logSums);
   const AffineExpr unsplit = sizes.decodes * units;
@@ -138,7 +140,7 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const auto expand = [&](Value weight) {
     const View expanded =
         allocate(activationType(bf16, own.heads(), Tensor(weight).rows()), kPieceRows, piecePages * kPageTokens);
-    Call matmul = matmulCall({LinearOp::getOperationName(), weight, {}}, latents, piecePages * kPageTokens);
+    Call matmul = matmulCall({LinearOp::getOperationName(), weight, {}}, latents, maxTokens);
     describeProduct(matmul, weight, expanded);
     matmul.name = "expand_" + matmul.name;
     matmul.layers = layers;

@@ -127,8 +127,10 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
 
   const AffineExpr rows = rowCount(viewOf(op.getOutput()).space);
   // That is processors / sets rounded down, but at least 1.
-  const AffineExpr perSet = sizes.processors.floorDiv(sets) +
-                            builder.getAffineConstantExpr(sets - 1).floorDiv(sizes.processors).ceilDiv(sets);
+  const AffineExpr perSet = sets == 1
+                                ? sizes.processors
+                                : sizes.processors.floorDiv(sets) +
+                                      builder.getAffineConstantExpr(sets - 1).floorDiv(sizes.processors).ceilDiv(sets);
   const AffineExpr waves = builder.getAffineConstantExpr(divideUp(strips, tile.blockStrips)).ceilDiv(perSet);
   matvec.blocks = {perSet * waves * sets * rows, rows * (strips * sets)};
   launch(matvec);

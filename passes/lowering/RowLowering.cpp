@@ -126,7 +126,7 @@ GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
   const AffineExpr pairs = sizes.tokens * type.getSlots();
   const int64_t maxPairs = maxTokens * type.getSlots();
   const Tiles made = {buffer(4 * maxPairs),
-                      buffer(sizeof(ExpertTile) * (1 + maxPairs / tileRows + type.getMatrices())),
+                      buffer(int64_t{sizeof(ExpertTile)} * (1 + maxPairs / tileRows + type.getMatrices())),
                       {pairs.floorDiv(tileRows) + type.getMatrices(), pairs}};
   Call sort = call("sort");
   sort.set("experts", type.getExperts())

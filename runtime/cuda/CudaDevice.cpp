@@ -2,6 +2,7 @@
 
 #include "runtime/Artifact.h"
 #include "runtime/cuda/Driver.h"
+#include "runtime/support/Arithmetic.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Parallel.h"
 
@@ -31,6 +32,12 @@ private:
   std::vector<std::function<void()>> releases;
 };
 
+/// Blocks of an early launch go wherever there is room, so some SMs would get two of a kernel and others none, and a
+/// step of one token would wait for those. It is paced instead: every launch has a block for each SM, idle if need
+/// be, and a block takes over a third of Hopper's shared memory. An SM then holds one block of the running kernel and
+/// one of the next, and each block that ends makes room for exactly one.
+constexpr unsigned kPacedSharedBytes = 80 * kKiB;
+
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Artifact &artifact, Gpu chosen, int builtFor) : gpu(std::move(chosen)) {
@@ -40,6 +47,7 @@ public:
     stream = createStream(resources);
     // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
     overlapsLaunches = builtFor >= kHopperCapability && gpu.driverVersion >= 12030;
+    pacesTokens = overlapsLaunches && gpu.capability == kHopperCapability;
     const bool cubinFits = builtFor / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
@@ -108,9 +116,11 @@ public:
     const LaunchAttribute overlap = {kProgrammaticStreamSerialization, {1}};
     for (const BoundLaunch &launch : launches) {
       const LoadedKernel &kernel = kernels[launch.kernel];
-      const LaunchConfig config = {{static_cast<unsigned>(launch.blocks), 1, 1},
+      const bool isPaced = pacesTokens && launch.parameters.step.tokens == 1;
+      const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
+      const LaunchConfig config = {{static_cast<unsigned>(blocks), 1, 1},
                                    {kernel.threads, 1, 1},
-                                   kernel.sharedBytes,
+                                   isPaced ? std::max(kernel.sharedBytes, kPacedSharedBytes) : kernel.sharedBytes,
                                    stream,
                                    &overlap,
                                    overlapsLaunches ? 1U : 0U};
@@ -174,7 +184,9 @@ private:
     driver.check(driver.loadModule(&module, code.c_str()), action.c_str());
     driver.check(driver.getFunction(&function, resources.keep(module, driver.unloadModule), kernel.name.c_str()),
                  action.c_str());
-    driver.check(driver.setFunctionAttribute(function, kMaxDynamicSharedBytes, kernel.sharedBytes), action.c_str());
+    driver.check(driver.setFunctionAttribute(function, kMaxDynamicSharedBytes,
+                                             std::max<int>(kernel.sharedBytes, kPacedSharedBytes)),
+                 action.c_str());
     // An SM must drain before it divides L1 and shared memory anew, so kernels that are to overlap ask for one split.
     if (overlapsLaunches)
       driver.check(driver.setFunctionAttribute(function, kPreferredSharedCarveout, 100), action.c_str());
@@ -186,7 +198,7 @@ private:
   Resources resources;
   Context context = nullptr;
   Stream stream = nullptr;
-  bool overlapsLaunches = false;
+  bool overlapsLaunches = false, pacesTokens = false;
   std::vector<LoadedKernel> kernels;
 };
 

@@ -5,17 +5,17 @@
 namespace mlac {
 namespace {
 
-template <float (*Widen)(uint16_t)> void widenAll(const void *from, std::span<float> to) {
+template <float (*kWiden)(uint16_t)> void widenAll(const void *from, std::span<float> to) {
   for (size_t i = 0; i < to.size(); ++i) {
     uint16_t bits = 0;
     std::memcpy(&bits, static_cast<const char *>(from) + 2 * i, 2);
-    to[i] = Widen(bits);
+    to[i] = kWiden(bits);
   }
 }
 
-template <uint16_t (*Narrow)(float)> void narrowAll(std::span<const float> from, void *to) {
+template <uint16_t (*kNarrow)(float)> void narrowAll(std::span<const float> from, void *to) {
   for (size_t i = 0; i < from.size(); ++i) {
-    const uint16_t bits = Narrow(from[i]);
+    const uint16_t bits = kNarrow(from[i]);
     std::memcpy(static_cast<char *>(to) + 2 * i, &bits, 2);
   }
 }

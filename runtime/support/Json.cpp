@@ -14,6 +14,10 @@ bool nestsTooDeeply(std::string_view text) {
       inString = !inString;
     else if (inString)
       i += text[i] == '\\' ? 1 : 0;
+    else if (text.substr(i, 2) == "/*")
+      i = std::min(text.find("*/", i + 2), text.size()) + 1;
+    else if (text.substr(i, 2) == "//")
+      i = std::min(text.find_first_of("\r\n", i), text.size());
     else if (text[i] == '[' || text[i] == '{')
       ++depth;
     else if (text[i] == ']' || text[i] == '}')

@@ -47,5 +47,10 @@ TEST(Json, ExcerptsAreShortAndPrintable) {
   EXPECT_EQ(excerpt("\n\xff"), R"("\n\ufffd")");
 }
 
+TEST(Json, AQuoteInACommentDoesNotHideNesting) {
+  EXPECT_THAT(parsing("/* \" */" + nested(kMaxJsonDepth + 1)), refuses("nests deeper"));
+  EXPECT_THAT(parsing("// 5\" disk\n" + nested(kMaxJsonDepth + 1)), refuses("nests deeper"));
+}
+
 } // namespace
 } // namespace mlac

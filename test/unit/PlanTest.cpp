@@ -24,7 +24,9 @@ Plan samplePlan() {
                                       {Space::NextTokens, 0}},
                          .label = "mlp.down_proj",
                          .weightBytes = 777,
-                         .selections = {{512, 6, std::nullopt}, {256, 0, Address{Space::Scratch, 16}}}};
+                         .selections = {{512, 6, std::nullopt}, {256, 0, Address{Space::Scratch, 16}}},
+                         .loopLength = 1,
+                         .loopPages = 32};
   return {.vocabulary = 100,
           .maxContext = 2048,
           .endTokens = {2, 99},
@@ -57,7 +59,8 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                             FieldsAre(Space::NextTokens, 0, 0)),
                 "mlp.down_proj", 777,
                 ElementsAre(FieldsAre(512, 6, testing::Eq(std::nullopt)),
-                            FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0)))));
+                            FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0)))),
+                1, 32);
   EXPECT_THAT(parsing(samplePlan().serialise())(),
               FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
                         ElementsAre(FieldsAre("norm", 128, 0, 0), FieldsAre("matmul", 256, 49152, 64)),

@@ -31,13 +31,13 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
   app.add_option("--target", arguments.target, "Default: cuda where a GPU is found, else cpu")
       ->check(CLI::IsMember({"cuda", "cpu"}));
   app.add_option("--arch", arguments.arch,
-                 "CUDA: sm_80 to sm_120 (default: the GPU's own, else sm_80). CPU: native (default), generic, avx2, "
+                 "CUDA: sm_80 to sm_121 (default: the GPU's own, else sm_80). CPU: native (default), generic, avx2, "
                  "avx512, avx512vnni")
       ->type_name("NAME");
   app.add_option("--precision", arguments.precision, "CPU: exact is float32 throughout (default: fast)")
       ->check(CLI::IsMember({"fast", "exact"}));
   app.add_option("--marlin-rule", arguments.marlinRule,
-                 "pad widens a layer that misses the rule, instead of using the fallback (default: strict)")
+                 "CUDA: pad widens a layer that misses the rule, instead of using the fallback (default: strict)")
       ->check(CLI::IsMember({"strict", "pad"}));
   app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
   app.add_option("--force-fallback", arguments.forceFallback,

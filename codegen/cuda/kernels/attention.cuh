@@ -194,7 +194,7 @@ template <class C> struct DecodeAttention {
     const StepSequence sequence = step.sequenceList[index];
     const Splitting splitting(step, index, sequence.context);
     if (split >= splitting.used)
-      return; // split 0 waits for the kernel before, and so keeps the chain in order
+      return idle();
 
     const int keysEach = splitting.tilesEach * C::kTileKeys;
     const typename Core::Tile tile = {{sequence.firstToken, 1, sequence.context, sequence.firstPage},

@@ -142,6 +142,12 @@ private:
   const KernelParameters &parameters;
 };
 
+/// For a block without work. It keeps its place on the SM until the kernel before has ended.
+MLAC_DEVICE void idle() {
+  ptx::releaseNext();
+  ptx::awaitPrevious();
+}
+
 /// Runs `Kernel` if this block is among its `blocks`, and otherwise counts them off `block`.
 template <class Kernel, class Pointers>
 MLAC_DEVICE bool runPart(const Step &step, int &block, int blocks, const Pointers &pointers) {

@@ -28,7 +28,7 @@ template <class C> struct HopperAttention {
     if (tile.firstKey >= tile.endKey)
       return; // some block has keys, waits for the kernel before, and so keeps the chain in order
     if (place.thread == 0)
-      shared.open(kConsumers * kGroupWarps);
+      shared.open(kConsumers);
     ptx::syncBlock();
     ptx::awaitPrevious();
     takeRoles<kConsumers>(
@@ -39,8 +39,8 @@ template <class C> struct HopperAttention {
 private:
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Tile &tile,
                                   typename Shared::Cursor cursor) {
-    const unsigned piece = place.thread % 8;
-    const unsigned firstRow = place.thread % kGroupThreads / 8;
+    const int piece = place.thread % 8;
+    const int firstRow = place.thread % kGroupThreads / 8;
 #pragma unroll 1
     for (int firstKey = tile.firstKey; firstKey < tile.endKey; firstKey += kKeys) {
       const int page = step.pages[tile.sequence.firstPage + firstKey / kPageTokens];
@@ -93,7 +93,7 @@ private:
       ptx::commitGroupMma();
       ptx::awaitGroupMma<0>();
       ptx::pin(softmax.sums);
-      cursor.finishReading(place.lane);
+      cursor.finishReading();
     }
     softmax.finishPrompt(step, pointers, tile, laneRow, 0, place.lane);
   }

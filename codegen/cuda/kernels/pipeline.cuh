@@ -12,10 +12,10 @@ template <class Stage, int kStages> struct Ring {
   ptx::Barrier filled[kStages], drained[kStages];
 
   /// By one thread, before a barrier of the whole block.
-  MLAC_DEVICE void open(int consumerWarps) {
+  MLAC_DEVICE void open(int consumers) {
     for (int i = 0; i < kStages; ++i) {
       ptx::initBarrier(filled[i], kGroupThreads);
-      ptx::initBarrier(drained[i], consumerWarps);
+      ptx::initBarrier(drained[i], consumers * kGroupThreads);
     }
   }
 
@@ -36,15 +36,15 @@ template <class Stage, int kStages> struct Ring {
       advance();
     }
 
+    MLAC_DEVICE const Stage &stage() const { return ring.stages[index]; }
     MLAC_DEVICE const Stage &awaitFilled() const {
       ptx::awaitBarrier(ring.filled[index], lap);
       ptx::showToTensorCores();
       return ring.stages[index];
     }
-    MLAC_DEVICE void finishReading(int lane) {
-      ptx::syncWarp();
-      if (lane == 0)
-        ptx::arrive(ring.drained[index]);
+    /// Every thread arrives for itself. One for each warp would do, but compute-sanitizer cannot follow that.
+    MLAC_DEVICE void finishReading() {
+      ptx::arrive(ring.drained[index]);
       advance();
     }
 

@@ -167,7 +167,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
     %history = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
     %query = model.reshape %x : tensor<?x64xf32> -> tensor<?x1x64xf32>
-    // expected-error @below {{is unmerged, which only the cuda target has}}
+    // expected-error @below {{is unmerged or for the decoding rows alone, which only the cuda target has}}
     %y = model.attention %query, %history scale 0.5 value_offset 0 unmerged : tensor<?x1x64xf32>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xf32>
     %stack = model.weight.split rows %table : tensor<8x64xbf16> -> tensor<1x8x64xbf16>
     %z = model.linear ["a"] %y, %stack : tensor<?x1x64xf32>, tensor<1x8x64xbf16> -> tensor<?x1x8xf32>

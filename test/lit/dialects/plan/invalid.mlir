@@ -181,7 +181,7 @@ plan.kernel @k = "copy" threads 32 {}
 plan.program @p max_tokens 1 {
   %a = plan.buffer 64 bytes
   // expected-error @below {{pointers, each with a name}}
-  "plan.launch"(%a) <{kernel = @k, layers = [], blocks = affine_map<()[s0, s1, s2, s3, s4] -> (1)>, read_names = [], write_names = [], operandSegmentSizes = array<i32: 1, 0>}> : (!plan.pointer) -> ()
+  "plan.launch"(%a) <{kernel = @k, layers = [], blocks = affine_map<()[s0, s1, s2, s3, s4, s5] -> (1)>, read_names = [], write_names = [], operandSegmentSizes = array<i32: 1, 0>}> : (!plan.pointer) -> ()
 }
 
 // -----
