@@ -3,6 +3,7 @@
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 
+#include <algorithm>
 #include <regex>
 
 #include <fcntl.h>
@@ -24,6 +25,12 @@ std::vector<Path> entriesOf(const Path &folder) {
 bool isPartOfArtifact(const Path &entry) {
   static const std::regex names(R"(manifest\.json|kernels|plan-\d+\.json|weights-\d+\.bin)");
   return std::regex_match(entry.filename().string(), names);
+}
+
+/// One whose manifest was lost still counts, if it holds nothing else of anyone's.
+bool isArtifact(const Path &folder) {
+  return Manifest::marks(folder) ||
+         (fs::exists(folder / "plan-0.json") && std::ranges::all_of(entriesOf(folder), isPartOfArtifact));
 }
 
 /// Removes only what a compile writes. Anything else keeps the folder in place.
@@ -75,7 +82,7 @@ ArtifactWriter::ArtifactWriter(const Path &destination) : destination(fs::weakly
     this->destination = this->destination.parent_path();
   const bool isFolder = fs::is_directory(this->destination);
   if (fs::exists(fs::symlink_status(this->destination)) &&
-      !(isFolder && (fs::is_empty(this->destination) || Manifest::marks(this->destination))))
+      !(isFolder && (fs::is_empty(this->destination) || isArtifact(this->destination))))
     fail(destination.string(), " exists and is not an artifact, so mlac will not replace it. Choose another -o");
 
   const Path parent = this->destination.parent_path();

@@ -31,6 +31,8 @@ public:
         hasBias(config.flag("attention_bias", false)), rope(readRope(config, rotary, readMaxContext(config))) {
     if (rotary % 2 != 0)
       config.reject("qk_rope_head_dim", "RoPE turns pairs, so it must be even");
+    if (!hasBias && graph.checkpointHas("model.layers.0.self_attn.o_proj.bias"))
+      graph.warn("the checkpoint has attention biases, which are left out, since attention_bias is not true");
     if (config.mentions("q_lora_rank") || !graph.checkpointHas("model.layers.0.self_attn.q_proj.weight"))
       queryRank = optionalSize(config, "q_lora_rank");
   }
@@ -99,6 +101,8 @@ public:
                                                        logits, bias, graph.f32(scale).getValue(), normalise, groups,
                                                        keptGroups, isBiased && groups > 1 ? 2 : 1);
     const Value routed = graph.mlp(layer + ".experts.*", x, width, routing);
+    if (shared == 0 && graph.checkpointHas(layer + ".shared_experts.down_proj.weight"))
+      graph.warn(layer + " has shared experts in the checkpoint, which are left out, since n_shared_experts is 0");
     return shared == 0 ? routed : graph.add(routed, graph.mlp(layer + ".shared_experts", x, shared * width));
   }
 

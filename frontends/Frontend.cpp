@@ -25,6 +25,13 @@ const Family &familyOf(const Config &config) {
   config.reject("model_type", "mlac knows ", known);
 }
 
+/// The other settings files beside a config.json belong to it. A config of another name stands alone.
+Path folderOf(const Path &model) {
+  if (std::filesystem::is_directory(model))
+    return model;
+  return model.filename() == "config.json" ? std::filesystem::absolute(model).parent_path() : Path();
+}
+
 std::optional<WeightReader> openFolder(const Path &folder, int64_t groupHint) {
   if (!std::filesystem::is_directory(folder))
     fail(folder.string(), " is not a folder of weights");
@@ -36,9 +43,8 @@ std::optional<WeightReader> openFolder(const Path &folder, int64_t groupHint) {
 } // namespace
 
 ModelFiles::ModelFiles(const Path &path)
-    : folder(std::filesystem::is_directory(path) ? path : Path()),
-      config(Config::read(folder.empty() ? path : folder / "config.json")), build(familyOf(config).build),
-      quantisation(config, folder) {}
+    : folder(folderOf(path)), config(Config::read(std::filesystem::is_directory(path) ? path / "config.json" : path)),
+      build(familyOf(config).build), quantisation(config, folder) {}
 
 std::optional<WeightReader> ModelFiles::openWeights(const Path &weightsFolder) const {
   return openFolder(weightsFolder, quantisation.groupSize());

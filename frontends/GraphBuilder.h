@@ -17,6 +17,8 @@ public:
 
   bool checkpointHas(const std::string &weightName) const { return weights && weights->contains(weightName); }
 
+  void warn(const std::string &message) const { mlir::emitWarning(graph->getLoc(), message); }
+
   // A `layer` is a module's name in the checkpoint, such as "model.layers.0.mlp.down_proj".
   Value embed(const std::string &layer, int64_t vocabulary, int64_t width);
   Value norm(const std::string &layer, Value input, double epsilon);

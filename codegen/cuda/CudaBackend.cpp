@@ -50,7 +50,10 @@ public:
     std::atomic<int64_t> done = 0;
     constexpr int kMaxThreads = 16; // each NVRTC takes about 60 MiB
     parallelFor(std::ssize(entries), std::min(availableThreads(), kMaxThreads), [&](int64_t index, int) {
-      kernels[index] = compile(entries[index], dump);
+      kernels[index] = compile(entries[index], /*sharesSm=*/true, dump);
+      // A spill costs more than having the SM alone.
+      if (usageOf(entries[index].name, kernels[index]).spillBytes > 0)
+        kernels[index] = compile(entries[index], /*sharesSm=*/false, dump);
       progress("Compiling kernels", ++done, std::ssize(entries));
     });
 
@@ -64,8 +67,8 @@ public:
   }
 
 private:
-  CompiledKernel compile(const EntryPoint &entry, const DumpSink &dump) const {
-    const std::string source = emitSource(entry);
+  CompiledKernel compile(const EntryPoint &entry, bool sharesSm, const DumpSink &dump) const {
+    const std::string source = emitSource(entry, sharesSm);
     if (dump)
       dump(entry.name + ".cu", source);
     std::optional<CompiledKernel> kernel = cache.find(keyPrefix + source);

@@ -8,6 +8,7 @@ namespace mlac::cuda {
 constexpr llvm::StringLiteral kSharedBytesSuffix = "_shared_bytes";
 
 /// The CUDA source of an entry point: its constants as structs, and a function that instantiates its templates.
-std::string emitSource(const EntryPoint &entry);
+/// Unless `sharesSm`, it ignores the constant `blocks_per_sm`, which bounds its registers.
+std::string emitSource(const EntryPoint &entry, bool sharesSm);
 
 } // namespace mlac::cuda

@@ -35,6 +35,17 @@ bool isConstant(NamedAttribute constant) {
   return isa<RowsAttr>(value);
 }
 
+/// A kernel that took a matrix for another shape would read past it.
+bool describes(DictionaryAttr constants, model::Tensor weight) {
+  const auto agrees = [&](StringRef name, int64_t actual) {
+    const auto value = constants.getAs<IntegerAttr>(name);
+    return !value || value.getValue().getSExtValue() == actual;
+  };
+  const auto format = constants.getAs<DictionaryAttr>("weights");
+  return agrees("depth", weight.columns()) && agrees("channels", weight.rows()) && agrees("group", weight.group()) &&
+         (!format || describes(format, weight));
+}
+
 bool sharesRoot(ValueRange first, ValueRange second) {
   return llvm::any_of(first, [&](Value a) {
     return llvm::any_of(second, [&](Value b) { return rootOf(a).first == rootOf(b).first; });
@@ -159,8 +170,16 @@ LogicalResult LaunchOp::verify() {
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  if (!symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr()))
+  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
+  if (!kernel)
     return emitOpError("finds no kernel ") << getKernelAttr();
+  for (auto [name, pointer] : llvm::zip(getReadNames().getAsValueRange<StringAttr>(), getReads())) {
+    auto address = name == "weights" ? pointer.getDefiningOp<AddressOp>() : nullptr;
+    auto weight = address ? symbols.lookupNearestSymbolFrom<WeightOp>(*this, address.getWeightAttr()) : nullptr;
+    if (weight && !describes(kernel.getConstants(), weight.getValue()))
+      return emitOpError("has a kernel whose depth, channels or group are not those of ")
+             << weight.getValue().getType();
+  }
   return success();
 }
 

@@ -54,6 +54,7 @@ public:
     const std::string_view header = headerOf(bytes, path);
     const int64_t dataStart = 8 + std::ssize(header);
 
+    std::map<int64_t, std::pair<int64_t, std::string>> ranges; // each tensor's end and name, by its start
     const Json descriptions = parseJsonObject(header, "the header of " + path);
     for (const auto &[name, description] : descriptions.items()) {
       if (name == "__metadata__" || (homes.contains(name) && homes.at(name) != fileName))
@@ -71,6 +72,12 @@ public:
       if (end > std::ssize(bytes))
         fail(path, " is cut short: it has ", bytes.size(), " bytes, and its tensors need ",
              neededBytes(descriptions, dataStart), ". Download it again");
+      if (start < end) {
+        const auto next = ranges.lower_bound(end);
+        if (next != ranges.begin() && std::prev(next)->second.first > start)
+          fail(path, " is damaged: ", name, " overlaps ", std::prev(next)->second.second);
+        ranges[start] = {end, name};
+      }
       if (!tensors.try_emplace(name, Entry{tensor, bytes.data() + start}).second)
         fail(path, " holds ", name, ", and so does another file there. Remove the one that is left over");
     }

@@ -43,7 +43,7 @@ AwqTensors::AwqTensors(const std::string &weightName) {
 }
 
 bool WeightReader::contains(const std::string &name) const {
-  return store->find(name) || store->find(AwqTensors(name).codes);
+  return store->find(name) || (name.ends_with(".weight") && store->find(AwqTensors(name).codes));
 }
 
 const StoredTensor &WeightReader::require(const std::string &name, const std::vector<int64_t> &shape) const {

@@ -70,7 +70,7 @@ CudaLowering::Partials CudaLowering::attendDecodes(AttentionOp op, const cuda::A
   Call decode = call("decode_attention");
   describeTile(decode, tile);
   describeAttention(decode, op, query);
-  if (use == cuda::AttentionUse::ShortDecode && tile.rowWarps == 1 && shape.keyWidth + shape.valueWidth <= 1152)
+  if (use == cuda::AttentionUse::ShortDecode)
     decode.set("blocks_per_sm", 2); // leaves half the registers to the next kernel
   decode.set("expands", false).set("splitting", partials.splitting);
   decode.write("partials", partials.values).write("log_sums", partials.logSums);

@@ -16,10 +16,11 @@ Type operandType(Tensor weight) {
   return weight.isQuantised() ? BFloat16Type::get(weight.getContext()) : weight.getElementType();
 }
 
-/// Whether the input comes from another linear of the same experts. That one has then waited for the router.
+/// Whether the input comes from another matvec of the same experts. That one holds the next kernel back until the
+/// router has ended.
 bool followsSameExperts(AnyLinear op) {
   auto before = op.getInput().getDefiningOp<AnyLinear>();
-  return before && before.getRouting() == op.getRouting();
+  return before && before.getRouting() == op.getRouting() && cuda::usesMatvec(Linear(before), 1);
 }
 
 } // namespace

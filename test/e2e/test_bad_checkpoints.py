@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from harness.checkpoint import Tensor, float_tensor, write_safetensors
 from harness.models import V2_LITE, V3_MIXED, YARN, awq_settings
-from harness.tools import COMPILE, refuse
+from harness.tools import COMPILE, refuse, succeed
 
 O_PROJ = "model.layers.1.self_attn.o_proj"
 
@@ -198,3 +198,27 @@ def test_index_that_points_outside_its_folder(tmp_path):
     index = checkpoint / "model.safetensors.index.json"
     index.write_text(index.read_text().replace("model-00001", "../checkpoint/model-00001"))
     assert "not a file inside its folder" in refusal(checkpoint)
+
+
+def test_tensors_that_overlap(checkpoint):
+    path = checkpoint / "model.safetensors"
+    whole = path.read_bytes()
+    (length,) = struct.unpack("<Q", whole[:8])
+    header = json.loads(whole[8 : 8 + length])
+    first, second = (f"model.layers.1.mlp.experts.{expert}.up_proj.scales" for expert in (0, 1))
+    header[second]["data_offsets"] = header[first]["data_offsets"]
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + whole[8 + length :])
+    assert f"{second} overlaps {first}" in refusal(checkpoint)
+
+
+def test_stored_experts_that_the_config_leaves_out_get_a_warning(checkpoint):
+    config_file(checkpoint, {**V2_LITE.config, "n_shared_experts": 0})
+    result = succeed(COMPILE, checkpoint, "--target", "cpu", "--stop-after", "frontend")
+    assert "model.layers.1.mlp has shared experts in the checkpoint" in result.stderr
+
+
+def test_a_named_config_json_keeps_the_settings_beside_it(tmp_path):
+    config = config_file(tmp_path, {key: value for key, value in V2_LITE.config.items() if key != "quantization_config"})
+    (tmp_path / "quant_config.json").write_text(json.dumps({"w_bit": 4, "q_group_size": 32}))
+    assert "#model.int4<group = 32>" in succeed(COMPILE, config, "--target", "cpu", "--stop-after", "frontend").stdout

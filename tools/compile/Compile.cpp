@@ -112,6 +112,15 @@ std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend,
   return code.usage;
 }
 
+void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
+  const Location nowhere = UnknownLoc::get(module.getContext());
+  if (!arguments.stopAfter.empty() && (!arguments.output.empty() || !arguments.report.empty()))
+    emitWarning(nowhere, "--stop-after writes no artifact and no report");
+  if (model::optionsOf(module).getTarget() == model::Target::Cpu &&
+      (!arguments.nvrtc.empty() || !arguments.kernelFolder.empty() || arguments.marlinRule == "pad"))
+    emitWarning(nowhere, "--nvrtc, --kernel-dir and --marlin-rule have no effect on the cpu target");
+}
+
 void printPipeline(model::OptionsAttr options) {
   for (const std::unique_ptr<Pass> &pass : createPipeline(options))
     std::cout << pass->getArgument().str() << '\n';
@@ -129,6 +138,7 @@ void compile(const CompileArguments &arguments) {
 
   const Input input = readInput(context, arguments);
   const ModuleOp module = *input.module;
+  warnOfIdleFlags(module, arguments);
   if (arguments.printPipeline)
     return printPipeline(model::optionsOf(module));
   if (!arguments.stopAfter.empty()) {
@@ -145,8 +155,11 @@ void compile(const CompileArguments &arguments) {
   }
   const DumpSink dump = dumpsInto(arguments.dumpFolder);
   std::optional<OutputFile> reportFile;
-  if (!arguments.report.empty())
+  if (!arguments.report.empty()) {
+    std::error_code ignored; // opening the file then says what is wrong
+    std::filesystem::create_directories(Path(arguments.report).parent_path(), ignored);
     reportFile.emplace(arguments.report);
+  }
 
   runPipeline(module, "", dump);
   ExportedPlan exported = exportPlan(module);

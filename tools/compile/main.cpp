@@ -75,8 +75,10 @@ int main(int argc, char **argv) {
   return toolMain(app, argc, argv, [&] {
     if (arguments.model.empty() && !arguments.printPipeline)
       failUsage("the model is required");
-    if (arguments.output.empty() && arguments.report.empty() && arguments.stopAfter.empty() && !arguments.printPipeline)
-      failUsage("-o ARTIFACT is required, unless --report, --stop-after or --print-pipeline is all that is wanted");
+    if (arguments.output.empty() && arguments.report.empty() && !arguments.cacheBytes && arguments.stopAfter.empty() &&
+        !arguments.printPipeline)
+      failUsage("-o ARTIFACT is required, unless --report, --cache-memory, --stop-after or --print-pipeline is all "
+                "that is wanted");
     compile(arguments);
   });
 }

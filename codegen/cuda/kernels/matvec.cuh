@@ -21,6 +21,8 @@ template <class C> struct Matvec {
   static constexpr int kAllStrips = C::kSpreadSlots * Weights::kStrips;
   /// A warp takes a run of neighbouring chunks in each turn, which share the cost of fetching them.
   static constexpr int kRuns = ceilDiv(Weights::kChunks, C::kRunChunks), kAllRuns = C::kSummedSlots * kRuns;
+  /// Where the warps divide evenly among the summed slots, each stays with one. Otherwise this is 0.
+  static constexpr int kSlotWarps = C::kDepthWarps % C::kSummedSlots == 0 ? C::kDepthWarps / C::kSummedSlots : 0;
   static constexpr int kTurns = ceilDiv(kAllRuns, C::kDepthWarps);
   static_assert(8 * C::kBlockStrips <= C::kThreads, "a thread finishes a pair of channels");
 
@@ -48,7 +50,7 @@ private:
       : step(step), place(place), pointers(pointers), shared(shared),
         set(static_cast<unsigned>(place.block) % C::kSets), firstStrip(static_cast<unsigned>(place.block) / C::kSets),
         stripStride(static_cast<unsigned>(place.blocks) / C::kSets),
-        strips(static_cast<unsigned>(kAllStrips - 1 - firstStrip) / stripStride + 1),
+        strips(C::kBlockStrips == 1 ? 1 : static_cast<unsigned>(kAllStrips - 1 - firstStrip) / stripStride + 1),
         depthWarp(place.warp % C::kDepthWarps), stripWarp(kStripWarps == 1 ? 0 : place.warp / C::kDepthWarps),
         fetchStrip(stripWarp) {}
 
@@ -64,7 +66,7 @@ private:
     ptx::syncBlock();
     int primed = 0;
 #pragma unroll 1
-    for (; primed < C::kRingRuns && isKnownEarly(slotOf(fetchStrip, slotOfRun(runAt(fetchTurn)))); ++primed)
+    for (; primed < C::kRingRuns && isKnownEarly(slotOf(fetchStrip, runAt(fetchTurn).slot)); ++primed)
       fetchInto(shared.ring[place.warp][primed]);
 
     if constexpr (C::kMerges) {
@@ -99,12 +101,22 @@ private:
   MLAC_DEVICE unsigned slotOfStrip(int index) const {
     return C::kSpreadSlots == 1 ? 0 : stripAt(index) / Weights::kStrips;
   }
-  static MLAC_DEVICE unsigned slotOfRun(unsigned run) { return C::kSummedSlots == 1 ? 0 : run / kRuns; }
   MLAC_DEVICE int slotOf(int index, int summedSlot) const { return set + slotOfStrip(index) + summedSlot; }
-  MLAC_DEVICE int runAt(int turn) const { return (kTurns == 1 ? 0 : turn * C::kDepthWarps) + depthWarp; }
-  static MLAC_DEVICE bool runExists(int run) { return kAllRuns % C::kDepthWarps == 0 || run < kAllRuns; }
-  static MLAC_DEVICE int firstChunkOf(int run) {
-    return (run - static_cast<int>(slotOfRun(run)) * kRuns) * C::kRunChunks;
+
+  struct Run {
+    int slot, number; ///< among the summed slots, and within that slot
+    bool exists;
+  };
+  MLAC_DEVICE Run runAt(int turn) const {
+    const unsigned earlier = kTurns == 1 ? 0 : turn;
+    if constexpr (kSlotWarps > 0) {
+      const int number = earlier * kSlotWarps + depthWarp % kSlotWarps;
+      return {depthWarp / kSlotWarps, number,
+              (earlier + 1) * kSlotWarps <= kRuns || kRuns % kSlotWarps == 0 || number < kRuns};
+    }
+    const unsigned run = earlier * C::kDepthWarps + depthWarp;
+    return {static_cast<int>(run / kRuns), static_cast<int>(run % kRuns),
+            kAllRuns % C::kDepthWarps == 0 || run < kAllRuns};
   }
 
   /// Shared experts come first among the slots, and need no routing.
@@ -140,9 +152,9 @@ private:
 
   /// Starts the copy of the warp's next run. It commits even when none is left, so that every wait counts alike.
   MLAC_DEVICE void fetchInto(typename Weights::Chunk *chunks) {
-    if (const int run = runAt(fetchTurn); fetchStrip < strips && runExists(run))
-      fetchChunks<Weights, C::kRunChunks>(chunks, shared.sources[fetchStrip * C::kSummedSlots + slotOfRun(run)],
-                                          firstChunkOf(run), place.lane);
+    if (const Run run = runAt(fetchTurn); fetchStrip < strips && run.exists)
+      fetchChunks<Weights, C::kRunChunks>(chunks, shared.sources[fetchStrip * C::kSummedSlots + run.slot],
+                                          run.number * C::kRunChunks, place.lane);
     ptx::commitCopies();
     if (kTurns == 1 || ++fetchTurn == kTurns) {
       fetchTurn = 0;
@@ -150,17 +162,21 @@ private:
     }
   }
 
+  MLAC_DEVICE float weightOf(const Run &run) const { return C::kCombined ? shared.slotWeights[run.slot] : 1.0F; }
+
   MLAC_DEVICE void multiply() {
     int position = 0;
     // With one turn for each strip, a warp always meets the same inputs.
-    OctetOperands b[C::kRunChunks][1];
-    const auto loadInputs = [&](int run) {
+    OneToken<Weights> inputs[C::kRunChunks];
+    const auto loadInputs = [&](const Run &run) {
 #pragma unroll
-      for (int i = 0; i < C::kRunChunks; ++i)
-        shared.input.operands(b[i][0], run * C::kRunChunks + i, place.lane);
+      for (int i = 0; i < C::kRunChunks; ++i) {
+        shared.input.operands(inputs[i].b[0], (run.slot * kRuns + run.number) * C::kRunChunks + i, place.lane);
+        inputs[i].prepare();
+      }
     };
-    if (kTurns == 1 && runExists(depthWarp))
-      loadInputs(depthWarp);
+    if (kTurns == 1 && runAt(0).exists)
+      loadInputs(runAt(0));
 #pragma unroll 1
     for (int index = stripWarp; index < strips; index += kStripWarps) {
       float sums[1][4] = {};
@@ -169,21 +185,21 @@ private:
         typename Weights::Chunk *chunks = shared.ring[place.warp][position];
         ptx::awaitCopies<C::kRingRuns - 1>();
         ptx::syncWarp();
-        if (const int run = runAt(turn); runExists(run)) {
+        if (const Run run = runAt(turn); run.exists) {
           if (kTurns > 1)
             loadInputs(run);
 #pragma unroll
           for (int i = 0; i < C::kRunChunks; ++i)
-            if (Weights::kChunks % C::kRunChunks == 0 || firstChunkOf(run) + i < Weights::kChunks)
-              Weights::accumulate(sums, chunks[i], firstChunkOf(run) + i, place.lane, b[i],
-                                  C::kCombined ? shared.slotWeights[slotOfRun(run)] : 1.0F);
+            if (Weights::kChunks % C::kRunChunks == 0 || run.number * C::kRunChunks + i < Weights::kChunks)
+              inputs[i].accumulate(sums, chunks[i], run.number * C::kRunChunks + i, place.lane,
+                                   kSlotWarps > 0 ? 1.0F : weightOf(run));
         }
         ptx::syncWarp();
         fetchInto(chunks);
         position = position + 1 == C::kRingRuns ? 0 : position + 1;
       }
-      if (place.lane % 4 == 0)
-        shared.partials[index][depthWarp][place.lane / 4] = {sums[0][0], sums[0][2]};
+      if (const float weight = kSlotWarps > 0 ? weightOf(runAt(0)) : 1.0F; place.lane % 4 == 0)
+        shared.partials[index][depthWarp][place.lane / 4] = {sums[0][0] * weight, sums[0][2] * weight};
     }
   }
 
@@ -207,8 +223,8 @@ private:
       const Floats<2> partial = shared.partials[thread / 8][i][thread % 8];
       sums = {sums.at[0] + partial.at[0], sums.at[1] + partial.at[1]};
     }
-    const float factor = shared.input.remainingFactor() * Weights::kSumScale;
-    return {sums.at[0] * factor, sums.at[1] * factor};
+    const float factor = shared.input.remainingFactor();
+    return {sums.at[0] * OneToken<Weights>::kEvenScale * factor, sums.at[1] * OneToken<Weights>::kOddScale * factor};
   }
 
   const Step &step;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "merge.cuh"
-#include "weights.cuh"
+#include "one_token.cuh"
 
 namespace mlac {
 
@@ -10,11 +10,13 @@ namespace mlac {
 template <class C, int kSlots, int kSlotDepth> struct StagedInput {
   using Pointers = typename C::Pointers;
   using Operand = typename C::Weights::Operand;
+  static constexpr float kScale = OneToken<typename C::Weights>::kInputScale;
   static constexpr int kSize = kSlots * kSlotDepth;
   /// bf16 has the range to take a norm's factor after the product, which saves a pass and a barrier. f16 has not.
   static constexpr bool kScaledFirst = C::kHasNorm && kIsSame<Operand, Float16>;
 
-  /// Within a chunk, depth 8j + 2t + h lies at 16t + 2j + h, so that a lane's B operands are neighbours.
+  /// In chunk c, depth 8j + 2t + h lies at 16(t ^ c % 4) + 2j + h. So a lane's B operands are neighbours, and a warp
+  /// that writes four chunks covers all banks.
   alignas(16) Operand values[kSize];
   alignas(16) float warpSquares[C::kThreads / kWarpLanes];
 
@@ -28,7 +30,7 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
     }
     const float squares =
         forEachPiece(place, pointers, firstHead, [&](int position, const auto &stored, const auto &norm) {
-          if constexpr (C::kHasNorm || !kIsSame<typename C::Input::Element, Operand>) {
+          if constexpr (C::kHasNorm || !kIsSame<typename C::Input::Element, Operand> || sizeof stored < 4) {
             auto widened = load<sizeof stored / sizeof stored.at[0]>(stored.at);
             if constexpr (C::kHasNorm)
 #pragma unroll
@@ -36,7 +38,7 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
                 widened.at[i] *= kScaledFirst ? factor * norm.at[i] : norm.at[i];
             put(position, widened);
           } else {
-            putAsIs(position, stored);
+            putPairs(position, stored);
           }
         });
     if constexpr (C::kHasNorm && !kScaledFirst)
@@ -62,7 +64,7 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
 
   /// All 8 columns of the B operand get the one token.
   MLAC_DEVICE void operands(OctetOperands &b, int chunk, int lane) const {
-    const Words *words = reinterpret_cast<const Words *>(values) + (8 * chunk + lane % 4 * 2);
+    const Words *words = reinterpret_cast<const Words *>(values) + (8 * chunk + ((lane ^ chunk) & 3) * 2);
     const Words halves[2] = {words[0], words[1]};
 #pragma unroll
     for (int i = 0; i < 8; ++i)
@@ -70,26 +72,29 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
   }
 
 private:
-  MLAC_DEVICE Operand *at(unsigned position) {
-    return values + ((position & ~0x3eU) | (position & 6) << 3 | (position & 0x38) >> 2);
+  /// Where entry `position + pair` lies. `pair` is even, and does not carry out of the piece of 8.
+  MLAC_DEVICE Operand *at(unsigned position, unsigned pair = 0) {
+    return values +
+           (((position & ~0x3eU) | ((position >> 1 ^ position >> 6) & 3) << 4 | (position & 0x38) >> 2) ^ pair << 3);
   }
 
   template <int kLanes> MLAC_DEVICE void put(int position, const Floats<kLanes> &piece) {
     if constexpr (kLanes == 1)
-      store(at(position), piece);
+      store<1>(at(position), {piece.at[0] * kScale});
     else
 #pragma unroll
       for (int i = 0; i < kLanes; i += 2)
-        store<2>(at(position) + 8 * i, {piece.at[i], piece.at[i + 1]});
+        store<2>(at(position, i), {piece.at[i] * kScale, piece.at[i + 1] * kScale});
   }
 
-  template <int kLanes> MLAC_DEVICE void putAsIs(int position, const Vector<Operand, kLanes> &piece) {
-    if constexpr (kLanes == 1)
-      *at(position) = piece.at[0];
-    else
+  /// For values that are operands already.
+  template <int kLanes> MLAC_DEVICE void putPairs(int position, const Vector<Operand, kLanes> &piece) {
 #pragma unroll
-      for (int i = 0; i < kLanes; i += 2)
-        *reinterpret_cast<unsigned *>(at(position) + 8 * i) = reinterpret_cast<const unsigned *>(&piece)[i / 2];
+    for (int i = 0; i < kLanes; i += 2) {
+      const unsigned pair = reinterpret_cast<const unsigned *>(&piece)[i / 2];
+      *reinterpret_cast<unsigned *>(at(position, i)) =
+          kScale == 1 ? pair : ptx::fmaPairs(pair, ptx::roundPair<BFloat16>(kScale, kScale), 0);
+    }
   }
 
   MLAC_DEVICE void shareSquares(const Place &place, float squares) {

@@ -32,15 +32,23 @@ struct RunningMean {
   Floats<4> sum = {};
   float top = -1e30F, weight = 0;
 
-  MLAC_DEVICE void add(const Floats<4> &values, float log, float count) {
-    const float newTop = ptx::larger(top, log);
-    const float kept = ptx::exp2(top - newTop);
-    const float added = ptx::exp2(log - newTop);
+  /// Adds `part(i)` for each i below `kCount`. With the new top found first, the parts do not wait for each other.
+  template <int kCount, class Part> MLAC_DEVICE void add(Part part) {
+    float newTop = top;
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      sum.at[i] = sum.at[i] * kept + values.at[i] * added;
-    weight = weight * kept + count * added;
-    top = newTop;
+    for (int i = 0; i < kCount; ++i)
+      newTop = ptx::larger(newTop, part(i).top);
+    RunningMean total = {{}, newTop, 0};
+#pragma unroll
+    for (int i = -1; i < kCount; ++i) {
+      const RunningMean next = i < 0 ? *this : part(i);
+      const float factor = ptx::exp2(next.top - newTop);
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        total.sum.at[j] += next.sum.at[j] * factor;
+      total.weight += next.weight * factor;
+    }
+    *this = total;
   }
 };
 
@@ -54,14 +62,14 @@ template <int kThreads> struct MergeScratch {
 template <int kThreads, int kColumns, class Split, class Pointers, class Write>
 MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, int head, int firstColumn, int thread,
                              MergeScratch<kThreads> &scratch, Write write) {
-  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = 4;
+  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = kShares == 16 ? 9 : 4;
   const int column = firstColumn + thread % kQuads * 4;
   const int share = thread / kQuads;
   const bool exists = share < kShares && column < Split::kWidth;
 
   RunningMean mean;
   for (int first = share; exists && first < splitting.used; first += kBatch * kShares) {
-    // The loads of a batch are in flight together.
+    // The loads of a batch are in flight together. 16 shares of 9 take a split from each SM at once.
     Floats<4> values[kBatch] = {};
     float logs[kBatch];
 #pragma unroll
@@ -73,9 +81,7 @@ MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, i
         logs[i] = static_cast<const float *>(pointers.logSums)[splitting.rowOf(split, head)];
       }
     }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      mean.add(values[i], logs[i], 1);
+    mean.add<kBatch>([&](int i) { return RunningMean{values[i], logs[i], 1}; });
   }
 
   if constexpr (kShares > 1) {
@@ -85,9 +91,10 @@ MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, i
   }
   if (!exists || share != 0)
     return;
-#pragma unroll
-  for (int other = thread + kQuads; other < thread + kShares * kQuads; other += kQuads)
-    mean.add(scratch.sums[other], scratch.topsAndWeights[other].at[0], scratch.topsAndWeights[other].at[1]);
+  mean.add<kShares - 1>([&](int i) {
+    const int other = thread + (i + 1) * kQuads;
+    return RunningMean{scratch.sums[other], scratch.topsAndWeights[other].at[0], scratch.topsAndWeights[other].at[1]};
+  });
   const float factor = ptx::reciprocal(mean.weight);
 #pragma unroll
   for (int i = 0; i < 4; ++i)

@@ -22,22 +22,23 @@ template <class C> struct Router {
   static MLAC_DEVICE void run(const Step &step, const Place &place, const typename C::Pointers &pointers,
                               Shared &shared) {
     const int firstToken = place.block / kChannelTiles * kTokens;
-    const int blockChannel = place.block % kChannelTiles * kBlockChannels;
-    const int firstChannel = blockChannel + place.warp / C::kDepthWarps * kChannels;
+    const int firstChannel = place.block % kChannelTiles * kBlockChannels + place.warp / C::kDepthWarps * kChannels;
     ptx::releaseNext();
-    if (firstToken == 0) {
-      const int channels = lesser(kBlockChannels, C::kChannels - blockChannel);
-      prefetchBytes(weightRow(pointers, blockChannel), channels * C::kDepth * sizeof(typename C::Element), place.thread,
-                    C::kThreads);
-      if constexpr (C::kHasNorm)
-        prefetchBytes(pointers.norm, 4 * C::kDepth, place.thread, C::kThreads);
-    }
+    const int firstK = place.thread % (C::kDepthWarps * kWarpLanes) * C::kLanes;
+    // Where they are few, a thread's weights wait in its registers.
+    constexpr int kTurns = ceilDiv(C::kDepth, kStride), kHeld = kTurns * kChannels <= 8 ? kTurns : 0;
+    Constants held[greater(kHeld, 1)];
+#pragma unroll
+    for (int turn = 0; turn < kHeld; ++turn)
+      held[turn] = loadConstants(pointers, firstChannel, lesser(firstK + turn * kStride, C::kDepth - C::kLanes));
     ptx::awaitPrevious();
 
     Sums sums = {};
-#pragma unroll 2
-    for (int k = place.thread % (C::kDepthWarps * kWarpLanes) * C::kLanes; k < C::kDepth; k += kStride)
-      accumulate(sums, pointers, firstToken, rowCount<C>(step), firstChannel, k);
+#pragma unroll(kHeld > 0 ? kTurns : 2)
+    for (int turn = 0; turn < kTurns; ++turn)
+      if (const int k = firstK + turn * kStride; C::kDepth % kStride == 0 || k < C::kDepth)
+        accumulate(sums, pointers, firstToken, rowCount<C>(step), k,
+                   kHeld > 0 ? held[turn] : loadConstants(pointers, firstChannel, k));
 #pragma unroll
     for (int token = 0; token < kTokens; ++token)
 #pragma unroll
@@ -64,36 +65,43 @@ template <class C> struct Router {
   }
 
 private:
-  static MLAC_DEVICE const typename C::Element *weightRow(const typename C::Pointers &pointers, int channel) {
-    return static_cast<const typename C::Element *>(pointers.weights) +
-           Offset{lesser(channel, C::kChannels - 1)} * C::kDepth;
+  struct Constants {
+    Floats<C::kLanes> norm, weights[kChannels];
+  };
+
+  /// Channels and tokens past the end repeat the last, and are dropped later.
+  static MLAC_DEVICE Constants loadConstants(const typename C::Pointers &pointers, int firstChannel, int k) {
+    Constants constants = {};
+    if constexpr (C::kHasNorm)
+      constants.norm = load<C::kLanes>(static_cast<const float *>(pointers.norm) + k);
+#pragma unroll
+    for (int i = 0; i < kChannels; ++i)
+      constants.weights[i] = load<C::kLanes>(static_cast<const typename C::Element *>(pointers.weights) +
+                                             Offset{lesser(firstChannel + i, C::kChannels - 1)} * C::kDepth + k);
+    return constants;
   }
 
-  /// Tokens and channels past the end repeat the last, and are dropped later.
   static MLAC_DEVICE void accumulate(Sums &sums, const typename C::Pointers &pointers, int firstToken, int tokens,
-                                     int firstChannel, int k) {
+                                     int k, const Constants &constants) {
     Floats<C::kLanes> inputs[kTokens];
 #pragma unroll
     for (int token = 0; token < kTokens; ++token) {
       inputs[token] = load<C::kLanes>(C::Input::from(pointers.input, lesser(firstToken + token, tokens - 1)) + k);
       if constexpr (C::kHasNorm) {
-        const auto norm = load<C::kLanes>(static_cast<const float *>(pointers.norm) + k);
 #pragma unroll
         for (int i = 0; i < C::kLanes; ++i) {
           sums[token][kChannels] += inputs[token].at[i] * inputs[token].at[i];
-          inputs[token].at[i] *= norm.at[i];
+          inputs[token].at[i] *= constants.norm.at[i];
         }
       }
     }
 #pragma unroll
-    for (int channel = 0; channel < kChannels; ++channel) {
-      const auto weights = load<C::kLanes>(weightRow(pointers, firstChannel + channel) + k);
+    for (int channel = 0; channel < kChannels; ++channel)
 #pragma unroll
       for (int token = 0; token < kTokens; ++token)
 #pragma unroll
         for (int i = 0; i < C::kLanes; ++i)
-          sums[token][channel] += inputs[token].at[i] * weights.at[i];
-    }
+          sums[token][channel] += inputs[token].at[i] * constants.weights[channel].at[i];
   }
 };
 

@@ -188,6 +188,7 @@ template <class C> struct WholeStepWeights : Int4Weights<C> {
   using typename Base::Chunk;
   using typename Base::Group;
   static_assert(C::kGroup % 16 == 0 || Base::kGroups == 1);
+  static constexpr bool kChunkIsOneGroup = C::kChunkGroups == 1;
   static constexpr float kSumScale = 128; ///< what `centre` divides by
 
   /// For many tokens, which make it cheaper to scale the weights than the sums. An f16 scale is the sum of two bf16,

@@ -272,3 +272,26 @@ plan.program @p max_tokens 1 {
     plan.launch @wider [] blocks(1) reads() writes()
   }
 }
+
+// -----
+
+model.weight @w : tensor<64x128xf16>
+plan.weight @packed strips {
+  %0 = model.weight.load @w : tensor<64x128xf16>
+  plan.yield %0 : tensor<64x128xf16>
+}
+plan.kernel @k = "linear" threads 1 {depth = 136, channels = 64}
+plan.program @p max_tokens 1 {
+  %w = plan.address @packed
+  // expected-error @below {{has a kernel whose depth, channels or group are not those of}}
+  plan.launch @k [] blocks(1) reads(weights = %w) writes()
+}
+
+// -----
+
+plan.program @p max_tokens 1 {
+  // expected-error @below {{holds one or more launches, and nothing else}}
+  plan.for_pieces of 8 pages {
+  ^body:
+  }
+}
