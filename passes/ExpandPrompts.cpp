@@ -4,6 +4,8 @@
 #include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
 
+#include "mlir/IR/IRMapping.h"
+
 using namespace mlir;
 using namespace mlac::model;
 

@@ -128,13 +128,13 @@ private:
 
   /// Fills in the sources of the slots that are known before the wait, or of the others.
   template <bool kBeforeWait> MLAC_DEVICE void locateStrips() {
-    int laneMatrix = 0; // of the slot whose number is the lane
+    int ownMatrix = 0; // of the slot whose number is the lane
     if constexpr (kRoutesLate && kBeforeWait) {
-      laneMatrix = C::Rule::kExperts + place.lane;
+      ownMatrix = C::Rule::kExperts + place.lane;
     } else if constexpr (C::kRouted) {
       const auto slot =
           C::Rule::template choose<C::kCombined>(C::Logits::from(pointers.logits, 0), pointers, place.lane);
-      laneMatrix = slot.expert;
+      ownMatrix = slot.expert;
       if constexpr (C::kCombined)
         shared.slotWeights[place.lane] = slot.weight;
     }
@@ -143,7 +143,7 @@ private:
       const int entry = first + place.lane;
       const int index = entry / C::kSummedSlots;
       const int slot = slotOf(index, entry % C::kSummedSlots);
-      const int matrix = C::kRouted ? ptx::shuffle(laneMatrix, slot) : slot;
+      const int matrix = C::kRouted ? ptx::shuffle(ownMatrix, slot) : slot;
       if (index < strips && isKnownEarly(slot) == kBeforeWait)
         shared.sources[entry] =
             Weights::locate(pointers.weights, matrix, stripAt(index) - slotOfStrip(index) * Weights::kStrips);
@@ -208,7 +208,7 @@ private:
     int slot, channel;
     bool exists;
   };
-  MLAC_DEVICE Result resultOf(unsigned thread) const {
+  MLAC_DEVICE Result resultOf(int thread) const {
     const int index = thread / 8;
     const int slot = slotOfStrip(index);
     const int channel = (stripAt(index) - slot * Weights::kStrips) * kStripChannels + thread % 8 * 2;
