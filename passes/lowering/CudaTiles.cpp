@@ -154,7 +154,7 @@ std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, At
 
 int64_t chooseHopperAttentionStages(const AttentionShape &shape) {
   const bool fits = shape.keyWidth % 64 == 0 && shape.keyWidth <= 256 && shape.valueOffset == shape.keyWidth &&
-                    (shape.valueWidth == 64 || shape.valueWidth == 128);
+                    shape.valueWidth == 128;
   return fits ? 4 : 0;
 }
 

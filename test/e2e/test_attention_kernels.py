@@ -91,11 +91,15 @@ def long_context(max_tokens):
 
 # Long enough for each split, and each prompt tile, to go round its load pipeline.
 LONG = Suite(
-    {"latent": latent(1, 24, 8), "absorbed_in_pieces": absorbed(1, 96, 32, 32, 64)},
+    {
+        "latent": latent(1, 24, 8),
+        "absorbed_in_pieces": absorbed(1, 96, 32, 32, 64),
+        "absorbed_in_pieces_with_values_of_128": absorbed(1, 160, 32, 32, 128),
+    },
     long_context,
     length=650,
     texts=2,
-    noise_width=192,
+    noise_width=256,
     piece_pages=5,
     shuffle_pages=True,
 )

@@ -1,4 +1,4 @@
-// Attention for prompts on sm_90a, where a key is a multiple of 64 wide and a value 64 or 128.
+// Attention for prompts on sm_90a, where a key is a multiple of 64 wide and a value 128.
 //
 // Two consumers take 64 rows each, with their queries in registers. One's softmax runs beside the other's products.
 #pragma once
@@ -12,7 +12,10 @@ template <class C> struct HopperAttention {
   using Pointers = typename C::Pointers;
   static constexpr int kConsumers = C::kThreads / kGroupThreads - 1, kKeys = kPageTokens;
   static constexpr int kKeyPanels = C::kKeyWidth / 64, kValuePanels = C::kValueWidth / 64;
-  static_assert(C::kKeyWidth % 64 == 0 && C::kValueWidth % 64 == 0 && C::kValueOffset == C::kKeyWidth);
+  static_assert(C::kKeyWidth % 64 == 0 && C::kValueOffset == C::kKeyWidth);
+  // With a value of 64, both products have one shape. ptxas 13.0 then gives the weights the query's registers, although
+  // the next stage still needs those.
+  static_assert(C::kValueWidth == 128);
   using Tile = QueryTile<C, 64 * kConsumers>;
 
   /// 64 columns of each key. Piece p of key r lies at p ^ (r % 8): wgmma's 128-byte swizzle.
