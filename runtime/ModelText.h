@@ -1,0 +1,61 @@
+// A model's text side: its tokenizer, chat template, end tokens and sampling defaults. docs/text.md has the rules.
+#pragma once
+
+#include "runtime/Artifact.h"
+#include "runtime/Sampling.h"
+#include "runtime/text/Tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include <memory>
+
+namespace mlac {
+
+/// What a chat template is rendered with. The JSON keeps its keys in order, since templates print it.
+struct Conversation {
+  nlohmann::ordered_json messages = nlohmann::ordered_json::array();   ///< of {"role": ..., "content": ...}
+  nlohmann::ordered_json tools;                                        ///< null, or a list of function descriptions
+  nlohmann::ordered_json variables = nlohmann::ordered_json::object(); ///< any further ones, such as "thinking"
+  bool addGenerationPrompt = true;                                     ///< end with the start of an answer
+  bool continueFinalMessage = false; ///< end inside the last message. It overrides `addGenerationPrompt`
+};
+
+/// Nothing changes after construction, so several threads may use one at once.
+class ModelText {
+public:
+  /// Succeeds also where the artifact has no tokenizer or template, or one that is not supported. The functions that
+  /// need it then throw an Error that says why.
+  explicit ModelText(const Artifact &artifact);
+  ModelText(const ModelText &) = delete;
+  ModelText &operator=(const ModelText &) = delete;
+  ~ModelText();
+
+  /// The checkpoint's: `owner/name`, or its folder's name. For an artifact that records none, the artifact folder's.
+  const std::string &name() const;
+
+  bool hasTokenizer() const;
+  const Tokenizer &tokenizer() const;
+  /// `text` as a raw prompt: after one BOS where the model wants one, also if `text` spells it out.
+  std::vector<int> encodePrompt(std::string_view text) const;
+
+  bool hasChatTemplate() const;
+  std::string renderChat(const Conversation &conversation) const;
+  /// The rendered text's tokens. The template alone decides on a BOS.
+  std::vector<int> encodeChat(const Conversation &conversation) const;
+
+  bool canFillInTheMiddle() const;
+  /// The prompt whose continuation belongs between `prefix` and `suffix`.
+  std::vector<int> encodeFillInTheMiddle(std::string_view prefix, std::string_view suffix) const;
+
+  /// Those of config.json, generation_config.json and the tokenizer.
+  const std::vector<int> &endTokens() const;
+  bool isEndToken(int token) const;
+  /// From generation_config.json. They are greedy unless it sets `do_sample`.
+  const SamplingOptions &samplingDefaults() const;
+
+private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts;
+};
+
+} // namespace mlac
