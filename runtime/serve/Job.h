@@ -1,0 +1,62 @@
+// What goes into the scheduler, and what comes back.
+#pragma once
+
+#include "runtime/Sampling.h"
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+/// One sequence to generate or to score.
+struct Job {
+  std::vector<int> prompt; ///< at least one token
+  int maxTokens = 0;       ///< may be 0. With the prompt, it must fit the context
+  SamplingOptions sampling;
+  std::vector<int> endTokens; ///< each ends the job, and is delivered too
+  /// Where set, each generated token or each prompt token comes with its logprob, and with this many top ones.
+  std::optional<int> logprobs, promptLogprobs;
+  /// Sees each generated token but an end token, and returns true to make it the last. It runs on the engine's thread,
+  /// so it must be quick, and it may outlive the ticket, so it must own what it uses.
+  std::function<bool(int token)> stopsAfter;
+};
+
+struct TokenLogprob {
+  int token = 0;
+  float logprob = 0;
+};
+
+/// The model's own distribution, before any temperature, penalty or bias.
+struct Logprobs {
+  float chosen = 0;              ///< if the token is among `top`, its entry there has the same bits
+  std::vector<TokenLogprob> top; ///< the likeliest first; of equals, the lower id
+};
+
+enum class FinishReason : uint8_t {
+  Length,   ///< it has `maxTokens` tokens
+  EndToken, ///< its last token is one of `endTokens`
+  Stopped,  ///< by `stopsAfter`
+  Cancelled,
+  Failed ///< the device or `stopsAfter` threw
+};
+
+/// A job's events come in this order: with `promptLogprobs`, a PromptToken for each of the prompt's tokens but the
+/// first; then a Token for each generated token; then one Finish, which arrives together with the last token.
+struct Event {
+  enum class Kind : uint8_t { PromptToken, Token, Finish };
+
+  Kind kind = Kind::Token;
+  int job = 0; ///< its index among the jobs that were submitted together
+
+  int token = 0;
+  Logprobs logprobs; ///< where the job asked for them
+
+  FinishReason reason = FinishReason::Length;
+  int cachedTokens = 0; ///< Finish: how many of the prompt's tokens came from the prefix cache
+  std::string failure;  ///< Finish: the cause, if it failed
+};
+
+} // namespace mlac
