@@ -11,7 +11,8 @@ namespace {
 class Benchmark {
 public:
   Benchmark(Engine &engine, const BenchmarkOptions &options)
-      : engine(engine), options(options), sequences(options.batch), random(options.batch) {
+      : engine(engine), options(options), sequences(options.batch),
+        samplers(options.batch, Sampler(options.sampling, {})), random(options.batch) {
     for (Sequence &sequence : sequences)
       if (options.depth > 0)
         appendRandom({&sequence, 1}, options.depth);
@@ -47,24 +48,24 @@ public:
   }
 
 private:
-  static std::vector<Request> shareOut(std::span<const int> tokens, std::span<Sequence> among) {
-    const size_t each = tokens.size() / among.size();
-    std::vector<Request> requests;
-    requests.reserve(among.size());
-    for (size_t i = 0; i < among.size(); ++i)
-      requests.push_back({&among[i], tokens.subspan(i * each, each)});
-    return requests;
-  }
-
   void appendRandom(std::span<Sequence> to, int count) {
     const std::vector<int> tokens = randomTokens(engine.plan(), count * static_cast<int>(to.size()), random);
-    runRequests(engine, shareOut(tokens, to));
+    std::vector<std::span<const int>> shares;
+    shares.reserve(to.size());
+    for (size_t i = 0; i < to.size(); ++i)
+      shares.push_back(std::span(tokens).subspan(i * count, count));
+    advance(engine, to, shares, samplers);
   }
 
   Profile profile(int batch, int tokensEach) {
     const std::vector<int> tokens = randomTokens(engine.plan(), batch * tokensEach, random);
+    std::vector<Request> requests;
+    requests.reserve(batch);
+    for (size_t i = 0; i < static_cast<size_t>(batch); ++i)
+      requests.push_back(
+          {&sequences[i], std::span(tokens).subspan(i * tokensEach, tokensEach), Outputs::Last, samplers[i].draw()});
     Profile made;
-    engine.step(shareOut(tokens, std::span(sequences).first(batch)), &made);
+    engine.step(requests, &made);
     rewindTo(options.depth);
     return made;
   }
@@ -90,12 +91,14 @@ private:
   Engine &engine;
   BenchmarkOptions options;
   std::vector<Sequence> sequences;
+  std::vector<Sampler> samplers;
   std::mt19937 random;
 };
 
 } // namespace
 
 BenchmarkResult runBenchmark(Engine &engine, const BenchmarkOptions &options) {
+  options.sampling.check(engine.plan().vocabulary);
   Benchmark benchmark(engine, options);
   BenchmarkResult result;
   if (options.promptLength > 0)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/Engine.h"
+#include "runtime/Sampling.h"
 
 namespace mlac {
 
@@ -11,6 +12,7 @@ struct BenchmarkOptions {
   int batch = 1;        ///< sequences in a decode step
   int repeats = 5;      ///< timed runs, after one warm-up
   bool profilePrompt = false;
+  SamplingOptions sampling = {};
 };
 
 struct BenchmarkResult {

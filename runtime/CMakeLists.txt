@@ -4,7 +4,7 @@ target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::
 
 add_library(mlac-runtime STATIC
   Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp Formula.cpp Generation.cpp Manifest.cpp PagePool.cpp Plan.cpp
-  Profile.cpp StepBuilder.cpp
+  Profile.cpp Sampling.cpp StepBuilder.cpp
   cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/ThreadPool.cpp
   cuda/CudaDevice.cpp cuda/Driver.cpp)
 target_link_libraries(mlac-runtime PUBLIC mlac-support)

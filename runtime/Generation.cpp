@@ -1,5 +1,7 @@
 #include "runtime/Generation.h"
 
+#include "runtime/support/Error.h"
+
 #include <algorithm>
 
 namespace mlac {
@@ -15,7 +17,7 @@ std::vector<Request> takeStep(const Engine &engine, std::span<Request> &pending)
     const int count = std::min(rest.size(), rest.outputs == Outputs::All ? std::min(tokenRoom, outputRoom) : tokenRoom);
     const bool whole = count == rest.size();
     step.push_back({rest.sequence, rest.tokens.first(count),
-                    whole || rest.outputs == Outputs::All ? rest.outputs : Outputs::None});
+                    whole || rest.outputs == Outputs::All ? rest.outputs : Outputs::None, whole ? rest.draw : Draw()});
     tokenRoom -= count;
     outputRoom -= step.back().outputCount();
     rest.tokens = rest.tokens.subspan(count);
@@ -44,19 +46,40 @@ std::vector<int> runRequests(Engine &engine, std::span<const Request> requests, 
   return chosen;
 }
 
-void generate(Engine &engine, std::span<const int> prompt, const GenerationOptions &options,
-              const std::function<void(int)> &emit) {
+std::vector<int> advance(Engine &engine, std::span<Sequence> sequences, std::span<const std::span<const int>> tokens,
+                         std::span<Sampler> samplers) {
+  std::vector<Request> requests;
+  requests.reserve(sequences.size());
+  for (size_t i = 0; i < sequences.size(); ++i)
+    requests.push_back({&sequences[i], tokens[i], Outputs::Last, samplers[i].draw()});
+  std::vector<int> chosen;
+  for (std::span<Request> pending = requests; !pending.empty();)
+    for (int row = 0; const int stepChoice : engine.step(takeStep(engine, pending)))
+      chosen.push_back(samplers[chosen.size()].choose(engine, row++, stepChoice));
+  return chosen;
+}
+
+void generate(Engine &engine, Sequence &sequence, std::span<const int> prompt, const GenerationOptions &options,
+              const std::function<bool(int)> &emit) {
+  options.sampling.check(engine.plan().vocabulary);
+  if (sequence.length >= std::ssize(prompt))
+    fail("the prompt has no new token to continue from");
   const std::vector<int> &endTokens = engine.plan().endTokens;
-  Sequence sequence;
-  Request request = {&sequence, prompt};
+  Sampler sampler(options.sampling, prompt);
+  std::span<const int> input = prompt.subspan(sequence.length);
   int token = 0;
   for (int made = 0; made < options.maxTokens; ++made) {
-    token = runRequests(engine, {&request, 1}).front();
-    emit(token);
-    if (!options.ignoreEnd && std::ranges::find(endTokens, token) != endTokens.end())
+    token = advance(engine, {&sequence, 1}, {&input, 1}, {&sampler, 1}).front();
+    if (!emit(token) || (!options.ignoreEnd && std::ranges::find(endTokens, token) != endTokens.end()))
       break;
-    request.tokens = {&token, 1};
+    input = {&token, 1};
   }
+}
+
+void generate(Engine &engine, std::span<const int> prompt, const GenerationOptions &options,
+              const std::function<void(int)> &emit) {
+  Sequence sequence;
+  generate(engine, sequence, prompt, options, [&](int token) { return emit(token), true; });
   engine.truncate(sequence, 0);
 }
 

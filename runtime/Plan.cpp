@@ -123,9 +123,17 @@ void checkPlan(const Plan &plan) {
 
 } // namespace
 
+std::string Plan::describeContextLimit() const {
+  const std::string limit = concat("the model's limit of ", maxContext);
+  return contextKey.empty() ? limit
+                            : concat(limit, ", its ", contextKey, ", beyond which it attends in a way that mlac lacks");
+}
+
 std::string Plan::serialise() const {
   const Json json = {{"vocabulary", vocabulary},
                      {"max_context", maxContext},
+                     {"context_key", contextKey},
+                     {"draws_tokens", drawsTokens},
                      {"end_tokens", endTokens},
                      {"weight_bytes", weightBytes},
                      {"cache_bytes_per_token", cacheBytesPerToken},
@@ -139,7 +147,7 @@ Plan Plan::parse(std::string_view text, const std::string &origin) {
   try {
     Plan plan = {json.at("vocabulary"),   json.at("max_context"),           json.at("end_tokens"),
                  json.at("weight_bytes"), json.at("cache_bytes_per_token"), json.at("kernels"),
-                 json.at("programs")};
+                 json.at("programs"),     json.value("context_key", ""),    json.value("draws_tokens", false)};
     checkPlan(plan);
     return plan;
   } catch (const std::exception &error) {

@@ -65,6 +65,12 @@ struct Plan {
   int64_t cacheBytesPerToken = 0;
   std::vector<Kernel> kernels;
   std::vector<Program> programs; ///< a step runs the first that admits it
+  /// The config's key that holds `maxContext` below the model's positions, such as "index_topk". Mostly empty.
+  std::string contextKey = {};
+  bool drawsTokens = false; ///< whether a step follows its `Draw`s. Otherwise its choice is greedy
+
+  /// "the model's limit of 2048", and why where that is not plain.
+  std::string describeContextLimit() const;
 
   std::string serialise() const;
   /// Refuses a plan whose numbers contradict each other.

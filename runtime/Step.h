@@ -22,6 +22,15 @@ struct StepSequence {
   int firstPage;  ///< where its pages start in Step::pages
 };
 
+/// How one output row's token is chosen. The filters apply in this order, each to what the one before leaves.
+struct Draw {
+  float temperature = 0; ///< 0 takes the largest logit, whatever the rest says
+  int topK = 0;          ///< keeps the k largest, and their equals; 0 keeps all
+  float topP = 1;        ///< keeps each token whose likelier ones together have less than this probability
+  float minP = 0;        ///< keeps those at least this share as likely as the likeliest
+  unsigned key = 0;      ///< seeds this one draw
+};
+
 /// A ragged batch. The first `decodes` sequences have one token each; the others are prompt chunks.
 /// The arrays are in device memory, so that a recorded step replays with new contents.
 struct Step {
@@ -29,6 +38,7 @@ struct Step {
   const int *positions;  ///< for each token
   const int *slots;      ///< for each token: page * kPageTokens + position % kPageTokens
   const int *outputRows; ///< the tokens that need logits
+  const Draw *draws;     ///< for each of those
   const StepSequence *sequenceList;
   const int *pages;
   int tokens, sequences, decodes, outputs;

@@ -16,7 +16,6 @@ Step StepBuilder::build(std::span<const Request> requests) {
     (isDecode ? step.pieceStart : step.piecePages) += static_cast<int>(request.sequence->pages.size());
   }
 
-  constexpr int kSequenceInts = sizeof(StepSequence) / sizeof(int);
   used = 0;
   const auto take = [&](int count, const int *&onDevice) {
     onDevice = device + used;
@@ -24,13 +23,16 @@ Step StepBuilder::build(std::span<const Request> requests) {
     return host + used - count;
   };
   const int *sequenceList = nullptr;
+  const int *drawList = nullptr;
   int *sequences = take(kSequenceInts * step.sequences, sequenceList);
   int *tokenIds = take(step.tokens, step.tokenIds);
   int *positions = take(step.tokens, step.positions);
   int *slots = take(step.tokens, step.slots);
   int *outputRows = take(step.outputs, step.outputRows);
+  int *draws = take(kDrawInts * step.outputs, drawList);
   int *pages = take(0, step.pages);
   step.sequenceList = reinterpret_cast<const StepSequence *>(sequenceList);
+  step.draws = reinterpret_cast<const Draw *>(drawList);
 
   int decodes = 0;
   int chunks = 0;
@@ -53,8 +55,12 @@ Step StepBuilder::build(std::span<const Request> requests) {
       tokenIds[row] = request.tokens[i];
       positions[row] = position;
       slots[row] = sequence.pages[position / kPageTokens] * kPageTokens + position % kPageTokens;
-      if (i >= entry.tokens - request.outputCount())
+      if (i >= entry.tokens - request.outputCount()) {
         *outputRows++ = row;
+        const Draw draw = i + 1 == entry.tokens ? request.draw : Draw();
+        std::memcpy(draws, &draw, sizeof draw);
+        draws += kDrawInts;
+      }
     }
     std::ranges::copy(sequence.pages, pages + nextPage);
     nextPage += static_cast<int>(sequence.pages.size());

@@ -16,6 +16,7 @@ struct Request {
   Sequence *sequence = nullptr;
   std::span<const int> tokens;
   Outputs outputs = Outputs::Last;
+  Draw draw = {}; ///< for its last token. Any other output is greedy
 
   int size() const { return static_cast<int>(tokens.size()); }
   int outputCount() const { return outputs == Outputs::All ? size() : static_cast<int>(outputs == Outputs::Last); }
@@ -25,7 +26,9 @@ struct Request {
 /// only on the step's sizes, which lets a recorded step replay.
 class StepBuilder {
 public:
-  static int64_t capacity(int maxTokens, int pages) { return int64_t{8} * maxTokens + pages; }
+  static int64_t capacity(int maxTokens, int pages) {
+    return int64_t{4 + kSequenceInts + kDrawInts} * maxTokens + pages;
+  }
 
   /// `host` and `device` each have room for `capacity` ints.
   StepBuilder(int *host, const int *device) : host(host), device(device) {}
@@ -36,6 +39,8 @@ public:
   std::span<const int> written() const { return {host, used}; }
 
 private:
+  static constexpr int kSequenceInts = sizeof(StepSequence) / sizeof(int), kDrawInts = sizeof(Draw) / sizeof(int);
+
   int *host;
   const int *device;
   size_t used = 0;

@@ -1,0 +1,58 @@
+// Choosing a sequence's next token from its logits.
+#pragma once
+
+#include "runtime/Step.h"
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+namespace mlac {
+
+class Engine;
+
+/// The bias and the penalties change the logits first. `Draw` describes the rest.
+struct SamplingOptions {
+  float temperature = 0;
+  int topK = 0;
+  float topP = 1, minP = 0;
+  float repetitionPenalty = 1; ///< divides the positive logits, and multiplies the others, of all tokens so far
+  float presencePenalty = 0;   ///< comes off the logit of each token that was generated
+  float frequencyPenalty = 0;  ///< the same, for each time that it was
+  std::map<int, float> logitBias = {};
+  std::optional<uint64_t> seed = {}; ///< without one, each sampler takes its own
+
+  /// Refuses a value outside its range, under the name that the OpenAI API has for it.
+  void check(int vocabulary) const;
+};
+
+/// One sequence's choices. The nth depends only on the seed, n and the logits, not on what else is in the step.
+class Sampler {
+public:
+  Sampler(SamplingOptions options, std::span<const int> prompt);
+
+  /// For the request whose last row gives the next token.
+  Draw draw() const;
+  /// The next token, after that step. `stepChoice` is what the step returned for `row`. It stands, unless the step
+  /// could not apply the options; the row's logits then come to the host.
+  int choose(Engine &engine, int row, int stepChoice);
+  /// The next token, from logits on the host, which this changes.
+  int choose(std::span<float> logits);
+
+private:
+  bool adjustsLogits() const;
+  void adjust(std::span<float> logits) const;
+  int accept(int token);
+
+  SamplingOptions options;
+  uint64_t seed;
+  uint64_t chosen = 0;
+  std::unordered_map<int, int> timesGenerated; ///< also 0 for each token of the prompt; empty without penalties
+};
+
+/// What a GPU's step does with a `Draw`: the same distribution, from other random numbers.
+int drawToken(std::span<const float> logits, const Draw &draw);
+
+} // namespace mlac
