@@ -1,3 +1,5 @@
+add_subdirectory(hub)
+
 add_library(mlac-checkpoint STATIC
   Config.cpp Quantisation.cpp Rope.cpp
   checkpoint/RandomTensors.cpp checkpoint/Safetensors.cpp checkpoint/WeightReader.cpp)

@@ -1,6 +1,7 @@
 """Fixtures of the end-to-end tests. `-m gpu`, `-m emulated` and `-m cpu` select the cases of one device."""
 
 import functools
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,11 +11,16 @@ import pytest
 from harness.devices import CPU, EMULATED, EMULATED_HOPPER, GPU, Artifact, Device, require_nvrtc
 from harness.models import V2_LITE, Model
 from harness.suite import Outcome, Suite
+from harness.tools import BUILD
 
 MARKERS = {CPU: "cpu", EMULATED: "emulated", EMULATED_HOPPER: "emulated", GPU: "gpu"}
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    # A mistyped path can look like a model's name. No test may reach the real hub, or see the user's token and cache.
+    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+        del os.environ[name]
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=str(BUILD / "test/hub-home"))
     for marker in sorted(set(MARKERS.values())):
         config.addinivalue_line("markers", f"{marker}: runs on the {marker} device")
 

@@ -26,5 +26,7 @@ config.suffixes = [".mlir", ".test"]
 config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(build / "test" / "lit")
 config.environment["PATH"] = os.pathsep.join([*tools, config.environment["PATH"]])
+# A mistyped path can look like a model's name, and no test may reach the hub.
+config.environment.update(HF_HUB_OFFLINE="1", HF_HOME=str(build / "test" / "hub-home"))
 # A diagnostic that no case expects fails the test, warnings included.
 config.substitutions.append(("%cases", "mlac-opt -split-input-file -verify-diagnostics -allow-unregistered-dialect"))

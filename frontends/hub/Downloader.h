@@ -1,0 +1,54 @@
+// Brings files of the hub into a snapshot of the cache.
+#pragma once
+
+#include "frontends/hub/Cache.h"
+#include "frontends/hub/Hub.h"
+#include "frontends/hub/Remote.h"
+
+#include <vector>
+
+namespace mlac::hub {
+
+/// Where the work stands. It is reported again at every wait, which is when the caller can interrupt.
+class Status {
+public:
+  explicit Status(const HubRequest &request) : request(request) {}
+
+  void start(std::string_view newTask, int64_t newTotal);
+  void advance(int64_t newDone);
+  void tick() const { request.progress(task, done, total); }
+  void finish() const { request.progress(task, total, total); }
+  void note(const std::string &line) const;
+
+private:
+  const HubRequest &request;
+  std::string_view task = "Asking the hub";
+  int64_t done = 0, total = 1;
+};
+
+class Downloader {
+public:
+  Downloader(Http &http, Remote &remote, const ModelCache &cache, Status &status)
+      : http(http), remote(remote), cache(cache), status(status) {}
+
+  Path snapshot() const { return cache.snapshot(remote.commit()); }
+
+  /// A config, a tokenizer or an index. False where the model has none. A cached one that was edited stays as it is.
+  bool fetchText(const std::string &name);
+  /// A cached file of the wrong size is replaced.
+  void fetchWeights(std::vector<RemoteFile> files);
+
+private:
+  bool isLinked(const RemoteFile &file) const;
+  bool isIntact(const Path &path, const RemoteFile &file) const;
+  void checkSpace(int64_t bytes) const;
+  void fetch(const RemoteFile &file, const std::function<void(int64_t bytes)> &onSize);
+  void downloadBlob(const RemoteFile &file, const std::function<void(int64_t bytes)> &onSize);
+
+  Http &http;
+  Remote &remote;
+  const ModelCache &cache;
+  Status &status;
+};
+
+} // namespace mlac::hub
