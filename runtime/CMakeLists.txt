@@ -1,3 +1,6 @@
+# The C API is a shared library, which holds all of these.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
 add_library(mlac-support STATIC
   support/Checksum.cpp support/File.cpp support/Floats.cpp support/Json.cpp support/Parallel.cpp support/Units.cpp)
 target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
