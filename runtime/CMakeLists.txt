@@ -6,8 +6,8 @@ add_library(mlac-support STATIC
 target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(mlac-runtime STATIC
-  Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp Formula.cpp Generation.cpp Manifest.cpp PagePool.cpp Plan.cpp
-  Profile.cpp Sampling.cpp StepBuilder.cpp
+  Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp EngineSizes.cpp Formula.cpp Generation.cpp Manifest.cpp
+  PagePool.cpp Plan.cpp Profile.cpp Sampling.cpp StepBuilder.cpp
   cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/ThreadPool.cpp
   cuda/CudaDevice.cpp cuda/Driver.cpp)
 target_link_libraries(mlac-runtime PUBLIC mlac-support)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/EngineSizes.h"
 #include "runtime/Step.h"
 
 #include <cstddef>
@@ -36,9 +37,7 @@ public:
 
   virtual std::string name() const = 0;
   virtual int processors() const = 0;
-  virtual int64_t freeBytes() const = 0;
-  /// Whether the weights take from `freeBytes`. Mapped ones do not: the system drops them when it needs the room.
-  virtual bool copiesWeights() const = 0;
+  virtual DeviceMemory memory() const = 0;
 
   virtual std::byte *allocate(int64_t bytes) = 0;
   /// Memory that the host and kernels both reach at the returned address.

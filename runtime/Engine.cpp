@@ -1,19 +1,18 @@
 #include "runtime/Engine.h"
 
 #include "runtime/support/Error.h"
-#include "runtime/support/Units.h"
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
-#include <set>
+#include <utility>
 
 namespace mlac {
 namespace {
 
-constexpr int64_t kMaxLogitsBytes = kGiB;
-/// Left free for the driver's graphs and the step's inputs.
-constexpr int64_t kHeadroomBytes = 64 * kMiB;
+/// A recording costs milliseconds and holds device memory, and a server's batch passes through hundreds of sizes. So a
+/// large batch, whose kernels are long enough to hide their launches, is recorded only once it has kept its size.
+constexpr int kSmallBatch = 16, kRepeatsBeforeRecording = 16;
+constexpr size_t kMaxRecordings = 48;
 
 /// Calls `visit(launch, step)` for each launch in the order of running, with the piece of its turn in `step`.
 template <class Visit> void forEachLaunch(const Program &program, const Step &step, Visit visit) {
@@ -42,77 +41,53 @@ void checkTokenIds(std::span<const int> tokens, const Plan &plan) {
 }
 
 Engine::Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)
-    : artifact(artifact), maxContext(workload.context) {
-  if (workload.context > plan().maxContext)
-    fail("a context of ", workload.context, " tokens is past the model's limit of ", plan().maxContext);
-  device = Device::open(artifact, options);
-  fitToMemory(workload);
+    : artifact(artifact), device(Device::open(artifact, options)),
+      sizes(fitWorkload(plan(), device->memory(), workload)) {
+  load();
+}
 
-  const auto pageCount = static_cast<int>(cacheTokens / kPageTokens);
-  const int64_t inputBytes = 4 * StepBuilder::capacity(stepTokens, pageCount);
+Engine::Engine(const Artifact &artifact, std::unique_ptr<Device> device, const EngineSizes &sizes)
+    : artifact(artifact), device(std::move(device)), sizes(sizes) {
+  load();
+}
+
+void Engine::load() {
+  const auto pageCount = static_cast<int>(sizes.cacheTokens / kPageTokens);
+  // Where sequences share pages, a step's tables list more pages than the cache has.
+  const int listedPages = std::max(pageCount, sizes.sequences * PagePool::pagesFor(sizes.context));
+  const int64_t inputBytes = 4 * StepBuilder::capacity(sizes.stepTokens, listedPages);
   pages = PagePool(pageCount);
   hostInputs = device->allocateOnHost(inputBytes);
   deviceInputs = device->allocate(inputBytes);
   // Kernels take all pointers alike; none of them writes to the weights.
-  spaces = {const_cast<std::byte *>(device->loadWeights(artifact)), device->allocate(scratchBytes()),
-            device->allocate(cacheTokens * plan().cacheBytesPerToken), device->allocate(logitsBytes()),
-            device->allocateOnHost(int64_t{4} * stepOutputs)};
-}
-
-/// What the programs need that a step of up to `stepTokens` can reach.
-int64_t Engine::scratchBytes() const {
-  int64_t bytes = 0;
-  for (const Program &program : plan().programs) {
-    bytes = std::max(bytes, program.scratchBytes);
-    if (program.maxTokens >= stepTokens && !program.maxContext)
-      break;
-  }
-  return bytes;
-}
-
-/// Takes the largest steps that fit beside the weights and the cache.
-void Engine::fitToMemory(const Workload &workload) {
-  cacheTokens = int64_t{workload.sequences} * PagePool::pagesFor(workload.context) * kPageTokens;
-  const int64_t weightBytes = device->copiesWeights() ? plan().weightBytes : 0;
-  const int64_t cacheBytes = cacheTokens * plan().cacheBytesPerToken;
-  const int64_t freeBytes = device->freeBytes();
-  const auto sliceRows = static_cast<int>(std::max<int64_t>(kMaxLogitsBytes / 4 / plan().vocabulary, 1));
-
-  int64_t workingBytes = 0;
-  for (const Program &program : std::views::reverse(plan().programs)) {
-    stepTokens = std::min(workload.stepTokens, program.maxTokens);
-    stepOutputs = std::clamp(workload.outputs, 1, std::min(stepTokens, sliceRows));
-    workingBytes = scratchBytes() + logitsBytes() + kHeadroomBytes;
-    if (weightBytes + cacheBytes + workingBytes <= freeBytes && cacheTokens <= std::numeric_limits<int>::max())
-      return;
-  }
-  if (weightBytes + workingBytes > freeBytes)
-    fail("the model is too large for the ", device->name(), ": it needs ", formatBytes(weightBytes + workingBytes),
-         " of memory, and ", formatBytes(freeBytes), " are free");
-  fail("the context is too large for the ", device->name(), ": the cache for ", workload.sequences, " x ",
-       workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
-       formatBytes(freeBytes - weightBytes - workingBytes), ". Use a shorter context or a smaller batch");
+  spaces = {const_cast<std::byte *>(device->loadWeights(artifact)), device->allocate(sizes.scratchBytes(plan())),
+            device->allocate(sizes.cacheBytes(plan())), device->allocate(sizes.logitsBytes(plan())),
+            device->allocateOnHost(int64_t{4} * sizes.stepOutputs)};
 }
 
 void Engine::checkRequests(std::span<const Request> requests) const {
   int64_t tokens = 0;
   int64_t outputs = 0;
   int64_t newPages = 0;
-  std::set<const Sequence *> seen;
+  std::vector<const Sequence *> sequences;
+  sequences.reserve(requests.size());
   for (const Request &request : requests) {
-    if (request.tokens.empty() || !seen.insert(request.sequence).second)
-      fail("a step takes each sequence once, with at least one token");
+    sequences.push_back(request.sequence);
     checkTokenIds(request.tokens, plan());
     const int64_t length = request.sequence->length + std::ssize(request.tokens);
-    if (length > maxContext)
-      fail("a sequence of ", length, " tokens is past the context of ", maxContext);
+    if (length > sizes.context)
+      fail("a sequence of ", length, " tokens is past the context of ", sizes.context);
     tokens += request.size();
     outputs += request.outputCount();
     newPages += PagePool::pagesFor(static_cast<int>(length)) - std::ssize(request.sequence->pages);
   }
-  if (tokens == 0 || tokens > stepTokens || outputs > stepOutputs)
-    fail("a step takes 1 to ", stepTokens, " tokens and gives up to ", stepOutputs, " rows of logits, not ", tokens,
-         " and ", outputs);
+  std::ranges::sort(sequences);
+  if (std::ranges::adjacent_find(sequences) != sequences.end() ||
+      std::ranges::any_of(requests, [](const Request &request) { return request.tokens.empty(); }))
+    fail("a step takes each sequence once, with at least one token");
+  if (tokens == 0 || tokens > sizes.stepTokens || outputs > sizes.stepOutputs)
+    fail("a step takes 1 to ", sizes.stepTokens, " tokens and gives up to ", sizes.stepOutputs, " rows of logits, not ",
+         tokens, " and ", outputs);
   if (newPages > pages.freePages())
     fail("the cache is full: the step needs ", newPages, " pages, and ", pages.freePages(), " are free");
 }
@@ -125,7 +100,7 @@ const Program &Engine::selectProgram(int tokens, int context) const {
 }
 
 std::byte *Engine::resolve(const Address &address) const {
-  return spaces[static_cast<size_t>(address.space)] + address.offset + address.offsetPerToken * cacheTokens;
+  return spaces[static_cast<size_t>(address.space)] + address.offset + address.offsetPerToken * sizes.cacheTokens;
 }
 
 std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) const {
@@ -151,12 +126,17 @@ std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) 
 }
 
 void Engine::run(const Program &program, const Step &step) {
+  const StepShape shape = {&program, step.tokens, step.outputs};
+  lastShapeRepeats =
+      std::exchange(lastShape, shape) == shape ? std::min(lastShapeRepeats + 1, kRepeatsBeforeRecording) : 0;
+  const bool worthRecording =
+      step.tokens <= kSmallBatch || (lastShapeRepeats == kRepeatsBeforeRecording && recordings.size() < kMaxRecordings);
   // Prompt chunks come in too many sizes to record, and are long enough to hide their launches.
-  if (step.decodes != step.tokens) {
+  if (step.decodes != step.tokens || !(worthRecording || recordings.contains(shape))) {
     device->run(bind(program, step));
     return;
   }
-  std::function<void()> &replay = recordings[{&program, step.tokens, step.outputs}];
+  std::function<void()> &replay = recordings[shape];
   if (!replay)
     replay = device->record(bind(program, step));
   replay();
@@ -192,6 +172,11 @@ Profile Engine::runProfiled(const Program &program, const Step &step) {
 }
 
 std::span<const int> Engine::step(std::span<const Request> requests, Profile *profile) {
+  startStep(requests, profile);
+  return finishStep();
+}
+
+void Engine::startStep(std::span<const Request> requests, Profile *profile) {
   checkRequests(requests);
   int tokens = 0;
   int context = 0;
@@ -211,17 +196,21 @@ std::span<const int> Engine::step(std::span<const Request> requests, Profile *pr
     *profile = runProfiled(program, step);
   else
     run(program, step);
-  device->finish();
 
   for (const Request &request : requests)
     request.sequence->length += request.size();
-  return {reinterpret_cast<const int *>(resolve({Space::NextTokens, 0})), static_cast<size_t>(step.outputs)};
+  lastOutputs = step.outputs;
+}
+
+std::span<const int> Engine::finishStep() {
+  device->finish();
+  return {reinterpret_cast<const int *>(resolve({Space::NextTokens, 0})), lastOutputs};
 }
 
 void Engine::readLogits(int firstRow, std::span<float> to) {
   const int64_t offset = int64_t{4} * firstRow * plan().vocabulary;
-  if (firstRow < 0 || offset + 4 * std::ssize(to) > logitsBytes())
-    fail("a step has at most ", stepOutputs, " rows of logits");
+  if (firstRow < 0 || offset + 4 * std::ssize(to) > sizes.logitsBytes(plan()))
+    fail("a step has at most ", sizes.stepOutputs, " rows of logits");
   device->download(resolve({Space::Logits, offset}), std::as_writable_bytes(to));
 }
 

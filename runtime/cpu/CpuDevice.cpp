@@ -31,6 +31,26 @@ void checkProcessor(const Artifact &artifact) {
            ", which this one lacks. Compile the model again here with --arch native");
 }
 
+/// The number after `key` in one of the kernel's tables.
+std::optional<int64_t> readStatistic(const char *path, std::string_view key) {
+  std::ifstream table(path);
+  int64_t value = 0;
+  for (std::string word; table >> word;)
+    if (word == key && table >> value)
+      return value;
+  return std::nullopt;
+}
+
+/// The lesser of what the machine has available and what this process's cgroup has left.
+int64_t availableBytes() {
+  const std::optional<int64_t> kibibytes = readStatistic("/proc/meminfo", "MemAvailable:");
+  int64_t bytes = kibibytes ? *kibibytes * kKiB : std::numeric_limits<int64_t>::max();
+  // The file holds "max" where there is no limit. Of what the cgroup uses, the system can drop all but "anon".
+  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
+    bytes = std::min(bytes, limit - readStatistic("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
+  return bytes;
+}
+
 class CpuDevice final : public Device {
 public:
   CpuDevice(const Artifact &artifact, int threads) : pool(threads > 0 ? threads : availableThreads()) {
@@ -50,16 +70,7 @@ public:
 
   std::string name() const override { return concat("CPU (", pool.threads(), " threads)"); }
   int processors() const override { return pool.threads(); }
-  bool copiesWeights() const override { return false; }
-
-  int64_t freeBytes() const override {
-    std::ifstream information("/proc/meminfo");
-    int64_t kibibytes = 0;
-    for (std::string word; information >> word;)
-      if (word == "MemAvailable:" && information >> kibibytes)
-        return kibibytes * kKiB;
-    return std::numeric_limits<int64_t>::max();
-  }
+  DeviceMemory memory() const override { return {name(), availableBytes(), false}; }
 
   std::byte *allocate(int64_t bytes) override {
     const size_t size = std::max<int64_t>(bytes, 1);

@@ -55,13 +55,12 @@ public:
 
   std::string name() const override { return gpu.name; }
   int processors() const override { return gpu.multiprocessors; }
-  bool copiesWeights() const override { return true; }
 
-  int64_t freeBytes() const override {
+  DeviceMemory memory() const override {
     size_t free = 0;
     size_t total = 0;
     driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
-    return static_cast<int64_t>(free);
+    return {name(), static_cast<int64_t>(free), true};
   }
 
   std::byte *allocate(int64_t bytes) override {
