@@ -11,3 +11,5 @@ add_library(mlac-runtime STATIC
   cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/ThreadPool.cpp
   cuda/CudaDevice.cpp cuda/Driver.cpp)
 target_link_libraries(mlac-runtime PUBLIC mlac-support)
+
+add_subdirectory(serve)

@@ -33,11 +33,11 @@ template <class Visit> void forEachLaunch(const Program &program, const Step &st
 
 } // namespace
 
-void checkTokenIds(std::span<const int> tokens, const Plan &plan) {
+void checkTokenIds(std::span<const int> tokens, int vocabulary) {
   for (size_t i = 0; i < tokens.size(); ++i)
-    if (tokens[i] < 0 || tokens[i] >= plan.vocabulary)
+    if (tokens[i] < 0 || tokens[i] >= vocabulary)
       fail("token id ", tokens[i], " (number ", i + 1, ") is out of range: the vocabulary has ids 0 to ",
-           plan.vocabulary - 1);
+           vocabulary - 1);
 }
 
 Engine::Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)

@@ -62,6 +62,7 @@ private:
 };
 
 /// Refuses an id that the model does not have.
-void checkTokenIds(std::span<const int> tokens, const Plan &plan);
+void checkTokenIds(std::span<const int> tokens, int vocabulary);
+inline void checkTokenIds(std::span<const int> tokens, const Plan &plan) { checkTokenIds(tokens, plan.vocabulary); }
 
 } // namespace mlac

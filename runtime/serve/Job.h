@@ -15,13 +15,13 @@ namespace mlac {
 struct Job {
   std::vector<int> prompt; ///< at least one token
   int maxTokens = 0;       ///< may be 0. With the prompt, it must fit the context
-  SamplingOptions sampling;
-  std::vector<int> endTokens; ///< each ends the job, and is delivered too
+  SamplingOptions sampling = {};
+  std::vector<int> endTokens = {}; ///< each ends the job, and is delivered too
   /// Where set, each generated token or each prompt token comes with its logprob, and with this many top ones.
-  std::optional<int> logprobs, promptLogprobs;
+  std::optional<int> logprobs = {}, promptLogprobs = {};
   /// Sees each generated token but an end token, and returns true to make it the last. It runs on the engine's thread,
   /// so it must be quick, and it may outlive the ticket, so it must own what it uses.
-  std::function<bool(int token)> stopsAfter;
+  std::function<bool(int token)> stopsAfter = {};
 };
 
 struct TokenLogprob {
@@ -52,11 +52,11 @@ struct Event {
   int job = 0; ///< its index among the jobs that were submitted together
 
   int token = 0;
-  Logprobs logprobs; ///< where the job asked for them
+  Logprobs logprobs = {}; ///< where the job asked for them
 
   FinishReason reason = FinishReason::Length;
-  int cachedTokens = 0; ///< Finish: how many of the prompt's tokens came from the prefix cache
-  std::string failure;  ///< Finish: the cause, if it failed
+  int cachedTokens = 0;     ///< Finish: how many of the prompt's tokens came from the prefix cache
+  std::string failure = {}; ///< Finish: the cause, if it failed
 };
 
 } // namespace mlac

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/serve/Job.h"
+
+#include <span>
+
+namespace mlac {
+
+/// The log-softmax of one row of logits, at `token` and at its `topCount` largest.
+Logprobs logprobsOf(std::span<const float> logits, int token, int topCount);
+
+} // namespace mlac
