@@ -13,3 +13,4 @@ add_library(mlac-runtime STATIC
 target_link_libraries(mlac-runtime PUBLIC mlac-support)
 
 add_subdirectory(serve)
+add_subdirectory(text)

@@ -17,7 +17,7 @@ namespace mlac {
 class Tokenizer {
 public:
   /// The largest real files, with 260,000 tokens, have about 33 MB.
-  static constexpr int64_t kMaxFileBytes = 128 * kMiB;
+  static constexpr int64_t kMaxFileBytes = 64 * kMiB;
 
   enum class Specials : uint8_t { Keep, Skip };
 

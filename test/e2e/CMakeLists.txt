@@ -1,3 +1,8 @@
 add_executable(run-steps RunSteps.cpp)
 target_link_libraries(run-steps PRIVATE mlac-runtime)
 set_target_properties(run-steps PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+
+add_executable(tokenize Tokenize.cpp)
+target_link_libraries(tokenize PRIVATE mlac-text)
+target_compile_options(tokenize PRIVATE -O0)
+set_target_properties(tokenize PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

@@ -1,0 +1,3 @@
+add_executable(tokenizer-speed EXCLUDE_FROM_ALL TokenizerSpeed.cpp)
+target_link_libraries(tokenizer-speed PRIVATE mlac-text)
+set_target_properties(tokenizer-speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
