@@ -3,6 +3,7 @@ project(mlac VERSION 0.1.0 LANGUAGES CXX)
 
 option(MLAC_BUILD_TESTS "Build the unit tests and the GPU emulator" ON)
 option(MLAC_WARNINGS_AS_ERRORS "Stop on a warning in mlac's own source" OFF)
+option(MLAC_FUZZ "Build mlac-fuzzer, and everything with the sanitizers; see scripts/fuzz" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -26,6 +27,12 @@ include_directories(${PROJECT_SOURCE_DIR})
 # Without a timestamp in it, a precompiled header is the same in every build, and ccache can serve its users.
 add_compile_options(-ffunction-sections -fdata-sections "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 add_link_options(-fuse-ld=lld LINKER:--gc-sections LINKER:--as-needed)
+
+if(MLAC_FUZZ)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 if(MLAC_BUILD_TESTS)
   add_subdirectory(test)
