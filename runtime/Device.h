@@ -35,6 +35,9 @@ public:
   static std::unique_ptr<Device> open(const Artifact &artifact, const DeviceOptions &options);
   virtual ~Device() = default;
 
+  /// Directs the calling thread's further calls to this device. Opening it has done that for the thread that did.
+  virtual void makeCurrent() {}
+
   virtual std::string name() const = 0;
   virtual int processors() const = 0;
   virtual DeviceMemory memory() const = 0;

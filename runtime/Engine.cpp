@@ -10,9 +10,9 @@ namespace mlac {
 namespace {
 
 /// A recording costs milliseconds and holds device memory, and a server's batch passes through hundreds of sizes. So a
-/// large batch, whose kernels are long enough to hide their launches, is recorded only once it has kept its size.
-constexpr int kSmallBatch = 16, kRepeatsBeforeRecording = 16;
-constexpr size_t kMaxRecordings = 48;
+/// size is recorded only once it has recurred. The kernels of a large batch are long enough to hide their launches, so
+/// it must recur more often, and only so many are kept.
+constexpr int kSmallBatch = 16, kSmallStepsUnrecorded = 2, kLargeStepsUnrecorded = 16, kMaxLargeRecordings = 32;
 
 /// Calls `visit(launch, step)` for each launch in the order of running, with the piece of its turn in `step`.
 template <class Visit> void forEachLaunch(const Program &program, const Step &step, Visit visit) {
@@ -126,20 +126,21 @@ std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) 
 }
 
 void Engine::run(const Program &program, const Step &step) {
-  const StepShape shape = {&program, step.tokens, step.outputs};
-  lastShapeRepeats =
-      std::exchange(lastShape, shape) == shape ? std::min(lastShapeRepeats + 1, kRepeatsBeforeRecording) : 0;
-  const bool worthRecording =
-      step.tokens <= kSmallBatch || (lastShapeRepeats == kRepeatsBeforeRecording && recordings.size() < kMaxRecordings);
   // Prompt chunks come in too many sizes to record, and are long enough to hide their launches.
-  if (step.decodes != step.tokens || !(worthRecording || recordings.contains(shape))) {
-    device->run(bind(program, step));
+  if (step.decodes != step.tokens || step.outputs != step.tokens)
+    return device->run(bind(program, step));
+  DecodeShape &shape = decodeShapes[{&program, step.tokens}];
+  if (shape.replay)
+    return shape.replay();
+
+  std::vector<BoundLaunch> launches = bind(program, step);
+  device->run(launches);
+  const bool isLarge = step.tokens > kSmallBatch;
+  if (++shape.steps <= (isLarge ? kLargeStepsUnrecorded : kSmallStepsUnrecorded) ||
+      (isLarge && largeRecordings == kMaxLargeRecordings))
     return;
-  }
-  std::function<void()> &replay = recordings[shape];
-  if (!replay)
-    replay = device->record(bind(program, step));
-  replay();
+  shape.replay = device->record(std::move(launches)); // while a GPU works on this step
+  largeRecordings += isLarge ? 1 : 0;
 }
 
 /// First launch by launch, to read what each picked before its buffer is used again, and then at full speed.

@@ -11,13 +11,16 @@
 
 namespace mlac {
 
-/// Runs an artifact's plan, one step at a time. It is for one thread, the one that made it.
+/// Runs an artifact's plan, one step at a time. It is for one thread at a time.
 class Engine {
 public:
   /// Refuses a workload that the model or the device cannot hold, before any weights load.
   Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload);
   /// The caller has fitted `sizes` to the device.
   Engine(const Artifact &artifact, std::unique_ptr<Device> device, const EngineSizes &sizes);
+
+  /// Call this first on a thread that did not make the engine, or that has used another engine since.
+  void makeCurrent() { device->makeCurrent(); }
 
   const Plan &plan() const { return artifact.plan(); }
   std::string deviceName() const { return device->name(); }
@@ -55,10 +58,13 @@ private:
   std::byte *hostInputs = nullptr, *deviceInputs = nullptr;
   size_t lastOutputs = 0;
 
-  using StepShape = std::tuple<const Program *, int, int>; ///< program, tokens and outputs
-  std::map<StepShape, std::function<void()>> recordings;
-  StepShape lastShape;
-  int lastShapeRepeats = 0;
+  /// The steps of one program in which the same number of sequences decode.
+  struct DecodeShape {
+    int64_t steps = 0;
+    std::function<void()> replay; ///< once it has been recorded
+  };
+  std::map<std::pair<const Program *, int>, DecodeShape> decodeShapes;
+  int largeRecordings = 0;
 };
 
 /// Refuses an id that the model does not have.

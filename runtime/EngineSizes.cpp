@@ -22,7 +22,7 @@ int64_t EngineSizes::scratchBytes(const Plan &plan) const {
 
 void checkContext(int context, const Plan &plan) {
   if (context > plan.maxContext)
-    fail("a context of ", context, " tokens is past the model's limit of ", plan.maxContext);
+    fail("a context of ", context, " tokens is past ", plan.describeContextLimit());
 }
 
 EngineSizes fitWorkload(const Plan &plan, const DeviceMemory &memory, const Workload &workload) {

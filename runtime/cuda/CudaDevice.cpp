@@ -53,6 +53,9 @@ public:
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
   }
 
+  ~CudaDevice() override { driver.setContext(context); }
+
+  void makeCurrent() override { driver.check(driver.setContext(context), "open the GPU"); }
   std::string name() const override { return gpu.name; }
   int processors() const override { return gpu.multiprocessors; }
 
@@ -87,7 +90,7 @@ public:
     std::ranges::generate(streams, [&] { return createStream(temporary); });
 
     parallelFor(readers, static_cast<int>(readers), [&](int64_t reader, int) {
-      driver.check(driver.setContext(context), "open the GPU");
+      makeCurrent();
       for (int64_t index = reader; index < checksum.pieces(); index += readers) {
         const int64_t offset = index * Checksum::kPieceBytes;
         const std::span piece(staging + reader * Checksum::kPieceBytes,
