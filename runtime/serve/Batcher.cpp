@@ -54,7 +54,7 @@ void Batcher::step(const std::function<void()> &meanwhile) {
   executor.start(requests);
   if (overlaps)
     meanwhile();
-  executor.finish();
+  executor.finish(rows);
   ++totals.steps;
   collectResults();
 }
@@ -176,6 +176,7 @@ void Batcher::preemptYoungest() {
 
 void Batcher::buildRequests() {
   requests.clear();
+  rows.clear();
   for (Task &task : running) {
     if (task.stepTokens == 0)
       continue;
@@ -183,52 +184,45 @@ void Batcher::buildRequests() {
         Request{&task.lease.sequence, std::span(task.tokens).subspan(task.length(), task.stepTokens), Outputs::None});
     if (task.isScoring()) {
       request.outputs = Outputs::All;
+      // The row of the token at position p scores the token at p + 1. A task that was preempted has scored some.
+      for (int position = task.length(); position < task.length() + task.stepTokens; ++position)
+        rows.push_back({.token = task.tokens[position + 1],
+                        .topCount = position < task.scored ? std::nullopt : task.job.promptLogprobs});
     } else if (task.stepTokens == task.pending()) {
       request.outputs = Outputs::Last;
       request.draw = task.sampler.draw();
+      rows.push_back({.sampler = &task.sampler, .topCount = task.job.logprobs});
     }
   }
 }
 
 void Batcher::collectResults() {
-  int row = 0;
   auto request = requests.begin();
+  auto row = rows.begin();
   for (Task &task : running) {
     if (task.stepTokens == 0)
       continue;
     if (sharePrefixes)
       cache.publish(task.lease, task.tokens);
-    if (request->outputs == Outputs::All)
-      collectScores(task, row);
-    else if (request->outputs == Outputs::Last)
-      collectToken(task, row);
+    for (const auto end = row + request++->outputCount(); row != end; ++row) {
+      if (row->sampler) {
+        collectToken(task, *row);
+      } else if (row->topCount) {
+        emit(task, {.kind = Event::Kind::PromptToken, .token = row->token, .logprobs = std::move(row->logprobs)});
+        ++task.scored;
+      }
+    }
     if (!task.isFinished && task.isComplete())
       finish(task, FinishReason::Length);
-    row += request++->outputCount();
   }
   std::erase_if(running, std::mem_fn(&Task::isFinished));
   mayAdmit |= !chunks.empty(); // new pages may be the prefix of the first in line
 }
 
-/// The row of the token at position p scores the token at p + 1. A task that was preempted has scored some already.
-void Batcher::collectScores(Task &task, int firstRow) {
-  const int fresh = task.length() - task.scored;
-  if (fresh <= 0)
-    return;
-  for (Logprobs &logprobs :
-       executor.score(firstRow + task.stepTokens - fresh, std::span(task.tokens).subspan(task.scored + 1, fresh),
-                      task.job.promptLogprobs.value_or(0)))
-    emit(task,
-         {.kind = Event::Kind::PromptToken, .token = task.tokens[++task.scored], .logprobs = std::move(logprobs)});
-}
-
-void Batcher::collectToken(Task &task, int row) {
+void Batcher::collectToken(Task &task, OutputRow &row) {
   const Job &job = task.job;
-  const int token = executor.choose(task.sampler, row);
-  Event event = {.kind = Event::Kind::Token, .token = token};
-  if (job.logprobs)
-    event.logprobs = std::move(executor.score(row, {&token, 1}, *job.logprobs).front());
-  emit(task, std::move(event));
+  const int token = row.token;
+  emit(task, {.kind = Event::Kind::Token, .token = token, .logprobs = std::move(row.logprobs)});
   task.tokens.push_back(token);
   ++totals.generatedTokens;
 

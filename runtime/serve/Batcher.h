@@ -38,8 +38,7 @@ private:
   void preemptYoungest();
   void buildRequests();
   void collectResults();
-  void collectScores(Task &task, int firstRow);
-  void collectToken(Task &task, int row);
+  void collectToken(Task &task, OutputRow &row);
   void emit(const Task &task, Event event);
   void finish(Task &task, FinishReason reason, std::string failure = {});
 
@@ -53,6 +52,7 @@ private:
   bool mayAdmit = true;
 
   std::vector<Request> requests;
+  std::vector<OutputRow> rows;
   std::vector<const Task *> chunks; ///< the tasks with a prompt chunk in the step that is being shared out
   std::vector<std::shared_ptr<Mailbox>> undelivered;
   SchedulerCounters totals;

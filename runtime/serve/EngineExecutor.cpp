@@ -13,19 +13,22 @@ namespace {
 /// A GPU takes about 20 ms for these, near its best rate. A CPU takes that for each few tokens.
 constexpr int kBusyGpuTokens = 1024, kBusyCpuTokens = 64;
 
-/// Logits come to the host in slices of about this many, and each thread that works on a slice gets at least a share.
-constexpr int64_t kSliceLogits = 1 << 22, kShareLogits = 1 << 19;
+/// Logits come to the host in slices of about this many. A thread is worth starting for a share of them.
+constexpr int64_t kSliceLogits = 1 << 22, kShareLogits = 1 << 17;
 
 class EngineExecutor final : public Executor {
 public:
   EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> device, const DeviceMemory &memory,
                  const EngineSizes &sizes, int threads)
-      : engine(artifact, std::move(device), sizes), sizes(sizes), onGpu(memory.copiesWeights), threads(threads) {}
+      : width(artifact.plan().vocabulary), sliceRows(std::clamp<int64_t>(kSliceLogits / width, 1, sizes.stepOutputs)),
+        slice(reinterpret_cast<float *>(device->allocateOnHost(4 * sliceRows * width))),
+        engine(artifact, std::move(device), sizes), sizes(sizes), onGpu(memory.copiesWeights), threads(threads) {}
 
   ExecutorLimits limits() const override {
     const Plan &plan = engine.plan();
     const int64_t bytes = plan.weightBytes + sizes.workingBytes(plan) + sizes.cacheBytes(plan);
-    return {{engine.deviceName(), sizes.context, sizes.cacheTokens, bytes},
+    return {{engine.deviceName(), sizes.context, sizes.cacheTokens, bytes,
+             sizes.context == plan.maxContext ? plan.describeContextLimit() : concat("the context of ", sizes.context)},
             plan.vocabulary,
             sizes.stepTokens,
             sizes.stepOutputs,
@@ -34,33 +37,46 @@ public:
   }
 
   void start(std::span<const Request> requests) override { engine.startStep(requests); }
-  void finish() override { choices = engine.finishStep(); }
 
-  int choose(Sampler &sampler, int row) override { return sampler.choose(engine, row, choices[row]); }
-
-  std::vector<Logprobs> score(int firstRow, std::span<const int> tokens, int topCount) override {
-    const int64_t width = engine.plan().vocabulary;
-    const int64_t sliceRows = std::max<int64_t>(kSliceLogits / width, 1);
-    std::vector<Logprobs> scores(tokens.size());
-    for (int64_t done = 0; done < std::ssize(tokens); done += sliceRows) {
-      const int64_t rows = std::min(sliceRows, std::ssize(tokens) - done);
-      slice.resize(std::max<size_t>(slice.size(), rows * width));
-      engine.readLogits(firstRow + static_cast<int>(done), std::span(slice).first(rows * width));
-      const auto helpers = static_cast<int>(std::clamp<int64_t>(rows * width / kShareLogits, 1, threads));
-      parallelFor(rows, helpers, [&](int64_t row, int) {
-        scores[done + row] = logprobsOf(std::span(slice).subspan(row * width, width), tokens[done + row], topCount);
-      });
+  void finish(std::span<OutputRow> rows) override {
+    const std::span<const int> choices = engine.finishStep();
+    for (int index = 0; index < std::ssize(rows); ++index) {
+      OutputRow &row = rows[index];
+      if (row.sampler)
+        row.token = row.sampler->choose(engine, index, choices[index]);
+      if (!row.topCount)
+        continue;
+      engine.readLogits(index, logitsOf(std::ssize(fetched)));
+      fetched.push_back(&row);
+      if (std::ssize(fetched) == sliceRows)
+        workOutFetched();
     }
-    return scores;
+    if (!fetched.empty())
+      workOutFetched();
   }
 
 private:
+  std::span<float> logitsOf(int64_t place) const { return {slice + place * width, static_cast<size_t>(width)}; }
+
+  void workOutFetched() {
+    const int64_t shares = std::ssize(fetched) * width / kShareLogits;
+    parallelFor(std::ssize(fetched), static_cast<int>(std::clamp<int64_t>(shares, 1, threads)),
+                [&](int64_t place, int) { workOut(*fetched[place], logitsOf(place)); });
+    fetched.clear();
+  }
+
+  static void workOut(OutputRow &row, std::span<const float> logits) {
+    if (row.topCount)
+      row.logprobs = logprobsOf(logits, row.token, *row.topCount);
+  }
+
+  int64_t width, sliceRows;
+  float *slice;
   Engine engine;
   EngineSizes sizes;
   bool onGpu;
   int threads;
-  std::span<const int> choices;
-  std::vector<float> slice;
+  std::vector<OutputRow *> fetched; ///< the rows whose logits are in the slice
 };
 
 } // namespace

@@ -13,6 +13,14 @@ struct ExecutorLimits {
   bool overlaps = false;               ///< whether `start` returns while the device still works
 };
 
+/// What the scheduler wants from one row of a step's logits.
+struct OutputRow {
+  Sampler *sampler = nullptr; ///< chooses `token`. Without one, `token` is given
+  int token = 0;
+  std::optional<int> topCount = {}; ///< where set, it wants `logprobs`
+  Logprobs logprobs = {};
+};
+
 /// What the scheduler needs of an engine. The scheduler deals out the cache's pages itself.
 class Executor {
 public:
@@ -22,12 +30,8 @@ public:
 
   /// Adds each request's tokens to its sequence.
   virtual void start(std::span<const Request> requests) = 0;
-  virtual void finish() = 0;
-
-  // These read the output rows of the step that has finished.
-  virtual int choose(Sampler &sampler, int row) = 0;
-  /// The logprobs of one token in each row from `firstRow` on.
-  virtual std::vector<Logprobs> score(int firstRow, std::span<const int> tokens, int topCount) = 0;
+  /// Waits for the step, and fills in `rows`: one for each of the requests' outputs.
+  virtual void finish(std::span<OutputRow> rows) = 0;
 };
 
 } // namespace mlac

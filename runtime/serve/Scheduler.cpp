@@ -15,8 +15,8 @@ void checkJob(const Job &job, const ExecutorLimits &limits) {
   if (job.maxTokens < 0 || job.logprobs.value_or(0) < 0 || job.promptLogprobs.value_or(0) < 0)
     fail("the counts of tokens and of logprobs must not be negative");
   if (std::ssize(job.prompt) + job.maxTokens > limits.capacity.context)
-    fail("a prompt of ", job.prompt.size(), " tokens and an answer of up to ", job.maxTokens,
-         " are past the context of ", limits.capacity.context, ". Shorten one of them");
+    fail("a prompt of ", job.prompt.size(), " tokens and an answer of up to ", job.maxTokens, " are past ",
+         limits.capacity.contextLimit, ". Shorten one of them");
   checkTokenIds(job.prompt, limits.vocabulary);
   checkTokenIds(job.endTokens, limits.vocabulary);
   job.sampling.check(limits.vocabulary);

@@ -25,6 +25,8 @@ struct SchedulerCapacity {
   int context = 0;
   int64_t cacheTokens = 0;
   int64_t memoryBytes = 0; ///< weights, scratch, logits and cache
+  /// What ends the context, for messages: "the context of 4096", or "the model's limit of 2048" and why.
+  std::string contextLimit = {};
 };
 
 /// A job is counted as finished, and its pages as returned, before its Finish can be taken.

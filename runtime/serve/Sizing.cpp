@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 
 namespace mlac {
 namespace {
@@ -20,6 +19,9 @@ constexpr int kLeastUsefulContexts = 16;
 /// Kernels number the cache's tokens with an int.
 constexpr int64_t kMaxCacheTokens = int64_t{std::numeric_limits<int>::max() / kPageTokens} * kPageTokens;
 
+/// An engine keeps up to 50 CUDA graphs. This allows each 10 KiB for a launch, which is an estimate.
+constexpr int64_t kGraphBytesPerLaunch = 500 * kKiB;
+
 /// Bytes for scratch, logits and cache.
 struct Room {
   int64_t most = 0;
@@ -27,8 +29,17 @@ struct Room {
   bool isCapped = false; ///< whether the option sets `most`, and not the device
 };
 
+int64_t graphBytes(const Plan &plan) {
+  int64_t launches = 0;
+  for (const Program &program : plan.programs)
+    launches = std::max<int64_t>(launches, std::ssize(program.launches));
+  return launches * kGraphBytesPerLaunch;
+}
+
+/// A GPU's free memory is measured once its context and the kernels are in place, so they need no allowance.
 Room roomBesideWeights(const Plan &plan, const DeviceMemory &memory, int64_t cap) {
-  const int64_t free = memory.freeBytes - kHeadroomBytes - (memory.copiesWeights ? plan.weightBytes : 0);
+  const int64_t free =
+      memory.freeBytes - kHeadroomBytes - (memory.copiesWeights ? plan.weightBytes + graphBytes(plan) : 0);
   if (cap > 0) {
     const int64_t most = std::min(free, cap - plan.weightBytes);
     return {most, most, most < free};
@@ -67,10 +78,12 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
   const Room room = roomBesideWeights(plan, memory, options.memoryBytes);
   const bool isSizeGiven = options.cacheTokens > 0 || options.context > 0;
   const auto fits = [&] { return sizes.workingBytes(plan) + sizes.cacheBytes(plan) <= room.most; };
-  for (const Program &program : std::views::reverse(plan.programs)) {
-    sizes.stepTokens = memory.copiesWeights ? program.maxTokens : std::min(program.maxTokens, kMaxCpuStepTokens);
-    sizes.stepOutputs = std::min(sizes.stepTokens, std::max(options.maxRunning, kScoringRows));
-    if (fits() && (isSizeGiven || sizes.workingBytes(plan) <= room.most / 2))
+  const int largestStep = plan.programs.back().maxTokens;
+  for (int tokens = memory.copiesWeights ? largestStep : std::min(largestStep, kMaxCpuStepTokens); tokens > 0;
+       tokens /= 2) {
+    sizes.stepTokens = tokens;
+    sizes.stepOutputs = std::min(tokens, std::max(options.maxRunning, kScoringRows));
+    if (fits() && (isSizeGiven || sizes.workingBytes(plan) <= room.wanted / 2))
       break;
   }
   if (!fits())

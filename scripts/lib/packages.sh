@@ -8,7 +8,7 @@ install_build_packages() {
 }
 
 install_test_packages() {
-  install_packages libgtest-dev libgmock-dev libboost-context-dev python3-numpy python3-pytest
+  install_packages libgtest-dev libgmock-dev libboost-context-dev libclang-rt-22-dev python3-numpy python3-pytest
 }
 
 install_lint_packages() { install_packages clang-format-22 clang-tidy-22 shellcheck python3-venv; }

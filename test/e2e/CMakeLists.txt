@@ -6,3 +6,8 @@ add_executable(tokenize Tokenize.cpp)
 target_link_libraries(tokenize PRIVATE mlac-text)
 target_compile_options(tokenize PRIVATE -O0)
 set_target_properties(tokenize PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+
+add_executable(run-jobs RunJobs.cpp)
+target_link_libraries(run-jobs PRIVATE mlac-scheduler)
+target_compile_options(run-jobs PRIVATE -O0)
+set_target_properties(run-jobs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

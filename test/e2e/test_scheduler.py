@@ -1,0 +1,97 @@
+"""The scheduler on real artifacts. test/unit has its policies, on a fake model."""
+
+import json
+
+import numpy as np
+import pytest
+from harness.devices import CPU
+from harness.models import SAFE_MARGIN, V2_LITE
+from harness.numbers import assert_close
+from harness.reference import rms
+from harness.tools import BUILD, COMPILE, V2_LITE_CONFIG, succeed
+
+PROMPT = V2_LITE.prompt
+PAGE = 64
+
+
+def serve(artifact, cache_pages, *waves):
+    path = artifact.path.with_suffix(".jobs")
+    path.write_text(json.dumps({"cache_tokens": cache_pages * PAGE, "waves": waves}))
+    result = json.loads(succeed(BUILD / "test/run-jobs", artifact.path, path, env=artifact.env).stdout)
+    assert result["used_pages"] == 0
+    return result
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+def whole_rows(answer):
+    return np.array([[logprob for _, logprob in sorted(row)] for row in answer["top"]])
+
+
+def forced(length, count):
+    """Continues the start of PROMPT with `count` copies of its next token, and returns all of each distribution."""
+    vocabulary = V2_LITE.config["vocab_size"]
+    bias = [[PROMPT[length], 100]]
+    return {"prompt": PROMPT[:length], "max_tokens": count, "logit_bias": bias, "logprobs": vocabulary}
+
+
+def test_one_stream_is_what_the_runner_generates(compiled, device):
+    artifact = compiled(device, V2_LITE)
+    (answer,) = serve(artifact, 1, [{"prompt": PROMPT[:6], "max_tokens": 8}])["answers"]
+    assert answer["tokens"] == artifact.generate(PROMPT[:6], 8, "--ignore-eos")
+
+
+def test_scored_repeated_and_shared_prompts_follow_the_reference(compiled, device):
+    scored = {**forced(69, 1), "prompt_logprobs": V2_LITE.config["vocab_size"]}
+    crowd = [{"prompt": [7] * 3, "max_tokens": 6}, forced(66, 1), {"prompt": [8], "max_tokens": 7}]
+    result = serve(compiled(device, V2_LITE), 4, [scored], [forced(64, 1)], crowd)
+    first, repeated, _, shared, _ = result["answers"]
+    assert [answer["cached_tokens"] for answer in (first, repeated, shared)] == [0, 63, 64]
+    assert [answer["tokens"] for answer in (first, repeated, shared)] == [[PROMPT[69]], [PROMPT[64]], [PROMPT[66]]]
+
+    # A log-softmax differs from the logits by a constant in each row.
+    constants = np.logaddexp.reduce(V2_LITE.evaluate(PROMPT[:69]).logits, axis=1, keepdims=True)
+    rows = whole_rows(first)
+    assert first["logprobs"] == rows[np.arange(69), PROMPT[1:]].tolist()
+    V2_LITE.check(rows + constants, device.roundoff)
+    rows[63], rows[65] = whole_rows(repeated)[0], whole_rows(shared)[0]
+    V2_LITE.check(rows + constants, device.roundoff)
+
+
+def test_a_preempted_job_resumes_on_the_device(compiled, device):
+    artifact = compiled(device, V2_LITE)
+    oldest = {"prompt": [7] * 60, "max_tokens": 7}
+    result = serve(artifact, 2, [oldest, forced(40, 8)])
+    assert result["preemptions"] == 1
+    answer = result["answers"][1]
+    assert answer["tokens"] == [PROMPT[40]] * 8
+    tokens = PROMPT[:40] + answer["tokens"][:-1]
+    exact = V2_LITE.evaluate(tokens)
+    assert exact.margins[39:].min() > SAFE_MARGIN, "rounding could tip a choice of experts"
+    errors = np.hstack([V2_LITE.evaluate(tokens, device.roundoff, seed).logits - exact.logits for seed in range(4)])
+    constants = np.logaddexp.reduce(exact.logits[39:], axis=1, keepdims=True)
+    assert_close(whole_rows(answer) + constants, exact.logits[39:], rms(errors[39:]), "the resumed job")
+
+
+def test_a_penalty_changes_the_choice_and_not_the_logprobs(compiled):
+    artifact = compiled(CPU, V2_LITE)
+    job = {"prompt": PROMPT[:6], "max_tokens": 30, "frequency_penalty": 2, "logit_bias": [[9, 7]], "logprobs": 0}
+    (answer,) = serve(artifact, 1, [job])["answers"]
+    logits = artifact.logits(job["prompt"] + answer["tokens"][:-1])[5:]
+    assert answer["logprobs"] == pytest.approx(log_softmax(logits)[np.arange(30), answer["tokens"]], abs=1e-4)
+    change = 7.0 * (np.arange(logits.shape[1]) == 9)
+    for row, token in zip(logits, answer["tokens"], strict=True):
+        assert token == (row + change).argmax()
+        change[token] -= 2
+    assert 1 < answer["tokens"].count(9) < 10
+
+
+@pytest.mark.parametrize("arch", ["sm_89", "sm_90"])
+def test_v2_lite_leaves_a_cache_of_32768_tokens_in_ten_and_a_half_gib(tmp_path, arch):
+    succeed(COMPILE, V2_LITE_CONFIG, "--target", "cuda", "--arch", arch, "--report", tmp_path / "report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    logits = 256 * 102400 * 4
+    working = report["weight_bytes"] + report["scratch_bytes"] + logits
+    assert working + 32768 * report["cache_bytes_per_token"] <= 10.5 * 2**30

@@ -1,0 +1,200 @@
+// A model for the scheduler's tests, whose logits are a hash of all that a sequence's pages hold.
+#pragma once
+
+#include "runtime/serve/Executor.h"
+#include "runtime/serve/Logprobs.h"
+#include "runtime/support/Arithmetic.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <random>
+
+namespace mlac {
+
+constexpr int kFakeVocabulary = 24;
+
+inline ExecutorLimits fakeLimits(int pages, int stepTokens = 256, int stepOutputs = 64) {
+  const int tokens = pages * kPageTokens;
+  return {{"fake", tokens, tokens, 0, concat("the context of ", tokens)}, kFakeVocabulary, stepTokens, stepOutputs, 32};
+}
+
+inline std::vector<float> fakeLogits(uint64_t state) {
+  std::vector<float> logits(kFakeVocabulary);
+  for (int token = 0; token < kFakeVocabulary; ++token)
+    logits[token] = static_cast<float>(mixBits(state, token) % 4096) / 1024;
+  return logits;
+}
+
+/// A cached entry depends on each entry before it, as a real one does.
+inline uint64_t fakeEntry(uint64_t sumBefore, int token) { return mixBits(sumBefore, token); }
+
+class FakeExecutor : public Executor {
+public:
+  explicit FakeExecutor(ExecutorLimits limits) : fixed(std::move(limits)), slots(fixed.capacity.cacheTokens) {}
+
+  ExecutorLimits limits() const override { return fixed; }
+
+  void start(std::span<const Request> requests) override {
+    checkSizes(requests);
+    checkWritesAreAlone(requests);
+    states.clear();
+    lastStep.clear();
+    for (const Request &request : requests) {
+      Sequence &sequence = *request.sequence;
+      uint64_t sum = 0;
+      for (int position = 0; position < sequence.length; ++position)
+        sum += slot(sequence, position);
+      for (int i = 0; i < request.size(); ++i) {
+        sum += slot(sequence, sequence.length++) = fakeEntry(sum, request.tokens[i]);
+        if (i >= request.size() - request.outputCount())
+          states.push_back(sum);
+      }
+      lastStep.push_back(request.size());
+      computedTokens += request.size();
+    }
+  }
+
+  void finish(std::span<OutputRow> rows) override {
+    ASSERT_EQ(rows.size(), states.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      OutputRow &row = rows[i];
+      if (std::vector<float> logits = fakeLogits(states[i]); row.sampler)
+        row.token = row.sampler->choose(logits);
+      if (const std::optional<int> topCount = row.topCount)
+        row.logprobs = logprobsOf(fakeLogits(states[i]), row.token, *topCount);
+    }
+  }
+
+  std::vector<int> lastStep; ///< each request's count of tokens
+  int computedTokens = 0;
+
+private:
+  uint64_t &slot(const Sequence &sequence, int position) {
+    return slots.at(sequence.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens);
+  }
+
+  void checkSizes(std::span<const Request> requests) const {
+    int tokens = 0;
+    int outputs = 0;
+    for (const Request &request : requests) {
+      EXPECT_GT(request.size(), 0);
+      EXPECT_EQ(std::ssize(request.sequence->pages), PagePool::pagesFor(request.sequence->length + request.size()));
+      tokens += request.size();
+      outputs += request.outputCount();
+    }
+    EXPECT_LE(tokens, fixed.stepTokens);
+    EXPECT_LE(outputs, fixed.stepOutputs);
+  }
+
+  static void checkWritesAreAlone(std::span<const Request> requests) {
+    std::map<int, int> holders;
+    for (const Request &request : requests)
+      for (const int page : request.sequence->pages)
+        ++holders[page];
+    for (const Request &request : requests)
+      for (const int page : std::span(request.sequence->pages).subspan(request.sequence->length / kPageTokens))
+        EXPECT_EQ(holders[page], 1) << "a step writes to a shared page";
+  }
+
+  ExecutorLimits fixed;
+  std::vector<uint64_t> slots, states;
+};
+
+/// The events of one job, in a form that can be compared.
+struct Transcript {
+  std::vector<int> scoredTokens, tokens;
+  std::vector<float> logprobs; ///< each event's chosen one, and then its top ones
+  std::optional<FinishReason> reason;
+  int cachedTokens = 0;
+  std::string failure;
+
+  void add(const Event &event) {
+    EXPECT_FALSE(reason) << "an event follows the Finish";
+    if (event.kind == Event::Kind::Finish) {
+      reason = event.reason;
+      cachedTokens = event.cachedTokens;
+      failure = event.failure;
+      return;
+    }
+    (event.kind == Event::Kind::Token ? tokens : scoredTokens).push_back(event.token);
+    logprobs.push_back(event.logprobs.chosen);
+    for (const TokenLogprob &entry : event.logprobs.top)
+      logprobs.push_back(entry.logprob);
+  }
+};
+
+/// What the job must give, worked out with neither pages nor a scheduler.
+inline Transcript alone(const Job &job) {
+  Transcript made;
+  uint64_t sum = 0;
+  const auto add = [&](Event::Kind kind, int token, std::optional<int> topCount) {
+    made.add({kind, 0, token, topCount ? logprobsOf(fakeLogits(sum), token, *topCount) : Logprobs()});
+  };
+  for (size_t i = 0; i < job.prompt.size(); ++i) {
+    if (i > 0 && job.promptLogprobs)
+      add(Event::Kind::PromptToken, job.prompt[i], job.promptLogprobs);
+    sum += fakeEntry(sum, job.prompt[i]);
+  }
+  Sampler sampler(job.sampling, job.prompt);
+  while (std::ssize(made.tokens) < job.maxTokens && !made.reason) {
+    std::vector<float> logits = fakeLogits(sum);
+    const int token = sampler.choose(logits);
+    add(Event::Kind::Token, token, job.logprobs);
+    if (std::ranges::count(job.endTokens, token) > 0)
+      made.reason = FinishReason::EndToken;
+    sum += fakeEntry(sum, token);
+  }
+  made.reason = made.reason.value_or(FinishReason::Length);
+  return made;
+}
+
+/// A cancelled job has the start of its answer, and any other has all of it.
+inline void expectAsAlone(Transcript got, const Job &job) {
+  Transcript expected = alone(job);
+  if (got.reason == FinishReason::Cancelled) {
+    const auto shorten = [](auto &whole, const auto &start) { whole.resize(std::min(whole.size(), start.size())); };
+    shorten(expected.scoredTokens, got.scoredTokens);
+    shorten(expected.tokens, got.tokens);
+    shorten(expected.logprobs, got.logprobs);
+    expected.reason = got.reason;
+  }
+  EXPECT_EQ(got.scoredTokens, expected.scoredTokens);
+  EXPECT_EQ(got.tokens, expected.tokens);
+  EXPECT_EQ(got.logprobs, expected.logprobs);
+  EXPECT_EQ(got.reason, expected.reason);
+}
+
+/// The start of an endless text. Equal seeds share a prefix.
+inline std::vector<int> text(int seed, int length) {
+  std::vector<int> tokens(length);
+  for (int i = 0; i < length; ++i)
+    tokens[i] = static_cast<int>(mixBits(mixBits(seed, 0), i) % kFakeVocabulary);
+  return tokens;
+}
+
+/// Any kind of job. Prompts often share their start, and often end at or next to the end of a page.
+inline Job randomJob(std::mt19937 &random, int context) {
+  const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
+  const int length = below(2) == 0 ? 1 + below(context) : below(context) / kPageTokens * kPageTokens + below(3) - 1;
+  Job job = {text(below(3), std::max(length, 1))};
+  const int size = static_cast<int>(job.prompt.size());
+  if (below(2) == 0)
+    job.prompt[below(size)] = below(kFakeVocabulary);
+  job.maxTokens = below(std::min(context - size, 100) + 1);
+  job.sampling = {.temperature = static_cast<float>(below(2)), .seed = below(3)};
+  if (below(4) == 0) {
+    job.sampling.frequencyPenalty = 0.25F;
+    job.sampling.logitBias = {{3, 1.0F}};
+  }
+  if (below(5) == 0)
+    job.endTokens = {below(kFakeVocabulary)};
+  if (below(3) == 0)
+    job.logprobs = below(3);
+  if (below(5) == 0)
+    job.promptLogprobs = below(3);
+  return job;
+}
+
+} // namespace mlac

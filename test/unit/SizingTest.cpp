@@ -1,0 +1,87 @@
+#include "runtime/serve/Sizing.h"
+
+#include "test/unit/Refuses.h"
+
+namespace mlac {
+namespace {
+
+/// The sizes of DeepSeek-Coder-V2-Lite AWQ on CUDA. test/e2e/test_scheduler.py watches the compiler's own.
+Plan v2Lite() {
+  Plan plan = {102400, 163840, {}, 9'224'300'800, 31104, {}, {}};
+  for (const auto &[tokens, mebibytes] : std::map<int, int>{{1, 11}, {16, 11}, {128, 16}, {1024, 63}, {8192, 497}})
+    plan.programs.push_back({"", tokens, std::nullopt, mebibytes * kMiB, std::vector<Launch>(450)});
+  return plan;
+}
+
+DeviceMemory gpu(int64_t freeBytes) { return {"GPU", freeBytes, true}; }
+
+int64_t totalBytes(const EngineSizes &sizes) {
+  const Plan plan = v2Lite();
+  return plan.weightBytes + sizes.workingBytes(plan) + sizes.cacheBytes(plan);
+}
+
+constexpr int64_t kCap = 10 * kGiB + 512 * kMiB;
+/// What a card of 12 GB has left beside a CUDA context and a desktop.
+constexpr int64_t kSmallCard = 11 * kGiB;
+
+TEST(Sizing, V2LiteServes32768TokensWithinTheCapAndOnASmallCard) {
+  for (const SchedulerOptions &options : {SchedulerOptions{0, kCap}, {32768, kCap}, {}, {32768}}) {
+    const EngineSizes sizes = fitServer(v2Lite(), gpu(kSmallCard), options);
+    EXPECT_GE(sizes.context, 32768);
+    EXPECT_GE(sizes.cacheTokens, sizes.context);
+    EXPECT_EQ(sizes.stepTokens, 8192);
+    EXPECT_LE(totalBytes(sizes), options.memoryBytes > 0 ? kCap : kSmallCard - 400 * kMiB);
+  }
+}
+
+TEST(Sizing, EveryCapIsKeptAndUsed) {
+  const Plan plan = v2Lite();
+  for (int64_t cap = plan.weightBytes + 14 * kMiB; cap < 16 * kGiB; cap += 37 * kMiB) {
+    const EngineSizes sizes = fitServer(plan, gpu(79 * kGiB), {.memoryBytes = cap});
+    EXPECT_LE(totalBytes(sizes), cap);
+    EXPECT_GT(totalBytes(sizes) + kPageTokens * plan.cacheBytesPerToken, cap);
+    EXPECT_EQ(sizes.context, std::min<int64_t>(sizes.cacheTokens, plan.maxContext));
+  }
+}
+
+TEST(Sizing, TheDefaultLeavesHeadroom) {
+  const EngineSizes sizes = fitServer(v2Lite(), gpu(79 * kGiB), {});
+  EXPECT_EQ(sizes.context, 163840);
+  EXPECT_THAT(totalBytes(sizes), testing::AllOf(testing::Gt(70 * kGiB), testing::Lt(73 * kGiB)));
+}
+
+TEST(Sizing, ACapPastTheFreeMemoryLeavesRoomForGraphs) {
+  EXPECT_LT(totalBytes(fitServer(v2Lite(), gpu(kSmallCard), {.memoryBytes = 24 * kGiB})), kSmallCard - 256 * kMiB);
+}
+
+TEST(Sizing, StepsShrinkBeforeAContextIsRefused) {
+  EXPECT_LE(fitServer(v2Lite(), gpu(kSmallCard), {60000, kCap}).stepTokens, 1024);
+  EXPECT_THAT([] { fitServer(v2Lite(), gpu(kSmallCard), {70000, kCap}); },
+              refuses("the context is too large for --gpu-memory 10.50 GiB: 70,016 tokens need 2.03 GiB"));
+}
+
+TEST(Sizing, ACpuTakesOnlyAShareOfItsMemory) {
+  const Plan plan = v2Lite();
+  for (const int64_t free : {kGiB, 4 * kGiB, 256 * kGiB}) {
+    const EngineSizes sizes = fitServer(plan, {"CPU", free, false}, {});
+    EXPECT_LE(totalBytes(sizes) - plan.weightBytes, std::min(free / 4, 4 * kGiB));
+    EXPECT_GE(sizes.context, 4096);
+  }
+}
+
+TEST(Sizing, RefusalsNameTheirCause) {
+  Plan plan = v2Lite();
+  const auto fitting = [&](int64_t free, SchedulerOptions options) {
+    return [&, free, options] { fitServer(plan, gpu(free), options); };
+  };
+  EXPECT_THAT(fitting(8 * kGiB, {}), refuses("the model is too large for the GPU, which has 8.00 GiB free"));
+  EXPECT_THAT(fitting(79 * kGiB, {0, 8 * kGiB}), refuses("the model is too large for --gpu-memory 8.00 GiB"));
+  EXPECT_THAT(fitting(kSmallCard, {0, 0, 1'000'000}), refuses("the cache is too large"));
+  EXPECT_THAT(fitting(kSmallCard, {200, 0, 128}), refuses("a context of 200 tokens does not fit a cache of 128"));
+  plan.maxContext = 2048;
+  plan.contextKey = "index_topk";
+  EXPECT_THAT(fitting(kSmallCard, {2049}), refuses("the model's limit of 2048, its index_topk"));
+}
+
+} // namespace
+} // namespace mlac
