@@ -1,0 +1,252 @@
+#!/usr/bin/env python3
+"""Measures mlac-serve against `mlac-run --bench`: one stream, many streams, and a repeated prompt.
+
+Prompts are random ids, so the artifact needs no tokenizer. docs/scheduler.md describes the method.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import random
+import selectors
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+HOST = "127.0.0.1"
+PATIENCE_SECONDS = 600
+# Streams that repeat each other's tokens use fewer experts than the benchmark's random ones, and so run too fast.
+LEAST_DISTINCT_SHARE = 0.8
+
+Figures = dict[str, Any]
+
+
+class MeasurementError(Exception):
+    pass
+
+
+@dataclass
+class Stream:
+    """One answer. While the clock runs its bytes are only kept, so that the client is not what is measured."""
+
+    sent: float
+    pieces: list[tuple[float, bytes]] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    cached_tokens: int = 0
+
+    def parse(self, expected_tokens: int) -> None:
+        whole = b"".join(piece for _, piece in self.pieces)
+        if whole.split(maxsplit=2)[1:2] != [b"200"]:
+            raise MeasurementError(f"the server refused a request: {whole.decode(errors='replace')}")
+        unfinished = b""
+        for arrival, piece in self.pieces:
+            *lines, unfinished = (unfinished + piece).split(b"\n")
+            for event in (json.loads(line[len("data: ") :]) for line in lines if line.startswith(b"data: {")):
+                for choice in event.get("choices", ()):
+                    self.tokens += choice["token_ids"]
+                    self.times += [arrival] * len(choice["token_ids"])
+                if event.get("usage"):
+                    self.cached_tokens = event["usage"]["prompt_tokens_details"]["cached_tokens"]
+        if len(self.tokens) != expected_tokens:
+            raise MeasurementError(f"a stream has {len(self.tokens)} of {expected_tokens} tokens: {whole[-300:]!r}")
+
+
+class Client:
+    def __init__(self, port: int, vocabulary: int) -> None:
+        self.port, self.vocabulary, self.random = port, vocabulary, random.Random(0)
+
+    def prompt(self, length: int) -> list[int]:
+        return self.random.choices(range(self.vocabulary), k=length)
+
+    def request(self, prompt: list[int], tokens: int, temperature: float) -> bytes:
+        fields = {"prompt": prompt, "max_tokens": tokens, "temperature": temperature, "top_p": 1, "top_k": 0}
+        fields |= {"seed": self.random.getrandbits(31), "ignore_eos": True, "return_token_ids": True}
+        body = json.dumps(fields | {"stream": True, "stream_options": {"include_usage": True}})
+        head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: application/json\r\nConnection: close"
+        return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    def run(self, prompts: Sequence[list[int]], tokens: int, temperature: float) -> list[Stream]:
+        """Sends all the prompts at once, each on its own connection."""
+        requests = [self.request(prompt, tokens, temperature) for prompt in prompts]
+        streams = []
+        with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
+            connections = [stack.enter_context(socket.create_connection((HOST, self.port))) for _ in requests]
+            for connection, request in zip(connections, requests, strict=True):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                streams.append(Stream(time.perf_counter()))
+                connection.sendall(request)
+                selector.register(connection, selectors.EVENT_READ, (connection, streams[-1]))
+            while selector.get_map():
+                if not (ready := selector.select(PATIENCE_SECONDS)):
+                    raise MeasurementError(f"the server sent nothing for {PATIENCE_SECONDS} s")
+                for connection, stream in (key.data for key, _ in ready):
+                    if piece := connection.recv(1 << 16):
+                        stream.pieces.append((time.perf_counter(), piece))
+                    else:
+                        selector.unregister(connection)
+        for stream in streams:
+            stream.parse(tokens)
+        return streams
+
+
+def milliseconds(seconds: Sequence[float]) -> dict[str, float]:
+    ordered = sorted(seconds)
+    return {"median": 1e3 * statistics.median(ordered), "p99": 1e3 * ordered[len(ordered) * 99 // 100]}
+
+
+def first_token_ms(streams: Sequence[Stream]) -> dict[str, float]:
+    return milliseconds([stream.times[0] - stream.sent for stream in streams])
+
+
+def decode_rate(streams: Sequence[Stream]) -> float:
+    """Tokens a second while all of the streams decode, which is what --bench times."""
+    start, end = max(stream.times[0] for stream in streams), min(stream.times[-1] for stream in streams)
+    if end <= start:
+        raise MeasurementError("a stream ended before the last began; raise --generate, or lower --depth")
+    return sum(start < arrival <= end for stream in streams for arrival in stream.times) / (end - start)
+
+
+def distinct_share(streams: Sequence[Stream]) -> float:
+    """The share of different tokens among the streams' nth ones, on average."""
+    columns = zip(*(stream.tokens for stream in streams), strict=True)
+    return statistics.mean(len(set(column)) / len(streams) for column in columns)
+
+
+def measure_decoding(client: Client, count: int, temperature: float, arguments: argparse.Namespace) -> Figures:
+    rounds = [
+        client.run([client.prompt(arguments.depth) for _ in range(count)], arguments.generate + 1, temperature)
+        for _ in range(arguments.repeats if count == 1 else 1)
+    ]
+    streams = list(itertools.chain(*rounds))
+    gaps = [later - earlier for stream in streams for earlier, later in itertools.pairwise(stream.times)]
+    return {
+        "streams": count,
+        "temperature": temperature,
+        "tokens_per_second": statistics.median(map(decode_rate, rounds)),
+        "distinct_share": min(map(distinct_share, rounds)),
+        "first_token_ms": first_token_ms(streams),
+        "between_tokens_ms": milliseconds(gaps),
+    }
+
+
+def measure_repeated_prompt(client: Client, arguments: argparse.Namespace) -> Figures:
+    fresh, repeated = [], []
+    for _ in range(arguments.repeats):
+        prompt = client.prompt(arguments.prompt_length)
+        fresh += client.run([prompt], 2, 0)
+        repeated += client.run([prompt], 2, 0)
+    return {
+        "tokens": arguments.prompt_length,
+        "cached_tokens": min(stream.cached_tokens for stream in repeated),
+        "fresh_first_token_ms": first_token_ms(fresh),
+        "repeated_first_token_ms": first_token_ms(repeated),
+        "speedup": first_token_ms(fresh)["median"] / first_token_ms(repeated)["median"],
+    }
+
+
+def bench_rate(batch: int, arguments: argparse.Namespace) -> float:
+    sizes = ["--prompt-length", 0, "--generate", arguments.generate, "--depth", arguments.depth, "--batch", batch]
+    repeats = ["--repeats", arguments.repeats if batch == 1 else 1]
+    command = [arguments.bin / "mlac-run", arguments.artifact, "--bench", "--json", *sizes, *repeats, *arguments.shared]
+    printed = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True).stdout
+    return float(json.loads(printed)["decode_tokens_per_second"])
+
+
+@contextlib.contextmanager
+def serving(arguments: argparse.Namespace) -> Iterator[Client]:
+    command = [arguments.bin / "mlac-serve", arguments.artifact, "--port", "0", *arguments.shared]
+    environment = {name: value for name, value in os.environ.items() if name != "MLAC_API_KEY"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+        try:
+            if not server.stdout or not (greeting := server.stdout.readline()):
+                raise MeasurementError("mlac-serve did not start")
+            manifest = json.loads((arguments.artifact / "manifest.json").read_text())
+            plan = json.loads((arguments.artifact / manifest["ranks"][0]["plan"]).read_text())
+            yield Client(int(greeting.rpartition(":")[2]), plan["vocabulary"])
+        finally:
+            server.kill()
+
+
+def spread(times: dict[str, float]) -> str:
+    return f"{times['median']:.2f} / {times['p99']:.2f}"
+
+
+def describe_decoding(case: Figures) -> str:
+    collapse = "; the streams have collapsed, so this rate flatters" * (case["distinct_share"] < LEAST_DISTINCT_SHARE)
+    return (
+        f"batch {case['streams']}, temperature {case['temperature']:g}: {case['tokens_per_second']:.0f} tokens/s, "
+        f"{case['share_of_bench']:.1%} of --bench's {case['bench_tokens_per_second']:.0f}\n"
+        f"  first token {spread(case['first_token_ms'])}, between tokens {spread(case['between_tokens_ms'])}, "
+        f"distinct tokens {case['distinct_share']:.0%}{collapse}"
+    )
+
+
+def describe_repeated_prompt(case: Figures) -> str:
+    return (
+        f"repeated prompt of {case['tokens']} tokens, {case['cached_tokens']} cached: {case['speedup']:.1f}x sooner\n"
+        f"  first token {spread(case['fresh_first_token_ms'])}, then {spread(case['repeated_first_token_ms'])}"
+    )
+
+
+def measure(arguments: argparse.Namespace) -> Figures:
+    """Prints each case as it ends. The runner goes first, since the server takes the GPU's memory."""
+    bench_rates = {count: bench_rate(count, arguments) for count in (1, arguments.streams)}
+    print("Times are in ms: the median / the 99th percentile.")
+    with serving(arguments) as client:
+        client.run([client.prompt(arguments.depth)], 8, 0)  # a warm-up, as --bench has
+        figures: Figures = {"repeated_prompt": measure_repeated_prompt(client, arguments), "decoding": []}
+        print(describe_repeated_prompt(figures["repeated_prompt"]), flush=True)
+        for temperature, (count, rate) in itertools.product(arguments.temperature, bench_rates.items()):
+            case = measure_decoding(client, count, temperature, arguments)
+            case |= {"bench_tokens_per_second": rate, "share_of_bench": case["tokens_per_second"] / rate}
+            figures["decoding"].append(case)
+            print(describe_decoding(case), flush=True)
+    return figures
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("artifact", type=Path)
+    parser.add_argument("--bin", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin", help="the tools")
+    parser.add_argument("--streams", type=positive, default=64, help="the size of the batch")
+    parser.add_argument("--depth", type=positive, default=1024, help="tokens in each stream's prompt")
+    parser.add_argument("--generate", type=positive, default=160, help="decode steps of each stream")
+    parser.add_argument("--prompt-length", type=positive, default=4096, help="tokens in the repeated prompt")
+    parser.add_argument("--repeats", type=positive, default=3, help="runs of one stream and of the repeated prompt")
+    parser.add_argument("--temperature", type=float, nargs="+", default=[0, 1], help="each is measured in turn")
+    parser.add_argument("--threads", type=positive, help="for both tools")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    arguments = parser.parse_args()
+    arguments.shared = ["--threads", str(arguments.threads)] if arguments.threads else []
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    try:
+        figures = measure(arguments)
+        if arguments.json:
+            arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
+    except (MeasurementError, OSError, subprocess.CalledProcessError) as error:
+        print(f"serve_load.py: error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
