@@ -1,5 +1,5 @@
 // Times loading a tokenizer, and encoding the given files and some texts that are hard on BPE or on patterns.
-// Each is repeated to two lengths, 32 times apart: equal rates show that the time is linear.
+// Each is repeated to two lengths, 16 times apart, so a rate that falls as far would show quadratic time.
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/text/Tokenizer.h"
@@ -14,7 +14,7 @@ using namespace mlac;
 
 namespace {
 
-constexpr int64_t kShortBytes = 128 * kKiB, kLongBytes = 4 * kMiB;
+constexpr int64_t kShortBytes = 128 * kKiB, kLongBytes = 2 * kMiB;
 
 double medianSeconds(const std::function<void()> &work) {
   std::array<double, 3> seconds{};
@@ -45,10 +45,12 @@ void measure(const Path &tokenizerFile, std::span<char *> textFiles) {
   std::printf("loading: %.3f s\n", medianSeconds([&] { tokenizer.emplace(json, tokenizerFile.string()); }));
 
   std::vector<Sample> samples = {{"one letter", "a", ""},
+                                 {"one capital", "A", ""},
                                  {"spaces", " ", ""},
                                  {"spaces, then a digit", " ", "1"},
                                  {"dots", ".", ""},
                                  {"line feeds", "\n", "a"},
+                                 {"a piece for each byte", "a1.\n", ""},
                                  {"digits", "1234567890", ""},
                                  {"Chinese", "春眠不觉晓，处处闻啼鸟。", ""},
                                  {"combining marks", "\u0301\u0323", ""}};
@@ -57,7 +59,7 @@ void measure(const Path &tokenizerFile, std::span<char *> textFiles) {
     if (samples.back().unit.empty())
       fail(file, " is empty");
   }
-  std::printf("%-24s %10s %10s\n", "MB/s", "128 KiB", "4 MiB");
+  std::printf("%-24s %10s %10s\n", "MB/s", "128 KiB", "2 MiB");
   for (const Sample &sample : samples)
     std::printf("%-24s %10.1f %10.1f\n", sample.name.c_str(), megabytesPerSecond(*tokenizer, sample, kShortBytes),
                 megabytesPerSecond(*tokenizer, sample, kLongBytes));

@@ -29,6 +29,13 @@ std::string propertyMembers(const std::string &name) {
   return (name.size() <= 2 ? "\\p{" : "\\p{sc=") + name + "}" + quote(recentCharacters(name));
 }
 
+std::string wordMembers() {
+  std::string members = quote(alphabeticSymbols());
+  for (const char *category : {"L", "M", "Nd", "Nl", "Pc"})
+    members += propertyMembers(category);
+  return members;
+}
+
 /// A union of characters. PCRE2's classes neither nest nor intersect, so what does not fit in one is kept apart.
 struct CharacterSet {
   std::string members;             ///< what can stand between [ and ]
@@ -175,6 +182,11 @@ private:
   std::string oneCharacter() {
     if (take("."))
       return ".";
+    // Outside brackets, Oniguruma takes Latin-1's superscripts and fractions for word characters too.
+    if (const bool isNegated = take("\\W"); isNegated || take("\\w")) {
+      const CharacterSet word = {wordMembers() + "²³¹¼½¾", {}};
+      return (isNegated ? word.complement() : word).pattern();
+    }
     const CharacterSet set = nestedSet();
     return set.empty() ? quote(literal()) : set.pattern();
   }
@@ -197,9 +209,7 @@ private:
       set.members = quote(whiteSpace());
       break;
     case 'w':
-      for (const char *category : {"L", "M", "Nd", "Nl", "Pc"})
-        set.members += propertyMembers(category);
-      set.members += quote(alphabeticSymbols());
+      set.members = wordMembers();
       break;
     default:
       if (!take("{"))

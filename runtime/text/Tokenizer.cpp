@@ -78,9 +78,10 @@ struct Tokenizer::Parts {
         entry["content"].mustBe(concat("at most ", AddedTokens::kMaxContentBytes, " bytes long"));
       const bool special = entry["special"].flag();
       const bool isNormalised = entry["normalized"].flag(!special);
+      const std::string text = isNormalised && normalises ? toNfc(content) : content;
       (isNormalised ? normal : raw)
-          .push_back({isNormalised && normalises ? toNfc(content) : content, vocabulary.add(content, special),
-                      entry["lstrip"].flag(), entry["rstrip"].flag(), entry["single_word"].flag()});
+          .push_back({text, vocabulary.add(content, text, special), entry["lstrip"].flag(), entry["rstrip"].flag(),
+                      entry["single_word"].flag()});
     }
     rawTokens = AddedTokens(raw);
     normalTokens = AddedTokens(normal);

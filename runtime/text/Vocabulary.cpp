@@ -74,7 +74,7 @@ Vocabulary::Vocabulary(const Setting &vocab) {
   nextId = static_cast<int32_t>(entries.size());
 }
 
-int32_t Vocabulary::add(const std::string &content, bool special) {
+int32_t Vocabulary::add(const std::string &content, std::string_view text, bool special) {
   const std::optional<int32_t> known = find(content);
   const int32_t id = known.value_or(nextId);
   if (id >= kMaxTokens)
@@ -86,7 +86,7 @@ int32_t Vocabulary::add(const std::string &content, bool special) {
       fail("the added token ", excerpt(content), " would take the id ", id, " of ", excerpt(token.spelling),
            ", because model.vocab skips some ids");
     token.spelling = addedIds.emplace(content, id).first->first;
-    token.bytes = content;
+    token.bytes = text;
   }
   token.special |= special;
   return id;

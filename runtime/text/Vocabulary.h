@@ -30,8 +30,8 @@ public:
   ~Vocabulary() = default;
 
   /// Gives `content` the id that it has already, or else the next after the model's and those added before.
-  /// `tokenizers` does the same, whatever id the file states.
-  int32_t add(const std::string &content, bool special);
+  /// `tokenizers` does the same, whatever id the file states. A new token decodes to `text`.
+  int32_t add(const std::string &content, std::string_view text, bool special);
 
   int32_t size() const { return static_cast<int32_t>(tokens.size()); }
   /// An empty token where the id has none.

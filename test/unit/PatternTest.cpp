@@ -45,6 +45,8 @@ TEST(Pattern, ClassesHoldWhatTheyDoForOniguruma) {
   EXPECT_EQ(firstMatch(R"(\p{Han}+)", "。春眠、"), "春眠");
   EXPECT_EQ(firstMatch(R"(\p{S})", "a\U0001fa77"), "\U0001fa77"); // the pink heart of Unicode 15
   EXPECT_EQ(firstMatch(R"(\w+)", "-e\u0301_1-"), "e\u0301_1");
+  EXPECT_EQ(firstMatch(R"(\w+)", "x²"), "x²");
+  EXPECT_EQ(firstMatch(R"([\w]+)", "x²"), "x");
 }
 
 TEST(Pattern, ARunIsSkippedOnlyWhereNothingInItCanMatch) {
