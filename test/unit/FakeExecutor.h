@@ -151,7 +151,7 @@ inline Transcript alone(const Job &job) {
 }
 
 /// A cancelled job has the start of its answer, and any other has all of it.
-inline void expectAsAlone(Transcript got, const Job &job) {
+inline void expectAsAlone(const Transcript &got, const Job &job) {
   Transcript expected = alone(job);
   if (got.reason == FinishReason::Cancelled) {
     const auto shorten = [](auto &whole, const auto &start) { whole.resize(std::min(whole.size(), start.size())); };
