@@ -14,3 +14,4 @@ target_link_libraries(mlac-runtime PUBLIC mlac-support)
 
 add_subdirectory(serve)
 add_subdirectory(text)
+add_subdirectory(jinja)

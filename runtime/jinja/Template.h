@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/jinja/Limits.h"
 #include "runtime/support/Error.h"
 
 #include <nlohmann/json_fwd.hpp>
@@ -27,7 +28,7 @@ public:
 
   /// `variables` is an object: messages, tools, add_generation_prompt, bos_token and so on. Its strings are data, and
   /// are never evaluated. Many threads may render at once.
-  std::string render(const nlohmann::ordered_json &variables) const;
+  std::string render(const nlohmann::ordered_json &variables, const Limits &limits = {}) const;
 
 private:
   std::string origin;

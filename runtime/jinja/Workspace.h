@@ -1,0 +1,75 @@
+#pragma once
+
+#include "runtime/jinja/Limits.h"
+#include "runtime/jinja/Value.h"
+
+#include <memory>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace mlac::jinja {
+
+/// The memory of one render, freed all at once at its end, and the count of its work. Every limit on a render is
+/// checked here, before the memory is taken or the work is done.
+class Workspace {
+public:
+  explicit Workspace(const Limits &limits) : limits(limits), stepsLeft(limits.steps), bytesLeft(limits.memoryBytes) {}
+
+  /// Whatever loops or recurses calls this.
+  void spend(size_t steps = 1) {
+    stepsLeft -= static_cast<int64_t>(steps);
+    if (stepsLeft < 0 || stackPointer() + kMaxStackBytes < stackBase)
+      refuseWork();
+  }
+  /// For copying or comparing text.
+  void spendOnBytes(size_t bytes) { spend(1 + bytes / 64); }
+  /// For searching text, or walking it by characters.
+  void spendOnScan(size_t bytes) { spend(1 + bytes / 8); }
+
+  void checkText(size_t bytes) const;
+  void checkItems(size_t count) const;
+
+  /// For text and lists under construction.
+  void append(std::string &text, std::string_view more);
+  void append(std::vector<Value> &items, Value more);
+
+  Value string(std::string_view text, bool markup = false);
+  Value sequence(Kind kind, Values items);
+  /// `items` must outlive the render.
+  Value generator(Values items) { return Value::generator(make<Values>(items)); }
+  /// Undefined values, to be filled in.
+  std::span<Value> array(size_t count);
+  /// Room for a string, to be filled in.
+  std::span<char> characters(size_t bytes);
+
+  /// A long result gets room to grow in place, so `text = text + more` in a loop takes linear time.
+  std::string_view join(std::string_view left, std::string_view right);
+  Values join(Values left, Values right);
+
+  template <class Type, class... Arguments> Type *make(Arguments &&...arguments) {
+    static_assert(std::is_trivially_destructible_v<Type> && alignof(Type) <= alignof(Value));
+    return new (allocate(sizeof(Type))) Type(std::forward<Arguments>(arguments)...);
+  }
+
+private:
+  using Bytes = std::span<const std::byte>;
+
+  static uintptr_t stackPointer() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
+  [[noreturn]] void refuseWork() const;
+  std::byte *allocate(size_t bytes);
+  const std::byte *joinBytes(Bytes left, Bytes right);
+
+  Limits limits;
+  int64_t stepsLeft, bytesLeft;
+  uintptr_t stackBase = stackPointer();
+  std::vector<std::unique_ptr<std::byte[]>> blocks;
+  std::span<std::byte> unused;
+  /// The room behind each result of `join`, by its address.
+  std::unordered_map<const std::byte *, std::span<std::byte>> rooms;
+};
+
+/// Refuses a list or dict at `depth` inside others, if that is past the limit.
+void checkValueDepth(int depth);
+
+} // namespace mlac::jinja
