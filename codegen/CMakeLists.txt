@@ -16,6 +16,6 @@ add_library(mlac-codegen STATIC
   cpu/Attention.cpp cpu/CpuBackend.cpp cpu/KernelBuilder.cpp cpu/Linear.cpp cpu/NativeCode.cpp cpu/Number.cpp
   cpu/Routing.cpp cpu/RowKernels.cpp
   cuda/CudaBackend.cpp cuda/KernelCache.cpp cuda/Nvrtc.cpp cuda/Source.cpp cuda/Templates.cpp EmbeddedKernels.inc
-  weights/Folding.cpp weights/Packing.cpp weights/WeightFile.cpp)
+  weights/Folding.cpp weights/Packing.cpp weights/Rounding.cpp weights/WeightFile.cpp)
 target_link_libraries(mlac-codegen PUBLIC mlac-frontends mlac-runtime)
 mlac_use_dialects(mlac-codegen)

@@ -45,6 +45,9 @@ public:
     if (!maxContext)
       fail("the module has no ", model::kMaxContextName.str());
     plan.maxContext = static_cast<int>(maxContext.getInt());
+    if (const auto key = module->getAttrOfType<StringAttr>(model::kContextKeyName))
+      plan.contextKey = key.str();
+    plan.drawsTokens = model::optionsOf(module).getTarget() == model::Target::Cuda;
     if (const auto endTokens = module->getAttrOfType<DenseI32ArrayAttr>(model::kEndTokensName))
       plan.endTokens = endTokens.asArrayRef();
     for (plan::WeightOp weight : module.getOps<plan::WeightOp>())
@@ -134,7 +137,7 @@ private:
     const SmallVector<StringRef> names = part.getPointerNames();
     for (auto [name, pointer] : llvm::zip(names, part.getReads())) {
       auto address = pointer.getDefiningOp<plan::AddressOp>();
-      if (!address || name == "input") // a table, of which a step reads a row for each token
+      if (!address || name == "input" || name == "order") // tables, of which a step reads a few rows
         continue;
       auto weight = symbols.lookup<plan::WeightOp>(address.getWeight());
       const int64_t routed = name == "weights" ? part.getRoutedMatrices().value_or(0) : 0;

@@ -32,6 +32,22 @@ std::optional<Config> Config::section(const std::string &key) const {
   return Config(values.at(key), origin, prefix + key + ".");
 }
 
+std::vector<Config> Config::sections() const {
+  std::vector<Config> all;
+  for (const auto &[key, value] : values.items())
+    if (std::optional<Config> each = section(key))
+      all.push_back(std::move(*each));
+  return all;
+}
+
+Config Config::withDefaults(const Json &defaults) const {
+  Config completed = *this;
+  for (const auto &[key, value] : defaults.items())
+    if (!has(key))
+      completed.values[key] = value;
+  return completed;
+}
+
 int64_t Config::integer(const std::string &key, int64_t least, int64_t most, std::optional<int64_t> fallback) const {
   if (!has(key) && fallback && *fallback >= least && *fallback <= most)
     return *fallback;
@@ -54,6 +70,17 @@ double Config::positive(const std::string &key, std::optional<double> fallback) 
   if (value < std::numeric_limits<float>::min())
     reject(key, "it must be positive");
   return value;
+}
+
+std::vector<double> Config::positives(const std::string &key, int64_t count) const {
+  const Json list = listAt(key);
+  const auto isPositive = [](const Json &value) {
+    return value.is_number() && value >= std::numeric_limits<float>::min() &&
+           value <= std::numeric_limits<float>::max();
+  };
+  if (std::ssize(list) != count || !std::ranges::all_of(list, isPositive))
+    reject(key, "it must be a list of ", count, " positive numbers");
+  return list;
 }
 
 bool Config::flag(const std::string &key, bool fallback) const {

@@ -21,15 +21,26 @@ public:
   bool has(const std::string &key) const { return values.contains(key) && !values.at(key).is_null(); }
   /// Whether the key is written at all, even as null.
   bool mentions(const std::string &key) const { return values.contains(key); }
+  bool is(const std::string &key, const Json &value) const { return mentions(key) && values.at(key) == value; }
   std::optional<Config> section(const std::string &key) const;
+  /// The objects that this one holds.
+  std::vector<Config> sections() const;
+  /// The same settings, with those of `defaults` where they are left out.
+  Config withDefaults(const Json &defaults) const;
+  Config inheriting(const Config &outer) const { return withDefaults(outer.values); }
 
   int64_t integer(const std::string &key, int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
   int64_t size(const std::string &key, std::optional<int64_t> fallback = {}) const {
     return integer(key, 1, kMaxSize, fallback);
   }
+  /// A size that null or 0 switches off. Leaving it out is an error, as transformers would assume a large model's.
+  int64_t sizeOrNone(const std::string &key, int64_t most = kMaxSize) const {
+    return integer(key, 0, most, mentions(key) ? std::optional(0) : std::nullopt);
+  }
   /// A number that float32 can hold, and that is not negative.
   double number(const std::string &key, std::optional<double> fallback = {}) const;
   double positive(const std::string &key, std::optional<double> fallback = {}) const;
+  std::vector<double> positives(const std::string &key, int64_t count) const;
   bool flag(const std::string &key, bool fallback) const;
   std::string text(const std::string &key, const std::optional<std::string> &fallback = {}) const;
   std::vector<std::string> texts(const std::string &key) const;

@@ -12,6 +12,10 @@ std::string nameInStack(llvm::StringRef pattern, int64_t index);
 /// Matrix `index` of the weight that is declared as `name`.
 WeightName weightNamed(llvm::StringRef name, model::Tensor type, int64_t index);
 
+/// Whether each matrix of `weight` has its columns in the order of the layer that `other` belongs to. An empty `other`
+/// stands for the model's own order.
+bool haveSameOrder(const WeightReader &weights, model::WeightOp weight, llvm::StringRef other);
+
 /// Refuses a checkpoint that lacks a declared weight, or stores it in a way that the declaration would misread.
 void checkDeclaredWeights(mlir::ModuleOp module, const WeightReader &weights);
 

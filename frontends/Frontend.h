@@ -3,6 +3,7 @@
 
 #include "dialects/model/Model.h"
 #include "frontends/Quantisation.h"
+#include "frontends/checkpoint/WeightReader.h"
 
 #include "mlir/IR/OwningOpRef.h"
 
@@ -24,7 +25,8 @@ private:
 
   Path folder; ///< empty for a lone config
   Config config;
-  void (*build)(const Config &, class GraphBuilder &);
+  const class Family &family;
+  Config textConfig;
   Quantisation quantisation;
 };
 

@@ -24,14 +24,31 @@ WeightFormat GraphBuilder::formatOf(const WeightName &weight, Role role) const {
 Value GraphBuilder::declare(const std::string &name, ArrayRef<int64_t> shape, WeightFormat format) {
   if (llvm::any_of(shape, [](int64_t size) { return size > Config::kMaxSize; }))
     fail("the config gives ", name, " a dimension past the limit of ", Config::kMaxSize);
-  const Attribute encoding = format.group == 0 ? nullptr : Int4Attr::get(context(), format.group);
-  const auto [entry, isNew] =
-      declared.try_emplace(name, RankedTensorType::get(shape, floatType(builder, format.element), encoding));
-  if (isNew) {
+  WeightOp &weight = declared[name];
+  const Tensor type = RankedTensorType::get(shape, floatType(builder, format.element),
+                                            encodingOf(context(), format.coding, format.group));
+  if (!weight) {
     OpBuilder beforeGraph(graph);
-    WeightOp::create(beforeGraph, graph.getLoc(), name, entry->second);
+    weight = WeightOp::create(beforeGraph, graph.getLoc(), name, type, /*input_order=*/nullptr);
   }
-  return create<LoadOp>(entry->second, name);
+  return create<LoadOp>(weight.getType(), name);
+}
+
+void GraphBuilder::limitContext(int64_t tokens, StringRef key) {
+  Operation *module = graph->getParentOp();
+  if (tokens >= module->getAttrOfType<IntegerAttr>(kMaxContextName).getInt())
+    return;
+  warn(mlac::concat("the context is limited to ", tokens, " tokens, the config's ", key.str(),
+                    ". Beyond that the model attends in a way that mlac lacks"));
+  module->setAttr(kMaxContextName, builder.getI64IntegerAttr(tokens));
+  module->setAttr(kContextKeyName, builder.getStringAttr(key));
+}
+
+RopeSettings GraphBuilder::readRope(const Config &config, int64_t width) {
+  RopeSettings rope = mlac::readRope(config, width, readMaxContext(config));
+  if (rope.validContext)
+    limitContext(*rope.validContext, "original_max_position_embeddings");
+  return rope;
 }
 
 Value GraphBuilder::vector(const std::string &name, int64_t size) {
@@ -62,8 +79,29 @@ Value GraphBuilder::stack(const std::string &layer, int64_t count, int64_t rows,
   return declare(name, {count, rows, columns}, isUniform ? first : WeightFormat{FloatKind::F32});
 }
 
+/// The input in the order of an act-order weight's columns. Linears of one input usually have one order, and can then
+/// share this, and be joined.
+Value GraphBuilder::permuteFor(Value weight, Value input, Value routing) {
+  const Tensor type(weight);
+  WeightOp declaration = declared[weight.getDefiningOp<LoadOp>().getWeight()];
+  if (!type.isQuantised() || (weights ? haveSameOrder(*weights, declaration, "") : !quantisation.hasActOrder()))
+    return input;
+  PermuteOp &permute = permuted[{input, routing}];
+  const auto orderName = [&] { return permute.getOrder().getDefiningOp<LoadOp>().getWeight(); };
+  if (!permute || (weights && !haveSameOrder(*weights, declaration, orderName()))) {
+    const std::string name = WeightName{declaration.getSymName().str(), 0, {}}.sibling(WeightReader::kInputOrder);
+    const Value order = declare(name, type.withRows(1).getShape(), {FloatKind::F32});
+    const Tensor result =
+        routing ? activationType(builder.getF32Type(), cast<RoutingType>(routing.getType()).getSlots(), type.columns())
+                : Tensor(input);
+    permute = create<PermuteOp>(result, input, order, routing);
+  }
+  declaration.setInputOrder(orderName());
+  return permute;
+}
+
 Value GraphBuilder::linear(const std::string &layer, Value input, Value weight, Value routing, Value bias) {
-  Linear linear(builder.getStrArrayAttr({layer}), input, weight);
+  Linear linear(builder.getStrArrayAttr({layer}), permuteFor(weight, input, routing), weight);
   linear.routing = routing;
   linear.bias = bias;
   return linear.build(builder, builder.getUnknownLoc()).getOutput();
@@ -82,10 +120,10 @@ Value GraphBuilder::projection(const std::string &layer, Value input, int64_t wi
   return linear(layer, input, weight, {}, hasBias ? vector(layer + ".bias", width) : Value());
 }
 
-Value GraphBuilder::mlp(const std::string &layer, Value input, int64_t width, Value routing) {
+Value GraphBuilder::mlp(const std::string &layer, Value input, int64_t width, Value routing, bool hasBias) {
   const auto project = [&](const char *name, Value from, int64_t to) {
     if (!routing)
-      return projection(layer + name, from, to);
+      return projection(layer + name, from, to, hasBias);
     const int64_t experts = cast<RoutingType>(routing.getType()).getExperts();
     return linear(layer + name, from, stack(layer + name, experts, to, Tensor(from).width()), routing);
   };
@@ -101,11 +139,16 @@ Value GraphBuilder::routerLogits(const std::string &layer, Value input, int64_t 
   return logits;
 }
 
-void GraphBuilder::finish(Value stream, double epsilon, const std::string &weightLayer, int64_t vocabulary) {
-  const Value rows = norm("model.norm", create<OutputRowsOp>(stream.getType(), stream), epsilon);
+Value GraphBuilder::outputRows(Value stream) { return create<OutputRowsOp>(stream.getType(), stream); }
+
+void GraphBuilder::finish(Value rows, const std::string &weightLayer, int64_t vocabulary) {
   const Value logits = linear("lm_head", rows, matrix(weightLayer, vocabulary, Tensor(rows).width(), Role::Head));
   create<OutputOp>(logits,
-                   create<ArgmaxOp>(RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type()), logits));
+                   create<SampleOp>(RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type()), logits));
+}
+
+Value GraphBuilder::scale(Value input, double factor) {
+  return factor == 1 ? input : create<ScaleOp>(input.getType(), input, f32(factor));
 }
 
 Value GraphBuilder::add(Value left, Value right) { return create<AddOp>(left.getType(), left, right); }

@@ -3,6 +3,7 @@
 #include "dialects/model/Shapes.h"
 #include "frontends/Quantisation.h"
 #include "frontends/Rope.h"
+#include "frontends/checkpoint/WeightReader.h"
 
 namespace mlac {
 
@@ -19,18 +20,26 @@ public:
 
   void warn(const std::string &message) const { mlir::emitWarning(graph->getLoc(), message); }
 
+  /// Shortens the model's context to the `tokens` within which the graph is exact. `key` is where the config has that.
+  void limitContext(int64_t tokens, llvm::StringRef key);
+  /// The config's RoPE, for heads of `width`.
+  RopeSettings readRope(const Config &config, int64_t width);
+
   // A `layer` is a module's name in the checkpoint, such as "model.layers.0.mlp.down_proj".
   Value embed(const std::string &layer, int64_t vocabulary, int64_t width);
   Value norm(const std::string &layer, Value input, double epsilon);
   Value projection(const std::string &layer, Value input, int64_t width, bool hasBias = false);
   /// down(silu(gate(x)) * up(x)). With a `routing`, `layer` has a * for the expert, and the results are combined.
-  Value mlp(const std::string &layer, Value input, int64_t width, Value routing = {});
+  Value mlp(const std::string &layer, Value input, int64_t width, Value routing = {}, bool hasBias = false);
   Value routerLogits(const std::string &layer, Value input, int64_t experts);
   /// A vector that must keep all 32 bits.
   Value preciseVector(const std::string &name, int64_t size);
-  /// Ends the graph with the final norm and the head, which reads the weight of `weightLayer`.
-  void finish(Value stream, double epsilon, const std::string &weightLayer, int64_t vocabulary);
+  /// Keeps the rows that a step wants logits for.
+  Value outputRows(Value stream);
+  /// Ends the graph with the head, which reads the weight of `weightLayer`.
+  void finish(Value rows, const std::string &weightLayer, int64_t vocabulary);
 
+  Value scale(Value input, double factor);
   Value add(Value left, Value right);
   Value slice(Value input, int64_t first, int64_t width);
   Value concat(llvm::ArrayRef<Value> inputs);
@@ -58,12 +67,16 @@ private:
   Value matrix(const std::string &layer, int64_t rows, int64_t columns, Role role);
   Value stack(const std::string &layer, int64_t count, int64_t rows, int64_t columns);
   Value linear(const std::string &layer, Value input, Value weight, Value routing = {}, Value bias = {});
+  Value permuteFor(Value weight, Value input, Value routing);
 
   const Quantisation &quantisation;
   const WeightReader *weights;
   mlir::OpBuilder builder;
   model::GraphOp graph;
-  llvm::StringMap<mlir::RankedTensorType> declared;
+  llvm::StringMap<model::WeightOp> declared;
+  llvm::DenseMap<std::pair<Value, Value>, model::PermuteOp> permuted; ///< the latest, by input and routing
 };
+
+inline int64_t readMaxContext(const Config &config) { return config.integer("max_position_embeddings", 1, 1 << 30); }
 
 } // namespace mlac

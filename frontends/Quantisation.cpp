@@ -1,6 +1,9 @@
 #include "frontends/Quantisation.h"
 
+#include "runtime/text/Pattern.h"
+
 #include <algorithm>
+#include <cmath>
 
 namespace mlac {
 namespace {
@@ -25,6 +28,8 @@ FloatKind readElement(const Config &config) {
 
 Quantisation::Quantisation(const Config &config, const Path &folder) : element(readElement(config)) {
   std::optional<Config> settings = config.section("quantization_config");
+  if (!settings)
+    settings = config.section("compression_config"); // its name in early versions of compressed-tensors
   std::string assumedMethod = "awq";
   for (const auto &[file, method] : {std::pair("quant_config.json", "awq"), std::pair("quantize_config.json", "gptq")})
     if (!settings && !folder.empty() && std::filesystem::exists(folder / file)) {
@@ -34,26 +39,124 @@ Quantisation::Quantisation(const Config &config, const Path &folder) : element(r
   if (!settings)
     return;
 
-  if (const std::string method = lowered(settings->text("quant_method", assumedMethod)); method != "awq")
-    settings->reject("quant_method", "mlac reads AWQ and unquantised checkpoints, not ", method);
-  if (const char *key = firstPresent(*settings, "version", "format");
-      !lowered(settings->text(key, "gemm")).ends_with("gemm"))
-    settings->reject(key, "mlac reads AWQ in the layout \"gemm\"");
-  if (const char *key = firstPresent(*settings, "bits", "w_bit"); settings->size(key, 4) != 4)
-    settings->reject(key, "mlac reads AWQ with 4 bits");
-  const char *groupKey = firstPresent(*settings, "group_size", "q_group_size");
-  group = settings->integer(groupKey, -1, Config::kMaxSize, 128);
-  if (group == 0)
-    settings->reject(groupKey, "it must be positive, or -1 for one group");
-  skipped = settings->texts("modules_to_not_convert");
+  const std::string method = lowered(settings->text("quant_method", assumedMethod));
+  if (method == "awq")
+    readAwq(*settings);
+  else if (method == "gptq")
+    readGptq(*settings);
+  else if (method == "fp8")
+    readFp8(*settings);
+  else if (method == "compressed-tensors" || method == "compressed_tensors")
+    readCompressedTensors(*settings);
+  else
+    settings->reject("quant_method", "mlac reads awq, gptq, compressed-tensors and fp8, not ", method);
+  skipByFragment(settings->texts("modules_to_not_convert"));
+}
+
+void Quantisation::readAwq(const Config &settings) {
+  if (const char *key = firstPresent(settings, "version", "format");
+      !lowered(settings.text(key, "gemm")).ends_with("gemm"))
+    settings.reject(key, "mlac reads AWQ in the layout \"gemm\"");
+  if (const char *key = firstPresent(settings, "bits", "w_bit"); settings.size(key, 4) != 4)
+    settings.reject(key, "mlac reads AWQ with 4 bits");
+  readGroup(settings, firstPresent(settings, "group_size", "q_group_size"), 128);
+}
+
+void Quantisation::readGptq(const Config &settings) {
+  const char *key = firstPresent(settings, "checkpoint_format", "format");
+  const std::string layout = lowered(settings.text(key, "gptq"));
+  if (layout != "gptq" && layout != "gptq_v2")
+    settings.reject(key, "mlac reads GPTQ in the layouts \"gptq\" and \"gptq_v2\"");
+  if (settings.flag("is_marlin_format", false))
+    settings.reject("is_marlin_format", "mlac reads GPTQ in the layouts \"gptq\" and \"gptq_v2\"");
+  if (settings.size("bits", 4) != 4)
+    settings.reject("bits", "mlac reads GPTQ with 4 bits");
+  readGroup(settings, "group_size", 128);
+  promised.gptqZeroShortage = layout == "gptq" ? 1 : 0;
+  actOrder = settings.flag("desc_act", false) && !settings.flag("static_groups", false);
+}
+
+void Quantisation::readFp8(const Config &settings) {
+  if (settings.text("fmt", "e4m3") != "e4m3")
+    settings.reject("fmt", "mlac reads FP8 as \"e4m3\"");
+  coding = Coding::Fp8;
+  readBlock(settings, "weight_block_size");
+  skipByFragment(settings.texts("ignored_layers"));
+}
+
+void Quantisation::readCompressedTensors(const Config &settings) {
+  if (settings.section("transform_config"))
+    settings.reject("transform_config", "mlac does not rotate activations");
+  const std::optional<Config> groups = settings.section("config_groups");
+  for (const Config &group : groups ? groups->sections() : std::vector<Config>())
+    if (const std::optional<Config> weights = group.section("weights")) {
+      readScheme(*weights);
+      const Config &owner = group.has("format") ? group : settings;
+      const std::string format = owner.text("format", "pack-quantized");
+      if (coding == Coding::Int4 ? format != "pack-quantized"
+                                 : format != "float-quantized" && format != "naive-quantized")
+        owner.reject("format", "mlac reads 4-bit integers as \"pack-quantized\", and FP8 as \"float-quantized\"");
+    }
+  for (const std::string &entry : settings.texts("ignore")) {
+    if (!entry.starts_with("re:")) {
+      skips.emplace_back([skipped = entry + ".weight"](const std::string &name) { return name.ends_with(skipped); });
+      continue;
+    }
+    try {
+      skips.emplace_back([pattern = Pattern::regex(entry.substr(3))](const std::string &name) {
+        return pattern.matchesStartOf(name.substr(0, name.rfind('.')));
+      });
+    } catch (const Error &error) {
+      settings.reject("ignore", error.what());
+    }
+  }
+}
+
+void Quantisation::readScheme(const Config &weights) {
+  const bool isFloat = weights.text("type", "int") == "float";
+  if (weights.size("num_bits", 4) != (isFloat ? 8 : 4))
+    weights.reject("num_bits", "mlac reads integers of 4 bits and floats of 8");
+  coding = isFloat ? Coding::Fp8 : Coding::Int4;
+  if (weights.has("block_structure"))
+    readBlock(weights, "block_structure");
+  else
+    readGroup(weights, "group_size", -1);
+  actOrder = weights.is("actorder", "group") || weights.is("actorder", true);
+}
+
+void Quantisation::readGroup(const Config &settings, const char *key, int64_t fallback) {
+  promised.group = settings.integer(key, -1, Config::kMaxSize, fallback);
+  promised.blockRows = 1;
+  if (promised.group == 0)
+    settings.reject(key, "it must be positive, or -1 for one group");
+  if (coding == Coding::Fp8 && promised.group > 0 && promised.group % 16 != 0)
+    settings.reject(key, "mlac reads FP8 in groups that are a multiple of 16");
+}
+
+void Quantisation::readBlock(const Config &settings, const char *key) {
+  promised.group = -1;
+  if (!settings.has(key))
+    return;
+  const std::vector<double> block = settings.positives(key, 2);
+  if (std::ranges::max(block) > Config::kMaxSize || std::fmod(block[0], 1) != 0 || std::fmod(block[1], 16) != 0)
+    settings.reject(key, "a block must have whole rows, and a multiple of 16 columns");
+  promised.blockRows = static_cast<int64_t>(block[0]);
+  promised.group = static_cast<int64_t>(block[1]);
+}
+
+void Quantisation::skipByFragment(const std::vector<std::string> &fragments) {
+  for (const std::string &fragment : fragments)
+    skips.emplace_back([fragment](const std::string &name) { return name.find(fragment) != std::string::npos; });
 }
 
 WeightFormat Quantisation::projectionFormat(const WeightName &weight) const {
-  const auto isNamed = [&](const std::string &fragment) { return weight.name.find(fragment) != std::string::npos; };
-  if (group == 0 || std::ranges::any_of(skipped, isNamed))
+  if (promised.group == 0 || std::ranges::any_of(skips, [&](const auto &matches) { return matches(weight.name); }))
     return floatFormat();
   const int64_t k = weight.columns.value_or(1);
-  return {element == FloatKind::BF16 ? FloatKind::BF16 : FloatKind::F16, group < 0 ? k : std::min(group, k)};
+  const FloatKind scales = coding == Coding::Fp8        ? FloatKind::F32
+                           : element == FloatKind::BF16 ? element
+                                                        : FloatKind::F16;
+  return {scales, promised.group < 0 ? k : std::min(promised.group, k), coding};
 }
 
 } // namespace mlac

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "frontends/Config.h"
-#include "frontends/checkpoint/WeightReader.h"
+#include "frontends/checkpoint/Layouts.h"
+
+#include <functional>
 
 namespace mlac {
 
@@ -11,16 +13,27 @@ public:
   /// Falls back on the settings files that quantisers leave in `folder`. Refuses a format that mlac does not read.
   Quantisation(const Config &config, const Path &folder);
 
-  /// 0 where nothing is quantised, and -1 for one group over all of K.
-  int64_t groupSize() const { return group; }
+  const FormatHints &hints() const { return promised; }
+  bool hasActOrder() const { return actOrder; }
   WeightFormat floatFormat() const { return {element}; }
   /// The format of a projection inside a layer.
   WeightFormat projectionFormat(const WeightName &weight) const;
 
 private:
+  void readAwq(const Config &settings);
+  void readGptq(const Config &settings);
+  void readFp8(const Config &settings);
+  void readCompressedTensors(const Config &settings);
+  void readScheme(const Config &weights);
+  void readGroup(const Config &settings, const char *key, int64_t fallback);
+  void readBlock(const Config &settings, const char *key);
+  void skipByFragment(const std::vector<std::string> &fragments);
+
   FloatKind element = FloatKind::F16;
-  int64_t group = 0;
-  std::vector<std::string> skipped;
+  Coding coding = Coding::Int4;
+  FormatHints promised;
+  bool actOrder = false;
+  std::vector<std::function<bool(const std::string &weightName)>> skips;
 };
 
 } // namespace mlac

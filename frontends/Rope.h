@@ -8,6 +8,8 @@ struct RopeSettings {
   std::vector<float> frequencies; ///< radians for each position, for each pair
   float amplitude = 1;            ///< multiplies cosine and sine
   double scoreFactor = 1;         ///< what DeepSeek's YaRN multiplies the softmax scale by
+  /// The `original_max_position_embeddings`, if the model changes its frequencies beyond that.
+  std::optional<int64_t> validContext;
 };
 
 /// Reads `rope_theta` and the scaling, in the older spelling (`rope_scaling`) or the newer (`rope_parameters`).

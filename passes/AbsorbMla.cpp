@@ -75,7 +75,7 @@ public:
     const int64_t rowWidth = rank + Tensor(parts->sharedKey).width();
     const Type element = attention.getType().getElementType();
 
-    // A 4-bit weight has its groups along the latent, and W_UK^T sums over the other axis. So it is decoded first.
+    // A quantised weight has its groups along the latent, and W_UK^T sums over the other axis. So it is decoded first.
     const Tensor stored(parts->expansion.getWeight());
     const auto decodedType = RankedTensorType::get(stored.getShape(), rewriter.getF32Type());
     const Tensor stackType = decodedType.clone({heads, stored.rows() / heads, rank});

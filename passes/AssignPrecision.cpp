@@ -24,7 +24,7 @@ DenseSet<Value> findFullPrecision(GraphOp graph) {
   for (Operation &op : *graph.getBody()) {
     if (isa<EmbedOp, AddOp, CombineOp>(op))
       pending.push_back(op.getResult(0));
-    if (isa<AddOp, RouteOp, ArgmaxOp, OutputOp>(op))
+    if (isa<AddOp, RouteOp, SampleOp, OutputOp>(op))
       llvm::append_range(pending, op.getOperands());
     if (auto linear = dyn_cast<AnyLinear>(op); linear && (linear.getPrecise() || linear.getResidual()))
       pending.push_back(linear.getOutput());

@@ -12,8 +12,7 @@ Choices::Choices(ModuleOp module) : symbols(module) {
 
 void Choices::record(AnyLinear linear, KernelKind kernel, const Twine &reason) {
   OpBuilder builder(linear->getParentOfType<GraphOp>());
-  auto load = linear.getWeight().getDefiningOp<LoadOp>();
-  if (Operation *declaration = load ? symbols.lookup(load.getWeight()) : nullptr)
+  if (Operation *declaration = symbols.lookup(sourceOf(linear.getWeight())))
     builder.setInsertionPointAfter(declaration);
   const Tensor weight(linear.getWeight());
   const IntegerAttr group = weight.isQuantised() ? builder.getI64IntegerAttr(weight.group()) : nullptr;

@@ -16,10 +16,18 @@ def AbsorbMla : ModulePass<"absorb-mla"> {
   }];
 }
 
-def SelectKernels : ModulePass<"select-kernels"> {
-  let summary = "Give each 4-bit linear the fast kernel or the fallback";
+def QuantiseWeights : ModulePass<"quantise-weights"> {
+  let summary = "Round the layers' linears to 4 bits";
   let description = [{
-    Expects each linear in its own shape, before any is joined. Leaves no `model.linear` with a 4-bit weight, and a
+    Expects the weights as the checkpoint has them. Leaves a `model.weight.quantise` before each linear that was
+    unquantised or FP8, with a group size that divides its K. Routers, the head and absorbed matrices stay as they are.
+  }];
+}
+
+def SelectKernels : ModulePass<"select-kernels"> {
+  let summary = "Give each quantised linear the fast kernel or the fallback";
+  let description = [{
+    Expects each linear in its own shape, before any is joined. Leaves no `model.linear` with a quantised weight, and a
     `model.choice` for every linear.
   }];
 }

@@ -15,6 +15,8 @@ SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
   SmallVector<std::unique_ptr<Pass>> passes;
   if (options.getAbsorb())
     passes.push_back(createAbsorbMla());
+  if (options.getQuantise())
+    passes.push_back(createQuantiseWeights());
   passes.push_back(createSelectKernels());
   passes.push_back(createJoinLinears());
   passes.push_back(createAssignPrecision());

@@ -22,8 +22,7 @@ Tensor paddedForMarlin(Tensor weight) {
   const bool growsOneGroup =
       weight.group() == weight.columns() && !llvm::is_contained(marlinRule().groups, weight.group());
   const Tensor padded = weight.withRows(roundUp(weight.rows(), marlinRule().rowMultiple)).withWidth(columns);
-  return RankedTensorType::get(padded.getShape(), weight.getElementType(),
-                               Int4Attr::get(weight.getContext(), growsOneGroup ? columns : weight.group()));
+  return growsOneGroup ? padded.withGroup(columns) : padded;
 }
 
 class Selector {
@@ -62,7 +61,7 @@ public:
   void warnOfUnusedGlobs(Location location) const {
     for (const Glob &glob : globs)
       if (!glob.matched)
-        emitWarning(location) << "--force-fallback '" << glob.pattern << "' matches no 4-bit linear";
+        emitWarning(location) << "--force-fallback '" << glob.pattern << "' matches no quantised linear";
   }
 
 private:

@@ -7,11 +7,11 @@ target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-tool-main)
 
 add_library(mlac-driver STATIC
   compile/Compile.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp compile/Report.cpp)
-target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-passes)
+target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes)
 mlac_use_dialects(mlac-driver)
 
 add_executable(mlac-compile compile/main.cpp)
-target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-tool-main)
+target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-families mlac-tool-main)
 
 add_executable(mlac-opt opt/main.cpp)
 target_link_libraries(mlac-opt PRIVATE mlac-passes)

@@ -98,9 +98,10 @@ private:
 
   void emitFunction(ModuleOp module, const EntryPoint &entry) const {
     static const llvm::StringMap<void (*)(KernelBuilder &)> generators = {
-        {"add", emitAdd},     {"argmax", emitArgmax}, {"attention", emitAttention}, {"combine", emitCombine},
-        {"copy", emitCopy},   {"linear", emitLinear}, {"norm", emitNorm},           {"rope", emitRope},
-        {"route", emitRoute}, {"sort", emitSort},     {"swiglu", emitSwiglu}};
+        {"add", emitAdd},       {"attention", emitAttention}, {"combine", emitCombine}, {"copy", emitCopy},
+        {"linear", emitLinear}, {"norm", emitNorm},           {"permute", emitPermute}, {"rope", emitRope},
+        {"route", emitRoute},   {"sample", emitSample},       {"scale", emitScale},     {"sort", emitSort},
+        {"swiglu", emitSwiglu}};
     const StringRef kind = plan::KernelOp(entry.parts.front().kernel).getKind();
     if (entry.parts.size() != 1 || !generators.contains(kind))
       fail("the cpu target has no kernel for ", entry.name, ": it knows no template \"", kind.str(),

@@ -99,10 +99,12 @@ private:
 void emitCopy(KernelBuilder &kernel);
 void emitAdd(KernelBuilder &kernel);
 void emitSwiglu(KernelBuilder &kernel);
+void emitScale(KernelBuilder &kernel);
+void emitPermute(KernelBuilder &kernel);
 void emitCombine(KernelBuilder &kernel);
 void emitNorm(KernelBuilder &kernel);
 void emitRope(KernelBuilder &kernel);
-void emitArgmax(KernelBuilder &kernel);
+void emitSample(KernelBuilder &kernel);
 void emitRoute(KernelBuilder &kernel);
 void emitSort(KernelBuilder &kernel);
 void emitLinear(KernelBuilder &kernel);

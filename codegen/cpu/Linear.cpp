@@ -12,16 +12,26 @@ namespace {
 
 static_assert(kStripRows == kLanes);
 
+/// As fromFloat8. No f32 on the way is subnormal, which would be slow.
+Number widenFloat8(Number bytes) {
+  const Type f32 = bytes.builder().getF32Type();
+  const Number bits = bytes.as(bytes.builder().getI32Type());
+  const Number magnitude = bits & 0x7f;
+  const Number normal = ((magnitude << 20) + ((127 - 7) << 23)).bitsAs(f32);
+  const Number value = choose(magnitude < 8, magnitude.as(f32) * 0x1p-9, normal);
+  return (value.bitsAs(bits.element()) | (bits & 0x80) << 24).bitsAs(f32);
+}
+
 class LinearEmitter {
 public:
   explicit LinearEmitter(KernelBuilder &kernel)
       : kernel(kernel), depth(kernel.count("depth")), channels(kernel.count("channels")),
         group(kernel.integer("group")), slots(kernel.integer("slots")), tileRows(kernel.count("tile_rows")),
-        chains(tileRows == 1 ? 4 : 1), element(kernel.type("element")),
-        geometry(geometryOf(
-            Layout::Strips,
-            RankedTensorType::get({channels, depth}, element,
-                                  group == 0 ? nullptr : model::Int4Attr::get(element.getContext(), group)))) {}
+        chains(kernel.count("chains")), element(kernel.type("element")),
+        coding(group != 0 && kernel.integer("bits") == 8 ? Coding::Fp8 : Coding::Int4),
+        geometry(geometryOf(Layout::Strips,
+                            RankedTensorType::get({channels, depth}, element,
+                                                  model::encodingOf(element.getContext(), coding, group)))) {}
 
   void emit() {
     // Neighbouring blocks take the same strips for other rows, which then are in the cache.
@@ -67,7 +77,7 @@ private:
     const Pointer results = kernel.stackArray(kernel.builder.getF32Type(), tileRows * kLanes);
     repeat(strips, [&](Number index) {
       const Number strip = firstStrip + index;
-      const Numbers sums = group == 0 ? multiplyDense(matrix, strip) : multiplyInt4(matrix, strip);
+      const Numbers sums = group == 0 ? multiplyDense(matrix, strip) : multiplyGroups(matrix, strip);
       for (int64_t row = 0; row < tileRows; ++row) {
         Number total = sums[row * chains];
         for (int64_t chain = 1; chain < chains; ++chain)
@@ -107,19 +117,38 @@ private:
     });
   }
 
-  Numbers multiplyInt4(Pointer matrix, Number strip) {
+  /// Gives the decoder of each word of one group.
+  using GroupDecoder = std::function<WordDecoder(Number word)>;
+
+  GroupDecoder decodeInt4(Pointer values, Pointer groups, Number index) {
     const Type f32 = kernel.builder.getF32Type();
-    const Pointer codes = (matrix + strip * geometry.valueBytes).as(kernel.builder.getI32Type());
+    const Pointer codes = values.as(kernel.builder.getI32Type()) + index * (divideUp(group, kCodesPerWord) * kLanes);
+    const Pointer record = groups + index * (3 * kLanes);
+    const Number scale = record.as(element).load(kLanes);
+    // A 4-bit integer times a 16-bit float fits an f32, so code * scale - offset is exact.
+    const Number offset = (record + 2 * kLanes).load(kLanes).as(f32) * scale;
+    return [=](Number word) -> WordDecoder {
+      const Number bits = (codes + word * kLanes).load(kLanes);
+      return [=](int64_t nibble) { return (bits >> 4 * nibble & 15).as(f32) * scale - offset; };
+    };
+  }
+
+  GroupDecoder decodeFp8(Pointer values, Pointer groups, Number index) {
+    const Pointer codes = values + index * (group * kLanes);
+    const Number scale = (groups.as(element) + index * kLanes).load(kLanes);
+    return [=](Number word) -> WordDecoder {
+      return [=](int64_t offset) {
+        return widenFloat8((codes + (word * kCodesPerWord + offset) * kLanes).load(kLanes)) * scale;
+      };
+    };
+  }
+
+  Numbers multiplyGroups(Pointer matrix, Number strip) {
+    const Pointer values = matrix + strip * geometry.valueBytes;
     const Pointer groups = matrix + geometry.bands * geometry.valueBytes + strip * geometry.groupBytes;
     const auto multiplyGroup = [&](Number index, const Numbers &sums, int64_t length) {
-      const Pointer record = groups + index * (3 * kLanes);
-      const Number scale = record.as(element).load(kLanes);
-      // A 4-bit integer times a 16-bit float fits an f32, so code * scale - offset is exact.
-      const Number offset = (record + 2 * kLanes).load(kLanes).as(f32) * scale;
-      return multiplyRun(sums, index * group, length, [&](Number word) -> WordDecoder {
-        const Number bits = (codes + (index * divideUp(group, kCodesPerWord) + word) * kLanes).load(kLanes);
-        return [=](int64_t nibble) { return (bits >> 4 * nibble & 15).as(f32) * scale - offset; };
-      });
+      return multiplyRun(sums, index * group, length,
+                         coding == Coding::Fp8 ? decodeFp8(values, groups, index) : decodeInt4(values, groups, index));
     };
     const Number whole = kernel.index(depth / group);
     const Numbers sums = loop(kernel.index(0), whole, 1, zeros(),
@@ -150,6 +179,7 @@ private:
   int64_t depth, channels, group, slots, tileRows;
   int64_t chains; ///< separate sums for each row, so that one row alone does not wait on its own last addition
   Type element;
+  Coding coding;
   Geometry geometry;
   SmallVector<Pointer> inputs;
 };

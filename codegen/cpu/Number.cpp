@@ -82,6 +82,8 @@ Number Number::as(Type target) const {
   if (target == element())
     return *this;
   const bool widens = target.getIntOrFloatBitWidth() > element().getIntOrFloatBitWidth();
+  if (isFloat(*this) && !isa<FloatType>(target))
+    return make<arith::FPToSIOp>(shaped(target), result);
   if (isFloat(*this))
     return widens ? make<arith::ExtFOp>(shaped(target), result) : make<arith::TruncFOp>(shaped(target), result);
   if (isa<FloatType>(target)) // x86 converts signed words fastest, and no integer here reaches the sign

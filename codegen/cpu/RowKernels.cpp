@@ -47,6 +47,28 @@ void emitCopy(KernelBuilder &kernel) {
   });
 }
 
+void emitScale(KernelBuilder &kernel) {
+  mapRow(kernel, [&](Number head, Number column, int64_t lanes) {
+    return (kernel.rowOf("input", kernel.block(), head) + column).load(lanes) * kernel.number("factor");
+  });
+}
+
+void emitPermute(KernelBuilder &kernel) {
+  const int64_t width = kernel.count("width");
+  forHeads(kernel, [&](Number head, Pointer output) {
+    const Pointer input = kernel.rowOf("input", kernel.block(), head);
+    const Number matrix = kernel.flag("routed")
+                              ? (kernel.ints("slot_experts") + (kernel.block() * kernel.count("heads") + head)).load()
+                              : kernel.index(0);
+    const Pointer order = kernel.floats("order") + matrix * width;
+    repeat(kernel.index(width), [&](Number column) {
+      // The bounds are for an edited dump, in which any weight may stand as the order.
+      const Number source = lesser(greater((order + column).load(), 0), width - 1);
+      (output + column).store((input + source.as(column.element())).load());
+    });
+  });
+}
+
 void emitAdd(KernelBuilder &kernel) {
   mapPairs(kernel, [](Number left, Number right) { return left + right; });
 }
@@ -106,7 +128,7 @@ void emitRope(KernelBuilder &kernel) {
   });
 }
 
-void emitArgmax(KernelBuilder &kernel) {
+void emitSample(KernelBuilder &kernel) {
   const Pointer row = kernel.rowOf("input", kernel.block(), kernel.index(0));
   const Numbers start = {kernel.real(-std::numeric_limits<double>::infinity()), kernel.index(0)};
   const Numbers best = loop(kernel.index(0), kernel.index(kernel.count("width")), 1, start,

@@ -27,12 +27,12 @@ void copyRow(const WeightRows &from, int64_t fromRow, WeightRows &to, int64_t to
 /// Rows [first, first + count) of one matrix of an op's result.
 class Folder {
 public:
-  Folder(Tensor type, int64_t matrix, int64_t first, int64_t count, const WeightReader &reader)
-      : type(type), matrix(matrix), first(first), count(count), reader(reader) {}
+  Folder(Tensor type, int64_t matrix, int64_t first, int64_t count, const WeightSource &source)
+      : type(type), matrix(matrix), first(first), count(count), source(source) {}
 
   WeightRows fold(LoadOp op) const {
-    WeightRows rows = reader.read(weightNamed(op.getWeight(), type, matrix), first, count);
-    return rows.group == type.group() ? std::move(rows) : rows.decoded();
+    const WeightName name = weightNamed(op.getWeight(), type, matrix);
+    return type.isQuantised() ? source.reader.read(name, first, count) : source.reader.readDecoded(name, first, count);
   }
 
   WeightRows fold(ConstantOp op) const {
@@ -43,12 +43,16 @@ public:
 
   /// Values stay in f32 until they are packed, so a chain of these rounds only once.
   WeightRows fold(DecodeOp op) const { return rowsOf(op.getInput(), first, count).decoded(); }
+  WeightRows fold(QuantiseOp op) const {
+    return source.rounder.round(sourceOf(op).str(), rowsOf(op.getInput(), first, count).decoded(), type.group(),
+                                type.floatKind());
+  }
   WeightRows fold(TakeRowsOp op) const { return rowsOf(op.getInput(), op.getFirst() + first, count); }
 
   WeightRows fold(SplitOp op) const {
     if (op.getAxis() == Axis::Rows)
-      return foldRows(op.getInput(), 0, matrix * type.rows() + first, count, reader);
-    const WeightRows whole = foldRows(op.getInput(), 0, first, count, reader);
+      return foldRows(op.getInput(), 0, matrix * type.rows() + first, count, source);
+    const WeightRows whole = foldRows(op.getInput(), 0, first, count, source);
     WeightRows part = blank();
     for (int64_t row = 0; row < count; ++row)
       copyRow(whole, row, part, row, matrix * type.columns());
@@ -94,36 +98,36 @@ public:
   WeightRows fold(StackOp op) const {
     const int64_t seam = Tensor(op.getFirst()).matrices();
     return matrix < seam ? rowsOf(op.getFirst(), first, count)
-                         : foldRows(op.getSecond(), matrix - seam, first, count, reader);
+                         : foldRows(op.getSecond(), matrix - seam, first, count, source);
   }
 
 private:
-  WeightRows blank() const { return {count, type.columns(), type.group()}; }
+  WeightRows blank() const { return {count, type.columns(), type.group(), type.coding()}; }
   WeightRows rowsOf(Value input, int64_t from, int64_t rows) const {
-    return foldRows(input, matrix, from, rows, reader);
+    return foldRows(input, matrix, from, rows, source);
   }
 
   /// Puts rows [begin, end) of `input` into every `stride`-th row of `rows`, from `start` on.
   void fill(WeightRows &rows, int64_t start, int64_t stride, Value input, int64_t begin, int64_t end) const {
     if (begin >= end)
       return;
-    const WeightRows source = rowsOf(input, begin, end - begin);
-    for (int64_t row = 0; row < source.rows; ++row)
-      copyRow(source, row, rows, start + row * stride);
+    const WeightRows part = rowsOf(input, begin, end - begin);
+    for (int64_t row = 0; row < part.rows; ++row)
+      copyRow(part, row, rows, start + row * stride);
   }
 
   Tensor type;
   int64_t matrix, first, count;
-  const WeightReader &reader;
+  const WeightSource &source;
 };
 
 } // namespace
 
-WeightRows foldRows(Value weight, int64_t matrix, int64_t firstRow, int64_t rows, const WeightReader &reader) {
-  const Folder folder(weight, matrix, firstRow, rows, reader);
+WeightRows foldRows(Value weight, int64_t matrix, int64_t firstRow, int64_t rows, const WeightSource &source) {
+  const Folder folder(weight, matrix, firstRow, rows, source);
   return TypeSwitch<Operation *, WeightRows>(weight.getDefiningOp())
-      .Case<LoadOp, ConstantOp, DecodeOp, TakeRowsOp, SplitOp, TransposeOp, PadWeightOp, JoinOp, InterleaveOp, StackOp>(
-          [&](auto op) { return folder.fold(op); })
+      .Case<LoadOp, ConstantOp, DecodeOp, QuantiseOp, TakeRowsOp, SplitOp, TransposeOp, PadWeightOp, JoinOp,
+            InterleaveOp, StackOp>([&](auto op) { return folder.fold(op); })
       .DefaultUnreachable("only weight ops give weights");
 }
 

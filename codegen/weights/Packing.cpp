@@ -66,7 +66,7 @@ void packDenseFragments(const WeightRows &rows, FloatKind element, Cursor values
   });
 }
 
-void packCodeFragments(const WeightRows &rows, Cursor values) {
+void packNibbleFragments(const WeightRows &rows, Cursor values) {
   const int64_t columns = roundUp(rows.columns, kFragmentColumns);
   const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kFragmentRows), columns);
   // Half h of register r goes to nibble r + 4h.
@@ -82,7 +82,23 @@ void packCodeFragments(const WeightRows &rows, Cursor values) {
   });
 }
 
-/// For each band, group and strip: 16 scales, then 16 zero points, as nibbles or as bytes.
+/// A lane has two words for each step: one in the first half of the chunk, and one in the second.
+void packByteFragments(const WeightRows &rows, Cursor values) {
+  const int64_t columns = roundUp(rows.columns, kFragmentColumns);
+  const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kFragmentRows), columns);
+  forEachChunk(rows.rows, columns, [&](int64_t channel, int64_t column) {
+    for (int64_t word = 0; word < 2; ++word)
+      for (int64_t lane = 0; lane < 32; ++lane) {
+        const uint8_t *even = codes[channel + lane / 4 * 2] + column + lane % 4 * 2 + 8 * word;
+        const uint8_t *odd = even + columns;
+        // Half h of register r goes to byte r % 2 + 2h of word r / 2.
+        for (int64_t step = 0; step < kFragmentColumns; step += 16)
+          values.put(std::array{even[step], odd[step], even[step + 1], odd[step + 1]});
+      }
+  });
+}
+
+/// For each band, group and strip: 16 scales. With 4 bits, then 16 zero points, as nibbles or as bytes.
 void packGroups(const WeightRows &rows, FloatKind element, int64_t bandRows, bool asNibbles, Cursor groups) {
   const int64_t paddedRows = roundUp(rows.rows, bandRows);
   const Padded<float> scales(rows.scales, rows.rows, rows.groups(), paddedRows, rows.groups());
@@ -94,24 +110,33 @@ void packGroups(const WeightRows &rows, FloatKind element, int64_t bandRows, boo
         for (int64_t i = 0; i < kStripRows; ++i)
           stripScales[i] = scales[strip + i][group];
         groups.putFloats(element, stripScales);
+        if (rows.coding == Coding::Fp8)
+          continue;
         for (int64_t row = strip; row < strip + kStripRows; row += asNibbles ? 2 : 1)
           groups.put(static_cast<uint8_t>(zeros[row][group] | (asNibbles ? zeros[row + 1][group] << 4 : 0)));
       }
 }
 
 /// For each strip and column, the 16 channels.
+template <class T> std::vector<T> inStrips(const std::vector<T> &entries, int64_t rows, int64_t columns) {
+  std::vector<T> strips(roundUp(rows, kStripRows) * columns);
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t column = 0; column < columns; ++column)
+      strips[(row / kStripRows * columns + column) * kStripRows + row % kStripRows] = entries[row * columns + column];
+  return strips;
+}
+
 void packDenseStrips(const WeightRows &rows, FloatKind element, Cursor values) {
-  const Padded<float> matrix(rows.values, rows.rows, rows.columns, roundUp(rows.rows, kStripRows), rows.columns);
-  std::vector<float> transposed(kStripRows * rows.columns);
-  for (int64_t strip = 0; strip < rows.rows; strip += kStripRows) {
-    for (int64_t i = 0; i < std::ssize(transposed); ++i)
-      transposed[i] = matrix[strip + i % kStripRows][i / kStripRows];
-    values.putFloats(element, transposed);
-  }
+  values.putFloats(element, inStrips(rows.values, rows.rows, rows.columns));
+}
+
+void packByteStrips(const WeightRows &rows, Cursor values) {
+  for (const uint8_t code : inStrips(rows.codes, rows.rows, rows.columns))
+    values.put(code);
 }
 
 /// For each strip, group and 8 columns, a word for each of the 16 channels, with the first column lowest.
-void packCodeStrips(const WeightRows &rows, Cursor values) {
+void packNibbleStrips(const WeightRows &rows, Cursor values) {
   const int64_t columns = rows.groups() * rows.group;
   const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kStripRows),
                               columns + kCodesPerWord);
@@ -141,7 +166,10 @@ PackedBands packBands(const WeightRows &rows, Layout layout, model::Tensor type)
   } else if (!type.isQuantised()) {
     (layout == Layout::Fragments ? packDenseFragments : packDenseStrips)(rows, element, values);
   } else {
-    (layout == Layout::Fragments ? packCodeFragments : packCodeStrips)(rows, values);
+    if (type.coding() == Coding::Fp8)
+      (layout == Layout::Fragments ? packByteFragments : packByteStrips)(rows, values);
+    else
+      (layout == Layout::Fragments ? packNibbleFragments : packNibbleStrips)(rows, values);
     packGroups(rows, element, geometry.bandRows, /*asNibbles=*/layout == Layout::Fragments, Cursor(packed.groups));
   }
   return packed;

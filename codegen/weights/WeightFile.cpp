@@ -1,6 +1,5 @@
 #include "codegen/weights/WeightFile.h"
 
-#include "codegen/weights/Folding.h"
 #include "codegen/weights/Packing.h"
 #include "runtime/support/Parallel.h"
 
@@ -23,12 +22,12 @@ public:
   int64_t count() const { return perMatrix * type.matrices(); }
 
   /// Returns the bytes that it wrote.
-  int64_t write(int64_t index, const WeightReader &reader, const File &file) const {
+  int64_t write(int64_t index, const WeightSource &source, const File &file) const {
     WeightOp op = weight;
     const int64_t matrix = index / perMatrix;
     const int64_t firstRow = index % perMatrix * pieceRows;
     const WeightRows rows =
-        foldRows(op.getValue(), matrix, firstRow, std::min(pieceRows, type.rows() - firstRow), reader);
+        foldRows(op.getValue(), matrix, firstRow, std::min(pieceRows, type.rows() - firstRow), source);
     const PackedBands packed = packBands(rows, op.getLayout(), type);
 
     const int64_t start = op.getOffset().value_or(0) + matrix * geometry.matrixBytes();
@@ -49,7 +48,7 @@ private:
 
 } // namespace
 
-void writeWeights(ModuleOp module, const WeightReader &reader, const File &file, const Progress &progress) {
+void writeWeights(ModuleOp module, const WeightSource &source, const File &file, const Progress &progress) {
   std::vector<Pieces> weights;
   std::vector<int64_t> starts = {0}; // the number of each weight's first piece
   int64_t totalBytes = 0;
@@ -63,7 +62,7 @@ void writeWeights(ModuleOp module, const WeightReader &reader, const File &file,
   std::atomic<int64_t> written = 0;
   parallelFor(starts.back(), std::min(availableThreads(), kMaxThreads), [&](int64_t piece, int) {
     const auto weight = llvm::upper_bound(starts, piece) - starts.begin() - 1;
-    progress("Packing weights", written += weights[weight].write(piece - starts[weight], reader, file), totalBytes);
+    progress("Packing weights", written += weights[weight].write(piece - starts[weight], source, file), totalBytes);
   });
 }
 

@@ -125,7 +125,7 @@ LogicalResult verifyQuantised(AnyLinear op, const TileRule *rule) {
   if (failed(verifyLinear(op)))
     return failure();
   if (!Tensor(op.getWeight()).isQuantised())
-    return op.emitOpError("needs a 4-bit weight");
+    return op.emitOpError("needs a quantised weight");
   if (const auto violation = rule ? rule->violation(op.getWeight()) : std::nullopt)
     return op.emitOpError("cannot take this weight: ") << *violation;
   return success();

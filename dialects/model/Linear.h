@@ -1,4 +1,4 @@
-// Building linears, and the shapes that each 4-bit kernel takes.
+// Building linears, and the shapes that each quantised kernel takes.
 #pragma once
 
 #include "dialects/model/Shapes.h"
@@ -26,7 +26,7 @@ struct Linear {
   mlir::Type outputElement;
 };
 
-/// What a 4-bit kernel asks of a weight. A group over all of K always passes.
+/// What a quantised kernel asks of a weight. A group over all of K always passes.
 struct TileRule {
   int64_t rowMultiple, columnMultiple;
   llvm::ArrayRef<int64_t> groups;

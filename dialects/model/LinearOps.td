@@ -69,15 +69,15 @@ def Model_LinearOp : Model_AnyLinearOp<"linear"> {
 }
 
 def Model_MarlinLinearOp : Model_AnyLinearOp<"marlin_linear"> {
-  let summary = "A 4-bit linear whose shape meets the Marlin rule";
+  let summary = "A quantised linear whose shape meets the Marlin rule";
 }
 
 def Model_TiledLinearOp : Model_AnyLinearOp<"tiled_linear"> {
-  let summary = "A 4-bit linear whose shape fills the CPU's tiles";
+  let summary = "A quantised linear whose shape fills the CPU's tiles";
 }
 
 def Model_FallbackLinearOp : Model_AnyLinearOp<"fallback_linear"> {
-  let summary = "A 4-bit linear of any shape; `reason` says why it has no faster kernel";
+  let summary = "A quantised linear of any shape; `reason` says why it has no faster kernel";
 }
 
 def Model_ChoiceOp : Model_Op<"choice", [HasParent<"::mlir::ModuleOp">]> {

@@ -33,10 +33,14 @@ namespace mlac::model {
 constexpr llvm::StringLiteral kOptionsName = "model.options";
 constexpr llvm::StringLiteral kPassesName = "model.passes";          ///< the passes that have run
 constexpr llvm::StringLiteral kMaxContextName = "model.max_context"; ///< the longest sequence that the model takes
+constexpr llvm::StringLiteral kContextKeyName = "model.context_key"; ///< the config's key that shortens it, if any
 constexpr llvm::StringLiteral kEndTokensName = "model.end_tokens";   ///< the ids that end an answer
 
 /// The options of the module that is or holds `op`. Where it has none: CUDA, sm_80, and the flags' defaults.
 OptionsAttr optionsOf(mlir::Operation *op);
+
+/// The name of the first checkpoint tensor that a weight comes from; empty for a constant.
+llvm::StringRef sourceOf(mlir::Value weight);
 
 /// The values that `--arch` takes for a target.
 llvm::ArrayRef<llvm::StringLiteral> architecturesOf(Target target);

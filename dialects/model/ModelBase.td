@@ -25,7 +25,7 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   }];
   let parameters = (ins
     "Target":$target, StringRefParameter<>:$arch, "Precision":$precision, "MarlinRule":$marlin_rule, "bool":$absorb,
-    OptionalParameter<"::mlir::ArrayAttr">:$force_fallback);
+    OptionalParameter<"::mlir::ArrayAttr">:$force_fallback, DefaultValuedParameter<"bool", "false">:$quantise);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
@@ -39,6 +39,23 @@ def Model_Int4Attr : AttrDef<Model_Dialect, "Int4"> {
 
     ```mlir
     tensor<2048x10944xf16, #model.int4<group = 64>>
+    ```
+  }];
+  let parameters = (ins "int64_t":$group);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+def Model_Fp8Attr : AttrDef<Model_Dialect, "Fp8"> {
+  let mnemonic = "fp8";
+  let summary = "The encoding of an 8-bit weight";
+  let description = [{
+    Each run of `group` inputs of a row shares an f32 scale, and a weight is its e4m3 code times that. A checkpoint's
+    block of rows repeats its scale for each, so that rows can be cut, joined and interleaved like any others.
+    The group is a multiple of 16, or all of a row.
+
+    ```mlir
+    tensor<7168x2048xf32, #model.fp8<group = 128>>
     ```
   }];
   let parameters = (ins "int64_t":$group);

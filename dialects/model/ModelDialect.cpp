@@ -90,8 +90,11 @@ bool isWeight(Type type) {
   if (!tensor || tensor.getRank() < 1 || tensor.getRank() > 3 || !holdsFloats(tensor, tensor.getShape()))
     return false;
   const Tensor weight(tensor);
-  return !weight.getEncoding() || (weight.isQuantised() && weight.getRank() > 1 && !weight.getElementType().isF32() &&
-                                   weight.group() <= weight.columns());
+  if (!weight.getEncoding())
+    return true;
+  const bool isFp8 = weight.coding() == Coding::Fp8;
+  return weight.isQuantised() && weight.getRank() > 1 && weight.group() <= weight.columns() &&
+         weight.getElementType().isF32() == isFp8 && (!isFp8 || weight.group() % 16 == 0 || weight.groups() == 1);
 }
 
 bool isTokenIds(Type type) {
@@ -110,11 +113,12 @@ OptionsAttr optionsOf(Operation *op) {
   Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
   if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName))
     return options;
-  return OptionsAttr::get(op->getContext(), Target::Cuda, "sm_80", Precision::Fast, MarlinRule::Strict, true, nullptr);
+  return OptionsAttr::get(op->getContext(), Target::Cuda, "sm_80", Precision::Fast, MarlinRule::Strict, true, nullptr,
+                          false);
 }
 
 LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Target target, StringRef arch,
-                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback) {
+                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool) {
   if (!llvm::is_contained(architecturesOf(target), arch))
     return emitError() << "the " << stringifyTarget(target) << " target has no architecture '" << arch << "'";
   if (target == Target::Cuda && precision == Precision::Exact)
@@ -126,6 +130,10 @@ LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, 
 
 LogicalResult Int4Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
   return group > 0 ? success() : emitError() << "the group size must be positive, not " << group;
+}
+
+LogicalResult Fp8Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
+  return Int4Attr::verify(emitError, group);
 }
 
 LogicalResult RoutingType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t chosen, int64_t experts,
@@ -144,7 +152,8 @@ LogicalResult ModelDialect::verifyOperationAttribute(Operation *op, NamedAttribu
   const bool isContext =
       integer && integer.getType().isSignlessInteger(64) && integer.getInt() > 0 && integer.getInt() <= 1 << 30;
   if ((name == kOptionsName && isa<OptionsAttr>(value)) || (name == kPassesName && isStringArray(value)) ||
-      (name == kMaxContextName && isContext) || (name == kEndTokensName && isa<DenseI32ArrayAttr>(value)))
+      (name == kMaxContextName && isContext) || (name == kContextKeyName && isa<StringAttr>(value)) ||
+      (name == kEndTokensName && isa<DenseI32ArrayAttr>(value)))
     return success();
   return op->emitError("the attribute '") << name << "' is unknown, or cannot be " << value;
 }

@@ -58,6 +58,23 @@ LogicalResult SwigluOp::verify() {
   return expectShape(*this, getGate());
 }
 
+LogicalResult PermuteOp::verify() {
+  const Tensor input(getInput());
+  const RoutingType routing = getRouting() ? getRouting().getType() : nullptr;
+  SmallVector<int64_t, 3> shape = {1, input.width()};
+  if (routing)
+    shape.insert(shape.begin(), routing.getMatrices());
+  if (const Type expected = RankedTensorType::get(shape, Float32Type::get(getContext()));
+      getOrder().getType() != expected)
+    return emitOpError("needs an order of ") << expected << ", not " << getOrder().getType();
+  if (!routing)
+    return expectShape(*this, input);
+  if (input.hasHeads() && input.heads() != routing.getSlots())
+    return emitOpError("has an input for ") << input.heads() << " slots and a routing with " << routing.getSlots();
+  return expectShape(*this, activationType(input.getElementType(), routing.getSlots(), input.width()));
+}
+
+LogicalResult ScaleOp::verify() { return expectShape(*this, getInput()); }
 LogicalResult ConvertOp::verify() { return expectShape(*this, getInput()); }
 LogicalResult OutputRowsOp::verify() { return expectShape(*this, getInput()); }
 
@@ -165,7 +182,7 @@ LogicalResult CombineOp::verify() {
   return expectShape(*this, activationType(input.getElementType(), input.width()));
 }
 
-LogicalResult ArgmaxOp::verify() {
+LogicalResult SampleOp::verify() {
   return Tensor(getInput()).hasHeads() ? emitOpError("needs an input without heads") : success();
 }
 

@@ -17,7 +17,7 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
 }
 
 def Model_OutputOp : Model_Op<"output", [Terminator, HasParent<"GraphOp">]> {
-  let summary = "Ends a step with the logits of the rows that need them, and each row's greedy choice";
+  let summary = "Ends a step with the logits of the rows that need them, and each row's token";
   let arguments = (ins Model_Activation:$logits, Model_TokenIds:$choices);
   let assemblyFormat = "$logits `,` $choices attr-dict `:` type($logits)";
   let hasVerifier = 1;
@@ -67,6 +67,24 @@ def Model_SwigluOp : Model_ActivationOp<"swiglu"> {
   let summary = "silu(gate) * up";
   let arguments = (ins Model_Activation:$gate, Model_Activation:$up);
   let assemblyFormat = "$gate `,` $up attr-dict `:` type($gate) `,` type($up) `->` type($result)";
+}
+
+def Model_ScaleOp : Model_ActivationOp<"scale"> {
+  let summary = "Multiplies by a constant";
+  let arguments = (ins Model_Activation:$input, F32Attr:$factor);
+  let assemblyFormat = "$input `by` $factor attr-dict `:` type($input) `->` type($result)";
+}
+
+def Model_PermuteOp : Model_ActivationOp<"permute"> {
+  let summary = "Reorders each row for an act-order weight: result[i] = input[order[i]]";
+  let description = [{
+    `order` is `[1, K]` and holds column numbers. With `experts` it is `[E, 1, K]`, and each slot takes its expert's.
+  }];
+  let arguments = (ins Model_Activation:$input, Model_Weight:$order, Optional<Model_RoutingType>:$routing);
+  let assemblyFormat = [{
+    $input `,` $order (`experts` `(` $routing^ `:` qualified(type($routing)) `)`)? attr-dict
+    `:` type($input) `,` type($order) `->` type($result)
+  }];
 }
 
 def Model_ConvertOp : Model_UnaryOp<"convert"> { let summary = "Rounds or widens to another element type"; }
@@ -162,8 +180,12 @@ def Model_CombineOp : Model_ActivationOp<"combine"> {
   }];
 }
 
-def Model_ArgmaxOp : Model_Op<"argmax", [Pure]> {
-  let summary = "The index of each row's largest entry, the first of equals";
+def Model_SampleOp : Model_Op<"sample", [Pure]> {
+  let summary = "Chooses each row's token, by the step's draw for that row";
+  let description = [{
+    At a temperature of 0 that is the largest entry, the first of equals. The CPU's kernel always gives that one, since
+    the runtime can draw from logits that are in its own memory.
+  }];
   let arguments = (ins Model_Activation:$input);
   let results = (outs Model_TokenIds:$result);
   let assemblyFormat = "$input attr-dict `:` type($input)";

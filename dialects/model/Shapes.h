@@ -6,6 +6,13 @@
 
 namespace mlac::model {
 
+/// Null for a `group` of 0, which means unquantised.
+inline mlir::Attribute encodingOf(mlir::MLIRContext *context, Coding coding, int64_t group) {
+  if (group == 0)
+    return nullptr;
+  return coding == Coding::Fp8 ? mlir::Attribute(Fp8Attr::get(context, group)) : Int4Attr::get(context, group);
+}
+
 /// An activation's or a weight's type, from either the type or a value that has it.
 struct Tensor : mlir::RankedTensorType {
   Tensor(mlir::RankedTensorType type) : RankedTensorType(type) {}
@@ -32,11 +39,16 @@ struct Tensor : mlir::RankedTensorType {
   bool isQuantised() const { return group() != 0; }
   /// 0 for an unquantised weight.
   int64_t group() const {
-    const auto encoding = mlir::dyn_cast_if_present<Int4Attr>(getEncoding());
-    return encoding ? encoding.getGroup() : 0;
+    if (const auto fp8 = mlir::dyn_cast_if_present<Fp8Attr>(getEncoding()))
+      return fp8.getGroup();
+    const auto int4 = mlir::dyn_cast_if_present<Int4Attr>(getEncoding());
+    return int4 ? int4.getGroup() : 0;
   }
-
   int64_t groups() const { return llvm::divideCeilSigned(columns(), group()); }
+  Coding coding() const { return mlir::isa_and_present<Fp8Attr>(getEncoding()) ? Coding::Fp8 : Coding::Int4; }
+  Tensor withGroup(int64_t group) const {
+    return get(getShape(), getElementType(), encodingOf(getContext(), coding(), group));
+  }
 
   Tensor withDimension(int64_t index, int64_t size) const {
     llvm::SmallVector<int64_t, 3> shape(getShape());

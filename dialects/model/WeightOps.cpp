@@ -13,9 +13,19 @@ LogicalResult expectResult(Operation *op, Type expected) {
 
 } // namespace
 
+StringRef sourceOf(Value weight) {
+  Operation *op = weight.getDefiningOp();
+  while (op->getNumOperands() > 0)
+    op = op->getOperand(0).getDefiningOp();
+  auto load = dyn_cast<LoadOp>(op);
+  return load ? load.getWeight() : "";
+}
+
 LogicalResult WeightOp::verify() {
   if (getSymName().count('*') != (Tensor(getType()).isStack() ? 1 : 0))
     return emitOpError("needs one * in its name if it is a stack, and none otherwise");
+  if (getInputOrder() && !Tensor(getType()).isQuantised())
+    return emitOpError("has an input order, and no groups to sort by");
   return success();
 }
 
@@ -30,6 +40,12 @@ LogicalResult ConstantOp::verify() {
 
 LogicalResult DecodeOp::verify() {
   return expectResult(*this, RankedTensorType::get(getInput().getType().getShape(), getType().getElementType()));
+}
+
+LogicalResult QuantiseOp::verify() {
+  if (!isa_and_present<Int4Attr>(getType().getEncoding()) || getType().getShape() != getInput().getType().getShape())
+    return emitOpError("needs a 4-bit result of its input's shape");
+  return success();
 }
 
 LogicalResult SplitOp::verify() {

@@ -12,12 +12,15 @@ def Model_WeightOp : Model_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
     The symbol is the tensor's name, as it would be unquantised. A matrix is `[N, K]`, outputs by inputs. In a stack
     `[E, N, K]`, the `*` in the name stands for each matrix's number.
 
+    A quantised weight with an `input_order` has its columns sorted by group. That names the order to which its input
+    must be permuted.
+
     ```mlir
     model.weight @model.layers.0.mlp.down_proj.weight : tensor<2048x10944xf16, #model.int4<group = 64>>
     ```
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Model_Weight>:$type);
-  let assemblyFormat = "$sym_name attr-dict `:` $type";
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Model_Weight>:$type, OptionalAttr<FlatSymbolRefAttr>:$input_order);
+  let assemblyFormat = "$sym_name (`input_order` $input_order^)? attr-dict `:` $type";
   let hasVerifier = 1;
 }
 
@@ -42,6 +45,12 @@ def Model_ConstantOp : Model_WeightValueOp<"constant"> {
 
 def Model_DecodeOp : Model_WeightValueOp<"decode"> {
   let summary = "The same values, unquantised, in the result's element type";
+  let arguments = (ins Model_Weight:$input);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Model_QuantiseOp : Model_WeightValueOp<"quantise"> {
+  let summary = "Rounds to the nearest of 16 even steps that span each group's values, and 0";
   let arguments = (ins Model_Weight:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }

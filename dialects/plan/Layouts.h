@@ -7,8 +7,8 @@
 
 namespace mlac::plan {
 
-/// A packed matrix is a list of bands of rows. Each band's values come first, band after band. A 4-bit matrix
-/// then has each band's scales and zero points.
+/// A packed matrix is a list of bands of rows. Each band's values come first, band after band. A quantised matrix
+/// then has each band's scales and any zero points.
 struct Geometry {
   int64_t bandRows = 1;
   int64_t bands = 0;
@@ -29,6 +29,8 @@ inline Geometry geometryOf(Layout layout, model::Tensor weight) {
     return {rows, bands, rows * columns * bytesOf(weight.floatKind()), 0};
 
   const int64_t groups = weight.groups();
+  if (weight.coding() == Coding::Fp8)
+    return {rows, bands, rows * columns, rows * groups * 4};
   if (layout == Layout::Fragments) // a 16-bit scale and a 4-bit zero point
     return {rows, bands, rows * columns / 2, rows * groups * 5 / 2};
   // Each group starts a new word. It has a 16-bit scale, and a byte for its zero point.

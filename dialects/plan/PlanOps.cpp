@@ -43,7 +43,7 @@ bool describes(DictionaryAttr constants, model::Tensor weight) {
   };
   const auto format = constants.getAs<DictionaryAttr>("weights");
   return agrees("depth", weight.columns()) && agrees("channels", weight.rows()) && agrees("group", weight.group()) &&
-         (!format || describes(format, weight));
+         agrees("bits", bitsOf(weight.coding())) && (!format || describes(format, weight));
 }
 
 bool sharesRoot(ValueRange first, ValueRange second) {

@@ -79,7 +79,7 @@ def Plan_KernelOp : Plan_Op<"kernel", [Symbol, HasParent<"::mlir::ModuleOp">]> {
     further template. Names are lower-case identifiers, since they become source code.
 
     ```mlir
-    plan.kernel @argmax_0 = "argmax" threads 1024 {width = 102400, input = #plan.rows<f32, ...>}
+    plan.kernel @sample_0 = "sample" threads 1024 {width = 102400, input = #plan.rows<f32, ...>}
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind, Model_Count:$threads, DictionaryAttr:$constants);

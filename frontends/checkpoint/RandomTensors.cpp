@@ -4,32 +4,44 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
 namespace mlac {
 namespace {
 
-/// The output function of the SplitMix64 generator, at position `index` of the stream `key`.
-uint64_t mix(uint64_t key, uint64_t index) {
-  uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15U;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
-  return bits ^ bits >> 31;
+template <class T, class FromBits> void fillWindow(uint64_t key, const Window &window, T *to, FromBits fromBits) {
+  for (uint64_t row = window.firstRow; std::cmp_less(row, window.firstRow + window.rows); ++row)
+    for (int64_t column = 0; column < window.columns; ++column)
+      *to++ = fromBits(static_cast<uint32_t>(mixBits(key, (row << 32) + window.firstColumn + column)));
 }
 
 } // namespace
 
 uint64_t RandomTensors::keyOf(const std::string &name) const {
-  uint64_t key = mix(seed, 0);
+  uint64_t key = mixBits(seed, 0);
   for (const char letter : name)
-    key = mix(key, static_cast<unsigned char>(letter));
+    key = mixBits(key, static_cast<unsigned char>(letter));
   return key;
+}
+
+template <class FromBits>
+void RandomTensors::addCodes(const std::string &name, StoredTensor tensor, FromBits fromBits) {
+  tensors[name] = {std::move(tensor), [key = keyOf(name), fromBits](const Window &window, void *to) {
+                     fillWindow(key, window, static_cast<decltype(fromBits(0U)) *>(to), fromBits);
+                   }};
 }
 
 void RandomTensors::addFloats(const std::string &name, std::vector<int64_t> shape, FloatKind element, float mean,
                               float spread) {
   const char *dtype = element == FloatKind::F32 ? "F32" : element == FloatKind::F16 ? "F16" : "BF16";
-  tensors[name] = {{dtype, std::move(shape)}, keyOf(name), element, mean, spread, false};
+  tensors[name] = {{dtype, std::move(shape)}, [=, key = keyOf(name)](const Window &window, void *to) {
+                     std::vector<float> values(window.rows * window.columns);
+                     fillWindow(key, window, values.data(), [&](uint32_t bits) {
+                       return mean + spread * (static_cast<float>(bits) * 0x1p-31F - 1);
+                     });
+                     narrowFloats(element, values, to);
+                   }};
 }
 
 void RandomTensors::add(const WeightName &weight, WeightFormat format, bool isTable) {
@@ -44,13 +56,34 @@ void RandomTensors::add(const WeightName &weight, WeightFormat format, bool isTa
     addFloats(weight.name, {weight.rows, k}, format.element, 0, deviation * std::numbers::sqrt3_v<float>);
     return;
   }
-  const AwqTensors names(weight.name);
   const int64_t groups = divideUp(k, format.group);
+  if (format.coding == Coding::Fp8) {
+    const float scale = deviation / 0.598F; // the deviation of the codes below 2
+    addCodes(weight.name, {"F8_E4M3", {weight.rows, k}},
+             [](uint32_t bits) { return static_cast<uint8_t>(bits & 0xbfU); });
+    addFloats(weight.sibling("weight_scale_inv"), {divideUp(weight.rows, 128), groups}, format.element, scale,
+              scale / 4);
+    return;
+  }
   const int64_t words = divideUp(weight.rows, 8);
   const float scale = deviation / 4.64F; // the deviation of a code from 0 to 15, less a zero point of 7 or 8
-  tensors[names.codes] = {{"I32", {k, words}}, keyOf(names.codes), std::nullopt, 0, 0, false};
-  tensors[names.zeros] = {{"I32", {groups, words}}, keyOf(names.zeros), std::nullopt, 0, 0, true};
-  addFloats(names.scales, {groups, weight.rows}, format.element, scale, scale / 4);
+  addCodes(weight.sibling("qweight"), {"I32", {k, words}}, [](uint32_t bits) { return bits; });
+  addCodes(weight.sibling("qzeros"), {"I32", {groups, words}},
+           [](uint32_t bits) { return 0x77777777U + (bits & 0x11111111U); });
+  addFloats(weight.sibling("scales"), {groups, weight.rows}, format.element, scale, scale / 4);
+}
+
+void RandomTensors::addActOrder(const WeightName &weight, int64_t group, const std::string &orderName) {
+  const int64_t k = weight.columns.value_or(1);
+  // A stride that shares no factor with K visits every column once.
+  auto stride = static_cast<int64_t>(keyOf(orderName) % k) + 1;
+  while (std::gcd(stride, k) != 1)
+    ++stride;
+  tensors[weight.sibling("g_idx")] = {{"I32", {k}}, [=](const Window &window, void *to) {
+                                        for (int64_t i = 0; i < window.rows; ++i)
+                                          static_cast<int *>(to)[i] =
+                                              static_cast<int>((window.firstRow + i) * stride % k / group);
+                                      }};
 }
 
 const StoredTensor *RandomTensors::find(const std::string &name) const {
@@ -59,21 +92,7 @@ const StoredTensor *RandomTensors::find(const std::string &name) const {
 }
 
 void RandomTensors::read(const std::string &name, const Window &window, void *to) const {
-  const Entry &entry = tensors.at(name);
-  const auto fill = [&](auto *elements, auto fromBits) {
-    for (uint64_t row = window.firstRow; std::cmp_less(row, window.firstRow + window.rows); ++row)
-      for (int64_t column = 0; column < window.columns; ++column)
-        *elements++ = fromBits(static_cast<uint32_t>(mix(entry.key, (row << 32) + window.firstColumn + column)));
-  };
-  if (!entry.element) {
-    fill(static_cast<uint32_t *>(to),
-         [&](uint32_t bits) { return entry.isZeroPoints ? 0x77777777U + (bits & 0x11111111U) : bits; });
-    return;
-  }
-  std::vector<float> values(window.rows * window.columns);
-  fill(values.data(),
-       [&](uint32_t bits) { return entry.mean + entry.spread * (static_cast<float>(bits) * 0x1p-31F - 1); });
-  narrowFloats(*entry.element, values, to);
+  tensors.at(name).fill(window, to);
 }
 
 } // namespace mlac

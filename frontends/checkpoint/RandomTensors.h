@@ -1,7 +1,9 @@
 #pragma once
 
-#include "frontends/checkpoint/WeightReader.h"
+#include "frontends/checkpoint/TensorStore.h"
+#include "frontends/checkpoint/Weight.h"
 
+#include <functional>
 #include <unordered_map>
 
 namespace mlac {
@@ -18,6 +20,9 @@ public:
   /// `isTable` marks an embedding, whose rows are used as they are.
   void add(const WeightName &weight, WeightFormat format, bool isTable);
 
+  /// Scatters the groups of a 4-bit weight over its columns. Weights with the same `orderName` get the same order.
+  void addActOrder(const WeightName &weight, int64_t group, const std::string &orderName);
+
   std::string origin() const override { return "the random weights"; }
   const StoredTensor *find(const std::string &name) const override;
   void read(const std::string &name, const Window &window, void *to) const override;
@@ -25,11 +30,11 @@ public:
 private:
   struct Entry {
     StoredTensor tensor;
-    uint64_t key;
-    std::optional<FloatKind> element; ///< none for packed nibbles
-    float mean, spread;               ///< floats are uniform within `spread` of `mean`
-    bool isZeroPoints;
+    std::function<void(const Window &, void *to)> fill;
   };
+  /// Each element is `fromBits` of 32 random bits.
+  template <class FromBits> void addCodes(const std::string &name, StoredTensor tensor, FromBits fromBits);
+  /// Uniform within `spread` of `mean`.
   void addFloats(const std::string &name, std::vector<int64_t> shape, FloatKind element, float mean, float spread);
   uint64_t keyOf(const std::string &name) const;
 

@@ -12,7 +12,7 @@ struct StoredTensor {
   std::vector<int64_t> shape;
 };
 
-/// A rectangle of a matrix. A vector counts as one column.
+/// A rectangle of a matrix. A vector counts as one column, and a stack as one tall matrix.
 struct Window {
   int64_t firstRow, rows, firstColumn, columns;
 };

@@ -18,6 +18,10 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
 
   Call linear = call("linear");
   linear.set("group", weight.group()).set("element", weight.getElementType());
+  if (weight.isQuantised())
+    linear.set("bits", bitsOf(weight.coding()));
+  // Several sums for a row change its rounding, and in `exact` a row's bits must not depend on the program.
+  linear.set("chains", tileRows == 1 && optionsOf(op).getPrecision() == Precision::Fast ? 4 : 1);
   linear.set("tile_rows", tileRows).set("block_strips", kBlockStrips);
   linear.read("input", input).read("weights", packed(op.getWeight(), plan::Layout::Strips));
   SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.space).ceilDiv(tileRows) * weight.matrices()};

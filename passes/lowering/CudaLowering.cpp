@@ -54,7 +54,9 @@ void CudaLowering::describeWeights(Call &call, const Product &product) {
                                                      : "dense_weights");
   format.set("depth", weight.columns()).set("channels", weight.rows()).set("element", weight.getElementType());
   if (weight.isQuantised())
-    format.set("group", weight.group()).set("chunk_groups", cuda::groupsPerChunk(weight));
+    format.set("bits", bitsOf(weight.coding()))
+        .set("group", weight.group())
+        .set("chunk_groups", cuda::groupsPerChunk(weight));
   call.set("weights", format).read("weights", packed(product.weight, plan::Layout::Fragments));
 }
 
@@ -71,7 +73,7 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
     lowerRouter(op);
     return success();
   }
-  if (op.getWeight().getType().getElementType().isF32())
+  if (operandType(op.getWeight()).isF32())
     return op.emitOpError("has an f32 weight, which tensor cores do not take; run assign-precision first");
   if (cuda::usesMatvec(Linear(op), maxTokens)) {
     lowerMatvec(op);

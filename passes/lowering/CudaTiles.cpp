@@ -18,15 +18,19 @@ int64_t floorToPowerOfTwo(int64_t value) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(value, 1)));
 }
 
-/// A chunk in shared memory. A group has 40 bytes of scales and zero points for a strip.
+/// A chunk in shared memory. For a strip, a group has 40 bytes of scales and zero points, or with FP8 64 of scales.
 int64_t chunkBytes(Tensor weight) {
   constexpr int64_t kWeights = kStripChannels * kChunkDepth;
-  return weight.isQuantised() ? kWeights / 2 + roundUp(40 * groupsPerChunk(weight), 16) : 2 * kWeights;
+  if (!weight.isQuantised())
+    return 2 * kWeights;
+  return weight.coding() == Coding::Fp8 ? kWeights + 64 * groupsPerChunk(weight)
+                                        : kWeights / 2 + roundUp(40 * groupsPerChunk(weight), 16);
 }
 
 /// A 4-bit chunk is so small that finding it costs as much as multiplying it, so a warp takes two at once.
 int64_t runChunks(Tensor weight) {
-  return weight.isQuantised() && weight.columns() > kChunkDepth && groupsPerChunk(weight) <= 4 ? 2 : 1;
+  const bool isInt4 = weight.isQuantised() && weight.coding() == Coding::Int4;
+  return isInt4 && weight.columns() > kChunkDepth && groupsPerChunk(weight) <= 4 ? 2 : 1;
 }
 
 /// The runs that one output sums over.

@@ -10,7 +10,7 @@ constexpr int64_t kWarp = 32, kWarpgroup = 4 * kWarp;
 /// A chunk is what a warp takes at once: a strip of 16 channels, 64 deep.
 constexpr int64_t kStripChannels = 16, kChunkDepth = 64;
 
-/// The most groups that one chunk of a 4-bit weight can touch.
+/// The most groups that one chunk of a quantised weight can touch.
 int64_t groupsPerChunk(model::Tensor weight);
 
 /// Whether the linear runs on the kernel for one token, which keeps the whole input in shared memory.

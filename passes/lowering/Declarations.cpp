@@ -18,14 +18,6 @@ Value cloneWithOperands(OpBuilder &builder, Value value, IRMapping &clones) {
 
 } // namespace
 
-StringRef sourceOf(Value weight) {
-  Operation *op = weight.getDefiningOp();
-  while (op->getNumOperands() > 0)
-    op = op->getOperand(0).getDefiningOp();
-  auto load = dyn_cast<model::LoadOp>(op);
-  return load ? load.getWeight() : "";
-}
-
 Declarations::Declarations(ModuleOp module) : symbols(module), builder(module.getContext()) {
   const auto graphs = module.getOps<model::GraphOp>();
   if (!graphs.empty())
@@ -69,7 +61,7 @@ plan::WeightOp Declarations::weight(Value value, plan::Layout layout) {
   const OpBuilder::InsertionGuard guard(builder);
   if (firstKernel) // so that a dump lists the weights, then the kernels
     builder.setInsertionPoint(firstKernel);
-  StringRef source = sourceOf(value);
+  StringRef source = model::sourceOf(value);
   source.consume_back(".weight");
   op = plan::WeightOp::create(builder, value.getLoc(),
                               freshName(((source.empty() ? "constant" : source) + ".packed").str()), layout, nullptr);

@@ -30,7 +30,4 @@ private:
   int64_t cacheBytes = 0;
 };
 
-/// The name of the first checkpoint tensor that a weight comes from; empty for a constant.
-llvm::StringRef sourceOf(mlir::Value weight);
-
 } // namespace mlac

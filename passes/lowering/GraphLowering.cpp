@@ -77,13 +77,13 @@ AffineExpr GraphLowering::rowCount(RowSpace space) const {
 
 LogicalResult GraphLowering::lower(Operation *op) {
   // Weights are packed by the launches that read them, and a routing is worked out by those that need it.
-  if (op->getName().getStringRef().starts_with("model.weight.") || isa<RouteOp, ArgmaxOp>(op))
+  if (op->getName().getStringRef().starts_with("model.weight.") || isa<RouteOp, SampleOp>(op))
     return success();
   const auto always = [](auto lowering) { return [=](auto each) { return lowering(each), success(); }; };
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](AnyLinear linear) -> LogicalResult {
         if (isa<LinearOp>(op) && Tensor(linear.getWeight()).isQuantised())
-          return op->emitOpError("has a 4-bit weight and no kernel; run select-kernels first");
+          return op->emitOpError("has a quantised weight and no kernel; run select-kernels first");
         return lowerLinear(linear);
       })
       .Case([&](AttentionOp attention) { return lowerAttention(attention); })
@@ -105,6 +105,8 @@ LogicalResult GraphLowering::lower(Operation *op) {
       }))
       .Case<NormOp>(always([&](NormOp norm) { lowerNorm(norm); }))
       .Case<RopeOp>(always([&](RopeOp rope) { lowerRope(rope); }))
+      .Case<ScaleOp>(always([&](ScaleOp scale) { lowerScale(scale); }))
+      .Case<PermuteOp>(always([&](PermuteOp permute) { lowerPermute(permute); }))
       .Case<AddOp>(always([&](AddOp add) { lowerPair("add", add); }))
       .Case<SwigluOp>(always([&](SwigluOp swiglu) { lowerPair("swiglu", swiglu); }))
       .Case<CombineOp>(always([&](CombineOp combine) { lowerCombine(combine); }))
@@ -267,12 +269,12 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
       return embed.emitOpError("needs a row for each of the ") << type.width() << " token ids that have logits";
   keepRows(op.getLogits(), logitsView(type));
 
-  const Value scores = op.getChoices().getDefiningOp<ArgmaxOp>().getInput();
-  Call argmax = call("argmax");
-  argmax.set("width", Tensor(scores).width()).read("input", viewOf(scores));
-  argmax.write("output", plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1));
-  shapeDecisionGrid(argmax, sizes.outputs);
-  launch(argmax);
+  const Value scores = op.getChoices().getDefiningOp<SampleOp>().getInput();
+  Call sample = call("sample");
+  sample.set("width", Tensor(scores).width()).read("input", viewOf(scores));
+  sample.write("output", plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1));
+  shapeDecisionGrid(sample, sizes.outputs);
+  launch(sample);
   return success();
 }
 

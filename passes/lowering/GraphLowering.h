@@ -29,7 +29,7 @@ protected:
 
   /// Sets the threads and blocks of a kernel that makes `rows` rows of `type`, `lanes` neighbours at a time.
   virtual void shapeRowGrid(Call &call, mlir::AffineExpr rows, model::Tensor type, int64_t lanes) = 0;
-  /// The same for "route", "sort" and "argmax", which make one decision for each of `rows`.
+  /// The same for "route", "sort" and "sample", which make one decision for each of `rows`.
   virtual void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) = 0;
   virtual mlir::LogicalResult lowerLinear(model::AnyLinear op) = 0;
   virtual mlir::LogicalResult lowerAttention(model::AttentionOp op) = 0;
@@ -85,6 +85,8 @@ private:
   void lowerConcat(model::ConcatOp op);
   void lowerNorm(model::NormOp op);
   void lowerRope(model::RopeOp op);
+  void lowerScale(model::ScaleOp op);
+  void lowerPermute(model::PermuteOp op);
   void lowerPair(llvm::StringRef kind, mlir::Operation *op);
   void lowerCombine(model::CombineOp op);
 

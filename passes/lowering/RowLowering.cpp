@@ -74,6 +74,24 @@ void GraphLowering::lowerRope(RopeOp op) {
   launchRows(rope, op.getType(), kTokenRows);
 }
 
+void GraphLowering::lowerScale(ScaleOp op) {
+  const View output = place(op);
+  Call scale = call("scale");
+  scale.set("factor", op.getFactorAttr()).read("input", viewOf(op.getInput())).write("output", output);
+  launchRows(scale, op.getType(), output.space);
+}
+
+void GraphLowering::lowerPermute(PermuteOp op) {
+  const View output = place(op);
+  Call permute = call("permute");
+  permute.layers = label(sourceOf(op.getOrder()));
+  permute.set("routed", static_cast<bool>(op.getRouting()));
+  if (op.getRouting())
+    permute.read("slot_experts", choicesOf(op.getRouting()).experts);
+  permute.read("input", viewOf(op.getInput())).read("order", packed(op.getOrder(), plan::Layout::Plain));
+  launchRows(permute.write("output", output), op.getType(), output.space);
+}
+
 void GraphLowering::lowerPair(StringRef kind, Operation *op) {
   const View output = place(op->getResult(0));
   Call pair = call(kind);

@@ -11,6 +11,11 @@ enum class FloatKind : uint8_t { F32, F16, BF16 };
 
 constexpr int64_t bytesOf(FloatKind kind) { return kind == FloatKind::F32 ? 4 : 2; }
 
+/// What a quantised weight's codes are: integers from 0 to 15, or e4m3 floats.
+enum class Coding : uint8_t { Int4, Fp8 };
+
+constexpr int64_t bitsOf(Coding coding) { return coding == Coding::Fp8 ? 8 : 4; }
+
 inline float fromBFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 /// Rounds to nearest, ties to even.
@@ -40,6 +45,14 @@ inline uint16_t toFloat16(float value) {
   if (magnitude >= std::bit_cast<uint32_t>(65536.0F))
     narrowed = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
   return static_cast<uint16_t>(narrowed | (bits >> 16 & 0x8000U));
+}
+
+/// e4m3 has no infinities, and its NaN, all ones after the sign, is not told from 480 here.
+inline float fromFloat8(uint8_t bits) {
+  const uint32_t magnitude = bits & 0x7fU;
+  const float value = magnitude < 8 ? static_cast<float>(magnitude) * 0x1p-9F
+                                    : std::bit_cast<float>((magnitude << 20) + ((127U - 7) << 23));
+  return bits >> 7 ? -value : value;
 }
 
 /// Neither `from` nor `to` need be aligned.

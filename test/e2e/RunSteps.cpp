@@ -20,15 +20,21 @@ namespace {
 struct Chunk {
   int sequence;
   std::vector<int> tokens;
+  Draw draw;
 };
 using Steps = std::vector<std::vector<Chunk>>;
+
+Draw readDraw(const Json &draw) {
+  return {draw.value("temperature", 0.0F), draw.value("top_k", 0), draw.value("top_p", 1.0F), draw.value("min_p", 0.0F),
+          draw.value("key", 0U)};
+}
 
 Steps readSteps(const Json &job) {
   Steps steps;
   for (const Json &step : job.at("steps")) {
     steps.emplace_back();
     for (const Json &chunk : step)
-      steps.back().push_back({chunk.at("sequence"), chunk.at("tokens")});
+      steps.back().push_back({chunk.at("sequence"), chunk.at("tokens"), readDraw(chunk.value("draw", Json::object()))});
   }
   return steps;
 }
@@ -80,7 +86,7 @@ void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
     std::vector<Request> requests;
     requests.reserve(step.size());
     for (const Chunk &chunk : step)
-      requests.push_back({&sequences[chunk.sequence], chunk.tokens, Outputs::All});
+      requests.push_back({&sequences[chunk.sequence], chunk.tokens, Outputs::All, chunk.draw});
     for (const int choice : engine.step(requests))
       std::cout << choice << '\n';
     std::vector<float> logits(static_cast<size_t>(countTokens(step)) * vocabulary);

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 from harness.checkpoint import Tensor, float_tensor, write_safetensors
-from harness.models import V2_LITE, V3_MIXED, YARN, awq_settings
+from harness.models import V2_LITE, V3_MIXED, YARN, awq_settings, packed_settings
 from harness.tools import COMPILE, refuse, succeed
 
 O_PROJ = "model.layers.1.self_attn.o_proj"
@@ -67,7 +67,7 @@ def test_missing_key(tmp_path, key):
         ("rms_norm_eps", -1, "not negative"),
         ("rope_theta", 0, "above 1"),
         ("rope_scaling", "yarn", "object"),
-        ("rope_scaling", {**YARN, "type": "dynamic"}, "dynamic"),
+        ("rope_scaling", {**YARN, "type": "mrope"}, "mrope"),
         ("rope_scaling", {**YARN, "factor": 0}, "factor"),
         ("hidden_act", "gelu", "silu"),
         ("attention_bias", "yes", "true or false"),
@@ -83,6 +83,17 @@ def test_missing_key(tmp_path, key):
         ("quantization_config", {**awq_settings(32), "version": "gemv"}, "gemv"),
         ("quantization_config", {**awq_settings(32), "bits": 8}, "4 bits"),
         ("quantization_config", awq_settings(0), "group_size"),
+        ("quantization_config", {"quant_method": "gptq", "bits": 3}, "4 bits"),
+        ("quantization_config", {"quant_method": "gptq", "checkpoint_format": "marlin"}, "gptq_v2"),
+        ("quantization_config", {"quant_method": "fp8", "fmt": "e5m2"}, "e4m3"),
+        ("quantization_config", {"quant_method": "fp8", "weight_block_size": [128, 24]}, "multiple of 16"),
+        ("quantization_config", {"quant_method": "fp8", "weight_block_size": [128]}, "list of 2"),
+        ("quantization_config", packed_settings(num_bits=8), "4 bits"),
+        ("quantization_config", {**packed_settings(), "format": "marlin-24"}, "pack-quantized"),
+        ("quantization_config", {**packed_settings(), "ignore": ["re:("]}, "ignore"),
+        ("quantization_config", {**packed_settings(), "transform_config": {"config_groups": {}}}, "rotate"),
+        ("mlp_layer_types", ["dense"], "each layer"),
+        ("partial_rotary_factor", 0.5, "rotary"),
     ],
 )
 def test_impossible_value(tmp_path, key, value, cause):
@@ -148,7 +159,7 @@ def test_missing_tensor(checkpoint, name):
         ("lm_head.weight", float_tensor(np.zeros((128, 160)), "f16"), ["[128, 160]", "[160, 128]"]),
         ("model.norm.weight", float_tensor(np.zeros(127), "f16"), ["[127]", "[128]"]),
         (f"{O_PROJ}.scales", float_tensor(np.zeros((2, 64)), "f16"), ["[2, 64]", "[2, 128]"]),
-        (f"{O_PROJ}.qweight", Tensor("I32", (16, 128), bytes(8192)), ["[16, 128]", "[128, 16]"]),
+        (f"{O_PROJ}.qweight", Tensor("I32", (32, 64), bytes(8192)), ["[32, 64]", "[128, 16]"]),
         (f"{O_PROJ}.qweight", Tensor("F32", (128, 16), bytes(8192)), ["F32", "I32"]),
         ("model.norm.weight", Tensor("I8", (128,), bytes(128)), ["I8"]),
         ("model.norm.weight", Tensor("F16", (128,), bytes(100)), ["100 bytes"]),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness.checkpoint import BF16, F16, awq
+from harness.checkpoint import BF16, F16, awq, fp8
 from harness.routing import Router
 from harness.suite import Suite, steps_of
 
@@ -44,12 +44,19 @@ def unfused(graph):
     return graph.combine(graph.linear(graph.noise(65), 17, awq(32), route), route)
 
 
+def permuted(graph):
+    route = spread_route(graph, 2, 5)
+    return graph.permute(graph.permute(graph.noise(36), route), route)
+
+
 PRODUCTS = Suite(
     {
         "marlin_with_a_shared_expert": mixture(crowded_route, 1, 3, 128, 128, awq(64), shared=1),
         "fallback_with_shared_experts": mixture(spread_route, 2, 4, 50, 40, awq(20), shared=2),
         "f16": mixture(crowded_route, 3, 6, 33, 17, F16),
         "fallback_without_a_gate": unfused,
+        "fp8_with_a_shared_expert": mixture(spread_route, 2, 3, 128, 128, fp8(128), shared=1),
+        "permuted_for_each_expert": permuted,
     },
     steps_of(*COUNTS),
     length=sum(COUNTS),

@@ -1,7 +1,7 @@
 """Matrix products in every weight format, on both sides of the edges of their tiles."""
 
 import pytest
-from harness.checkpoint import BF16, F16, F32, awq
+from harness.checkpoint import BF16, F16, F32, awq, fp8
 from harness.suite import Suite, steps_of
 
 # Ascending, so that each step ends in memory that is still poisoned.
@@ -52,6 +52,10 @@ SHAPES = Suite(
         "marlin_after_norm": after_norm(256, 64, awq(128)),
         "marlin_for_each_head": for_each_head(2, 128, 64, awq(64)),
         "marlin_input_past_float16": past_float16,
+        "marlin_fp8": plain(384, 192, fp8(128), bias=True),
+        "marlin_fp8_group_32_gated": gated(128, 64, fp8(32)),
+        "fallback_fp8_partial_blocks": plain(200, 130, fp8(128)),
+        "fallback_fp8_scale_for_each_row": with_residual(plain(67, 15, fp8(67, block_rows=1))),
         "fallback_half_a_marlin_tile": plain(192, 32, awq(64)),
         "fallback_group_8": plain(72, 17, awq(8)),
         "fallback_group_20_bias_residual": with_residual(plain(140, 15, awq(20), bias=True)),
@@ -89,6 +93,7 @@ DEEP = Suite(
     {
         "marlin": plain(4224, 64, awq(128)),
         "fallback": plain(10944, 16, awq(64)),
+        "fp8": plain(7168, 64, fp8(128)),
         "bf16": plain(25000, 3, BF16),
     },
     steps_of(1, 9),

@@ -41,7 +41,7 @@ private:
 };
 
 WeightReader readerOf(Tensors tensors, int64_t groupHint = 0) {
-  return {std::make_unique<MemoryStore>(std::move(tensors)), groupHint};
+  return {std::make_unique<MemoryStore>(std::move(tensors)), {groupHint}};
 }
 
 Tensor halves(std::vector<int64_t> shape, const std::vector<float> &values) {

@@ -9,10 +9,10 @@ namespace mlac {
 
 /// mlac-compile's command line. An empty string is a flag that was not given.
 struct CompileArguments {
-  std::string model, output, weights;
+  std::string model, revision, output, weights;
   std::optional<uint64_t> randomSeed;
 
-  std::string target, arch, precision, marlinRule;
+  std::string target, arch, precision, marlinRule, quantise;
   bool noAbsorb = false;
   std::vector<std::string> forceFallback;
   std::string nvrtc, kernelFolder;
@@ -25,6 +25,6 @@ struct CompileArguments {
 /// Flags that make no sense together. The exit status is 2.
 [[noreturn]] void failUsage(const std::string &message);
 
-void compile(const CompileArguments &arguments);
+void compile(CompileArguments arguments);
 
 } // namespace mlac

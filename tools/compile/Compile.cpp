@@ -92,7 +92,7 @@ std::unique_ptr<Backend> createBackend(model::OptionsAttr options, const Compile
 }
 
 std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend, const Input &input,
-                                       ExportedPlan &exported, const DumpSink &dump) {
+                                       ExportedPlan &exported, Rounder &rounder, const DumpSink &dump) {
   ProgressBar bar;
   const Progress progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); };
   const model::OptionsAttr options = model::optionsOf(*input.module);
@@ -107,7 +107,7 @@ std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend,
   writer.add(rank.plan, exported.plan.serialise());
   if (const std::optional<WeightReader> &weights = input.weights)
     writer.add(rank.weights.emplace("weights-0.bin"), exported.plan.weightBytes,
-               [&](const File &file) { writeWeights(*input.module, *weights, file, progress); });
+               [&](const File &file) { writeWeights(*input.module, {*weights, rounder}, file, progress); });
   ProgressBar::stopIfInterrupted();
   return code.usage;
 }
@@ -128,7 +128,7 @@ void printPipeline(model::OptionsAttr options) {
 
 } // namespace
 
-void compile(const CompileArguments &arguments) {
+void compile(CompileArguments arguments) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<model::ModelDialect, plan::PlanDialect>();
   context.printOpOnDiagnostic(false);
@@ -136,6 +136,7 @@ void compile(const CompileArguments &arguments) {
   if (arguments.model.empty())
     return printPipeline(chooseOptions(context, arguments));
 
+  fetchModel(context, arguments);
   const Input input = readInput(context, arguments);
   const ModuleOp module = *input.module;
   warnOfIdleFlags(module, arguments);
@@ -163,9 +164,10 @@ void compile(const CompileArguments &arguments) {
 
   runPipeline(module, "", dump);
   ExportedPlan exported = exportPlan(module);
+  Rounder rounder;
   const std::vector<KernelUsage> kernels =
-      writer ? writeArtifact(*writer, *backend, input, exported, dump) : std::vector<KernelUsage>();
-  const Report report = {module, exported.plan, kernels, arguments.cacheBytes};
+      writer ? writeArtifact(*writer, *backend, input, exported, rounder, dump) : std::vector<KernelUsage>();
+  const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes};
   if (reportFile) {
     reportFile->append(report.json());
     reportFile->commit();

@@ -2,8 +2,10 @@
 
 #include "frontends/DeclaredWeights.h"
 #include "frontends/Frontend.h"
+#include "frontends/hub/Hub.h"
 #include "runtime/support/Units.h"
 #include "tools/compile/Options.h"
+#include "tools/compile/ProgressBar.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -91,6 +93,25 @@ Input readModel(MLIRContext &context, const CompileArguments &arguments) {
 }
 
 } // namespace
+
+void fetchModel(MLIRContext &context, CompileArguments &arguments) {
+  std::error_code unreadable;
+  if (fs::exists(fs::symlink_status(arguments.model, unreadable)) || !looksLikeHubName(arguments.model)) {
+    if (!arguments.revision.empty())
+      failUsage("--revision is for a model on the hub, and " + arguments.model + " is a path");
+    return;
+  }
+  chooseOptions(context, arguments); // refuses wrong flags before the download
+  ProgressBar bar;
+  const HubRequest request = {
+      .model = arguments.model,
+      .revision = arguments.revision,
+      .wantsWeights = !arguments.randomSeed && arguments.weights.empty() && !arguments.printPipeline,
+      .checkConfig = [](const Path &folder) { const ModelFiles supported(folder); },
+      .progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); }};
+  const Path folder = fetchFromHub(request);
+  arguments.model = request.wantsWeights ? folder : folder / "config.json";
+}
 
 Input readInput(MLIRContext &context, const CompileArguments &arguments) {
   if (!fs::exists(arguments.model))

@@ -13,6 +13,9 @@ struct Input {
   std::optional<WeightReader> weights;      ///< checked against the module; none for a config alone
 };
 
+/// If MODEL names a model on the hub, fetches it, and makes the arguments name its files instead.
+void fetchModel(mlir::MLIRContext &context, CompileArguments &arguments);
+
 /// Reads MODEL, whichever kind it is, and finds its weights.
 Input readInput(mlir::MLIRContext &context, const CompileArguments &arguments);
 

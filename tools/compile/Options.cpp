@@ -52,7 +52,7 @@ OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &argument
                      " target has ", llvm::join(architecturesOf(target), ", ")));
   return OptionsAttr::get(&context, target, arch, precision,
                           symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict), !arguments.noAbsorb,
-                          globsOf(context, arguments));
+                          globsOf(context, arguments), !arguments.quantise.empty());
 }
 
 void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
@@ -67,6 +67,8 @@ void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
   check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
   if (arguments.noAbsorb && recorded.getAbsorb())
     fail("--no-absorb conflicts with ", arguments.model, ", which was made without it");
+  if (!arguments.quantise.empty() && !recorded.getQuantise())
+    fail("--quantize conflicts with ", arguments.model, ", which was made without it");
   if (const ArrayAttr globs = globsOf(*recorded.getContext(), arguments); globs && globs != recorded.getForceFallback())
     fail("--force-fallback conflicts with ", arguments.model, ", which was made with other globs or none");
 }

@@ -3,6 +3,8 @@
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
 #include <iomanip>
 
 using namespace mlac::model;
@@ -20,6 +22,24 @@ double concurrency(const Plan &plan, int64_t bytes) {
   return std::round(100.0 * static_cast<double>(cacheTokens(plan, bytes)) / plan.maxContext) / 100;
 }
 
+/// Threads add the errors up in any order, so the last digits would differ from run to run.
+double rounded(const RoundingError &error) { return std::round(error.relative() * 1e5) / 1e5; }
+
+RoundingError totalOf(const std::map<std::string, RoundingError> &errors) {
+  RoundingError total;
+  for (const RoundingError &error : llvm::make_second_range(errors))
+    total += error;
+  return total;
+}
+
+void summariseRounding(std::ostream &out, const std::map<std::string, RoundingError> &errors) {
+  const auto &[name, worst] =
+      *std::ranges::max_element(errors, {}, [](const auto &each) { return each.second.relative(); });
+  out << llvm::formatv("Rounding  the error is {0:P1} of the weights' RMS; at most {1:P1}, in {2}\n",
+                       totalOf(errors).relative(), worst.relative(), llvm::StringRef(name).rsplit('.').first)
+             .str();
+}
+
 } // namespace
 
 std::string Report::json() const {
@@ -33,6 +53,8 @@ std::string Report::json() const {
     report["cache_tokens"] = cacheTokens(plan, *cacheBytes);
     report["concurrency"] = concurrency(plan, *cacheBytes);
   }
+  if (!rounding.empty())
+    report["rounding_error"] = rounded(totalOf(rounding));
   report["linears"] = Json::array();
   for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>()) {
     const std::optional<int64_t> group = choice.getGroup();
@@ -42,6 +64,8 @@ std::string Report::json() const {
                                  {"group", group ? Json(*group) : Json()},
                                  {"kernel", stringifyKernelKind(choice.getKernel()).str()},
                                  {"reason", choice.getReason().str()}});
+    if (const auto error = rounding.find(choice.getLayer().str() + ".weight"); error != rounding.end())
+      report["linears"].back()["rounding_error"] = rounded(error->second);
   }
   for (const KernelUsage &kernel : kernels)
     report["cuda_kernels"].push_back({{"name", kernel.name},
@@ -67,8 +91,11 @@ void Report::summarise(std::ostream &out) const {
   if (fallbacks.size() > kMaxListed)
     out << "\n          and " << fallbacks.size() - kMaxListed << " more, which --report lists";
 
-  out << "\nWeights   " << formatBytes(plan.weightBytes) << "\nScratch   up to " << formatBytes(scratchBytes(plan))
-      << "\nCache     " << formatCount(plan.cacheBytesPerToken) << " bytes a token\n";
+  out << "\nWeights   " << formatBytes(plan.weightBytes) << '\n';
+  if (!rounding.empty())
+    summariseRounding(out, rounding);
+  out << "Scratch   up to " << formatBytes(scratchBytes(plan)) << "\nCache     " << formatCount(plan.cacheBytesPerToken)
+      << " bytes a token\n";
   if (cacheBytes)
     out << "          " << formatBytes(*cacheBytes) << " hold " << formatCount(cacheTokens(plan, *cacheBytes))
         << " tokens: a concurrency of " << std::fixed << std::setprecision(2) << concurrency(plan, *cacheBytes)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/Backend.h"
+#include "codegen/weights/Rounding.h"
 
 #include <iosfwd>
 
@@ -11,7 +12,8 @@ struct Report {
   mlir::ModuleOp module;
   const Plan &plan;
   llvm::ArrayRef<KernelUsage> kernels;
-  std::optional<int64_t> cacheBytes; ///< from --cache-memory
+  const std::map<std::string, RoundingError> &rounding; ///< of the weights that --quantize has rounded
+  std::optional<int64_t> cacheBytes;                    ///< from --cache-memory
 
   std::string json() const;
   void summarise(std::ostream &out) const;

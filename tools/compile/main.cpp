@@ -12,7 +12,10 @@ void mlac::failUsage(const std::string &message) { throw CLI::ValidationError(me
 namespace {
 
 void declareInput(CLI::App &app, CompileArguments &arguments) {
-  app.add_option("model", arguments.model, "A checkpoint folder, a config file, or an IR dump");
+  app.add_option("model", arguments.model,
+                 "A checkpoint folder, owner/name on the Hugging Face hub, a config file, or an IR dump");
+  app.add_option("--revision", arguments.revision, "For a model on the hub: a branch, tag or commit (default: main)")
+      ->type_name("NAME");
   app.add_option("-o,--output", arguments.output, "The artifact to write, a folder")->type_name("ARTIFACT");
   auto *weights =
       app.add_option("--weights", arguments.weights, "The checkpoint for a config or an IR dump")->type_name("FOLDER");
@@ -39,6 +42,8 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
   app.add_option("--marlin-rule", arguments.marlinRule,
                  "CUDA: pad widens a layer that misses the rule, instead of using the fallback (default: strict)")
       ->check(CLI::IsMember({"strict", "pad"}));
+  app.add_option("--quantize", arguments.quantise, "Round unquantised or FP8 layers to 4 bits")
+      ->check(CLI::IsMember({"int4"}));
   app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
   app.add_option("--force-fallback", arguments.forceFallback,
                  "Send the matching linears to the fallback kernel; may repeat")

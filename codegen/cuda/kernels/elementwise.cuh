@@ -44,6 +44,34 @@ template <class C> struct Copy : Elementwise<C, Copy<C>> {
   }
 };
 
+template <class C> struct Scale : Elementwise<C, Scale<C>> {
+  static MLAC_DEVICE Floats<C::kLanes> at(const Step &, const typename C::Pointers &pointers, int row, int head,
+                                          int column) {
+    auto values = load<C::kLanes>(C::Input::from(pointers.input, row, head) + column);
+#pragma unroll
+    for (int i = 0; i < C::kLanes; ++i)
+      values.at[i] *= C::kFactor;
+    return values;
+  }
+};
+
+template <class C> struct Permute : Elementwise<C, Permute<C>> {
+  static MLAC_DEVICE Floats<C::kLanes> at(const Step &, const typename C::Pointers &pointers, int row, int head,
+                                          int column) {
+    Offset matrix = 0;
+    if constexpr (C::kRouted)
+      matrix = static_cast<const int *>(pointers.slotExperts)[row * C::kHeads + head];
+    const auto order = load<C::kLanes>(static_cast<const float *>(pointers.order) + matrix * C::kWidth + column);
+    const auto *input = C::Input::from(pointers.input, row, head);
+    Floats<C::kLanes> values;
+    // The bounds are for an edited dump, in which any weight may stand as the order.
+#pragma unroll
+    for (int i = 0; i < C::kLanes; ++i)
+      values.at[i] = toFloat(input[lesser(greater(static_cast<int>(order.at[i]), 0), C::kWidth - 1)]);
+    return values;
+  }
+};
+
 template <class C, class Operation> struct Pairwise : Elementwise<C, Pairwise<C, Operation>> {
   static MLAC_DEVICE Floats<C::kLanes> at(const Step &, const typename C::Pointers &pointers, int row, int head,
                                           int column) {

@@ -1,7 +1,6 @@
 // Every template that a plan.kernel can name.
 #pragma once
 
-#include "argmax.cuh"
 #include "attention.cuh"
 #include "elementwise.cuh"
 #include "hopper_attention.cuh"
@@ -10,5 +9,7 @@
 #include "matvec.cuh"
 #include "merge.cuh"
 #include "norm.cuh"
+#include "quantised.cuh"
 #include "router.cuh"
 #include "routing.cuh"
+#include "sample.cuh"

@@ -19,11 +19,11 @@ template <class Weights> struct OneToken {
   }
 };
 
-/// Where a chunk is one group, sum((code - zero) * x) = sum(code * x) - zero * sum(x), and the codes need no
+/// Where a chunk is one 4-bit group, sum((code - zero) * x) = sum(code * x) - zero * sum(x), and the codes need no
 /// arithmetic at all: masked, they are bf16 subnormals, code * 2^-133 for the even channel and 16 times that for the
 /// odd. The input is scaled up to keep their products normal in f32, which leaves room for inputs up to 2^41.
 template <class Weights>
-  requires(Weights::kChunkIsOneGroup)
+  requires(Weights::kChunkIsOneInt4Group)
 struct OneToken<Weights> {
   static constexpr float kInputScale = 0x1p64F, kEvenScale = 0x1p69F, kOddScale = 0x1p65F;
 
@@ -42,7 +42,7 @@ struct OneToken<Weights> {
 
   MLAC_DEVICE void accumulate(float (&sums)[1][4], const typename Weights::Chunk &chunk, int, int lane,
                               float factor) const {
-    const Words codes = chunk.codes[lane];
+    const Words codes = chunk.codes[0][lane];
     const Floats<2> scales = load<2>(chunk.groups[0].scales[lane / 4].at);
     const unsigned zeros = chunk.groups[0].zeros[lane / 4];
     float products[4] = {};

@@ -2,6 +2,7 @@
 
 import json
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +13,20 @@ from harness.numbers import Floats, Integers, bfloat16_bits, rounded
 
 @dataclass(frozen=True)
 class Format:
-    """Floats of type `element`, or with a `group`, AWQ with scales of that type."""
+    """Floats of type `element`, or with a `group`, codes in a `layout` with scales of that type.
+
+    The layouts are awq, gptq, gptq_v2, fp8, and those of compressed-tensors: packed, packed_zeros, packed_byte_zeros.
+    """
 
     element: str
     group: int = 0
+    layout: str = "awq"
+    order: int = 0  # seeds an act-order; matrices with the same seed and width have the same one
+    block_rows: int = 1  # that share an FP8 scale
+
+    @property
+    def encoding(self) -> str:
+        return f", #model.{'fp8' if self.layout == 'fp8' else 'int4'}<group = {self.group}>" if self.group else ""
 
 
 F32, F16, BF16 = Format("f32"), Format("f16"), Format("bf16")
@@ -23,6 +34,10 @@ F32, F16, BF16 = Format("f32"), Format("f16"), Format("bf16")
 
 def awq(group: int, scales: str = "f16") -> Format:
     return Format(scales, group)
+
+
+def fp8(group: int, block_rows: int = 128) -> Format:
+    return Format("f32", group, "fp8", block_rows=block_rows)
 
 
 @dataclass(frozen=True)
@@ -37,11 +52,47 @@ def float_tensor(values: Floats, element: str) -> Tensor:
     return Tensor(element.upper(), values.shape, stored.tobytes())
 
 
-def nibble_tensor(nibbles: Integers) -> Tensor:
-    """Packs `[N, K]` as AWQ does, into `[K, N / 8]`."""
-    octets = np.pad(nibbles.T, ((0, 0), (0, -len(nibbles) % 8))).reshape(nibbles.shape[1], -1, 8)
-    words = (octets[..., [0, 2, 4, 6, 1, 3, 5, 7]] << 4 * np.arange(8)).sum(axis=-1).astype("<u4")
-    return Tensor("I32", words.shape, words.tobytes())
+def words_of(nibbles: Integers, order: Sequence[int] = range(8)) -> Integers:
+    """Packs each row, with the value `order[i]` of every eight in nibble i."""
+    octets = np.pad(nibbles, ((0, 0), (0, -nibbles.shape[1] % 8))).reshape(len(nibbles), -1, 8)
+    return np.asarray((octets[..., list(order)] << 4 * np.arange(8)).sum(axis=-1))
+
+
+def word_tensor(words: Integers) -> Tensor:
+    return Tensor("I32", words.shape, words.astype("<u4").tobytes())
+
+
+def int4_tensors(form: Format, codes: Integers, zeros: Integers, scales: Floats, groups: Integers) -> dict[str, Tensor]:
+    """A layer's tensors, by the last part of their names."""
+    if form.layout.startswith("packed"):
+        tensors = {
+            "weight_packed": word_tensor(words_of(codes)),
+            "weight_scale": float_tensor(scales, form.element),
+            "weight_shape": Tensor("I64", (2,), struct.pack("<2q", *codes.shape)),
+        }
+        if form.layout == "packed_zeros":
+            tensors["weight_zero_point"] = word_tensor(words_of(zeros.T).T)
+        if form.layout == "packed_byte_zeros":
+            tensors["weight_zero_point"] = Tensor("I8", zeros.shape, (zeros - 8).astype("i1").tobytes())
+        return tensors | ({"weight_g_idx": word_tensor(groups)} if form.order else {})
+    tensors = {"scales": float_tensor(scales.T, form.element)}
+    if form.layout == "awq":
+        order = (0, 2, 4, 6, 1, 3, 5, 7)
+        return tensors | {
+            "qweight": word_tensor(words_of(codes.T, order)),
+            "qzeros": word_tensor(words_of(zeros.T, order)),
+        }
+    stored_zeros = zeros if form.layout == "gptq_v2" else (zeros - 1) % 16
+    return tensors | {
+        "qweight": word_tensor(words_of(codes).T),
+        "qzeros": word_tensor(words_of(stored_zeros.T)),
+        "g_idx": word_tensor(groups),
+    }
+
+
+def e4m3_values(codes: Integers) -> Floats:
+    exponent, mantissa = codes >> 3 & 15, codes & 7
+    return np.asarray((-1.0) ** (codes >> 7) * (mantissa + 8 * (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - 10))
 
 
 def write_safetensors(path: Path, tensors: dict[str, Tensor]) -> None:
@@ -73,14 +124,33 @@ class Checkpoint:
         if form.group == 0:
             return self.add(f"{layer}.weight", self.random.normal(0, size, (rows, columns)), form.element)
         group_of = np.arange(columns) // form.group
+        if form.layout == "fp8":
+            return self.add_fp8(layer, rows, group_of, form, size)
+        if form.order:
+            group_of = np.random.default_rng(form.order).permutation(group_of)
         codes = self.random.integers(0, 16, (rows, columns))
-        zeros = self.random.integers(0, 16, (rows, group_of[-1] + 1))
+        zeros = self.random.integers(0, 16, (rows, group_of.max() + 1))
+        if form.layout == "packed":
+            zeros[:] = 8
         spread = np.sqrt(2 * (16**2 - 1) / 12)  # of a code less a zero point
         scales = rounded(self.random.uniform(0.5, 1.5, zeros.shape) * size / spread, form.element)
-        self.tensors[f"{layer}.qweight"] = nibble_tensor(codes)
-        self.tensors[f"{layer}.qzeros"] = nibble_tensor(zeros)
-        self.tensors[f"{layer}.scales"] = float_tensor(scales.T, form.element)
+        for leaf, tensor in int4_tensors(form, codes, zeros, scales, group_of).items():
+            self.tensors[f"{layer}.{leaf}"] = tensor
         self.weights[f"{layer}.weight"] = (codes - zeros[:, group_of]) * scales[:, group_of]
+        return self.weights[f"{layer}.weight"]
+
+    def add_fp8(self, layer: str, rows: int, group_of: Integers, form: Format, size: float) -> Floats:
+        """Every fifth row has only subnormal codes, which larger ones would drown out."""
+        limits = np.where(np.arange(rows) % 5 == 4, 8, 127)[:, None]
+        codes = self.random.integers(0, limits, (rows, len(group_of))) + 128 * self.random.integers(
+            0, 2, (rows, len(group_of))
+        )
+        block_of = np.arange(rows) // form.block_rows
+        spread = 100  # of the values of all codes
+        scales = rounded(self.random.uniform(0.5, 1.5, (block_of[-1] + 1, group_of[-1] + 1)) * size / spread, "f32")
+        self.tensors[f"{layer}.weight"] = Tensor("F8_E4M3", codes.shape, codes.astype("u1").tobytes())
+        self.tensors[f"{layer}.weight_scale_inv"] = float_tensor(scales, "f32")
+        self.weights[f"{layer}.weight"] = e4m3_values(codes) * scales[block_of][:, group_of]
         return self.weights[f"{layer}.weight"]
 
     def write(self, folder: Path, shards: int = 1) -> Path:

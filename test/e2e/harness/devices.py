@@ -78,8 +78,12 @@ class Artifact:
 
     def run_steps(self, steps: TokenSteps, shuffle_pages: bool) -> tuple[Floats, Integers]:
         """Each token's logits and greedy choice, in the order of the steps."""
-        job, output = self.path.with_suffix(".json"), self.path.with_suffix(".npy")
         chunks = [[{"sequence": sequence, "tokens": tokens} for sequence, tokens in step.items()] for step in steps]
+        return self.run_chunks(chunks, shuffle_pages)
+
+    def run_chunks(self, chunks: Sequence[object], shuffle_pages: bool = False) -> tuple[Floats, Integers]:
+        """The same for steps as RunSteps.cpp reads them, where a chunk may have a `draw`."""
+        job, output = self.path.with_suffix(".json"), self.path.with_suffix(".npy")
         job.write_text(json.dumps({"shuffle_pages": shuffle_pages, "steps": chunks}))
         choices = succeed(RUN_STEPS, self.path, job, output, env=self.env).stdout
         return read_logits(output), np.array(choices.split(), dtype=np.int64)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.checkpoint import Checkpoint, Format
+from harness.checkpoint import Checkpoint, Format, word_tensor
 from harness.numbers import FLOAT32_ROUNDOFF, Floats, rounded
 from harness.reference import causal_weights, pair_slices, rms, rotate
 from harness.routing import Router, Routing, sigmoid
@@ -118,6 +118,30 @@ class Graph:
         variance = a.variance + b.variance + self.rounding(exact)
         return Value(self.emit(f"model.add {a.name}, {b.name} : {a.type}"), exact, variance)
 
+    def scale(self, x: Value, factor: float) -> Value:
+        op = f"model.scale {x.name} by {literal(factor)} : {x.type}"
+        return self.computed(op, x.exact * factor, x.variance * factor**2)
+
+    def permute(self, x: Value, route: Route | None = None) -> Value:
+        orders = np.stack([self.random.permutation(x.width) for _ in range(route.experts if route else 1)])
+        layer = f"matrix{len(self.lines)}{'.*' if route else ''}"
+        for index, order in enumerate(orders):  # in groups of one column
+            self.checkpoint.tensors[f"{layer.replace('*', str(index))}.g_idx"] = word_tensor(order.argsort())
+        order_type = f"tensor<{f'{route.experts}x' if route else ''}1x{x.width}xf32>"
+        experts = f" experts({route.name} : {route.type})" if route else ""
+        op = (
+            f"model.permute {x.name}, {self.load(f'{layer}.input_order', order_type)}{experts} : {x.type}, {order_type}"
+        )
+
+        def permuted(values: Floats) -> Floats:
+            if not route:
+                return values[..., orders[0]]
+            return np.take_along_axis(
+                values if values.ndim == 4 else values[:, :, None], orders[route.routing.experts], -1
+            )
+
+        return self.value(op, permuted(x.exact), permuted(x.variance))
+
     def swiglu(self, gate: Value, up: Value) -> Value:
         share = sigmoid(gate.exact)
         silu, slope = gate.exact * share, share * (1 + gate.exact * (1 - share))
@@ -149,8 +173,7 @@ class Graph:
         layer = f"matrix{len(self.lines)}{'.*' if count else ''}"
         names = [layer.replace("*", str(index)) for index in range(max(count, 1))]
         values = np.stack([self.checkpoint.add_matrix(name, rows, columns, form, gain) for name in names])
-        encoding = f", #model.int4<group = {form.group}>" if form.group else ""
-        weight_type = f"tensor<{f'{count}x' if count else ''}{rows}x{columns}x{form.element}{encoding}>"
+        weight_type = f"tensor<{f'{count}x' if count else ''}{rows}x{columns}x{form.element}{form.encoding}>"
         return self.load(f"{layer}.weight", weight_type), weight_type, values
 
     def linear(
@@ -257,7 +280,7 @@ class Graph:
             *self.lines,
             f"%all = model.concat {names} : {types} -> {logits_type}",
             f"%logits = model.output_rows %all : {logits_type} -> {logits_type}",
-            f"%choices = model.argmax %logits : {logits_type}",
+            f"%choices = model.sample %logits : {logits_type}",
             f"model.output %logits, %choices : {logits_type}",
             "}}",
         ]

@@ -1,4 +1,4 @@
-"""Small models of the DeepSeek families, each with a prompt and the logits that it must give."""
+"""Small models, each with a prompt and the logits that it must give."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.checkpoint import BF16, F16, Checkpoint, Format, awq
 from harness.numbers import BFLOAT16_ROUNDOFF, Floats, assert_close
-from harness.reference import Config, Evaluation, rms
+from harness.reference import Config, Evaluation, has_experts, rms
 
 PROMPT_LENGTH = 70  # a little more than a page of the cache
 # Router logits have a deviation near 1, and in bf16 the errors of their differences have one of up to 5 roundoffs.
@@ -74,12 +74,12 @@ class WeightDrawer:
         for index in range(self.config["num_hidden_layers"] + self.model.prediction_layers):
             layer = f"model.layers.{index}"
             self.norm(f"{layer}.input_layernorm", self.hidden)
-            self.attention(f"{layer}.self_attn")
+            (self.latent_attention if "kv_lora_rank" in self.config else self.grouped_attention)(f"{layer}.self_attn")
             self.norm(f"{layer}.post_attention_layernorm", self.hidden)
-            if index < self.config["first_k_dense_replace"]:
-                self.mlp(f"{layer}.mlp", self.config["intermediate_size"])
-            else:
+            if has_experts(self.config, index):
                 self.mixture(f"{layer}.mlp")
+            else:
+                self.mlp(f"{layer}.mlp", self.config["intermediate_size"])
         return self.checkpoint
 
     def norm(self, layer: str, width: int) -> None:
@@ -90,7 +90,18 @@ class WeightDrawer:
         if bias:
             self.checkpoint.add(f"{layer}.bias", self.random.normal(0, 0.3, rows), self.model.element)
 
-    def attention(self, layer: str) -> None:
+    def grouped_attention(self, layer: str) -> None:
+        heads, key_heads, width = (
+            self.config[key] for key in ("num_attention_heads", "num_key_value_heads", "head_dim")
+        )
+        bias = self.config["attention_bias"]
+        for part, count in (("q", heads), ("k", key_heads), ("v", key_heads)):
+            self.projection(
+                f"{layer}.{part}_proj", count * width, self.hidden, bias or self.config["model_type"] == "qwen2"
+            )
+        self.projection(f"{layer}.o_proj", self.hidden, heads * width, bias)
+
+    def latent_attention(self, layer: str) -> None:
         heads, bias = self.config["num_attention_heads"], self.config["attention_bias"]
         rank, query_rank = self.config["kv_lora_rank"], self.config["q_lora_rank"]
         nope, rope, value = (self.config[f"{part}_head_dim"] for part in ("qk_nope", "qk_rope", "v"))
@@ -106,9 +117,10 @@ class WeightDrawer:
         self.projection(f"{layer}.o_proj", self.hidden, heads * value, bias)
 
     def mlp(self, layer: str, width: int) -> None:
-        self.projection(f"{layer}.gate_proj", width, self.hidden)
-        self.projection(f"{layer}.up_proj", width, self.hidden, gain=self.model.up_gain)
-        self.projection(f"{layer}.down_proj", self.hidden, width)
+        bias = self.config.get("mlp_bias", False)
+        self.projection(f"{layer}.gate_proj", width, self.hidden, bias)
+        self.projection(f"{layer}.up_proj", width, self.hidden, bias, self.model.up_gain)
+        self.projection(f"{layer}.down_proj", self.hidden, width, bias)
 
     def mixture(self, layer: str) -> None:
         experts, width = self.config["n_routed_experts"], self.config["moe_intermediate_size"]
@@ -124,6 +136,15 @@ class WeightDrawer:
 
 def awq_settings(group: int) -> Config:
     return {"quant_method": "awq", "version": "gemm", "bits": 4, "group_size": group, "zero_point": True}
+
+
+def packed_settings(**weights: object) -> Config:
+    scheme = {"num_bits": 4, "type": "int", "group_size": 32, **weights}
+    return {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "config_groups": {"0": {"weights": scheme}},
+    }
 
 
 # The short trained context puts the ramp among pairs that turn visibly within the prompt.

@@ -1,4 +1,4 @@
-"""DeepSeek V2 and V3 in float64, as plainly as they can be written. It shares nothing with the compiler."""
+"""The model families in float64, as plainly as they can be written. It shares nothing with the compiler."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -37,11 +37,29 @@ def causal_weights(scores: Floats) -> Floats:
 
 def rope_settings(config: Config) -> tuple[Floats, float, float]:
     """Each pair's frequency, the factor on the turned entries, and the factor on the scores."""
-    width, theta, yarn = config["qk_rope_head_dim"], config["rope_theta"], config.get("rope_scaling")
-    pairs = np.arange(width // 2)
-    frequencies = theta ** (-2 * pairs / width)
-    if not yarn:
+    width, scaling = config.get("qk_rope_head_dim") or config["head_dim"], config.get("rope_scaling")
+    frequencies = config["rope_theta"] ** (-np.arange(0, width, 2) / width)
+    if not scaling:
         return frequencies, 1, 1
+    trained = scaling.get("original_max_position_embeddings")
+    match scaling["type"]:
+        case "linear":
+            return frequencies / scaling["factor"], 1, 1
+        case "llama3":
+            ends = scaling["low_freq_factor"], scaling["high_freq_factor"]
+            return (
+                frequencies * np.interp(trained * frequencies / (2 * math.pi), ends, (1 / scaling["factor"], 1)),
+                1,
+                1,
+            )
+        case "longrope":
+            amplitude = math.sqrt(1 + math.log(config["max_position_embeddings"] / trained, trained))
+            return frequencies / scaling["short_factor"], amplitude, 1
+    return yarn_settings(scaling, frequencies, config["rope_theta"])
+
+
+def yarn_settings(yarn: Config, frequencies: Floats, theta: float) -> tuple[Floats, float, float]:
+    width, pairs = 2 * len(frequencies), np.arange(len(frequencies))
 
     def pair_with_turns(turns: float) -> float:
         return float(width / 2 * math.log(yarn["original_max_position_embeddings"] / (2 * math.pi * turns), theta))
@@ -64,6 +82,10 @@ def router_of(config: Config) -> Router:
     return Router(method, config["num_experts_per_tok"], groups, kept, config["routed_scaling_factor"], normalise)
 
 
+def has_experts(config: Config, layer: int) -> bool:
+    return "n_routed_experts" in config and layer >= config["first_k_dense_replace"]
+
+
 class Evaluation:
     """One sequence's `logits`, and for each token the narrowest of its routing `margins`.
 
@@ -80,14 +102,17 @@ class Evaluation:
         self.largest_activation = 0.0
 
         epsilon = config["rms_norm_eps"]
-        x = weights["model.embed_tokens.weight"][list(tokens)]
+        branch = config["scale_depth"] / math.sqrt(config["num_hidden_layers"]) if "scale_depth" in config else 1
+        attention = self.latent_attention if "kv_lora_rank" in config else self.grouped_attention
+        x = weights["model.embed_tokens.weight"][list(tokens)] * config.get("scale_emb", 1)
         for index in range(config["num_hidden_layers"]):
             layer = f"model.layers.{index}"
-            x = x + self.attention(f"{layer}.self_attn", self.norm(f"{layer}.input_layernorm", x, epsilon))
-            feed_forward = self.mlp if index < config["first_k_dense_replace"] else self.mixture
-            x = x + feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
+            x = x + branch * attention(f"{layer}.self_attn", self.norm(f"{layer}.input_layernorm", x, epsilon))
+            feed_forward = self.mixture if has_experts(config, index) else self.mlp
+            x = x + branch * feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
         head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
-        self.logits = self.linear(head, self.norm("model.norm", x, epsilon))
+        widening = config["hidden_size"] / config.get("dim_model_base", config["hidden_size"])
+        self.logits = self.linear(head, self.norm("model.norm", x, epsilon) / widening)
 
     def disturb(self, x: Floats) -> Floats:
         return x * (1 + self.random.uniform(-self.roundoff, self.roundoff, x.shape)) if self.roundoff else x
@@ -120,7 +145,19 @@ class Evaluation:
         compressed = self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), INNER_NORM_EPSILON)
         return self.linear(f"{layer}.q_b_proj", compressed)
 
-    def attention(self, layer: str, x: Floats) -> Floats:
+    def grouped_attention(self, layer: str, x: Floats) -> Floats:
+        heads, width = self.config["num_attention_heads"], self.config["head_dim"]
+        frequencies, amplitude, _ = rope_settings(self.config)
+        query, key, value = (
+            self.linear(f"{layer}.{part}_proj", x).reshape(len(x), -1, width).swapaxes(0, 1) for part in "qkv"
+        )
+        angles = np.outer(np.arange(len(x)), frequencies)
+        query, key = (self.disturb(amplitude * rotate(part, angles, adjacent=False)) for part in (query, key))
+        key, value = (np.repeat(part, heads // len(part), axis=0) for part in (key, value))
+        weights = self.disturb(causal_weights(query @ key.swapaxes(1, 2) / math.sqrt(width)))
+        return self.linear(f"{layer}.o_proj", (weights @ value).swapaxes(0, 1).reshape(len(x), -1))
+
+    def latent_attention(self, layer: str, x: Floats) -> Floats:
         rank, nope = self.config["kv_lora_rank"], self.config["qk_nope_head_dim"]
         frequencies, amplitude, score_factor = rope_settings(self.config)
 
@@ -129,7 +166,8 @@ class Evaluation:
 
         def turned(rows: Floats) -> Floats:
             angles = np.outer(np.arange(len(x)), frequencies)
-            return self.disturb(amplitude * rotate(rows, angles, self.config.get("rope_interleave", True)))
+            adjacent = self.config.get("rope_interleave", self.config["model_type"] != "minicpm3")
+            return self.disturb(amplitude * rotate(rows, angles, adjacent))
 
         query = by_head(self.query(layer, x))
         compressed = self.linear(f"{layer}.kv_a_proj_with_mqa", x)

@@ -10,7 +10,7 @@ module attributes {model.max_context = 8 : i64, model.passes = ["split-programs"
     %table = model.weight.load @table.weight : tensor<8x8xf32>
     %rows = model.embed %table : tensor<8x8xf32> -> tensor<?x8xf32>
     %logits = model.output_rows %rows : tensor<?x8xf32> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }

@@ -25,7 +25,7 @@ model.graph @the_logits_stay_f32 {
   %x = "test.value"() : () -> tensor<?x8xf32>
   %w = "test.value"() : () -> tensor<4x8xbf16>
   %logits = model.linear ["lm_head"] %x, %w : tensor<?x8xf32>, tensor<4x8xbf16> -> tensor<?x4xf32>
-  %choices = model.argmax %logits : tensor<?x4xf32>
+  %choices = model.sample %logits : tensor<?x4xf32>
   model.output %logits, %choices : tensor<?x4xf32>
 }
 

@@ -18,7 +18,7 @@ model.weight @table : tensor<8x64xbf16>
 model.graph @step max_tokens 4 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
-  %choices = model.argmax %x : tensor<?x64xf32>
+  %choices = model.sample %x : tensor<?x64xf32>
   // expected-error @below {{needs logits that follow model.output_rows}}
   model.output %x, %choices : tensor<?x64xf32>
 }
@@ -55,7 +55,7 @@ model.graph @step max_tokens 4 {
   // expected-error @below {{needs a row for each of the 64 token ids that have logits}}
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
   %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
-  %choices = model.argmax %rows : tensor<?x64xf32>
+  %choices = model.sample %rows : tensor<?x64xf32>
   model.output %rows, %choices : tensor<?x64xf32>
 }
 
@@ -80,7 +80,7 @@ model.graph @token max_tokens 1 {
   %history = model.cache "layer" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
   %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-  %choices = model.argmax %logits : tensor<?x8xf32>
+  %choices = model.sample %logits : tensor<?x8xf32>
   model.output %logits, %choices : tensor<?x8xf32>
 }
 model.graph @prompt max_tokens 4 {

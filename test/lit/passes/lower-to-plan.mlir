@@ -8,7 +8,7 @@
 // CHECK: %[[LOGITS:.*]] = plan.result logits width 8
 // CHECK: plan.launch {{.*}} ["lm_head"] {{.*}} reads(input = %[[ROWS]], {{.*}} writes(output = %[[LOGITS]])
 // CHECK: %[[CHOICES:.*]] = plan.result next_tokens width 1
-// CHECK: plan.launch @argmax {{.*}} reads(input = %[[LOGITS]]) writes(output = %[[CHOICES]])
+// CHECK: plan.launch @sample {{.*}} reads(input = %[[LOGITS]]) writes(output = %[[CHOICES]])
 module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
   model.weight @table : tensor<8x64xbf16>
   model.graph @a_graph_becomes_launches max_tokens 4 max_context 32 {
@@ -16,7 +16,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -34,7 +34,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -59,7 +59,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %y = model.swiglu %last, %first : tensor<?x2x8xf32>, tensor<?x2x8xf32> -> tensor<?x2x8xf32>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -81,7 +81,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %y = model.add %joined, %joined : tensor<?x16xf32>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -105,7 +105,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %whole = model.concat %x, %sum : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x128xf32>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -131,7 +131,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %history = model.cache "layer" %row : tensor<?x128xbf16> -> !model.history<heads = 1, width = 128>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -152,7 +152,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %second = model.cache "second" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
   model.graph @a_cache_keeps_its_place_in_every_program max_tokens 4 {
@@ -161,7 +161,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %second = model.cache "second" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -193,7 +193,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %twice = model.norm %once, %gain epsilon 0.25 : tensor<?x64xf32>, tensor<64xf16> -> tensor<?x64xf32>
     %rows = model.output_rows %twice : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
   model.graph @also_across_programs max_tokens 8 {
@@ -203,7 +203,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %once = model.norm %x, %gain epsilon 0.5 : tensor<?x64xf32>, tensor<64xf16> -> tensor<?x64xf32>
     %rows = model.output_rows %once : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -233,7 +233,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
     %y = model.combine %down, %r : tensor<?x2x64xf32>, !model.routing<2 of 4> -> tensor<?x64xf32>
     %rows = model.output_rows %y : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
-    %choices = model.argmax %logits : tensor<?x8xf32>
+    %choices = model.sample %logits : tensor<?x8xf32>
     model.output %logits, %choices : tensor<?x8xf32>
   }
 }
@@ -259,7 +259,7 @@ model.graph @on_cuda_one_token max_tokens 1 {
   %y = model.fallback_linear ["a"] %x, %w : tensor<?x64xbf16>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xbf16>
   %rows = model.output_rows %y : tensor<?x64xbf16> -> tensor<?x64xbf16>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
-  %choices = model.argmax %logits : tensor<?x8xf32>
+  %choices = model.sample %logits : tensor<?x8xf32>
   model.output %logits, %choices : tensor<?x8xf32>
 }
 model.graph @and_a_prompt_have_two_kernels_over_one_weight max_tokens 512 {
@@ -269,7 +269,7 @@ model.graph @and_a_prompt_have_two_kernels_over_one_weight max_tokens 512 {
   %y = model.fallback_linear ["a"] %x, %w : tensor<?x64xbf16>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xbf16>
   %rows = model.output_rows %y : tensor<?x64xbf16> -> tensor<?x64xbf16>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
-  %choices = model.argmax %logits : tensor<?x8xf32>
+  %choices = model.sample %logits : tensor<?x8xf32>
   model.output %logits, %choices : tensor<?x8xf32>
 }
 
@@ -291,6 +291,6 @@ model.graph @on_cuda_attention_has_two_segments max_tokens 512 {
   %y = model.attention %query, %history scale 0.125 value_offset 0 : tensor<?x1x64xbf16>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xbf16>
   %rows = model.output_rows %x : tensor<?x64xbf16> -> tensor<?x64xbf16>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
-  %choices = model.argmax %logits : tensor<?x8xf32>
+  %choices = model.sample %logits : tensor<?x8xf32>
   model.output %logits, %choices : tensor<?x8xf32>
 }

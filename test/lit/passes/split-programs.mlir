@@ -48,7 +48,7 @@ model.graph @forward {
 model.weight @wide_logits : tensor<8xf32>
 model.graph @forward {
   %logits = "test.value"() : () -> tensor<?x4194304xf32>
-  %choices = model.argmax %logits : tensor<?x4194304xf32>
+  %choices = model.sample %logits : tensor<?x4194304xf32>
   model.output %logits, %choices : tensor<?x4194304xf32>
 }
 

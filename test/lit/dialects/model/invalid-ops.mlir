@@ -2,7 +2,7 @@
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x8xbf16>
-  %choices = model.argmax %x : tensor<?x8xbf16>
+  %choices = model.sample %x : tensor<?x8xbf16>
   // expected-error @below {{needs logits of f32 without heads, not 'tensor<?x8xbf16>'}}
   model.output %x, %choices : tensor<?x8xbf16>
 }
@@ -206,4 +206,4 @@ model.graph @step {
 
 %x = "test.value"() : () -> tensor<?x2x8xf32>
 // expected-error @below {{needs an input without heads}}
-%y = model.argmax %x : tensor<?x2x8xf32>
+%y = model.sample %x : tensor<?x2x8xf32>

@@ -81,8 +81,8 @@ model.graph @rows max_tokens 16 max_context 1024 {
   %halves = model.rope halves %part, %turns amplitude 1.500000e+00 : tensor<?x4xf32>, tensor<2xf32> -> tensor<?x4xf32>
   // CHECK: model.output_rows %{{[0-9]+}}
   %logits = model.output_rows %x : tensor<?x8xf32> -> tensor<?x8xf32>
-  // CHECK: model.argmax %{{[0-9]+}}
-  %choices = model.argmax %logits : tensor<?x8xf32>
+  // CHECK: model.sample %{{[0-9]+}}
+  %choices = model.sample %logits : tensor<?x8xf32>
   // CHECK: model.output %{{[0-9]+}}, %{{[0-9]+}}
   model.output %logits, %choices : tensor<?x8xf32>
 }

@@ -1,0 +1,234 @@
+// The 4-bit and FP8 formats of weights.cuh. Their operands are bf16, because the inputs of a down projection can pass
+// f16's range.
+#pragma once
+
+#include "weights.cuh"
+
+namespace mlac {
+
+constexpr unsigned kNegativeZeros = 0x80008000U;
+
+/// A coding has a strip's `Group`, a lane's `Codes` for a chunk, and `unpack`, which gives a step's A fragment before
+/// the group's scale, and divided by `kSumScale`.
+template <int kBits, class Scale> struct Coding;
+
+template <class Scale> struct Coding<4, Scale> {
+  /// A word for each step. Nibble r + 4h is half h of A register r, so a mask gives a register.
+  using Codes = Words[1];
+  struct alignas(8) Group {
+    Vector<Scale, 2> scales[8]; ///< by g
+    unsigned char zeros[8];     ///< by g; the low nibble is channel 2g's
+  };
+  static constexpr float kSumScale = 128;
+
+  /// Read as a bf16, the low byte n of a half is n * 2^-133, through the subnormals and the first binade. So either
+  /// of its nibbles needs only a mask, and one exact multiply-add then gives (code - zero) / 128.
+  static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, const Group &group, int lane) {
+    const unsigned zeros = group.zeros[lane / 4] * 0x10001U;
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      const unsigned mask = r % 2 == 0 ? 0x000f000fU : 0x00f000f0U;
+      const unsigned factor = r % 2 == 0 ? 0x7e807e80U : 0x7c807c80U; // 2^126, and 2^122 for the high nibble
+      const unsigned negatedZero = ptx::fmaPairs(zeros & mask, factor | kNegativeZeros, kNegativeZeros);
+      a[r] = ptx::fmaPairs(codes[0].at[step] >> 8 * (r / 2) & mask, factor, negatedZero);
+    }
+  }
+};
+
+template <> struct Coding<8, float> {
+  /// Two words for each step. Byte r % 2 + 2h of word r / 2 is half h of A register r.
+  using Codes = Words[2];
+  struct Group {
+    Floats<2> scales[8]; ///< by g
+  };
+  static constexpr float kSumScale = 1;
+
+  /// With its exponent and mantissa moved into a bf16's, an e4m3 is 2^-120 times its value, also if it is subnormal.
+  static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, const Group &, int) {
+    constexpr unsigned kFactors = 0x7b807b80U; // 2^120
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      const unsigned bytes = codes[r / 2].at[step] << 8 * (1 - r % 2);
+      a[r] = ptx::fmaPairs((bytes & 0x80008000U) | (bytes >> 4 & 0x07f007f0U), kFactors, kNegativeZeros);
+    }
+  }
+};
+
+/// The codes, followed by the groups as [band][group][strip].
+template <class C> struct QuantisedWeights : MatrixShape<C> {
+  using Shape = MatrixShape<C>;
+  using Operand = BFloat16;
+  using Coded = Coding<C::kBits, typename C::Element>;
+  using Group = typename Coded::Group;
+  static constexpr int kGroups = ceilDiv(C::kDepth, C::kGroup), kLaneWords = C::kBits / 4;
+
+  using Codes = Words[kLaneWords][kWarpLanes];
+  struct Chunk {
+    Codes codes;
+    Group groups[C::kChunkGroups];
+  };
+  static constexpr Offset kCodeBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Codes);
+  static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kGroups * sizeof(Group);
+
+  /// A strip's first chunk, and its first group.
+  struct alignas(16) Source {
+    const Codes *codes;
+    const Group *groups;
+
+    MLAC_DEVICE Source afterBands(int bands) const {
+      return {codes + bands * Shape::kChunks * kBandStrips, groups + bands * kGroups * kBandStrips};
+    }
+  };
+
+  static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip) {
+    const char *start = static_cast<const char *>(weights) + matrix * kMatrixBytes;
+    return {reinterpret_cast<const Codes *>(start) + Shape::firstRecord(strip, Shape::kChunks),
+            reinterpret_cast<const Group *>(start + kCodeBytes) + Shape::firstRecord(strip, kGroups)};
+  }
+
+  template <int kCount> static MLAC_DEVICE void fetch(Chunk *to, Source from, unsigned index, unsigned lane) {
+    const Words *codes = from.codes[0][0] + (index * kBandStrips * kLaneWords * kWarpLanes + lane);
+#pragma unroll
+    for (int i = 0; i < kCount * kLaneWords; ++i)
+      ptx::copyAsync16(&to[i / kLaneWords].codes[i % kLaneWords][lane],
+                       codes + (i / kLaneWords * kBandStrips * kLaneWords + i % kLaneWords) * kWarpLanes);
+
+    // The groups go in pieces of 8 bytes, a lane for each.
+    constexpr unsigned kGroupPieces = sizeof(Group) / 8, kChunkPieces = kGroupPieces * C::kChunkGroups;
+#pragma unroll
+    for (unsigned first = 0; first < kCount * kChunkPieces; first += kWarpLanes) {
+      const unsigned chunk = kCount == 1 ? 0 : (first + lane) / kChunkPieces;
+      const unsigned piece = first + lane - chunk * kChunkPieces;
+      const unsigned local = C::kChunkGroups == 1 ? 0 : piece / kGroupPieces;
+      // The padding past K meets zeros in the input, so any finite scale serves for it.
+      const unsigned group =
+          kPadsGroups ? lesser(firstGroup(index + chunk) + local, kGroups - 1) : firstGroup(index + chunk) + local;
+      ptx::copyAsync8If(first + lane < kCount * kChunkPieces, reinterpret_cast<Offset *>(to[chunk].groups) + piece,
+                        reinterpret_cast<const Offset *>(from.groups) +
+                            ((group * kBandStrips - local) * kGroupPieces + piece));
+    }
+  }
+
+protected:
+  static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / C::kGroup + C::kChunkGroups > kGroups;
+
+  static MLAC_DEVICE void loadCodes(typename Coded::Codes &codes, const Chunk &chunk, int lane) {
+#pragma unroll
+    for (int i = 0; i < kLaneWords; ++i)
+      codes[i] = chunk.codes[i][lane];
+  }
+
+  static MLAC_DEVICE int firstGroup(int index) {
+    if constexpr (kChunkDepth % C::kGroup == 0)
+      return index * (kChunkDepth / C::kGroup);
+    return static_cast<int>(static_cast<unsigned>(index) * kChunkDepth / C::kGroup);
+  }
+
+  /// The group of depth `k` of a chunk.
+  static MLAC_DEVICE const Group &groupAt(const Chunk &chunk, int index, int k) {
+    if constexpr (C::kChunkGroups == 1)
+      return chunk.groups[0];
+    else if constexpr (kChunkDepth % C::kGroup == 0)
+      return chunk.groups[k / C::kGroup];
+    else
+      return chunk.groups[(index * kChunkDepth + k) / C::kGroup - firstGroup(index)];
+  }
+};
+
+/// The path for steps that lie within one group: dequantisation in packed bf16 arithmetic.
+template <class C> struct WholeStepWeights : QuantisedWeights<C> {
+  using Base = QuantisedWeights<C>;
+  using typename Base::Chunk;
+  using typename Base::Coded;
+  using typename Base::Group;
+  static_assert(C::kGroup % 16 == 0 || Base::kGroups == 1);
+  static constexpr bool kChunkIsOneInt4Group = C::kChunkGroups == 1 && C::kBits == 4;
+  static constexpr float kSumScale = Coded::kSumScale;
+
+  /// For many tokens, which make it cheaper to scale the weights than the sums. A wider scale is the sum of two bf16,
+  /// so each weight is rounded once.
+  static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {
+    const Group &group = Base::groupAt(chunk, index, 16 * step);
+    typename Coded::Codes codes;
+    Base::loadCodes(codes, chunk, lane);
+    const Floats<2> scales = load<2>(group.scales[lane / 4].at);
+    Coded::unpack(a, codes, step, group, lane);
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      const float scale = scales.at[r % 2] * kSumScale;
+      const unsigned high = ptx::roundPair<BFloat16>(scale, scale);
+      const float rest = scale - ptx::floatOf(high << 16);
+      const unsigned low = kIsSame<typename C::Element, BFloat16>
+                               ? kNegativeZeros
+                               : ptx::fmaPairs(a[r], ptx::roundPair<BFloat16>(rest, rest), kNegativeZeros);
+      a[r] = ptx::fmaPairs(a[r], high, low);
+    }
+  }
+
+  /// For few tokens: the tensor cores sum the codes, which bf16 holds exactly, and each group's sum is scaled in f32.
+  template <int kOctets>
+  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
+                                     const OctetOperands (&b)[kOctets], float factor) {
+    constexpr int kRunSteps = C::kChunkGroups == 1 ? kChunkSteps : commonDivisor(C::kGroup, kChunkDepth) / 16;
+    typename Coded::Codes codes;
+    Base::loadCodes(codes, chunk, lane);
+#pragma unroll
+    for (int first = 0; first < kChunkSteps; first += kRunSteps) {
+      const Group &group = Base::groupAt(chunk, index, 16 * first);
+      const Floats<2> scales = load<2>(group.scales[lane / 4].at);
+      float products[kOctets][4] = {};
+#pragma unroll
+      for (int step = first; step < first + kRunSteps; ++step) {
+        unsigned a[4];
+        Coded::unpack(a, codes, step, group, lane);
+#pragma unroll
+        for (int octet = 0; octet < kOctets; ++octet)
+          ptx::mma<BFloat16>(products[octet], a, b[octet][2 * step], b[octet][2 * step + 1]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kOctets; ++i)
+        sums[i / 4][i % 4] += factor * scales.at[i % 4 / 2] * products[i / 4][i % 4];
+    }
+  }
+};
+
+/// The path for 4 bits in groups of any size: each weight looks up its own group.
+template <class C> struct AnyGroupWeights : QuantisedWeights<C> {
+  using Base = QuantisedWeights<C>;
+  using typename Base::Chunk;
+  static constexpr float kSumScale = 1;
+
+  static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {
+    const unsigned word = chunk.codes[0][lane].at[step];
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      float halves[2];
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const auto &group = Base::groupAt(chunk, index, 16 * step + 8 * (r / 2) + 2 * (lane % 4) + h);
+        const int code = static_cast<int>(word >> 4 * (r + 4 * h) & 15);
+        const int zero = group.zeros[lane / 4] >> 4 * (r % 2) & 15;
+        halves[h] = static_cast<float>(code - zero) * toFloat(group.scales[lane / 4].at[r % 2]);
+      }
+      a[r] = ptx::roundPair<BFloat16>(halves[0], halves[1]);
+    }
+  }
+
+  template <int kOctets>
+  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
+                                     const OctetOperands (&b)[kOctets], float factor) {
+    accumulateOperands<AnyGroupWeights>(sums, chunk, index, lane, b, factor);
+  }
+};
+
+/// Whole tiles and whole groups, so the kernels' edge masks fold away.
+template <class C> struct MarlinWeights : WholeStepWeights<C> {
+  static_assert(C::kChannels % 64 == 0 && C::kDepth % 128 == 0 && C::kDepth % C::kGroup == 0, "the Marlin rule");
+};
+
+/// Any K, N and group size. It pays for an edge mask or a lookup only where its shape needs one.
+template <class C, bool kWholeSteps = (C::kGroup % 16 == 0 || C::kGroup >= C::kDepth)>
+struct FallbackWeights : WholeStepWeights<C> {};
+template <class C> struct FallbackWeights<C, false> : AnyGroupWeights<C> {};
+
+} // namespace mlac

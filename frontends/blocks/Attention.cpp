@@ -1,0 +1,90 @@
+#include "frontends/blocks/Blocks.h"
+
+#include <cmath>
+
+namespace mlac {
+namespace {
+
+using mlir::Value;
+
+class LatentAttention {
+public:
+  LatentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing)
+      : graph(graph), pairing(pairing), heads(readHeadCount(config)), rank(config.size("kv_lora_rank")),
+        nope(config.size("qk_nope_head_dim")), rotary(config.integer("qk_rope_head_dim", 2, 1024)),
+        valueWidth(config.size("v_head_dim")), hasBias(config.flag("attention_bias", false)),
+        rope(graph.readRope(config, rotary)) {
+    if (rotary % 2 != 0)
+      config.reject("qk_rope_head_dim", "RoPE turns pairs, so it must be even");
+    if (!hasBias && graph.checkpointHas("model.layers.0.self_attn.o_proj.bias"))
+      graph.warn("the checkpoint has attention biases, which are left out, since attention_bias is not true");
+    if (config.mentions("q_lora_rank") || !graph.checkpointHas("model.layers.0.self_attn.q_proj.weight"))
+      queryRank = config.sizeOrNone("q_lora_rank");
+  }
+
+  Value operator()(const std::string &layer, Value x) const {
+    const Value q = graph.splitHeads(projectQuery(layer, x), heads);
+    const Value qNope = graph.slice(q, 0, nope);
+    const Value qRope = graph.rope(graph.slice(q, nope, rotary), rope, pairing);
+    const Value query = graph.concat({qNope, qRope});
+
+    const Value compressed = graph.projection(layer + ".kv_a_proj_with_mqa", x, rank + rotary, hasBias);
+    const Value latent = graph.norm(layer + ".kv_a_layernorm", graph.slice(compressed, 0, rank), kInnerEpsilon);
+    const Value kRope = graph.rope(graph.slice(compressed, rank, rotary), rope, pairing);
+    const Value kv =
+        graph.splitHeads(graph.projection(layer + ".kv_b_proj", latent, heads * (nope + valueWidth)), heads);
+    const Value row = graph.concat({graph.slice(kv, 0, nope), kRope, graph.slice(kv, nope, valueWidth)});
+
+    const double scale = rope.scoreFactor / std::sqrt(nope + rotary);
+    const Value attended = graph.attention(layer, query, row, nope + rotary, scale);
+    return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), hasBias);
+  }
+
+private:
+  /// The two inner norms do not follow `rms_norm_eps`.
+  static constexpr double kInnerEpsilon = 1e-6;
+
+  Value projectQuery(const std::string &layer, Value x) const {
+    const int64_t width = heads * (nope + rotary);
+    if (queryRank == 0)
+      return graph.projection(layer + ".q_proj", x, width);
+    const Value compressed = graph.projection(layer + ".q_a_proj", x, queryRank, hasBias);
+    return graph.projection(layer + ".q_b_proj", graph.norm(layer + ".q_a_layernorm", compressed, kInnerEpsilon),
+                            width);
+  }
+
+  GraphBuilder &graph;
+  model::Pairing pairing;
+  int64_t heads, rank, nope, rotary, valueWidth, queryRank = 0;
+  bool hasBias;
+  RopeSettings rope;
+};
+
+} // namespace
+
+Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing) {
+  return LatentAttention(config, graph, pairing);
+}
+
+Block groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases) {
+  const int64_t heads = readHeadCount(config);
+  const int64_t keyHeads = config.integer("num_key_value_heads", 1, heads, heads);
+  if (heads % keyHeads != 0)
+    config.reject("num_key_value_heads", "it must divide the ", heads, " attention heads");
+  const int64_t width = config.integer("head_dim", 2, 1024, config.size("hidden_size") / heads);
+  if (width % 2 != 0)
+    config.reject("head_dim", "RoPE turns pairs, so a head's width must be even, not ", width);
+
+  return [=, &graph, rope = graph.readRope(config, width)](const std::string &layer, Value x) {
+    const auto project = [&](const char *name, int64_t count) {
+      return graph.splitHeads(graph.projection(layer + name, x, count * width, biases.inputs), count);
+    };
+    const Value query = graph.rope(project(".q_proj", heads), rope, model::Pairing::Halves);
+    const Value key = graph.rope(project(".k_proj", keyHeads), rope, model::Pairing::Halves);
+    const Value row = graph.concat({key, project(".v_proj", keyHeads)});
+    const Value attended = graph.attention(layer, query, row, width, 1 / std::sqrt(width));
+    return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), biases.output);
+  };
+}
+
+} // namespace mlac

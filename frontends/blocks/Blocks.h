@@ -1,0 +1,38 @@
+// The parts that families are made of. Each reads its keys from the config, and refuses what it cannot build.
+#pragma once
+
+#include "frontends/GraphBuilder.h"
+
+#include <functional>
+
+namespace mlac {
+
+/// A branch off the residual stream. `layer` is its module's name, and `input` has had its norm.
+using Block = std::function<mlir::Value(const std::string &layer, mlir::Value input)>;
+/// The block for a layer, by its number.
+using BlockByLayer = std::function<Block(int64_t index)>;
+
+/// MLA, written expanded as the model defines it.
+Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing);
+
+struct AttentionBiases {
+  bool inputs, output;
+};
+/// Grouped-query attention, with RoPE on the whole head.
+Block groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases);
+
+BlockByLayer denseMlps(const Config &config, GraphBuilder &graph);
+/// Some dense layers, and then mixtures of routed and shared experts.
+BlockByLayer expertMlps(const Config &config, GraphBuilder &graph);
+
+struct DecoderScales {
+  double embedding = 1, branches = 1, headInput = 1;
+};
+/// The embedding, `x += attention(norm(x)); x += mlp(norm(x))` for each layer, and the head.
+void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attention, const BlockByLayer &mlps,
+                  const DecoderScales &scales = {});
+
+inline int64_t readLayerCount(const Config &config) { return config.integer("num_hidden_layers", 1, 1024); }
+inline int64_t readHeadCount(const Config &config) { return config.integer("num_attention_heads", 1, 1024); }
+
+} // namespace mlac

@@ -1,0 +1,57 @@
+#include "frontends/checkpoint/CheckedTensors.h"
+
+#include "runtime/support/Error.h"
+
+namespace mlac {
+namespace {
+
+std::string describe(const std::vector<int64_t> &shape) {
+  std::string text;
+  for (const int64_t size : shape)
+    text += concat(text.empty() ? "" : ", ", size);
+  return "[" + text + "]";
+}
+
+} // namespace
+
+void CheckedTensors::reject(const std::string &name, const std::string &why) const {
+  fail(store.origin(), ": the tensor ", name, " ", why);
+}
+
+const StoredTensor &CheckedTensors::require(const std::string &name, const Shape &shape) const {
+  const StoredTensor *tensor = find(name);
+  if (!tensor)
+    reject(name, "is missing. Check that the download is whole, and that the config is this model's");
+  if (tensor->shape != shape)
+    reject(name, concat("has the shape ", describe(tensor->shape), ", and the config implies ", describe(shape),
+                        ". Check that the config is this model's"));
+  return *tensor;
+}
+
+FloatKind CheckedTensors::floatKindOf(const std::string &name) const {
+  const std::string &dtype = find(name)->dtype;
+  if (dtype != "F32" && dtype != "F16" && dtype != "BF16")
+    reject(name, concat("holds ", dtype, ", and mlac reads F16, BF16 or F32 there"));
+  return dtype == "F32" ? FloatKind::F32 : dtype == "F16" ? FloatKind::F16 : FloatKind::BF16;
+}
+
+FloatKind CheckedTensors::requireFloats(const std::string &name, const Shape &shape) const {
+  require(name, shape);
+  return floatKindOf(name);
+}
+
+void CheckedTensors::requireWords(const std::string &name, const Shape &shape) const {
+  if (const std::string &dtype = require(name, shape).dtype; dtype != "I32" && dtype != "U32")
+    reject(name, concat("holds ", dtype, ", and its format has I32 there"));
+}
+
+std::vector<float> CheckedTensors::readFloats(const std::string &name, const Window &window) const {
+  const FloatKind kind = floatKindOf(name);
+  std::vector<float> values(window.rows * window.columns);
+  std::vector<std::byte> stored(values.size() * bytesOf(kind));
+  store.read(name, window, stored.data());
+  widenFloats(kind, stored.data(), values);
+  return values;
+}
+
+} // namespace mlac

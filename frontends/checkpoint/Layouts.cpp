@@ -1,0 +1,238 @@
+#include "frontends/checkpoint/Layouts.h"
+
+#include "runtime/support/Arithmetic.h"
+#include "runtime/support/Error.h"
+
+#include <algorithm>
+#include <array>
+
+namespace mlac {
+namespace {
+
+constexpr int64_t kNibblesPerWord = 8;
+/// Which of a word's nibbles, from the lowest, holds each of its eight values.
+using NibbleOrder = std::array<int, kNibblesPerWord>;
+constexpr NibbleOrder kPlainOrder = {0, 1, 2, 3, 4, 5, 6, 7}, kAwqOrder = {0, 4, 1, 5, 2, 6, 3, 7};
+
+int64_t wordsFor(int64_t nibbles) { return divideUp(nibbles, kNibblesPerWord); }
+
+template <class T> std::vector<T> transposed(const std::vector<T> &matrix, int64_t rows) {
+  const int64_t columns = std::ssize(matrix) / rows;
+  std::vector<T> result(matrix.size());
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t column = 0; column < columns; ++column)
+      result[column * rows + row] = matrix[row * columns + column];
+  return result;
+}
+
+/// A word holds eight columns of one row. `to` is [rows, length].
+void unpackAlongRows(const std::vector<uint32_t> &words, int64_t length, std::vector<uint8_t> &to) {
+  for (int64_t row = 0; row < std::ssize(to) / length; ++row) {
+    const uint32_t *from = &words[row * wordsFor(length)];
+    uint8_t *nibbles = &to[row * length];
+    for (int64_t i = 0; i < length; ++i)
+      nibbles[i] = from[i / kNibblesPerWord] >> 4 * (i % kNibblesPerWord) & 15U;
+  }
+}
+
+/// A word holds one column of eight rows. `words` is [runs of eight rows, length], from the run that has `firstRow`.
+void unpackAcrossRows(const std::vector<uint32_t> &words, int64_t length, int64_t firstRow, const NibbleOrder &order,
+                      std::vector<uint8_t> &to) {
+  for (int64_t row = 0; row < std::ssize(to) / length; ++row) {
+    const int64_t place = firstRow % kNibblesPerWord + row;
+    const uint32_t *from = &words[place / kNibblesPerWord * length];
+    const int shift = 4 * order[place % kNibblesPerWord];
+    std::transform(from, from + length, &to[row * length], [shift](uint32_t word) { return word >> shift & 15U; });
+  }
+}
+
+class Layout : public StoredWeight {
+public:
+  Layout(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
+      : tensors(tensors), weight(weight), hints(hints), n(weight.rows), k(weight.columns.value_or(1)) {}
+
+  WeightFormat format() const final { return stored; }
+
+protected:
+  WeightRows blank(int64_t rows) const { return {rows, k, stored.group, stored.coding}; }
+  int64_t groups() const { return divideUp(k, stored.group); }
+
+  /// Takes the hinted group size, unless the scales count other groups along `axis`.
+  void findGroup(const std::string &scales, size_t axis, int64_t fallback) {
+    const int64_t hint = hints.group != 0 ? hints.group : weight.declaredGroup != 0 ? weight.declaredGroup : fallback;
+    stored.group = hint > 0 ? std::min(hint, k) : k;
+    if (const StoredTensor *tensor = tensors.find(scales); tensor && tensor->shape.size() == 2)
+      if (const int64_t count = tensor->shape[axis]; count > 0 && count != groups() && k % count == 0)
+        stored.group = k / count;
+  }
+
+  /// Quantisers find 4-bit scales in 16 bits, also where a tool has since saved them in 32.
+  void requireShortScales(const std::string &name, const CheckedTensors::Shape &shape) {
+    stored.element = tensors.requireFloats(name, shape) == FloatKind::BF16 ? FloatKind::BF16 : FloatKind::F16;
+  }
+
+  const CheckedTensors &tensors;
+  const WeightName &weight;
+  const FormatHints &hints;
+  const int64_t n, k;
+  WeightFormat stored;
+};
+
+/// `weight` [N, K], or [N] for a vector.
+class Unquantised final : public Layout {
+public:
+  Unquantised(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
+      : Layout(tensors, weight, hints) {
+    stored.element = tensors.requireFloats(weight.name, weight.columns ? std::vector{n, k} : std::vector{n});
+  }
+
+  WeightRows read(int64_t firstRow, int64_t rows) const override {
+    WeightRows result = blank(rows);
+    result.values = tensors.readFloats(weight.name, {firstRow, rows, 0, k});
+    return result;
+  }
+};
+
+/// Both have `qzeros` [K / g, N / 8] and `scales` [K / g, N]. AWQ's `qweight` is [K, N / 8], and GPTQ's [K / 8, N].
+class AwqOrGptq final : public Layout {
+public:
+  AwqOrGptq(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
+      : Layout(tensors, weight, hints) {
+    const CheckedTensors::Shape awqShape = {k, wordsFor(n)};
+    const CheckedTensors::Shape gptqShape = {wordsFor(k), n};
+    isGptq = !tensors.hasShape(codes, awqShape) &&
+             (tensors.hasShape(codes, gptqShape) || tensors.find(weight.sibling("g_idx")));
+    findGroup(scales, 0, k);
+    tensors.requireWords(codes, isGptq ? gptqShape : awqShape);
+    tensors.requireWords(zeros, {groups(), wordsFor(n)});
+    requireShortScales(scales, {groups(), n});
+  }
+
+  WeightRows read(int64_t firstRow, int64_t rows) const override {
+    WeightRows result = blank(rows);
+    const auto readAcrossRows = [&](const std::string &name, int64_t length, std::vector<uint8_t> &to) {
+      const int64_t firstWord = firstRow / kNibblesPerWord;
+      const auto words = tensors.read<uint32_t>(name, {0, length, firstWord, wordsFor(firstRow + rows) - firstWord});
+      unpackAcrossRows(transposed(words, length), length, firstRow, isGptq ? kPlainOrder : kAwqOrder, to);
+    };
+    readAcrossRows(zeros, groups(), result.zeros);
+    result.scales = transposed(tensors.readFloats(scales, {0, groups(), firstRow, rows}), groups());
+    if (!isGptq) {
+      readAcrossRows(codes, k, result.codes);
+      return result;
+    }
+    const auto words = tensors.read<uint32_t>(codes, {0, wordsFor(k), firstRow, rows});
+    unpackAlongRows(transposed(words, wordsFor(k)), k, result.codes);
+    for (uint8_t &zero : result.zeros) // a zero point of 0 was stored as 15
+      zero = (zero + hints.gptqZeroShortage) & 15;
+    return result;
+  }
+
+private:
+  const std::string codes = weight.sibling("qweight"), zeros = weight.sibling("qzeros"),
+                    scales = weight.sibling("scales");
+  bool isGptq;
+};
+
+/// `weight_packed` [N, K / 8] and `weight_scale` [N, K / g]. If asymmetric, also `weight_zero_point`: [N / 8, K / g]
+/// in nibbles, or from early versions [N, K / g] in signed bytes.
+class CompressedTensors final : public Layout {
+public:
+  CompressedTensors(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
+      : Layout(tensors, weight, hints) {
+    findGroup(scales, 1, k);
+    tensors.requireWords(codes, {n, wordsFor(k)});
+    requireShortScales(scales, {n, groups()});
+    if (hasByteZeros())
+      tensors.require(zeros, {n, groups()});
+    else if (tensors.find(zeros))
+      tensors.requireWords(zeros, {wordsFor(n), groups()});
+  }
+
+  WeightRows read(int64_t firstRow, int64_t rows) const override {
+    constexpr uint8_t kMiddle = 8;
+    WeightRows result = blank(rows);
+    unpackAlongRows(tensors.read<uint32_t>(codes, {firstRow, rows, 0, wordsFor(k)}), k, result.codes);
+    result.scales = tensors.readFloats(scales, {firstRow, rows, 0, groups()});
+    if (hasByteZeros()) {
+      std::ranges::transform(tensors.read<uint8_t>(zeros, {firstRow, rows, 0, groups()}), result.zeros.begin(),
+                             [](uint8_t zero) { return (zero + kMiddle) & 15; });
+    } else if (tensors.find(zeros)) {
+      const int64_t firstWord = firstRow / kNibblesPerWord;
+      unpackAcrossRows(tensors.read<uint32_t>(zeros, {firstWord, wordsFor(firstRow + rows) - firstWord, 0, groups()}),
+                       groups(), firstRow, kPlainOrder, result.zeros);
+    } else {
+      std::ranges::fill(result.zeros, kMiddle);
+    }
+    return result;
+  }
+
+private:
+  bool hasByteZeros() const { return tensors.find(zeros) && tensors.find(zeros)->dtype == "I8"; }
+
+  const std::string codes = weight.sibling("weight_packed"), zeros = weight.sibling("weight_zero_point"),
+                    scales = weight.sibling("weight_scale");
+};
+
+/// `weight` [N, K] in e4m3, with a scale for each block, for each row, or for the whole matrix.
+class Fp8 final : public Layout {
+public:
+  Fp8(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
+      : Layout(tensors, weight, hints) {
+    stored.coding = Coding::Fp8;
+    tensors.require(weight.name, {n, k});
+    const auto isShaped = [&](const CheckedTensors::Shape &shape) { return tensors.hasShape(scales, shape); };
+    const bool hasOneScale = isShaped({}) || isShaped({1}) || isShaped({1, 1});
+    if (hasOneScale || isShaped({n}) || isShaped({n, 1})) {
+      blockRows = hasOneScale ? n : 1;
+      stored.group = k;
+      tensors.requireFloats(scales, tensors.find(scales)->shape);
+      return;
+    }
+    findGroup(scales, 1, 128);
+    tensors.requireFloats(scales, {divideUp(n, blockRows), groups()});
+    if (stored.group % 16 != 0 && groups() > 1)
+      tensors.reject(scales, concat("is for blocks ", stored.group, " wide, and mlac reads multiples of 16"));
+  }
+
+  WeightRows read(int64_t firstRow, int64_t rows) const override {
+    WeightRows result = blank(rows);
+    result.codes = tensors.read<uint8_t>(weight.name, {firstRow, rows, 0, k});
+    if (std::ranges::count_if(result.codes, [](uint8_t code) { return (code & 0x7fU) == 0x7fU; }) > 0)
+      tensors.reject(weight.name, "holds a NaN. Download it again");
+    for (int64_t row = 0; row < rows; ++row)
+      std::ranges::copy(tensors.readFloats(scales, {(firstRow + row) / blockRows, 1, 0, groups()}),
+                        &result.scales[row * groups()]);
+    return result;
+  }
+
+private:
+  // Despite its name, `weight_scale_inv` multiplies too.
+  const std::string scales =
+      weight.sibling(tensors.find(weight.sibling("weight_scale")) ? "weight_scale" : "weight_scale_inv");
+  int64_t blockRows = hints.blockRows;
+};
+
+} // namespace
+
+bool hasTensorsFor(const CheckedTensors &tensors, const WeightName &weight) {
+  return tensors.find(weight.name) ||
+         (weight.name.ends_with(".weight") &&
+          (tensors.find(weight.sibling("qweight")) || tensors.find(weight.sibling("weight_packed"))));
+}
+
+std::unique_ptr<StoredWeight> findWeight(const CheckedTensors &tensors, const WeightName &weight,
+                                         const FormatHints &hints) {
+  const StoredTensor *plain = tensors.find(weight.name);
+  const auto has = [&](const char *leaf) { return weight.columns && tensors.find(weight.sibling(leaf)); };
+  // Scales without their codes also tell the format, so that the error names the tensor that is really missing.
+  if (has("qweight") || (!plain && has("scales")))
+    return std::make_unique<AwqOrGptq>(tensors, weight, hints);
+  if (has("weight_packed") || (!plain && has("weight_shape")))
+    return std::make_unique<CompressedTensors>(tensors, weight, hints);
+  if (weight.columns && plain && plain->dtype == "F8_E4M3")
+    return std::make_unique<Fp8>(tensors, weight, hints);
+  return std::make_unique<Unquantised>(tensors, weight, hints);
+}
+
+} // namespace mlac

@@ -1,0 +1,49 @@
+// DeepSeek V2 to V3.2, and the models that share their architecture. They differ in what a silent config means.
+#include "frontends/Family.h"
+#include "frontends/blocks/Blocks.h"
+
+namespace mlac {
+namespace {
+
+void buildV2(const Config &config, GraphBuilder &graph) {
+  const Block attention = latentAttention(config, graph, model::Pairing::Adjacent);
+  buildDecoder(config, graph, attention, expertMlps(config, graph));
+}
+
+void buildV3(const Config &given, GraphBuilder &graph) {
+  const Config config = given.withDefaults({{"topk_method", "noaux_tc"},
+                                            {"first_k_dense_replace", 3},
+                                            {"n_group", 8},
+                                            {"topk_group", 4},
+                                            {"routed_scaling_factor", 2.5}});
+  const auto pairing = config.flag("rope_interleave", true) ? model::Pairing::Adjacent : model::Pairing::Halves;
+  const Block attention = latentAttention(config, graph, pairing);
+  buildDecoder(config, graph, attention, expertMlps(config, graph));
+}
+
+/// An indexer picks the keys that each token attends to. While there are no more than it may pick, it picks all.
+void buildSparse(const Config &config, GraphBuilder &graph) {
+  graph.limitContext(config.size("index_topk", 2048), "index_topk");
+  buildV3(config, graph);
+}
+
+Config withGlmDefaults(const Config &config) {
+  return config.withDefaults({{"rms_norm_eps", 1e-5}, {"n_group", 1}, {"topk_group", 1}});
+}
+
+void buildGlmLite(const Config &config, GraphBuilder &graph) {
+  buildV3(withGlmDefaults(config).withDefaults({{"first_k_dense_replace", 1}, {"routed_scaling_factor", 1.8}}), graph);
+}
+
+void buildGlmSparse(const Config &config, GraphBuilder &graph) { buildSparse(withGlmDefaults(config), graph); }
+
+const Family kFamilies[] = {{"deepseek_v2", buildV2},
+                            {"deepseek_v3", buildV3},
+                            {"deepseek_v32", buildSparse},
+                            {"kimi_k2", buildV3},
+                            {"kimi_k25", buildV3, "text_config"},
+                            {"glm4_moe_lite", buildGlmLite},
+                            {"glm_moe_dsa", buildGlmSparse}};
+
+} // namespace
+} // namespace mlac
