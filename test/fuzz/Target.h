@@ -22,16 +22,20 @@ inline void require(bool holds, const char *property) {
     throw std::logic_error(std::string("this does not hold: ") + property);
 }
 
+Target configTarget();
+Target indexTarget();
 Target manifestTarget();
 Target patternTarget();
 Target planTarget();
+Target safetensorsTarget();
 Target streamTarget();
 Target textTarget();
 Target tokenizerTarget();
 
 inline std::vector<Target> allTargets() {
   return {
-      manifestTarget(), patternTarget(), planTarget(), streamTarget(), textTarget(), tokenizerTarget(),
+      configTarget(),      indexTarget(),  manifestTarget(), patternTarget(),   planTarget(),
+      safetensorsTarget(), streamTarget(), textTarget(),     tokenizerTarget(),
   };
 }
 
