@@ -7,10 +7,10 @@ target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::
 
 add_library(mlac-runtime STATIC
   Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp EngineSizes.cpp Formula.cpp Generation.cpp Manifest.cpp
-  PagePool.cpp Plan.cpp Profile.cpp Sampling.cpp StepBuilder.cpp
+  ModelText.cpp PagePool.cpp Perplexity.cpp Plan.cpp Profile.cpp Sampling.cpp StepBuilder.cpp TextSettings.cpp
   cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/ThreadPool.cpp
   cuda/CudaDevice.cpp cuda/Driver.cpp)
-target_link_libraries(mlac-runtime PUBLIC mlac-support)
+target_link_libraries(mlac-runtime PUBLIC mlac-jinja mlac-support mlac-text)
 
 add_subdirectory(serve)
 add_subdirectory(text)

@@ -18,6 +18,7 @@ bool staysInside(const Path &path) {
 
 Manifest fromJson(const Json &json) {
   Manifest manifest;
+  manifest.model = json.value("model", "");
   manifest.target = json.at("target");
   manifest.arch = json.at("arch");
   if (manifest.target == "cpu") {
@@ -44,6 +45,8 @@ Manifest fromJson(const Json &json) {
 std::string Manifest::serialise() const {
   nlohmann::ordered_json json = {
       {"format", kFormatName}, {"format_version", kArtifactVersion}, {"target", target}, {"arch", arch}};
+  if (!model.empty())
+    json["model"] = model;
   if (target == "cpu") {
     json["machine"] = machine;
     json["cpu_features"] = cpuFeatures;
@@ -52,7 +55,8 @@ std::string Manifest::serialise() const {
     json["ranks"].push_back({{"plan", rank.plan}, {"weights", rank.weights ? Json(*rank.weights) : Json()}});
   for (const auto &[name, entry] : files)
     json["files"][name] = {{"bytes", entry.bytes}, {"checksum", entry.checksum}};
-  return json.dump(2) + "\n";
+  // A folder's name need not be UTF-8.
+  return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
 }
 
 Manifest Manifest::read(const Path &artifact) {

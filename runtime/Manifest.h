@@ -23,6 +23,7 @@ struct Manifest {
     std::optional<std::string> weights; ///< none where the model was compiled from its config alone
   };
 
+  std::string model;  ///< the checkpoint's name, where it has one
   std::string target; ///< "cuda" or "cpu"
   std::string arch;
   std::string machine;                  ///< CPU: the instruction set, as `uname -m` prints it
@@ -40,5 +41,8 @@ struct Manifest {
 inline std::string cubinFile(const std::string &kernel) { return "kernels/" + kernel + ".cubin"; }
 inline std::string ptxFile(const std::string &kernel) { return "kernels/" + kernel + ".ptx"; }
 inline std::string cpuImageFile() { return "kernels/cpu.bin"; }
+/// Where a checkpoint's tokenizer.json and the files that go with it are kept.
+constexpr std::string_view kTextFolder = "tokenizer";
+inline std::string textFile(const std::string &name) { return Path(kTextFolder) / name; }
 
 } // namespace mlac

@@ -11,6 +11,9 @@
 
 namespace mlac {
 
+struct TextFiles;
+struct TextSettings;
+
 /// What a chat template is rendered with. The JSON keeps its keys in order, since templates print it.
 struct Conversation {
   nlohmann::ordered_json messages = nlohmann::ordered_json::array();   ///< of {"role": ..., "content": ...}
@@ -26,6 +29,8 @@ public:
   /// Succeeds also where the artifact has no tokenizer or template, or one that is not supported. The functions that
   /// need it then throw an Error that says why.
   explicit ModelText(const Artifact &artifact);
+  /// From a checkpoint's own files, to check them. It has no name, and knows no end token of config.json.
+  explicit ModelText(const TextFiles &files);
   ModelText(const ModelText &) = delete;
   ModelText &operator=(const ModelText &) = delete;
   ~ModelText();
@@ -33,8 +38,15 @@ public:
   /// The checkpoint's: `owner/name`, or its folder's name. For an artifact that records none, the artifact folder's.
   const std::string &name() const;
 
+  /// The special tokens and the templates' sources, as the files have them.
+  const TextSettings &settings() const;
+  /// Why a tokenizer or a template that the model has cannot be used.
+  std::vector<std::string> obstacles() const;
+
   bool hasTokenizer() const;
   const Tokenizer &tokenizer() const;
+  /// What a raw prompt starts with: for most models a BOS, or nothing.
+  std::span<const int> promptStart() const;
   /// `text` as a raw prompt: after one BOS where the model wants one, also if `text` spells it out.
   std::vector<int> encodePrompt(std::string_view text) const;
 
