@@ -23,7 +23,7 @@ std::vector<Path> entriesOf(const Path &folder) {
 }
 
 bool isPartOfArtifact(const Path &entry) {
-  static const std::regex names(R"(manifest\.json|kernels|plan-\d+\.json|weights-\d+\.bin)");
+  static const std::regex names(R"(manifest\.json|kernels|tokenizer|plan-\d+\.json|weights-\d+\.bin)");
   return std::regex_match(entry.filename().string(), names);
 }
 

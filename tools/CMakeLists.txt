@@ -6,7 +6,8 @@ add_executable(mlac-run run/main.cpp run/TokenFile.cpp)
 target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-tool-main)
 
 add_library(mlac-driver STATIC
-  compile/Compile.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp compile/Report.cpp)
+  compile/Compile.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp compile/Report.cpp
+  compile/TextFiles.cpp)
 target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes)
 mlac_use_dialects(mlac-driver)
 

@@ -8,6 +8,7 @@
 #include "tools/compile/Options.h"
 #include "tools/compile/ProgressBar.h"
 #include "tools/compile/Report.h"
+#include "tools/compile/TextFiles.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
@@ -150,7 +151,10 @@ void compile(CompileArguments arguments) {
 
   std::unique_ptr<Backend> backend;
   std::optional<ArtifactWriter> writer;
+  std::optional<CheckpointText> text;
   if (!arguments.output.empty()) {
+    for (const std::string &warning : text.emplace(arguments).warnings())
+      emitWarning(UnknownLoc::get(&context), warning);
     writer.emplace(arguments.output);
     backend = createBackend(model::optionsOf(module), arguments);
   }
@@ -165,6 +169,8 @@ void compile(CompileArguments arguments) {
   runPipeline(module, "", dump);
   ExportedPlan exported = exportPlan(module);
   Rounder rounder;
+  if (text && writer)
+    text->addTo(*writer, exported.plan);
   const std::vector<KernelUsage> kernels =
       writer ? writeArtifact(*writer, *backend, input, exported, rounder, dump) : std::vector<KernelUsage>();
   const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes};

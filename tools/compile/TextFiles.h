@@ -1,0 +1,27 @@
+#pragma once
+
+#include "codegen/ArtifactWriter.h"
+#include "runtime/Plan.h"
+#include "runtime/TextSettings.h"
+#include "tools/compile/Arguments.h"
+
+namespace mlac {
+
+/// A checkpoint's tokenizer, chat template and generation settings, on their way into the artifact.
+class CheckpointText {
+public:
+  /// Refuses a damaged file. MODEL must be a path by now, not a name on the hub.
+  explicit CheckpointText(const CompileArguments &arguments);
+
+  /// What will not work in the artifact, although the checkpoint has it.
+  const std::vector<std::string> &warnings() const { return problems; }
+  /// Adds the files and the model's name to the artifact, and their end tokens to the plan.
+  void addTo(ArtifactWriter &writer, Plan &plan) const;
+
+private:
+  TextFiles files;
+  std::vector<int> endTokens;
+  std::vector<std::string> problems;
+};
+
+} // namespace mlac
