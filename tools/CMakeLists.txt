@@ -2,7 +2,9 @@ add_library(mlac-tool-main STATIC ToolMain.cpp)
 target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11)
 target_compile_definitions(mlac-tool-main PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
 
-add_executable(mlac-run run/main.cpp run/TokenFile.cpp)
+add_executable(mlac-run
+  run/Arguments.cpp run/Bench.cpp run/Chat.cpp run/Continue.cpp run/main.cpp run/Score.cpp run/Speaker.cpp
+  run/Terminal.cpp run/TokenFile.cpp)
 target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-tool-main)
 
 add_library(mlac-driver STATIC

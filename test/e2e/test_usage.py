@@ -50,6 +50,15 @@ def test_compiler(checkpoint, monkeypatch, arguments, cause):
         ("artifact --tokens ids --generate 1 --json", "--bench"),
         ("artifact --bench --batch 0", "--batch"),
         ("artifact --bench --threads 0", "--threads"),
+        ("artifact --prompt a --tokens ids", "--tokens"),
+        ("artifact --prompt a --system b", "--chat"),
+        ("artifact --prompt a --temperature=-1", "temperature"),
+        ("artifact --prompt a --temperature nan", "temperature"),
+        ("artifact --prompt a --top-p 1.5", "top_p"),
+        ("artifact --prompt a --seed=-1", "--seed"),
+        ("artifact --tokens ids --generate 1 --stop a", "--stop"),
+        ("artifact --perplexity", "text file"),
+        ("artifact --perplexity text --top-k 4", "--top-k"),
     ],
 )
 def test_runner(arguments, cause):

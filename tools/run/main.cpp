@@ -1,133 +1,94 @@
-// mlac-run: scores tokens, generates or benchmarks with an artifact.
-#include "runtime/Benchmark.h"
-#include "runtime/Generation.h"
-#include "runtime/support/Json.h"
-#include "runtime/support/Units.h"
+// mlac-run: chats, generates, scores or benchmarks with an artifact.
+#include "runtime/support/Error.h"
+#include "runtime/text/TextStream.h"
 #include "tools/ToolMain.h"
-#include "tools/run/Npy.h"
-#include "tools/run/TokenFile.h"
+#include "tools/run/Jobs.h"
 
-#include <cmath>
-#include <iostream>
+#include <charconv>
 
 using namespace mlac;
 
 namespace {
 
-constexpr int kMaxCount = 1 << 24, kMaxBatch = 4096, kMaxThreads = 1024;
+constexpr int kMaxBatch = 4096, kMaxThreads = 1024;
+constexpr const char *kSamplingGroup = "Sampling (for text, the defaults are the model's; otherwise greedy)";
 
-struct Arguments {
-  std::string artifact, tokens, logits;
-  std::optional<int> prefill, generate, context;
-  int batch = 1, promptLength = 512, depth = 0, repeats = 5;
-  bool ignoreEos = false, bench = false, json = false, profile = false;
-  DeviceOptions device;
-
-  /// The context to allocate for a job that needs `needed` tokens.
-  int contextFor(int64_t needed) const {
-    if (context && needed > *context)
-      fail("the job needs a context of ", needed, " tokens, more than --context ", *context);
-    return context.value_or(static_cast<int>(needed));
-  }
-};
-
-int saturate(int64_t count) { return static_cast<int>(std::min<int64_t>(count, kMaxCount)); }
-
-std::vector<int> readTokens(const Arguments &arguments, const Artifact &artifact) {
-  std::vector<int> tokens = readTokenFile(arguments.tokens);
-  checkTokenIds(tokens, artifact.plan());
-  return tokens;
+/// CLI11 would take -1 for the largest seed.
+std::string checkSeed(const std::string &text) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  return error == std::errc() && *end == '\0' ? "" : text + " is not a whole number from 0 to 2^64 - 1";
 }
 
-void writeLogits(const Arguments &arguments, const Artifact &artifact) {
-  const std::vector<int> tokens = readTokens(arguments, artifact);
-  const int count = static_cast<int>(tokens.size());
-  const int prefill = arguments.prefill.value_or(count);
-  if (prefill > count)
-    fail("--prefill ", prefill, " is more than the ", count, " tokens in ", arguments.tokens);
-
-  OutputFile output(arguments.logits);
-  const int first = std::max(prefill, 1);
-  Engine engine(artifact, arguments.device,
-                {arguments.batch, arguments.contextFor(count), saturate(int64_t{first} * arguments.batch),
-                 first + arguments.batch - 1});
-  output.append(npyHeader(count, artifact.plan().vocabulary));
-  scoreTokens(engine, tokens, prefill, arguments.batch, [&](std::span<const float> rows) {
-    output.append({reinterpret_cast<const char *>(rows.data()), rows.size_bytes()});
-  });
-  output.commit();
+void declareTextOptions(CLI::App &app, RunArguments &arguments) {
+  app.option_defaults()->group("Text");
+  auto *chat = app.add_flag("--chat", arguments.chat, "Converse on standard input, or answer --prompt alone");
+  app.add_option("--system", arguments.system, "The chat's system message")->needs(chat);
+  auto *prompt = app.add_option_function<std::string>(
+      "--prompt", [&](const std::string &text) { arguments.prompt = text; }, "Print the continuation of this text");
+  app.add_option("--prompt-file", arguments.promptFile, "The same for a UTF-8 file; - is standard input")
+      ->type_name("FILE")
+      ->excludes(prompt);
+  app.add_option_function<std::string>(
+         "--suffix", [&](const std::string &text) { arguments.suffix = text; },
+         "Fill in the middle, between the prompt and this text")
+      ->excludes(chat);
+  // A list option would take "[END]" for a list of its own.
+  app.add_option_function<std::string>(
+         "--stop", [&](const std::string &text) { arguments.stops.push_back(text); },
+         "End the output before this text; may repeat")
+      ->trigger_on_parse();
+  app.add_option("--perplexity", arguments.perplexityFile,
+                 "Print the perplexity of a UTF-8 file, or of --tokens, in windows of --context")
+      ->type_name("[FILE]")
+      ->expected(0, 1);
 }
 
-void printGenerated(const Arguments &arguments, const Artifact &artifact, int count) {
-  const std::vector<int> prompt = readTokens(arguments, artifact);
-  const int length = static_cast<int>(prompt.size());
-  // The last token is never fed back. Without --ignore-eos the count is only a bound, and so is the context.
-  const int room = arguments.context.value_or(artifact.plan().maxContext) - length + 1;
-  const int allowed = arguments.ignoreEos ? count : std::min(count, std::max(room, 1));
-  Engine engine(artifact, arguments.device, {1, arguments.contextFor(length + std::max(allowed - 1, 0)), length, 1});
-
-  int made = 0;
-  generate(engine, prompt, {allowed, arguments.ignoreEos}, [&](int token) {
-    if (!(std::cout << (made++ == 0 ? "" : ",") << token << std::flush))
-      fail("cannot write to standard output");
-  });
-  std::cout << '\n';
-  if (made == allowed && allowed < count)
-    std::cerr << "mlac-run: warning: the context is full after " << made << " tokens\n";
+void declareSamplingOptions(CLI::App &app, SamplingFlags &flags) {
+  app.option_defaults()->group(kSamplingGroup);
+  app.add_option("--temperature", flags.temperature, "0 is greedy; higher is more random");
+  app.add_option("--top-k", flags.topK, "Keep this many of the likeliest tokens; 0 keeps all");
+  app.add_option("--top-p", flags.topP, "Keep the likeliest tokens up to this probability");
+  app.add_option("--min-p", flags.minP, "Keep tokens at least this share as likely as the likeliest");
+  app.add_option("--repetition-penalty", flags.repetitionPenalty, "Weaken all tokens so far by this factor");
+  app.add_option("--presence-penalty", flags.presencePenalty, "Take this off the logit of each generated token");
+  app.add_option("--frequency-penalty", flags.frequencyPenalty, "The same, for each time that it was generated");
+  app.add_option("--seed", flags.seed, "Make the draws repeatable")->check(checkSeed);
 }
 
-void printBenchmark(const Arguments &arguments, const Artifact &artifact) {
-  const BenchmarkOptions options = {arguments.promptLength, arguments.generate.value_or(128),
-                                    arguments.depth,        arguments.batch,
-                                    arguments.repeats,      arguments.profile};
-  const int context = arguments.contextFor(options.depth + std::max({options.promptLength, options.decodeSteps, 1}));
-  Engine engine(
-      artifact, arguments.device,
-      {options.batch, context, std::max({options.promptLength, options.depth, options.batch}), options.batch});
-  const BenchmarkResult result = runBenchmark(engine, options);
-
-  if (arguments.json) {
-    std::cout << nlohmann::ordered_json{{"device", engine.deviceName()},
-                                        {"prefill_tokens_per_second", result.prefillTokensPerSecond},
-                                        {"decode_tokens_per_second", result.decodeTokensPerSecond},
-                                        {"weight_bytes_per_token", std::llround(result.weightBytesPerToken)},
-                                        {"experts_per_layer", result.expertsPerLayer}}
-              << '\n';
-    return;
-  }
-  std::cout << std::fixed << std::setprecision(1) << "device                     " << engine.deviceName()
-            << "\nprefill_tokens_per_second  " << result.prefillTokensPerSecond << "\ndecode_tokens_per_second   "
-            << result.decodeTokensPerSecond << "\nweight_bytes_per_token     "
-            << std::llround(result.weightBytesPerToken) << "\nexperts_per_layer          " << result.expertsPerLayer
-            << '\n';
-  for (const auto &[title, profile] : {std::pair("Prompt", &result.prompt), std::pair("Decode step", &result.decode)})
-    if (arguments.profile && !profile->entries.empty()) {
-      std::cout << '\n' << title << '\n';
-      profile->printTable(engine.plan(), std::cout);
-    }
-}
-
-void declareOptions(CLI::App &app, Arguments &arguments) {
+void declareOptions(CLI::App &app, RunArguments &arguments) {
   const CLI::Range count(0, kMaxCount);
   app.add_option("artifact", arguments.artifact, "A folder that mlac-compile wrote")->required();
+  auto *generate =
+      app.add_option("--generate", arguments.generate, "The most new tokens; with --bench, the decode steps")
+          ->check(count);
+  app.add_flag("--ignore-eos", arguments.ignoreEos, "Go on past an end-of-sequence token")->needs(generate);
+  app.add_option("--context", arguments.context, "Cache tokens for each sequence (default: what the job needs)")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--threads", arguments.device.threads, "CPU threads (default: all that are available)")
+      ->check(CLI::Range(1, kMaxThreads));
+  app.add_option("--device", arguments.device.index, "Which GPU to use (default 0)")->check(CLI::NonNegativeNumber);
+  auto *json = app.add_flag("--json", arguments.json, "Print the figures of --bench or --perplexity as JSON");
+
+  declareTextOptions(app, arguments);
+  declareSamplingOptions(app, arguments.sampling);
+
+  app.option_defaults()->group("Token ids");
   auto *tokens = app.add_option("--tokens", arguments.tokens, "A file of comma-separated token ids")->type_name("FILE");
   auto *logits =
       app.add_option("--logits", arguments.logits, "Write each token's logits as float32 [tokens, vocabulary]")
           ->type_name("OUT.npy")
-          ->needs(tokens);
+          ->needs(tokens)
+          ->excludes(generate, "--perplexity");
   app.add_option("--prefill", arguments.prefill, "Tokens that go in as a prompt; the rest go one by one (default: all)")
       ->check(count)
       ->needs(logits);
-  auto *generate = app.add_option("--generate", arguments.generate,
-                                  "Print up to this many greedy ids; with --bench, the decode steps (default 128)")
-                       ->check(count)
-                       ->excludes(logits);
-  app.add_flag("--ignore-eos", arguments.ignoreEos, "Go on past an end-of-sequence token")->needs(generate);
   app.add_option("--batch", arguments.batch, "Sequences in each step, with --logits or --bench")
       ->check(CLI::Range(1, kMaxBatch));
 
+  app.option_defaults()->group("Benchmark");
   auto *bench =
-      app.add_flag("--bench", arguments.bench, "Time a prompt and decode steps of random tokens")->excludes(tokens);
+      app.add_flag("--bench", arguments.bench, "Time a prompt and 128 decode steps of random tokens")->excludes(tokens);
   app.add_option("--prompt-length", arguments.promptLength, "Tokens in the timed prompt (default 512)")
       ->check(count)
       ->needs(bench);
@@ -137,37 +98,67 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   app.add_option("--repeats", arguments.repeats, "Timed runs, of which the median counts (default 5)")
       ->check(CLI::Range(1, 1000))
       ->needs(bench);
-  auto *json = app.add_flag("--json", arguments.json, "Print the figures as JSON")->needs(bench);
   app.add_flag("--profile", arguments.profile, "Also print each kernel's time")->needs(bench)->excludes(json);
 
-  app.add_option("--context", arguments.context, "Cache tokens for each sequence (default: what the job needs)")
-      ->check(CLI::Range(1, 1 << 30));
-  app.add_option("--threads", arguments.device.threads, "CPU threads (default: all that are available)")
-      ->check(CLI::Range(1, kMaxThreads));
-  app.add_option("--device", arguments.device.index, "Which GPU to use (default 0)")->check(CLI::NonNegativeNumber);
+  app.get_option("--perplexity")->excludes(bench, generate);
+  for (const char *name : {"--chat", "--prompt", "--prompt-file"})
+    app.get_option(name)->excludes(bench, tokens, "--perplexity");
 }
 
-void run(const Arguments &arguments) {
-  const bool generates = !arguments.tokens.empty() && arguments.generate;
-  if (!arguments.bench && arguments.logits.empty() && !generates)
-    throw CLI::ValidationError("nothing to do: give --tokens with --generate or --logits, or give --bench");
-  if (generates && arguments.batch != 1)
-    throw CLI::ValidationError("--batch goes with --logits or --bench");
+using Job = void (*)(const RunArguments &, const Artifact &);
 
-  const Artifact artifact(arguments.artifact);
+Job chooseJob(const CLI::App &app, const RunArguments &arguments) {
+  if (arguments.chat)
+    return chat;
+  if (arguments.prompt || !arguments.promptFile.empty())
+    return continuePrompt;
+  if (app.count("--perplexity") > 0)
+    return printPerplexity;
   if (arguments.bench)
-    printBenchmark(arguments, artifact);
-  else if (generates)
-    printGenerated(arguments, artifact, arguments.generate.value_or(0));
-  else
-    writeLogits(arguments, artifact);
+    return printBenchmark;
+  if (!arguments.logits.empty())
+    return writeLogits;
+  if (!arguments.tokens.empty() && arguments.generate)
+    return continueTokens;
+  throw CLI::ValidationError(
+      "nothing to do: give --chat, --prompt, --perplexity or --bench, or --tokens with --generate or --logits");
+}
+
+/// Refuses a flag that the job would ignore, and a value that it would refuse only after loading the model.
+void checkUsage(const CLI::App &app, const RunArguments &arguments, Job job) {
+  const auto require = [](bool holds, const std::string &message) {
+    if (!holds)
+      throw CLI::ValidationError(message);
+  };
+  const bool speaks = job == chat || job == continuePrompt;
+  const bool scores = job == writeLogits || job == printPerplexity;
+  require(arguments.batch == 1 || job == writeLogits || job == printBenchmark, "--batch goes with --logits or --bench");
+  require(!arguments.json || job == printBenchmark || job == printPerplexity,
+          "--json goes with --bench or --perplexity");
+  require(arguments.stops.empty() || speaks, "--stop goes with --prompt or --chat");
+  require(!arguments.suffix || job == continuePrompt, "--suffix goes with --prompt");
+  require(job != printPerplexity || arguments.perplexityFile.empty() != arguments.tokens.empty(),
+          "--perplexity takes either a text file or --tokens");
+  for (const CLI::Option *option : app.get_options())
+    require(!scores || option->get_group() != kSamplingGroup || option->empty(),
+            option->get_name() + " has no effect on --logits or --perplexity");
+  try {
+    arguments.sampling.over({}).check(0);
+    TextStream(arguments.stops).finish();
+  } catch (const Error &error) {
+    throw CLI::ValidationError(error.what());
+  }
 }
 
 } // namespace
 
 int main(int argc, char **argv) {
   CLI::App app("Runs a model that mlac-compile has compiled.", "mlac-run");
-  Arguments arguments;
+  RunArguments arguments;
   declareOptions(app, arguments);
-  return toolMain(app, argc, argv, [&] { run(arguments); });
+  return toolMain(app, argc, argv, [&] {
+    const Job job = chooseJob(app, arguments);
+    checkUsage(app, arguments, job);
+    job(arguments, Artifact(arguments.artifact));
+  });
 }

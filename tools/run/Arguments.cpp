@@ -1,0 +1,40 @@
+#include "tools/run/Arguments.h"
+
+#include "runtime/TextSettings.h"
+#include "runtime/support/Error.h"
+#include "tools/run/Terminal.h"
+
+namespace mlac {
+
+SamplingOptions SamplingFlags::over(SamplingOptions defaults) const {
+  // A filter would do nothing to a greedy choice, so asking for one asks for sampling.
+  const bool turnsSamplingOn = defaults.temperature == 0 && (topK || topP || minP);
+  defaults.temperature = temperature.value_or(turnsSamplingOn ? 1 : defaults.temperature);
+  defaults.topK = topK.value_or(defaults.topK);
+  defaults.topP = topP.value_or(defaults.topP);
+  defaults.minP = minP.value_or(defaults.minP);
+  defaults.repetitionPenalty = repetitionPenalty.value_or(defaults.repetitionPenalty);
+  defaults.presencePenalty = presencePenalty.value_or(defaults.presencePenalty);
+  defaults.frequencyPenalty = frequencyPenalty.value_or(defaults.frequencyPenalty);
+  defaults.seed = seed;
+  return defaults;
+}
+
+int RunArguments::contextFor(int64_t needed) const {
+  if (context && needed > *context)
+    fail("the job needs a context of ", needed, " tokens, more than --context ", *context);
+  return context.value_or(static_cast<int>(needed));
+}
+
+std::optional<std::string> RunArguments::promptText() const {
+  if (prompt)
+    return std::string(checkedText(*prompt, "--prompt"));
+  return promptFile.empty() ? std::nullopt : std::optional(readTextFile(promptFile));
+}
+
+std::string readTextFile(const std::string &name) {
+  const std::string path = name == "-" ? "/dev/stdin" : name;
+  return std::string(checkedText(readFile(path, kMaxTextBytes), path));
+}
+
+} // namespace mlac

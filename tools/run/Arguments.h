@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/Device.h"
+#include "runtime/Sampling.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+/// The most that a flag may count.
+constexpr int kMaxCount = 1 << 24;
+
+/// The sampling flags that were given.
+struct SamplingFlags {
+  std::optional<float> temperature, topP, minP, repetitionPenalty, presencePenalty, frequencyPenalty;
+  std::optional<int> topK;
+  std::optional<uint64_t> seed;
+
+  SamplingOptions over(SamplingOptions defaults) const;
+};
+
+/// mlac-run's command line. An empty string is a flag that was not given.
+struct RunArguments {
+  std::string artifact, tokens, logits, promptFile, perplexityFile;
+  std::optional<std::string> prompt, suffix, system;
+  std::vector<std::string> stops;
+  std::optional<int> prefill, generate, context;
+  int batch = 1, promptLength = 512, depth = 0, repeats = 5;
+  bool ignoreEos = false, chat = false, bench = false, json = false, profile = false;
+  SamplingFlags sampling;
+  DeviceOptions device;
+
+  /// The context to allocate for a job that needs `needed` tokens.
+  int contextFor(int64_t needed) const;
+  /// The text of --prompt or --prompt-file.
+  std::optional<std::string> promptText() const;
+};
+
+/// A UTF-8 file, or standard input for "-".
+std::string readTextFile(const std::string &name);
+
+} // namespace mlac

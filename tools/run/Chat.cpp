@@ -1,0 +1,128 @@
+// Converses through the model's own chat template, one message a line.
+#include "runtime/TextSettings.h"
+#include "runtime/support/Error.h"
+#include "tools/run/Jobs.h"
+#include "tools/run/Speaker.h"
+#include "tools/run/Terminal.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include <unistd.h>
+
+namespace mlac {
+namespace {
+
+constexpr int kDefaultAnswerTokens = 4096;
+constexpr int64_t kDefaultCacheBytes = kGiB, kLeastDefaultContext = 2048, kMostDefaultContext = 32768;
+
+/// Enough for a long talk, where the model's own limit could take more memory than its weights.
+int defaultContext(const Plan &plan) {
+  const int64_t affordable = kDefaultCacheBytes / std::max<int64_t>(plan.cacheBytesPerToken, 1);
+  return std::min(plan.maxContext, static_cast<int>(std::clamp(affordable, kLeastDefaultContext, kMostDefaultContext)));
+}
+
+nlohmann::ordered_json message(std::string_view role, std::string_view content) {
+  return {{"role", role}, {"content", content}};
+}
+
+/// The messages so far, as many as fit the context.
+class Dialogue {
+public:
+  Dialogue(const RunArguments &arguments, const ModelText &text, int context, int answerTokens)
+      : text(text), context(context), answerRoom(std::min(answerTokens, context / 8)) {
+    if (arguments.system)
+      conversation.messages.push_back(message("system", checkedText(*arguments.system, "--system")));
+    firstTurn = std::ssize(conversation.messages);
+  }
+
+  /// Adds the user's message, and returns the prompt for its answer. A refused message changes nothing.
+  std::vector<int> ask(std::string_view question) {
+    Conversation next = conversation;
+    nlohmann::ordered_json &messages = next.messages;
+    messages.push_back(message("user", question));
+    std::vector<int> prompt = text.encodeChat(next);
+    int forgotten = 0;
+    for (; std::ssize(prompt) > context - answerRoom && std::ssize(messages) > firstTurn + 1; forgotten += 2) {
+      messages.erase(messages.begin() + firstTurn, messages.begin() + firstTurn + 2);
+      prompt = text.encodeChat(next);
+    }
+    if (prompt.empty())
+      fail("the chat template makes an empty prompt of this message");
+    if (std::ssize(prompt) > context)
+      fail("this message needs a context of ", prompt.size(), " tokens, and the chat's is ", context,
+           ". Shorten it, or set --context if the model allows more");
+    if (forgotten > 0)
+      warn(concat("the context of ", context, " tokens is full, so the oldest ", forgotten, " messages are forgotten"));
+    conversation = std::move(next);
+    return prompt;
+  }
+
+  /// DeepSeek-V2's prompt ends in "Assistant:", and its template writes "Assistant: " before an earlier answer.
+  /// The space that the model then writes first must not come twice.
+  void addAnswer(std::string_view answer) {
+    if (answer.starts_with(' ')) {
+      Conversation trimmed = conversation;
+      trimmed.messages.push_back(message("assistant", answer.substr(1)));
+      if (text.renderChat(trimmed).starts_with(concat(text.renderChat(conversation), answer)))
+        answer.remove_prefix(1);
+    }
+    conversation.messages.push_back(message("assistant", answer));
+  }
+
+private:
+  const ModelText &text;
+  int context, answerRoom;
+  int64_t firstTurn = 0; ///< a system message before it is never forgotten
+  Conversation conversation;
+};
+
+/// Hands each line of standard input to `answer`. At a terminal, a refused line does not end the talk.
+void converse(const std::function<void(std::string_view question)> &answer) {
+  const bool atTerminal = isatty(STDIN_FILENO) != 0;
+  if (atTerminal)
+    std::cerr << "Type a message on one line. Ctrl-C stops an answer, and Ctrl-D ends the chat.\n";
+  // Two Ctrl-Cs in a row end a piped chat, which would otherwise need one for each line.
+  for (int number = 1, interruptions = 0; atTerminal || interruptions < 2; ++number) {
+    std::cerr << (atTerminal ? "\n> " : "");
+    const std::optional<std::string> line = readLine();
+    if (!line)
+      break;
+    try {
+      const std::string_view question = checkedText(*line, concat("line ", number, " of standard input"));
+      if (question.find_first_not_of(" \t") == std::string_view::npos)
+        continue;
+      const Interruption interruption;
+      answer(question);
+      interruptions = Interruption::happened() ? interruptions + 1 : 0;
+    } catch (const Error &error) {
+      if (!atTerminal || !std::cout)
+        throw;
+      warn(error.what());
+    }
+  }
+  std::cerr << (atTerminal ? "\n" : "");
+}
+
+} // namespace
+
+void chat(const RunArguments &arguments, const Artifact &artifact) {
+  const ModelText text(artifact);
+  const int answerTokens = arguments.generate.value_or(kDefaultAnswerTokens);
+  const int context = arguments.context.value_or(defaultContext(artifact.plan()));
+  const std::optional<std::string> onlyQuestion = arguments.promptText();
+  Dialogue dialogue(arguments, text, context, answerTokens);
+  // What the template cannot do shows now, before the weights load and before anyone types.
+  Dialogue(dialogue).ask(onlyQuestion.value_or("?"));
+
+  Speaker speaker(arguments, artifact, text, {1, context, context, 1});
+  if (onlyQuestion) {
+    speaker.speak(dialogue.ask(*onlyQuestion), answerTokens);
+    return;
+  }
+  converse([&](std::string_view question) {
+    dialogue.addAnswer(speaker.speak(dialogue.ask(question), answerTokens, Interruption::happened));
+  });
+}
+
+} // namespace mlac

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/Engine.h"
+#include "runtime/ModelText.h"
+#include "tools/run/Arguments.h"
+
+namespace mlac {
+
+/// Prints continuations as they come. The cache outlasts each, so a prompt costs only what is new in it.
+class Speaker {
+public:
+  Speaker(const RunArguments &arguments, const Artifact &artifact, const ModelText &text, const Workload &workload);
+
+  /// Prints up to `maxTokens` and ends the line. Returns the text. A warning says why, if it was cut short.
+  /// It stops early if `cancelled` says so.
+  std::string speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)() = nullptr);
+
+private:
+  void keepCommonStart(const std::vector<int> &prompt);
+
+  const RunArguments &arguments;
+  const ModelText &text;
+  SamplingOptions sampling;
+  int context;
+  Engine engine;
+  Sequence sequence;
+  std::vector<int> history; ///< its first `sequence.length` tokens are in the cache
+};
+
+} // namespace mlac

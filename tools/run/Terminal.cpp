@@ -1,0 +1,53 @@
+#include "tools/run/Terminal.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
+#include <atomic>
+#include <cstdio>
+#include <iostream>
+
+namespace mlac {
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+} // namespace
+
+void print(std::string_view text) {
+  if (!(std::cout << text << std::flush))
+    fail("cannot write to standard output");
+}
+
+void warn(std::string_view message) { std::cerr << "mlac-run: warning: " << message << '\n'; }
+
+std::optional<std::string> readLine() {
+  std::string line;
+  int byte = 0;
+  while ((byte = std::getchar()) != EOF && byte != '\n') {
+    if (std::ssize(line) == kMaxTextBytes)
+      fail("a line of standard input is longer than the limit of ", formatBytes(kMaxTextBytes));
+    line += static_cast<char>(byte);
+  }
+  if (std::ferror(stdin))
+    fail("cannot read standard input: ", lastSystemError());
+  if (byte == EOF && line.empty())
+    return std::nullopt;
+  if (line.ends_with('\r'))
+    line.pop_back();
+  return line;
+}
+
+Interruption::Interruption() {
+  interrupted = false;
+  struct sigaction action = {};
+  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
+  sigaction(SIGINT, &action, &earlier);
+}
+
+Interruption::~Interruption() { sigaction(SIGINT, &earlier, nullptr); }
+
+bool Interruption::happened() { return interrupted; }
+
+} // namespace mlac
