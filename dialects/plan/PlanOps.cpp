@@ -110,8 +110,8 @@ LogicalResult WeightOp::verifyRegions() {
       return op.emitOpError("cannot be folded into the packed file");
   const model::Tensor type(getValue());
   if (getLayout() == Layout::Plain && type.isQuantised())
-    return emitOpError("cannot keep a 4-bit weight in the plain layout");
-  if (getLayout() == Layout::Fragments && type.getElementType().isF32())
+    return emitOpError("cannot keep a quantised weight in the plain layout");
+  if (getLayout() == Layout::Fragments && !type.isQuantised() && type.getElementType().isF32())
     return emitOpError("cannot keep f32 in tensor-core fragments");
   if (getOffset().value_or(0) % kAlignment != 0)
     return emitOpError("needs an offset that is a multiple of ") << kAlignment;

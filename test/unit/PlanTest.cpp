@@ -33,7 +33,9 @@ Plan samplePlan() {
           .weightBytes = kWeightBytes,
           .cacheBytesPerToken = 1152,
           .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64}},
-          .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}}};
+          .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}},
+          .contextKey = "index_topk",
+          .drawsTokens = true};
 }
 
 auto parsing(const std::string &text) {
@@ -65,7 +67,8 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
               FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
                         ElementsAre(FieldsAre("norm", 128, 0, 0), FieldsAre("matmul", 256, 49152, 64)),
                         ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch)),
-                                    FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty()))));
+                                    FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty())),
+                        "index_topk", true));
 }
 
 TEST(Plan, AFileCutAnywhereIsRefused) {

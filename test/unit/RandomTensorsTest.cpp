@@ -1,5 +1,7 @@
 #include "frontends/checkpoint/RandomTensors.h"
 
+#include "frontends/checkpoint/WeightReader.h"
+
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -14,7 +16,7 @@ constexpr WeightFormat kFloats = {FloatKind::F32, 0}, kAwq = {FloatKind::F16, 64
 WeightReader randomMatrix(WeightFormat format, uint64_t seed = 1, const char *name = "a.weight", bool isTable = false) {
   auto tensors = std::make_unique<RandomTensors>(seed);
   tensors->add({name, kRows, kColumns}, format, isTable);
-  return {std::move(tensors), format.group};
+  return {std::move(tensors), {format.group}};
 }
 
 std::vector<float> valuesOf(const WeightReader &reader, const char *name = "a.weight") {
@@ -77,7 +79,7 @@ TEST(RandomTensors, NormsAreNearOneAndBiasesNearZero) {
     auto tensors = std::make_unique<RandomTensors>(1);
     const WeightName vector = {name, kRows, {}};
     tensors->add(vector, kFloats, false);
-    EXPECT_THAT(WeightReader(std::move(tensors), 0).read(vector, 0, kRows).values,
+    EXPECT_THAT(WeightReader(std::move(tensors), {}).read(vector, 0, kRows).values,
                 testing::Each(testing::FloatNear(centre, 0.11F)));
   }
 }

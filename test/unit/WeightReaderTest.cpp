@@ -148,7 +148,7 @@ TEST(WeightReader, AnotherElementTypeIsRefused) {
   EXPECT_THAT(checking({{"a.weight", {{"I64", {8, 4}}}}}), refuses("a.weight holds I64"));
   Tensors tensors = eightOutputs(4, 2);
   tensors["a.qzeros"].description.dtype = "F32";
-  EXPECT_THAT(checking(tensors), refuses("a.qzeros holds F32, and AWQ has I32 there"));
+  EXPECT_THAT(checking(tensors), refuses("a.qzeros holds F32, and its format has I32 there"));
 }
 
 } // namespace

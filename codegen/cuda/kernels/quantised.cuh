@@ -8,11 +8,11 @@ namespace mlac {
 
 constexpr unsigned kNegativeZeros = 0x80008000U;
 
-/// A coding has a strip's `Group`, a lane's `Codes` for a chunk, and `unpack`, which gives a step's A fragment before
+/// A codec has a strip's `Group`, a lane's `Codes` for a chunk, and `unpack`, which gives a step's A fragment before
 /// the group's scale, and divided by `kSumScale`.
-template <int kBits, class Scale> struct Coding;
+template <int kBits, class Scale> struct Codec;
 
-template <class Scale> struct Coding<4, Scale> {
+template <class Scale> struct Codec<4, Scale> {
   /// A word for each step. Nibble r + 4h is half h of A register r, so a mask gives a register.
   using Codes = Words[1];
   struct alignas(8) Group {
@@ -35,7 +35,7 @@ template <class Scale> struct Coding<4, Scale> {
   }
 };
 
-template <> struct Coding<8, float> {
+template <> struct Codec<8, float> {
   /// Two words for each step. Byte r % 2 + 2h of word r / 2 is half h of A register r.
   using Codes = Words[2];
   struct Group {
@@ -58,8 +58,8 @@ template <> struct Coding<8, float> {
 template <class C> struct QuantisedWeights : MatrixShape<C> {
   using Shape = MatrixShape<C>;
   using Operand = BFloat16;
-  using Coded = Coding<C::kBits, typename C::Element>;
-  using Group = typename Coded::Group;
+  using Decoder = Codec<C::kBits, typename C::Element>;
+  using Group = typename Decoder::Group;
   static constexpr int kGroups = ceilDiv(C::kDepth, C::kGroup), kLaneWords = C::kBits / 4;
 
   using Codes = Words[kLaneWords][kWarpLanes];
@@ -112,7 +112,7 @@ template <class C> struct QuantisedWeights : MatrixShape<C> {
 protected:
   static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / C::kGroup + C::kChunkGroups > kGroups;
 
-  static MLAC_DEVICE void loadCodes(typename Coded::Codes &codes, const Chunk &chunk, int lane) {
+  static MLAC_DEVICE void loadCodes(typename Decoder::Codes &codes, const Chunk &chunk, int lane) {
 #pragma unroll
     for (int i = 0; i < kLaneWords; ++i)
       codes[i] = chunk.codes[i][lane];
@@ -139,20 +139,20 @@ protected:
 template <class C> struct WholeStepWeights : QuantisedWeights<C> {
   using Base = QuantisedWeights<C>;
   using typename Base::Chunk;
-  using typename Base::Coded;
+  using typename Base::Decoder;
   using typename Base::Group;
   static_assert(C::kGroup % 16 == 0 || Base::kGroups == 1);
   static constexpr bool kChunkIsOneInt4Group = C::kChunkGroups == 1 && C::kBits == 4;
-  static constexpr float kSumScale = Coded::kSumScale;
+  static constexpr float kSumScale = Decoder::kSumScale;
 
   /// For many tokens, which make it cheaper to scale the weights than the sums. A wider scale is the sum of two bf16,
   /// so each weight is rounded once.
   static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {
     const Group &group = Base::groupAt(chunk, index, 16 * step);
-    typename Coded::Codes codes;
+    typename Decoder::Codes codes;
     Base::loadCodes(codes, chunk, lane);
     const Floats<2> scales = load<2>(group.scales[lane / 4].at);
-    Coded::unpack(a, codes, step, group, lane);
+    Decoder::unpack(a, codes, step, group, lane);
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
       const float scale = scales.at[r % 2] * kSumScale;
@@ -170,7 +170,7 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
   static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
                                      const OctetOperands (&b)[kOctets], float factor) {
     constexpr int kRunSteps = C::kChunkGroups == 1 ? kChunkSteps : commonDivisor(C::kGroup, kChunkDepth) / 16;
-    typename Coded::Codes codes;
+    typename Decoder::Codes codes;
     Base::loadCodes(codes, chunk, lane);
 #pragma unroll
     for (int first = 0; first < kChunkSteps; first += kRunSteps) {
@@ -180,7 +180,7 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
 #pragma unroll
       for (int step = first; step < first + kRunSteps; ++step) {
         unsigned a[4];
-        Coded::unpack(a, codes, step, group, lane);
+        Decoder::unpack(a, codes, step, group, lane);
 #pragma unroll
         for (int octet = 0; octet < kOctets; ++octet)
           ptx::mma<BFloat16>(products[octet], a, b[octet][2 * step], b[octet][2 * step + 1]);

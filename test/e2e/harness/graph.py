@@ -93,7 +93,9 @@ class Graph:
         exact = rounded(np.broadcast_to(values, (*self.rows, values.shape[-1])), "f32")
         first = sum(block.shape[-1] for block in self.columns)
         self.columns.append(exact)
-        return self.value(f"model.slice %embedded from {first} : tensor<?x{TABLE_COLUMNS}xf32>", exact, 0 * exact)
+        return self.value(
+            f"model.slice %embedded from {first} : tensor<?x{TABLE_COLUMNS}xf32>", exact, np.zeros_like(exact)
+        )
 
     def noise(self, width: int, heads: int = 0, first: int = 0, narrow: bool = True) -> Value:
         """Normal values that bf16 holds exactly. On a GPU they arrive as bf16 where `narrow`, and else as f32."""

@@ -99,7 +99,7 @@ model.graph @step max_tokens 4 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
   %w = model.weight.load @w : tensor<64x64xf16, #model.int4<group = 32>>
-  // expected-error @below {{has a 4-bit weight and no kernel; run select-kernels first}}
+  // expected-error @below {{has a quantised weight and no kernel; run select-kernels first}}
   %y = model.linear ["a"] %x, %w : tensor<?x64xf32>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xf32>
   "test.use"() : () -> ()
 }

@@ -170,7 +170,7 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
 
 // CHECK-LABEL: @a_glob_without_a_4_bit_linear_is_reported
 // CHECK: model.linear ["a"]
-// expected-warning @below {{--force-fallback 'a' matches no 4-bit linear}}
+// expected-warning @below {{--force-fallback 'a' matches no quantised linear}}
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, force_fallback = ["a"]>} {
   model.graph @a_glob_without_a_4_bit_linear_is_reported {
     %x = "test.value"() : () -> tensor<?x128xf32>

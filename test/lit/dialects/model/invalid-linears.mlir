@@ -149,7 +149,7 @@ model.graph @step {
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x8xf32>
   %w = "test.value"() : () -> tensor<4x8xf16>
-  // expected-error @below {{needs a 4-bit weight}}
+  // expected-error @below {{needs a quantised weight}}
   %y = model.fallback_linear ["a"] %x, %w : tensor<?x8xf32>, tensor<4x8xf16> -> tensor<?x4xf32>
   "test.use"() : () -> ()
 }

@@ -207,3 +207,16 @@ model.graph @step {
 %x = "test.value"() : () -> tensor<?x2x8xf32>
 // expected-error @below {{needs an input without heads}}
 %y = model.sample %x : tensor<?x2x8xf32>
+
+// -----
+
+%x, %order = "test.value"() : () -> (tensor<?x8xf32>, tensor<1x4xf32>)
+// expected-error @below {{needs an order of 'tensor<1x8xf32>', not 'tensor<1x4xf32>'}}
+%y = model.permute %x, %order : tensor<?x8xf32>, tensor<1x4xf32> -> tensor<?x8xf32>
+
+// -----
+
+%x, %order, %routing = "test.value"() : () -> (tensor<?x3x8xf32>, tensor<4x1x8xf32>, !model.routing<2 of 4>)
+// expected-error @below {{has an input for 3 slots and a routing with 2}}
+%y = model.permute %x, %order experts(%routing : !model.routing<2 of 4>)
+    : tensor<?x3x8xf32>, tensor<4x1x8xf32> -> tensor<?x2x8xf32>

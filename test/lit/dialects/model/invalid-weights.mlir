@@ -125,3 +125,24 @@ model.weight @w : tensor<4x8xf32>
 %b = "test.value"() : () -> tensor<1x4x8xf32>
 // expected-error @below {{gives 'tensor<3x4x8xf32>', not 'tensor<4x4x8xf32>'}}
 %y = model.weight.stack %a, %b : tensor<2x4x8xf32>, tensor<1x4x8xf32> -> tensor<4x4x8xf32>
+
+// -----
+
+// expected-error @below {{has an input order, and no groups to sort by}}
+model.weight @w input_order @order : tensor<4x8xf32>
+
+// -----
+
+// expected-error @below {{attribute 'type' failed to satisfy constraint}}
+model.weight @groups_within_a_step : tensor<4x48xf32, #model.fp8<group = 24>>
+
+// -----
+
+// expected-error @below {{attribute 'type' failed to satisfy constraint}}
+model.weight @short_fp8_scales : tensor<4x64xf16, #model.fp8<group = 32>>
+
+// -----
+
+%w = "test.value"() : () -> tensor<4x64xf32>
+// expected-error @below {{needs a 4-bit result of its input's shape}}
+%q = model.weight.quantise %w : tensor<4x64xf32> -> tensor<4x64xf32, #model.fp8<group = 32>>

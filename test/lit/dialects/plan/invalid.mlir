@@ -38,7 +38,7 @@ plan.weight @p plain {
 // -----
 
 model.weight @w : tensor<4x8xf16, #model.int4<group = 8>>
-// expected-error @below {{cannot keep a 4-bit weight in the plain layout}}
+// expected-error @below {{cannot keep a quantised weight in the plain layout}}
 plan.weight @p plain {
   %w = model.weight.load @w : tensor<4x8xf16, #model.int4<group = 8>>
   plan.yield %w : tensor<4x8xf16, #model.int4<group = 8>>
