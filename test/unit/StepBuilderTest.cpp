@@ -45,9 +45,9 @@ TEST_F(StepBuilderTest, DecodesComeFirstInARaggedBatch) {
   EXPECT_THAT(listOf(step.tokenIds, step.tokens), ElementsAre(10, 40, 30, 31, 32, 20, 21));
   EXPECT_THAT(listOf(step.positions, step.tokens), ElementsAre(kPageTokens, 9, 0, 1, 2, 4, 5));
   EXPECT_THAT(listOf(step.sequenceList, step.sequences),
-              ElementsAre(FieldsAre(0, 1, kPageTokens + 1, 1), FieldsAre(1, 1, 10, 4), FieldsAre(2, 3, 3, 0),
-                          FieldsAre(5, 2, 6, 3)));
-  EXPECT_THAT(listOf(step.pages, 5), ElementsAre(7, 3, 1, 0, 2));
+              ElementsAre(FieldsAre(0, 1, kPageTokens + 1, 0), FieldsAre(1, 1, 10, 2), FieldsAre(2, 3, 3, 3),
+                          FieldsAre(5, 2, 6, 4)));
+  EXPECT_THAT(listOf(step.pages, 5), ElementsAre(3, 1, 2, 7, 0)) << "a loop over pieces needs the chunks' pages last";
 }
 
 TEST_F(StepBuilderTest, OutputsKeepTheOrderOfTheRequests) {
@@ -72,7 +72,7 @@ TEST_F(StepBuilderTest, DecodesBeyondTheLimitBecomeChunksOfOneToken) {
   const Step step = build(requests);
   EXPECT_EQ(step.decodes, kMaxDecodes);
   EXPECT_THAT(listOf(step.sequenceList + kMaxDecodes - 1, 4),
-              ElementsAre(FieldsAre(kMaxDecodes - 1, 1, 1, kMaxDecodes), FieldsAre(kMaxDecodes, 2, 2, 0),
+              ElementsAre(FieldsAre(kMaxDecodes - 1, 1, 1, kMaxDecodes - 1), FieldsAre(kMaxDecodes, 2, 2, kMaxDecodes),
                           FieldsAre(kMaxDecodes + 2, 1, 1, kMaxDecodes + 1),
                           FieldsAre(kMaxDecodes + 3, 1, 1, kMaxDecodes + 2)));
   EXPECT_EQ(step.slots[step.tokens - 1], (kMaxDecodes + 2) * kPageTokens);
