@@ -13,8 +13,8 @@ namespace mlac {
 /// A key that is null counts as left out, and takes the fallback where there is one.
 class Config {
 public:
-  /// The largest dimension of a tensor.
-  static constexpr int64_t kMaxSize = 1 << 22;
+  /// The largest dimension of a tensor. The IR allows four times that, so that passes can join matrices.
+  static constexpr int64_t kMaxSize = 1 << 20;
 
   static Config read(const Path &path);
 

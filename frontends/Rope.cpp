@@ -49,6 +49,9 @@ void applyYarn(RopeSettings &rope, const Config &scaling, double theta, int64_t 
   const auto magnitude = [&](double strength) { return factor <= 1 ? 1 : 0.1 * strength * std::log(factor) + 1; };
   const double strength = scaling.number("mscale", 0);
   const double sharedStrength = scaling.number("mscale_all_dim", 0);
+  for (const char *key : {"mscale", "mscale_all_dim"})
+    if (scaling.number(key, 0) > 1000)
+      scaling.reject(key, "it must be at most 1000");
   const double amplitude =
       strength != 0 && sharedStrength != 0 ? magnitude(strength) / magnitude(sharedStrength) : magnitude(1);
   rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));

@@ -69,6 +69,8 @@ def test_missing_key(tmp_path, key):
         ("rope_scaling", "yarn", "object"),
         ("rope_scaling", {**YARN, "type": "mrope"}, "mrope"),
         ("rope_scaling", {**YARN, "factor": 0}, "factor"),
+        ("rope_scaling", {**YARN, "mscale_all_dim": 3e38}, "at most 1000"),
+        ("intermediate_size", 2**22, "whole number"),
         ("hidden_act", "gelu", "silu"),
         ("attention_bias", "yes", "true or false"),
         ("num_experts_per_tok", 9, "from 1 to 8"),
