@@ -7,6 +7,8 @@ add_executable(mlac-run
   run/Terminal.cpp run/TokenFile.cpp)
 target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-tool-main)
 
+add_subdirectory(serve)
+
 add_library(mlac-driver STATIC
   compile/Compile.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp compile/Report.cpp
   compile/TextFiles.cpp)

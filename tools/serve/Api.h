@@ -1,0 +1,44 @@
+#pragma once
+
+#include "tools/serve/CompletionRequest.h"
+#include "tools/serve/Metrics.h"
+#include "tools/serve/Responses.h"
+#include "tools/serve/http/HttpServer.h"
+
+#include <atomic>
+
+namespace mlac::serve {
+
+/// The routes. docs/server.md describes them.
+class Api : public HttpHandler {
+public:
+  /// An empty `key` admits everybody. `onDeviceFailure` may be called more than once, on any thread.
+  Api(ServedModel model, Scheduler &scheduler, Reply tokenizerInfo, std::string key,
+      std::function<void()> onDeviceFailure);
+
+  std::optional<HttpResponse> screen(const HttpRequest &head) override;
+  HttpResponse refusal(Status status, const std::string &message) override;
+  void answer(HttpRequest request, Exchange &exchange) override;
+
+private:
+  /// None where it has answered through the exchange.
+  std::optional<HttpResponse> route(HttpRequest &request, Exchange &exchange);
+  /// Parses the body, hands it to `read`, and frees it.
+  template <class Read> auto readBody(HttpRequest &request, const Exchange &exchange, const Read &read);
+  void awaitTurn(std::unique_lock<std::mutex> &turn, size_t bytes);
+  void checkModelName(std::string_view name) const;
+  Reply describeModel() const;
+  HttpResponse counted(HttpResponse response);
+
+  const ServedModel model;
+  Scheduler &scheduler;
+  const Reply tokenizerInfo;
+  const std::string key;
+  const std::function<void()> onDeviceFailure;
+  const int64_t started;
+  Metrics metrics;
+  std::mutex largeBodyTurn;
+  std::atomic<size_t> bytesInLine = 0;
+};
+
+} // namespace mlac::serve

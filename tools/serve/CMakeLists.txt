@@ -1,0 +1,8 @@
+# Beast and Asio are headers alone, so mlac-serve needs no Boost where it runs.
+find_package(Boost 1.74 CONFIG REQUIRED)
+
+add_executable(mlac-serve
+  AnswerFormat.cpp Api.cpp Choice.cpp Completion.cpp CompletionRequest.cpp Fields.cpp main.cpp Metrics.cpp Prompts.cpp
+  Responses.cpp TokenizerRoutes.cpp Unsupported.cpp
+  http/Exchange.cpp http/HttpServer.cpp http/Workers.cpp)
+target_link_libraries(mlac-serve PRIVATE mlac-scheduler mlac-tool-main Boost::headers)

@@ -1,0 +1,114 @@
+// mlac-serve: serves an artifact behind the OpenAI API.
+#include "tools/ToolMain.h"
+#include "tools/serve/Api.h"
+#include "tools/serve/TokenizerRoutes.h"
+
+#include <csignal>
+#include <iostream>
+
+using namespace mlac;
+using namespace mlac::serve;
+
+namespace {
+
+struct Arguments {
+  std::string artifact;
+  std::optional<std::string> apiKey, modelName;
+  HttpOptions http;
+  DeviceOptions device;
+  SchedulerOptions scheduler;
+};
+
+CLI::Option *addSize(CLI::App &app, const std::string &name, int64_t &bytes, const std::string &help) {
+  const auto read = [name, &bytes](const std::string &text) {
+    bytes = parseBytes(text).value_or(0);
+    if (bytes <= 0)
+      throw CLI::ValidationError(name, "'" + text + "' is not a size such as 10.5GiB");
+  };
+  return app.add_option_function<std::string>(name, read, help)->type_name("SIZE");
+}
+
+void declareOptions(CLI::App &app, Arguments &arguments) {
+  const auto addCount = [&](const std::string &name, auto &value, int lowest, int highest, const std::string &help) {
+    return app.add_option(name, value, help)->check(CLI::Range(lowest, highest).description(""));
+  };
+  HttpOptions &http = arguments.http;
+  SchedulerOptions &scheduler = arguments.scheduler;
+
+  app.add_option("artifact", arguments.artifact, "A folder that mlac-compile wrote")->required();
+  app.add_option("--host", http.host, "The address to listen on")->capture_default_str();
+  addCount("--port", http.port, 0, 65535, "The port to listen on; 0 picks a free one")->capture_default_str();
+  app.add_option("--api-key", arguments.apiKey, "Require this key on every route but /health")->envname("MLAC_API_KEY");
+  app.add_option("--served-model-name", arguments.modelName, "The model's only name (default: the checkpoint's)");
+
+  addSize(app, "--gpu-memory", scheduler.memoryBytes,
+          "The most for weights, scratch and cache together (default: most of what is free)");
+  addCount("--context", scheduler.context, 1, 1 << 30,
+           "The most tokens in a prompt and its answer (default: the model's limit, or what fits)");
+  addCount("--cache-tokens", scheduler.cacheTokens, 1, 1 << 30, "The cache's size (default: what the memory leaves)");
+  app.add_flag_callback(
+      "--no-prefix-cache", [&] { scheduler.sharePrefixes = false; }, "Compute every prompt from its start");
+  addCount("--threads", arguments.device.threads, 1, 1024, "CPU threads (default: all that are available)");
+  addCount("--device", arguments.device.index, 0, 1 << 16, "Which GPU to use")->capture_default_str();
+
+  addCount("--max-running", scheduler.maxRunning, 1, 4096, "Sequences in one step")->capture_default_str();
+  addCount("--max-waiting", scheduler.maxWaiting, 0, 1 << 20, "Further sequences that may wait")->capture_default_str();
+  addSize(app, "--max-body", http.maxBodyBytes, "The largest request (default " + formatBytes(http.maxBodyBytes) + ")");
+  addSize(app, "--max-buffered", http.maxBufferedBytes,
+          "Unfinished requests and unread answers together (default " + formatBytes(http.maxBufferedBytes) + ")");
+  addCount("--max-connections", http.maxConnections, 1, 1 << 20, "Open connections")->capture_default_str();
+  addCount("--client-timeout", http.timeoutSeconds, 1, 86400, "Seconds after which a stalled client is dropped")
+      ->capture_default_str();
+}
+
+void checkUsage(const Arguments &arguments) {
+  // What an unset shell variable leaves behind must not open the server to all.
+  if (const std::optional<std::string> &key = arguments.apiKey;
+      key && (key->empty() || std::ranges::any_of(*key, [](uint8_t byte) { return byte <= ' ' || byte > '~'; })))
+    throw CLI::ValidationError("the API key must be printable ASCII without spaces, and not empty");
+  if (arguments.http.maxBodyBytes > arguments.http.maxBufferedBytes)
+    throw CLI::ValidationError("--max-body is larger than --max-buffered");
+  if (arguments.http.host.empty())
+    throw CLI::ValidationError("--host is empty; 0.0.0.0 listens on every address");
+  if (arguments.modelName && arguments.modelName->empty())
+    throw CLI::ValidationError("--served-model-name is empty");
+}
+
+void warn(const std::string &message) { std::cerr << "mlac-serve: warning: " << message << '\n'; }
+
+void run(const Arguments &arguments) {
+  checkUsage(arguments);
+  // Until the server listens, there is no request to finish.
+  for (const int signal : {SIGTERM, SIGINT})
+    (void)std::signal(signal, [](int) { std::_Exit(0); });
+
+  const Artifact artifact(arguments.artifact);
+  HttpServer server(arguments.http);
+  const ModelText text(artifact);
+  for (const std::string &obstacle : text.obstacles())
+    warn(obstacle);
+  if (!arguments.apiKey && !server.isLoopback())
+    warn("there is no --api-key, so anyone who can reach " + arguments.http.host + " can use the model");
+  Scheduler scheduler(artifact, arguments.device, arguments.scheduler);
+  const SchedulerCapacity &capacity = scheduler.capacity();
+  Api api({arguments.modelName.value_or(text.name()), !arguments.modelName, text, artifact.plan().vocabulary,
+           capacity.context, capacity.contextLimit},
+          scheduler, describeTokenizer(artifact, text), arguments.apiKey.value_or(""), [&] { server.stop(); });
+
+  std::cerr << "mlac-serve: context " << capacity.context << " tokens, cache " << capacity.cacheTokens << " tokens, "
+            << formatBytes(capacity.memoryBytes) << " on " << capacity.device << '\n';
+  const std::string address = server.listen();
+  std::cout << "listening on " << address << '\n' << std::flush;
+  server.run(api);
+  if (const std::optional<std::string> failure = scheduler.failure())
+    fail("the device failed: ", *failure);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  CLI::App app("Serves a model that mlac-compile has compiled, behind the OpenAI API.", "mlac-serve");
+  Arguments arguments;
+  declareOptions(app, arguments);
+  return toolMain(app, argc, argv, [&] { run(arguments); });
+}
