@@ -142,8 +142,12 @@ int Sampler::choose(std::span<float> logits) {
   return accept(drawToken(logits, draw()));
 }
 
+bool Sampler::needsLogits(const Plan &plan) const {
+  return adjustsLogits() || (draw().temperature != 0 && !plan.drawsTokens);
+}
+
 int Sampler::choose(Engine &engine, int row, int stepChoice) {
-  if (!adjustsLogits() && (draw().temperature == 0 || engine.plan().drawsTokens))
+  if (!needsLogits(engine.plan()))
     return accept(stepChoice);
   std::vector<float> logits(engine.plan().vocabulary);
   engine.readLogits(row, logits);

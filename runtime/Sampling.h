@@ -12,6 +12,7 @@
 namespace mlac {
 
 class Engine;
+struct Plan;
 
 /// The bias and the penalties change the logits first. `Draw` describes the rest.
 struct SamplingOptions {
@@ -35,8 +36,9 @@ public:
 
   /// For the request whose last row gives the next token.
   Draw draw() const;
-  /// The next token, after that step. `stepChoice` is what the step returned for `row`. It stands, unless the step
-  /// could not apply the options; the row's logits then come to the host.
+  /// Whether the plan's steps cannot apply the options, so that the choice is made on the host.
+  bool needsLogits(const Plan &plan) const;
+  /// The next token, after that step. `stepChoice` is what the step returned for `row`. It stands unless `needsLogits`.
   int choose(Engine &engine, int row, int stepChoice);
   /// The next token, from logits on the host, which this changes.
   int choose(std::span<float> logits);

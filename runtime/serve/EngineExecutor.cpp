@@ -42,9 +42,9 @@ public:
     const std::span<const int> choices = engine.finishStep();
     for (int index = 0; index < std::ssize(rows); ++index) {
       OutputRow &row = rows[index];
-      if (row.sampler)
+      if (row.sampler && !samplesOnHost(row))
         row.token = row.sampler->choose(engine, index, choices[index]);
-      if (!row.topCount)
+      if (!row.topCount && !samplesOnHost(row))
         continue;
       engine.readLogits(index, logitsOf(std::ssize(fetched)));
       fetched.push_back(&row);
@@ -56,6 +56,7 @@ public:
   }
 
 private:
+  bool samplesOnHost(const OutputRow &row) const { return row.sampler && row.sampler->needsLogits(engine.plan()); }
   std::span<float> logitsOf(int64_t place) const { return {slice + place * width, static_cast<size_t>(width)}; }
 
   void workOutFetched() {
@@ -65,7 +66,11 @@ private:
     fetched.clear();
   }
 
-  static void workOut(OutputRow &row, std::span<const float> logits) {
+  void workOut(OutputRow &row, std::span<const float> logits) const {
+    if (samplesOnHost(row)) {
+      std::vector<float> adjustable(logits.begin(), logits.end());
+      row.token = row.sampler->choose(adjustable);
+    }
     if (row.topCount)
       row.logprobs = logprobsOf(logits, row.token, *row.topCount);
   }

@@ -75,6 +75,60 @@ def test_a_preempted_job_resumes_on_the_device(compiled, device):
     assert_close(whole_rows(answer) + constants, exact.logits[39:], rms(errors[39:]), "the resumed job")
 
 
+def test_each_job_of_a_step_has_its_own_draws(compiled, device):
+    job = {"prompt": PROMPT[:3], "max_tokens": 6, "temperature": 2}
+    scored = {"prompt": PROMPT[:4], "max_tokens": 0, "prompt_logprobs": 0}
+    jobs = [
+        scored,
+        {**job, "seed": 1},
+        {**job, "seed": 2},
+        {**job, "temperature": 0, "logprobs": 1},
+        {**job, "seed": 1},
+    ]
+    _, first, other, greedy, again = serve(compiled(device, V2_LITE), 5, jobs)["answers"]
+    assert greedy["tokens"] == [top[0][0] for top in greedy["top"]]
+    assert greedy["tokens"] != first["tokens"] == again["tokens"] != other["tokens"]
+
+
+def test_in_exact_a_seeded_job_gets_the_same_bits_alone_and_under_load(compiled):
+    artifact, random = compiled(CPU, V2_LITE), np.random.default_rng(1)
+    texts = random.integers(0, V2_LITE.config["vocab_size"], (3, 300)).tolist()
+    jobs = [
+        {
+            "prompt": texts[seed % 3][:length],
+            "max_tokens": 70,
+            "temperature": 1,
+            "seed": seed,
+            "logprobs": 2,
+            **({"frequency_penalty": 0.5} if seed % 2 else {}),
+            **({"prompt_logprobs": 1} if seed % 4 == 0 else {}),
+        }
+        for seed, length in enumerate((300, 1, 128, 65, 200, 63, 256, 129))
+    ]
+    loaded = serve(artifact, 8, jobs, jobs[::-1])
+    assert loaded["preemptions"] > 0
+    assert any(answer["cached_tokens"] > 0 for answer in loaded["answers"])
+    for index, job in enumerate(jobs):
+        (alone,) = serve(artifact, 8, [job])["answers"]
+        assert len(set(alone["tokens"])) > 20
+        for answer in (loaded["answers"][index], loaded["answers"][-1 - index]):
+            assert {**answer, "cached_tokens": 0} == alone
+
+
+def test_rows_of_a_wide_vocabulary_come_in_slices(tmp_path):
+    """A slice holds 40 of these rows, and two threads share it."""
+    (tmp_path / "config.json").write_text(json.dumps({**V2_LITE.config, "vocab_size": 102400}))
+    artifact = CPU.compile(tmp_path / "config.json", tmp_path / "artifact", "--random-weights", 1)
+    sampled = {"prompt": [5], "max_tokens": 3, "temperature": 1}
+    jobs = [{"prompt": PROMPT, "max_tokens": 0, "prompt_logprobs": 0}, *({**sampled, "seed": n} for n in range(50))]
+    scored, *answers, alone = serve(artifact, 64, jobs, jobs[-1:])["answers"]
+    assert scored["logprobs"] == pytest.approx(
+        log_softmax(artifact.logits(PROMPT))[np.arange(69), PROMPT[1:]], abs=1e-5
+    )
+    assert len({tuple(answer["tokens"]) for answer in answers}) == 50
+    assert answers[-1] == alone
+
+
 def test_a_penalty_changes_the_choice_and_not_the_logprobs(compiled):
     artifact = compiled(CPU, V2_LITE)
     job = {"prompt": PROMPT[:6], "max_tokens": 30, "frequency_penalty": 2, "logit_bias": [[9, 7]], "logprobs": 0}
