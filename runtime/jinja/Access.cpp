@@ -194,9 +194,13 @@ const Value *findEntry(Workspace &space, Values entries, Value key) {
   return nullptr;
 }
 
-Value checkedKey(Value key) {
+Value checkedKey(Workspace &space, Value key) {
+  space.spend();
   if (key.is(Kind::List) || key.is(Kind::Dict) || key.is(Kind::DictKeys) || key.is(Kind::DictItems))
     fail(key.describe(), " cannot be a key");
+  if (key.is(Kind::Tuple))
+    for (const Value item : key.items())
+      checkedKey(space, item);
   return key;
 }
 
@@ -204,7 +208,7 @@ Value makeDict(Workspace &space, Values entries) {
   const std::span<Value> kept = space.array(entries.size());
   size_t count = 0;
   for (size_t i = 0; i < entries.size(); i += 2) {
-    if (const Value *earlier = findEntry(space, kept.first(count), checkedKey(entries[i]))) {
+    if (const Value *earlier = findEntry(space, kept.first(count), checkedKey(space, entries[i]))) {
       kept[earlier - kept.data()] = entries[i + 1];
     } else {
       kept[count++] = entries[i];

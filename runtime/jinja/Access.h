@@ -25,7 +25,7 @@ int64_t lengthOf(Workspace &space, Value value);
 /// The value for `key` among keys and values in turn, or null.
 const Value *findEntry(Workspace &space, Values entries, Value key);
 /// Refuses what Python cannot hash.
-Value checkedKey(Value key);
+Value checkedKey(Workspace &space, Value key);
 /// From keys and values in turn. A repeated key keeps its first place and its last value.
 Value makeDict(Workspace &space, Values entries);
 /// The DictKeys, DictValues or DictItems of a dict.

@@ -1,5 +1,6 @@
 #include "runtime/jinja/Call.h"
 
+#include "runtime/jinja/Access.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
@@ -36,28 +37,22 @@ Value Call::onlySelf() const {
   return self;
 }
 
-const Value *Call::keyword(std::string_view wanted) const {
-  space.spend(keywords.size());
-  const auto found = std::ranges::find(keywords, wanted);
-  return found == keywords.end() ? nullptr : &keywordValues[found - keywords.begin()];
-}
+const Value *Call::keyword(std::string_view wanted) const { return findEntry(space, keywords, Value::string(wanted)); }
 
-Values Call::keywordEntries() const {
-  const std::span<Value> entries = space.array(2 * keywords.size());
-  for (size_t i = 0; i < keywords.size(); ++i) {
-    entries[2 * i] = Value::string(keywords[i]);
-    entries[2 * i + 1] = keywordValues[i];
-  }
-  return entries;
+void Call::addKeyword(std::string_view key, Value value) {
+  if (keyword(key))
+    fail("the argument ", quote(key), " is given twice");
+  const Value entry[] = {Value::string(key), value};
+  keywords = space.join(keywords, space.sequence(Kind::Dict, entry).items());
 }
 
 void Call::bind(std::span<const Parameter> parameters, std::span<Value> arguments) const {
   if (positional.size() > parameters.size())
     fail("too many arguments for ", quote(name), ", which takes ", parameters.size());
   const std::span<const Parameter> rest = parameters.subspan(positional.size());
-  for (const std::string &given : keywords)
-    if (std::ranges::find(rest, given, &Parameter::name) == rest.end())
-      fail("unexpected argument ", quote(given), " for ", quote(name));
+  for (size_t i = 0; i < keywords.size(); i += 2)
+    if (std::ranges::find(rest, keywords[i].asText(), &Parameter::name) == rest.end())
+      fail("unexpected argument ", quote(keywords[i].asText()), " for ", quote(name));
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Value *given = i < positional.size() ? &positional[i] : keyword(parameters[i].name);
     if (!given && parameters[i].required)

@@ -28,8 +28,7 @@ struct Call {
   Value onlySelf() const;
   /// Null if it is not given.
   const Value *keyword(std::string_view wanted) const;
-  /// The names and values of the keywords, in turn.
-  Values keywordEntries() const;
+  void addKeyword(std::string_view key, Value value);
   void bind(std::span<const Parameter> parameters, std::span<Value> arguments) const;
 
   Workspace &space;
@@ -37,8 +36,8 @@ struct Call {
   /// A method's object, or the input of a filter or test.
   Value self;
   Values positional;
-  std::span<const std::string> keywords;
-  Values keywordValues;
+  /// Names and values in turn.
+  Values keywords;
   /// The body of a `call` block, or undefined.
   Value caller;
 };

@@ -84,7 +84,7 @@ bool contains(Workspace &space, Value container, Value wanted) {
   if (container.is(Kind::String))
     return findText(space, container.asText(), wanted.asText()) != kNowhere;
   if (container.is(Kind::Dict))
-    return findEntry(space, container.items(), checkedKey(wanted)) != nullptr;
+    return findEntry(space, container.items(), checkedKey(space, wanted)) != nullptr;
   return holds(space, iterate(space, container), wanted, 0);
 }
 

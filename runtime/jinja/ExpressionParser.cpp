@@ -287,19 +287,27 @@ ExpressionPtr ExpressionParser::test(ExpressionPtr input) {
   return negated ? node(Form::Not, std::move(result)) : std::move(result);
 }
 
+ExpressionPtr ExpressionParser::argument() {
+  if (cursor.accept("*"))
+    return node(Form::UnpackedItems, expression());
+  if (cursor.accept("**"))
+    return node(Form::UnpackedKeywords, expression());
+  if (!cursor.at(Type::Name) || !cursor.at("=", 1))
+    return expression();
+  ExpressionPtr result = node(Form::Keyword);
+  result->text = cursor.next().text;
+  cursor.next();
+  add(*result, expression());
+  return result;
+}
+
 ExpressionPtr ExpressionParser::withArguments(ExpressionPtr call) {
   cursor.expect("(");
   while (!cursor.at(")")) {
-    if (cursor.accept("*") || cursor.accept("**")) {
-      call->form = Form::Unsupported;
-      call->text = "unpacking arguments with * or **";
-    } else if (cursor.at(Type::Name) && cursor.at("=", 1)) {
-      call->keywords.push_back(cursor.next().text);
-      cursor.next();
-    } else if (!call->keywords.empty()) {
-      cursor.refuse("an argument without a name follows one with a name");
-    }
-    add(*call, expression());
+    ExpressionPtr next = argument();
+    if (call->operands.back()->isSpecialArgument() && !next->isSpecialArgument())
+      cursor.refuse("an argument without a name follows one with a name or a *");
+    add(*call, std::move(next));
     if (!cursor.accept(","))
       break;
   }

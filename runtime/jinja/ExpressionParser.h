@@ -46,6 +46,7 @@ private:
   ExpressionPtr attribute(ExpressionPtr value);
   ExpressionPtr subscript(ExpressionPtr value);
   ExpressionPtr test(ExpressionPtr input);
+  ExpressionPtr argument();
   ExpressionPtr withArguments(ExpressionPtr call);
 
   TokenCursor &cursor;

@@ -5,6 +5,8 @@
 #include "runtime/jinja/Operators.h"
 #include "runtime/support/Error.h"
 
+#include <algorithm>
+
 namespace mlac::jinja {
 namespace {
 
@@ -48,8 +50,6 @@ Value Interpreter::evaluate(const Expression &expression, const Scope &scope) {
   case Form::Filter:
   case Form::Test:
     return evaluateCall(expression, scope);
-  case Form::Unsupported:
-    fail(expression.text, " is not supported");
   default:
     return evaluateOperation(expression, scope);
   }
@@ -97,21 +97,30 @@ Value Interpreter::evaluateComparison(const Expression &expression, const Scope 
 Value Interpreter::evaluateCall(const Expression &expression, const Scope &scope, Value caller) {
   const Expression &head = *expression.operands[0];
   const Value subject = expression.form == Form::Call ? evaluateCallee(head, scope) : evaluate(head, scope);
-  const Values arguments = evaluateAll(std::span(expression.operands).subspan(1), scope);
-  const size_t named = expression.keywords.size();
-  const Call call = {.space = space,
-                     .name = expression.form == Form::Call ? head.text : expression.text,
-                     .self = subject,
-                     .positional = arguments.first(arguments.size() - named),
-                     .keywords = expression.keywords,
-                     .keywordValues = arguments.last(named),
-                     .caller = caller};
+  Call call = {space, expression.form == Form::Call ? head.text : expression.text, subject, {}, {}, caller};
+  evaluateArguments(std::span(expression.operands).subspan(1), scope, call);
   currentLine = expression.line;
   if (expression.form != Form::Call)
     return expression.form == Form::Filter ? applyFilter(call) : applyTest(call);
   if (!subject.is(Kind::Object))
     fail("cannot call ", subject.describe());
   return subject.asObject()->call(call);
+}
+
+void Interpreter::evaluateArguments(std::span<const ExpressionPtr> arguments, const Scope &scope, Call &call) {
+  const auto special = std::ranges::find_if(arguments, &Expression::isSpecialArgument);
+  call.positional = evaluateAll({arguments.begin(), special}, scope);
+  for (const ExpressionPtr &argument : std::span(special, arguments.end())) {
+    const Value value = evaluate(*argument->operands[0], scope);
+    if (argument->form == Form::Keyword) {
+      call.addKeyword(argument->text, value);
+    } else if (argument->form == Form::UnpackedItems) {
+      call.positional = space.join(call.positional, iterate(space, value));
+    } else {
+      for (const Value entry : viewOf(space, value, Kind::DictItems).items())
+        call.addKeyword(entry.at(0).asText(), entry.at(1));
+    }
+  }
 }
 
 /// Like `evaluate`, with a better word than "undefined" for a method that is missing.

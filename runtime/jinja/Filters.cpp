@@ -106,7 +106,7 @@ Value format(const Call &call) {
     fail("'format' takes arguments with names or without, not both");
   return formatWithPercent(call.space, toString(call.space, call.self),
                            call.keywords.empty() ? Value::sequence(Kind::Tuple, call.positional)
-                                                 : makeDict(call.space, call.keywordEntries()));
+                                                 : Value::sequence(Kind::Dict, call.keywords));
 }
 
 /// The input as a number, or undefined.
@@ -153,9 +153,12 @@ Value round(const Call &call) {
     fail("the method of 'round' is 'common', 'ceil' or 'floor', not ", quote(method.asText()));
   if (digits < 0)
     fail("'round' with a negative precision is not supported");
+  if (call.self.isInteger())
+    return withoutBoolean(call.self);
   // Only decimal digits round as Python does: 2.675 is a little less than it looks.
-  return call.self.isInteger() ? withoutBoolean(call.self)
-                               : parseFloat(floatText(value, std::chars_format::fixed, digits));
+  const std::string text = floatText(value, std::chars_format::fixed, digits);
+  call.space.spend(text.size());
+  return parseFloat(text);
 }
 
 constexpr Builtin kFilters[] = {

@@ -84,6 +84,7 @@ std::string_view layOut(Workspace &space, Value value, const Layout &layout) {
     const bool isNegative = std::signbit(value.asFloat()) && !std::isnan(value.asFloat());
     sign = isNegative ? "-" : layout.sign == '+' ? "+" : layout.sign == ' ' ? " " : "";
     text = space.string(digitsOf(value, layout)).asText();
+    space.spend(text.size());
   }
   if (layout.align == '=')
     return space.join(sign, pad(space, text, layout.width - std::ssize(sign), layout.fill, Side::Start));

@@ -53,12 +53,14 @@ Value dict(const Call &call) {
     fail(quote(call.name), " takes at most one argument without a name");
   std::vector<Value> entries;
   for (const Value source : call.positional) {
+    if (source.is(Kind::Undefined))
+      fail("expected a dict, not ", source.describe());
     const Value pairs = source.is(Kind::Dict) ? viewOf(call.space, source, Kind::DictItems) : source;
     for (const Value pair : iterate(call.space, pairs))
       for (const Value part : unpack(call.space, pair, 2))
         call.space.append(entries, part);
   }
-  return makeDict(call.space, call.space.join(entries, call.keywordEntries()));
+  return makeDict(call.space, call.space.join(entries, call.keywords));
 }
 
 Value makeNamespace(const Call &call) {

@@ -44,6 +44,7 @@ private:
   Value evaluateOperation(const Expression &expression, const Scope &scope);
   Value evaluateComparison(const Expression &expression, const Scope &scope);
   Value evaluateCall(const Expression &expression, const Scope &scope, Value caller = {});
+  void evaluateArguments(std::span<const ExpressionPtr> arguments, const Scope &scope, Call &call);
   Value evaluateCallee(const Expression &expression, const Scope &scope);
   Value lookUp(std::string_view name, const Scope &scope);
 

@@ -20,7 +20,7 @@ constexpr int kMaxStackBytes = 256 << 10;
 
 /// What one render may use.
 struct Limits {
-  /// A step is one expression, statement or item, or a few bytes of text: some tens of nanoseconds at most.
+  /// A step is one expression, statement or item, or a few bytes of text: tens of nanoseconds.
   int64_t steps = 50'000'000;
   /// All the values that the render makes, together.
   int64_t memoryBytes = 256 << 20;

@@ -11,7 +11,7 @@ namespace {
 
 Value get(const Call &call) {
   const auto [key, fallback] = call.bind({"key", {"default", Value::none()}});
-  const Value *entry = findEntry(call.space, call.self.items(), checkedKey(key));
+  const Value *entry = findEntry(call.space, call.self.items(), checkedKey(call.space, key));
   return entry ? *entry : fallback;
 }
 

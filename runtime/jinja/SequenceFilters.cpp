@@ -172,7 +172,7 @@ Value unique(const Call &call) {
   const Values inputs = iterate(call.space, call.self), keys = keysFromArguments(call, inputs);
   std::vector<Value> seen, kept;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (compare(call.space, Comparison::In, checkedKey(keys[i]), Value::sequence(Kind::List, seen)))
+    if (compare(call.space, Comparison::In, checkedKey(call.space, keys[i]), Value::sequence(Kind::List, seen)))
       continue;
     call.space.append(seen, keys[i]);
     call.space.append(kept, inputs[i]);

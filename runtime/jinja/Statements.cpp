@@ -177,17 +177,18 @@ void Interpreter::bindParameters(const Statement &macro, const Call &call, Scope
     fail("too many arguments for the macro ", quote(macro.text), ", which takes ", parameters.size());
 
   std::vector<Value> others;
-  for (size_t i = 0; i < call.keywords.size(); ++i) {
-    space.spend(parameters.size());
-    const auto isNamed = [&](const Binding &parameter) { return parameter.target->text == call.keywords[i]; };
+  for (size_t i = 0; i < call.keywords.size(); i += 2) {
+    const std::string_view name = call.keywords[i].asText();
+    space.spendOnBytes(parameters.size() * (name.size() + 64));
+    const auto isNamed = [&](const Binding &parameter) { return parameter.target->text == name; };
     if (std::ranges::any_of(parameters.subspan(filled), isNamed))
       continue;
     if (!macro.extras.kwargs)
-      fail("unexpected argument ", quote(call.keywords[i]), " for the macro ", quote(macro.text));
-    others.insert(others.end(), {Value::string(call.keywords[i]), call.keywordValues[i]});
+      fail("unexpected argument ", quote(name), " for the macro ", quote(macro.text));
+    others.insert(others.end(), {call.keywords[i], call.keywords[i + 1]});
   }
   if (macro.extras.kwargs)
-    scope.set("kwargs", makeDict(space, others));
+    scope.set("kwargs", space.sequence(Kind::Dict, others));
 
   const bool hasCaller = !call.caller.is(Kind::Undefined);
   if (macro.extras.caller)

@@ -100,11 +100,15 @@ Value replaceMethod(const Call &call) {
   return derived(call, replace(call.space, call.self.asText(), from.asText(), inserted(call, to), limit.asInteger()));
 }
 
+Value checkedSeparator(Value separator) {
+  if (separator.asText().empty())
+    fail("the separator is empty");
+  return separator;
+}
+
 /// The separator nearest to `side`, as a part of the text, or empty. None stands for any run of white space.
 std::string_view findSeparator(Workspace &space, std::string_view text, Value separator, Side side) {
   if (!separator.is(Kind::None)) {
-    if (separator.asText().empty())
-      fail("the separator is empty");
     const size_t offset = findFrom(side, space, text, separator.asText());
     return offset == kNowhere ? "" : text.substr(offset, separator.size());
   }
@@ -120,6 +124,8 @@ std::string_view findSeparator(Workspace &space, std::string_view text, Value se
 template <Side kSide> Value split(const Call &call) {
   const auto [separator, limit] = call.bind({{"sep", Value::none()}, {"maxsplit", Value::integer(-1)}});
   const bool atSpaces = separator.is(Kind::None);
+  if (!atSpaces)
+    checkedSeparator(separator);
   std::string_view rest = (atSpaces ? strip(call.space, call.self, separator, kSide) : call.self).asText();
   std::vector<Value> pieces;
   while (std::ssize(pieces) != limit.asInteger()) {
@@ -139,7 +145,7 @@ template <Side kSide> Value split(const Call &call) {
 
 template <Side kSide> Value partition(const Call &call) {
   const std::string_view text = call.self.asText();
-  std::string_view found = findSeparator(call.space, text, Value::string(call.bind({"sep"})[0].asText()), kSide);
+  std::string_view found = findSeparator(call.space, text, checkedSeparator(call.bind({"sep"})[0]), kSide);
   if (found.empty())
     found = text.substr(kSide == Side::Start ? text.size() : 0, 0);
   const Value parts[] = {derived(call, {text.begin(), found.begin()}), derived(call, found),

@@ -49,8 +49,15 @@ struct Expression {
     Or,          ///< a or b
     Conditional, ///< a if b, or a if b else c
     BlockText,   ///< What the block of a `set` or `filter` statement has written.
-    Unsupported, ///< Refused by the name in `text`, if it is ever evaluated.
+    // The arguments of a call, filter or test that come after the plain ones.
+    Keyword,          ///< text=a
+    UnpackedItems,    ///< *a
+    UnpackedKeywords, ///< **a
   };
+
+  bool isSpecialArgument() const {
+    return form == Form::Keyword || form == Form::UnpackedItems || form == Form::UnpackedKeywords;
+  }
 
   Form form = Form::Constant;
   int line = 0;
@@ -59,8 +66,6 @@ struct Expression {
   Value constant;
   std::string text;
   std::vector<ExpressionPtr> operands;
-  /// The names of the last operands of a call, filter or test.
-  std::vector<std::string> keywords;
   std::vector<Comparison> comparisons;
 };
 

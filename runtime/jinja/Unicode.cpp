@@ -9,6 +9,7 @@ namespace mlac::jinja {
 namespace {
 
 constexpr char32_t kSharpS = 0xdf, kDottedCapitalI = 0x130, kCapitalSigma = 0x3a3, kFinalSigma = 0x3c2;
+constexpr char32_t kIota = 0x3b9, kIotaSubscript = 0x345;
 
 utf8proc_category_t category(char32_t character) { return utf8proc_category(static_cast<int32_t>(character)); }
 
@@ -139,8 +140,12 @@ void appendInCase(std::string &result, std::string_view text, size_t offset, Cas
   const bool hasOwnTitle = simple != character || category(character) == UTF8PROC_CATEGORY_LT;
   if (count < 2 || isUpper(character) || (wanted == Case::Title && hasOwnTitle))
     return appendCharacter(result, simple);
-  for (int i = 0; i < count; ++i)
-    appendCharacter(result, i == 0 || wanted == Case::Upper ? mapped(parts[i], wanted) : parts[i]);
+  for (int i = 0; i < count; ++i) {
+    if (wanted == Case::Upper || i == 0 || !isCased(parts[0]))
+      appendCharacter(result, mapped(parts[i], wanted));
+    else
+      appendCharacter(result, parts[i] == kIota ? kIotaSubscript : parts[i]);
+  }
 }
 
 } // namespace mlac::jinja
