@@ -29,13 +29,14 @@ Target patternTarget();
 Target planTarget();
 Target safetensorsTarget();
 Target streamTarget();
+Target templateTarget();
 Target textTarget();
 Target tokenizerTarget();
 
 inline std::vector<Target> allTargets() {
   return {
-      configTarget(),      indexTarget(),  manifestTarget(), patternTarget(),   planTarget(),
-      safetensorsTarget(), streamTarget(), textTarget(),     tokenizerTarget(),
+      configTarget(),      indexTarget(),  manifestTarget(), patternTarget(), planTarget(),
+      safetensorsTarget(), streamTarget(), templateTarget(), textTarget(),    tokenizerTarget(),
   };
 }
 

@@ -8,6 +8,8 @@ target_sources(mlac-unit-tests PRIVATE ModelTextTest.cpp)
 target_link_libraries(mlac-unit-tests PRIVATE mlac-checkpoint mlac-runtime GTest::gmock GTest::gtest_main)
 target_sources(mlac-unit-tests PRIVATE FuzzTargetsTest.cpp PatternTest.cpp TextStreamTest.cpp TokenizerTest.cpp)
 target_link_libraries(mlac-unit-tests PRIVATE mlac-fuzz-targets mlac-text)
+target_sources(mlac-unit-tests PRIVATE TemplateTest.cpp)
+target_link_libraries(mlac-unit-tests PRIVATE mlac-jinja)
 # The tests take far longer to compile than to run. The libraries that they test stay optimised.
 target_compile_options(mlac-unit-tests PRIVATE -O0 -Wall -Wextra)
 target_precompile_headers(mlac-unit-tests PRIVATE <gmock/gmock.h> <nlohmann/json.hpp>)
