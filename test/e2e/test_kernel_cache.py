@@ -1,6 +1,7 @@
 """The disk cache of compiled CUDA kernels."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.tiny_module import write_module
@@ -30,6 +31,16 @@ def cache(tmp_path):
 @pytest.fixture
 def templates(tmp_path):
     return shutil.copytree(ROOT / "codegen/cuda/kernels", tmp_path / "templates")
+
+
+def test_several_compiles_fill_one_empty_cache(tmp_path):
+    caches = [Cache(tmp_path) for _ in range(6)]
+    for index, each in enumerate(caches):
+        each.output = tmp_path / f"artifact{index}"
+    with ThreadPoolExecutor(len(caches)) as pool:
+        first, *others = pool.map(Cache.compile, caches)
+    assert all(other == first for other in others)
+    assert len(caches[0].entries()) == sum(name.endswith(".cubin") for name in first)
 
 
 def test_a_second_compile_only_reads_the_cache(cache):

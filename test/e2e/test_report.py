@@ -32,6 +32,12 @@ def test_figures(report_of):
     assert "12.59" in result.stdout
 
 
+def test_scratch_does_not_grow_with_the_context(report_of):
+    """Expanded at once, the 163,840 cached tokens alone would take 1.6 GiB."""
+    report, _ = report_of()
+    assert report["scratch_bytes"] < 2**30
+
+
 def test_one_layer_falls_back_and_the_warning_says_why(report_of):
     report, result = report_of()
     reason = "K = 10944 is not divisible by 128"
