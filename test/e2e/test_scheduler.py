@@ -1,6 +1,7 @@
 """The scheduler on real artifacts. test/unit has its policies, on a fake model."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from harness.devices import CPU
 from harness.models import SAFE_MARGIN, V2_LITE
 from harness.numbers import assert_close
 from harness.reference import rms
-from harness.tools import BUILD, COMPILE, V2_LITE_CONFIG, succeed
+from harness.tools import BUILD, COMPILE, ROOT, V2_LITE_CONFIG, succeed
 
 PROMPT = V2_LITE.prompt
 PAGE = 64
@@ -149,3 +150,16 @@ def test_v2_lite_leaves_a_cache_of_32768_tokens_in_ten_and_a_half_gib(tmp_path, 
     logits = 256 * 102400 * 4
     working = report["weight_bytes"] + report["scratch_bytes"] + logits
     assert working + 32768 * report["cache_bytes_per_token"] <= 10.5 * 2**30
+
+
+def test_the_load_generator_reports_each_case(compiled, tmp_path):
+    command = (sys.executable, ROOT / "bench/serve_load.py", compiled(CPU, V2_LITE).path, "--bin", BUILD / "bin")
+    sizes = ("--streams", 2, "--depth", 8, "--generate", 1000, "--prompt-length", 130, "--repeats", 1)
+    succeed(*command, *sizes, "--temperature", 1, "--threads", 1, "--json", tmp_path / "figures.json")
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert figures["repeated_prompt"]["cached_tokens"] == 128
+    assert [case["streams"] for case in figures["decoding"]] == [1, 2]
+    for case in figures["decoding"]:
+        assert case["share_of_bench"] > 0
+        assert case["distinct_share"] > 0.9
+        assert case["between_tokens_ms"]["median"] <= case["between_tokens_ms"]["p99"]
