@@ -12,6 +12,7 @@ add_library(mlac-runtime STATIC
   cuda/CudaDevice.cpp cuda/Driver.cpp)
 target_link_libraries(mlac-runtime PUBLIC mlac-jinja mlac-support mlac-text)
 
+add_subdirectory(c)
 add_subdirectory(serve)
 add_subdirectory(text)
 add_subdirectory(jinja)

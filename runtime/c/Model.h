@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/ModelText.h"
+#include "runtime/c/mlac.h"
+
+namespace mlac::c {
+
+struct Model {
+  explicit Model(const Path &folder) : artifact(folder), text(artifact) {}
+
+  Artifact artifact;
+  ModelText text;
+};
+
+} // namespace mlac::c
+
+/// Sessions share the model, so that a language with a garbage collector may close them in any order.
+struct mlac_model {
+  std::shared_ptr<const mlac::c::Model> shared;
+};
