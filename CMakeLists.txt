@@ -46,3 +46,6 @@ add_subdirectory(passes)
 add_subdirectory(codegen)
 add_subdirectory(tools)
 add_subdirectory(bench)
+
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)

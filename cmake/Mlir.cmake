@@ -12,11 +12,13 @@ if(NOT LLVM_version MATCHES "^22\\.")
   message(FATAL_ERROR "mlac needs LLVM and MLIR 22, and ${LLVM_CONFIG} is ${LLVM_version}. Set -DLLVM_CONFIG=PATH.")
 endif()
 find_program(MLIR_TBLGEN mlir-tblgen PATHS ${LLVM_bindir} NO_DEFAULT_PATH REQUIRED)
+find_library(ZLIB_LIBRARY z REQUIRED)
+find_library(ZSTD_LIBRARY zstd REQUIRED)
 file(GLOB MLIR_ARCHIVES ${LLVM_libdir}/libMLIR*.a ${LLVM_libdir}/libLLVM*.a)
 
 add_library(mlir INTERFACE)
 target_include_directories(mlir SYSTEM INTERFACE ${LLVM_includedir} ${PROJECT_BINARY_DIR})
-target_link_libraries(mlir INTERFACE ${MLIR_ARCHIVES} z zstd Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(mlir INTERFACE ${MLIR_ARCHIVES} ${ZLIB_LIBRARY} ${ZSTD_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
 # Stands in for mlir-tblgen's dependency files, which do not escape a space in a path.
 file(GLOB_RECURSE MLAC_DIALECT_DEFINITIONS CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/dialects/*.td)

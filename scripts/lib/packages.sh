@@ -9,14 +9,30 @@ install_build_packages() {
 
 install_test_packages() {
   install_packages libgtest-dev libgmock-dev libboost-context-dev libclang-rt-22-dev python3-numpy python3-pytest \
-    python3-jinja2 python3-venv
+    python3-jinja2 python3-venv dpkg-dev file
 }
 
 install_lint_packages() { install_packages clang-format-22 clang-tidy-22 shellcheck python3-venv; }
 
+apt_offers() { [[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# One unreachable source fails the update, and it may be one that mlac does not need.
+update_apt() {
+  as_root apt-get -qq update >&2 || echo "apt-get update failed; trying the package lists as they are" >&2
+}
+
+# A new system has no package lists until its first update.
+apt_lacks_mlir() {
+  apt_offers libmlir-22-dev || ! command -v apt-get >/dev/null || update_apt
+  ! apt_offers libmlir-22-dev
+}
+
 install_packages() {
   [[ -z ${MLAC_SKIP_INSTALL:-} ]] || return 0
-  local by_hand="Install them another way, and set MLAC_SKIP_INSTALL=1." package missing=() unknown=() as_root=()
+  local by_hand="Run scripts/build --conda, or install them another way and set MLAC_SKIP_INSTALL=1."
+  local package missing=() unknown=()
   command -v apt-get >/dev/null || fail "this system has no apt. mlac needs what Debian calls: $*. $by_hand"
 
   for package; do
@@ -25,21 +41,18 @@ install_packages() {
   ((${#missing[@]})) || return 0
 
   echo "Installing ${missing[*]}" >&2
-  if ((EUID != 0)); then
-    command -v sudo >/dev/null || fail "there is no sudo. As root, run: apt-get install ${missing[*]}"
-    as_root=(sudo)
-  fi
-  # One unreachable source fails the update, and it may be one that mlac does not need.
-  "${as_root[@]}" apt-get -qq update >&2 || echo "apt-get update failed; trying the package lists as they are" >&2
+  ((EUID == 0)) || command -v sudo >/dev/null ||
+    fail "there is no sudo. Run scripts/build --conda, or as root: apt-get install ${missing[*]}"
+  update_apt
   for package in "${missing[@]}"; do
-    [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]] || unknown+=("$package")
+    apt_offers "$package" || unknown+=("$package")
   done
   if [[ ${unknown[*]} == *-22* ]]; then
     fail "apt does not offer ${unknown[*]}. mlac needs LLVM and MLIR 22, which Debian 12 has in its security" \
-      "updates. Add a source that has them, or set MLAC_SKIP_INSTALL=1 and pass -DLLVM_CONFIG=PATH to scripts/build."
+      "updates. Add a source that has them, or install micromamba and run scripts/build --conda."
   elif ((${#unknown[@]})); then
     fail "apt does not offer ${unknown[*]}. $by_hand"
   fi
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=300 \
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=300 \
     install --no-install-recommends "${missing[@]}" >&2 || fail "apt could not install ${missing[*]}"
 }
