@@ -17,7 +17,7 @@ constexpr int kUnauthorized = 401, kForbidden = 403, kNotFound = 404, kPartialCo
 bool lacksHead(const Response &response) { return response.status == 405 || response.status == 501; }
 
 std::string unquoteEtag(std::string_view etag) {
-  return lowercase(trim(etag.substr(etag.starts_with("W/") * 2), "\""));
+  return lowercase(trim(etag.substr(etag.starts_with("W/") ? 2 : 0), "\""));
 }
 
 Json member(const Json &object, const char *key) { return object.contains(key) ? object.at(key) : Json(); }

@@ -69,7 +69,7 @@ std::string readToken() {
 }
 
 std::string readEndpoint() {
-  const std::string endpoint(trim(environment("HF_ENDPOINT"), " /"));
+  std::string endpoint(trim(environment("HF_ENDPOINT"), " /"));
   if (endpoint.empty())
     return "https://huggingface.co";
   if (!lowercase(endpoint).starts_with("https://") && !lowercase(endpoint).starts_with("http://"))
