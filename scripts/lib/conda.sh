@@ -6,7 +6,7 @@ conda_prefix=$MLAC_BUILD/conda
 conda_llvm=22.1.0
 conda_packages=("llvmdev=$conda_llvm" "clangxx=$conda_llvm" "lld=$conda_llvm" cmake ninja ccache
   zlib zstd nlohmann_json cli11 xxhash libcurl openssl pcre2 libutf8proc libboost-devel
-  gtest gmock lit numpy pytest)
+  gtest gmock lit jinja2 numpy pytest)
 
 find_conda() { command -v "${MAMBA_EXE:-micromamba}" || command -v mamba || command -v "${CONDA_EXE:-conda}"; }
 
