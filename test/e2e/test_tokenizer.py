@@ -157,8 +157,7 @@ def test_a_familys_pattern_agrees(library, tmp_path, family):
     expect_agreement(library, tmp_path, file, awkward_texts(family, 3000))
 
 
-@pytest.mark.parametrize("seed", range(100))
-def test_random_settings_agree(library, tmp_path, seed):
+def with_random_settings(file, seed):
     draw = random.Random(seed)
 
     def flags(*names):
@@ -177,12 +176,18 @@ def test_random_settings_agree(library, tmp_path, seed):
         # The library panics on the first, and forgets that a token is special once normalising has changed it.
         token["lstrip"] &= not token["content"].isspace()
         token["special"] &= unicodedata.is_normalized("NFC", token["content"])
-    file = trained(library) | {
+    return file | {
         "normalizer": draw.choice([None, {"type": "NFC"}]),
         "pre_tokenizer": sequence(*steps, BYTE_LEVEL | flags("add_prefix_space", "use_regex")),
         "added_tokens": tokens,
     }
-    expect_agreement(library, tmp_path, file, awkward_texts(seed, 200, contents))
+
+
+def test_random_settings_agree(library, tmp_path):
+    for seed in range(100):
+        file = with_random_settings(trained(library), seed)
+        contents = [token["content"] for token in file["added_tokens"]]
+        expect_agreement(library, tmp_path, file, awkward_texts(seed, 200, contents))
 
 
 def every_character():
