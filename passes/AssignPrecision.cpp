@@ -103,12 +103,29 @@ void narrowForTensorCores(GraphOp graph) {
     matchWeightToInput(linear);
 }
 
+/// Decoding is bound by the bytes that it reads. The head and the absorbed matrices would be a third of them.
+void narrowForCpu(LinearOp linear) {
+  constexpr int64_t kHeadGroup = 128;
+  OpBuilder builder(linear);
+  const Tensor weight(linear.getWeight());
+  if (llvm::any_of(linear->getUsers(), llvm::IsaPred<OutputOp>) && !weight.isQuantised() && !linear.getPrecise()) {
+    const auto bytes =
+        RankedTensorType::get(weight.getShape(), builder.getF32Type(),
+                              Int8Attr::get(builder.getContext(), std::min(kHeadGroup, weight.columns())));
+    linear.getWeightMutable().set(QuantiseOp::create(builder, linear.getLoc(), bytes, linear.getWeight()));
+  } else if (weight.isStack() && !linear.getRouting()) {
+    matchWeightToInput(linear);
+  }
+}
+
 struct AssignPrecision : RecordedPass<impl::AssignPrecisionBase<AssignPrecision>> {
   LogicalResult transform(ModuleOp module) override {
     const OptionsAttr options = optionsOf(module);
     for (GraphOp graph : module.getOps<GraphOp>()) {
       if (options.getTarget() == Target::Cuda)
         narrowForTensorCores(graph);
+      else if (options.getPrecision() == Precision::Fast)
+        llvm::for_each(graph.getOps<LinearOp>(), narrowForCpu);
       if (options.getPrecision() == Precision::Fast)
         for (const CacheOp cache : graph.getOps<CacheOp>())
           narrowCache(cache);

@@ -45,7 +45,8 @@ def AssignPrecision : ModulePass<"assign-precision"> {
   let summary = "Choose each activation's element type";
   let description = [{
     On CUDA the residual stream, the routers and the logits stay f32. A norm that feeds an f16 matrix gives f16, and
-    all else is bf16, which has f32's range. On the CPU, `fast` rounds the cache to bf16.
+    all else is bf16, which has f32's range. On the CPU, `fast` rounds the cache and the absorbed matrices to
+    bf16, and the head to int8.
   }];
 }
 

@@ -22,7 +22,7 @@ public:
         sums(kernel.stackArray(kernel.builder.getF32Type(), heads * valueWidth)) {}
 
   void emit() {
-    const Pointer pages = findPages();
+    const Pointer pages = kernel.pagesOf(token);
     const Number keys = (kernel.parameterArray(offsetof(KernelParameters, step.positions)) + token).load() + 1;
     kernel.forVectors(heads * valueWidth,
                       [&](Number column, int64_t lanes) { (sums + column).store(kernel.real(0, lanes)); });
@@ -56,21 +56,6 @@ public:
   }
 
 private:
-  /// The sequences are in the order of their tokens, so this one's is the last that starts at or before it.
-  Pointer findPages() {
-    const Pointer list = kernel.parameterArray(offsetof(KernelParameters, step.sequenceList));
-    const auto field = [&](Number sequence, size_t offset) {
-      return (list + (sequence * sizeof(StepSequence) + offset) / sizeof(int)).load();
-    };
-    const Number count = kernel.parameter(offsetof(KernelParameters, step.sequences));
-    const Number firstPage =
-        loop(kernel.index(0), count, 1, {kernel.index(0)}, [&](Number sequence, const Numbers &sofar) -> Numbers {
-          return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0],
-                         field(sequence, offsetof(StepSequence, firstPage)))};
-        })[0];
-    return kernel.parameterArray(offsetof(KernelParameters, step.pages)) + firstPage;
-  }
-
   void score(Number firstSlot, Number count) {
     SmallVector<Pointer> queries;
     for (int64_t head = 0; head < heads; ++head) {

@@ -44,6 +44,13 @@ std::vector<std::string> featuresOf(StringRef arch) {
   return features;
 }
 
+Processor processorWith(const std::vector<std::string> &features) {
+  using enum Processor::ByteProducts;
+  const auto has = [&](const char *feature) { return llvm::is_contained(features, feature); };
+  return {has("avx512bw") ? (has("avx512vnni") ? Vnni : Avx512) : (has("avx2") ? Avx2 : Portable),
+          has("f16c") || hostMachine() == "aarch64"};
+}
+
 template <class Printable> std::string printed(const Printable &printable) {
   std::string text;
   llvm::raw_string_ostream(text) << printable;
@@ -98,10 +105,14 @@ private:
 
   void emitFunction(ModuleOp module, const EntryPoint &entry) const {
     static const llvm::StringMap<void (*)(KernelBuilder &)> generators = {
-        {"add", emitAdd},       {"attention", emitAttention}, {"combine", emitCombine}, {"copy", emitCopy},
-        {"linear", emitLinear}, {"norm", emitNorm},           {"permute", emitPermute}, {"rope", emitRope},
-        {"route", emitRoute},   {"sample", emitSample},       {"scale", emitScale},     {"sort", emitSort},
-        {"swiglu", emitSwiglu}};
+        {"add", emitAdd},         {"attention", emitAttention},
+        {"combine", emitCombine}, {"copy", emitCopy},
+        {"linear", emitLinear},   {"norm", emitNorm},
+        {"permute", emitPermute}, {"rope", emitRope},
+        {"route", emitRoute},     {"sample", emitSample},
+        {"scale", emitScale},     {"sort", emitSort},
+        {"swiglu", emitSwiglu},   {"latent_attention", emitLatentAttention},
+        {"merge", emitMerge},     {"round_to_bytes", emitRoundToBytes}};
     const StringRef kind = plan::KernelOp(entry.parts.front().kernel).getKind();
     if (entry.parts.size() != 1 || !generators.contains(kind))
       fail("the cpu target has no kernel for ", entry.name, ": it knows no template \"", kind.str(),
@@ -115,8 +126,7 @@ private:
     builder.setInsertionPointToEnd(body);
     LLVM::ReturnOp::create(builder, module.getLoc(), ValueRange());
     // NOLINTNEXTLINE(misc-const-correctness): the generator changes it, through a function pointer
-    KernelBuilder kernel(*body, entry.parts.front(),
-                         llvm::is_contained(features, "f16c") || hostMachine() == "aarch64");
+    KernelBuilder kernel(*body, entry.parts.front(), processorWith(features));
     generators.at(kind)(kernel);
   }
 

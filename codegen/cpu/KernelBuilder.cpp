@@ -44,7 +44,7 @@ Pointer Pointer::operator+(int64_t elements) const { return *this + kernel->inde
 
 Number Pointer::load(int64_t lanes) const {
   OpBuilder &builder = kernel->builder;
-  const bool asBits = element.isBF16() || (element.isF16() && !kernel->convertsHalves);
+  const bool asBits = element.isBF16() || (element.isF16() && !kernel->processor.convertsHalves);
   const Type stored = asBits ? builder.getI16Type() : element;
   const Number value = kernel->block().make<LLVM::LoadOp>(lanes == 0 ? stored : VectorType::get({lanes}, stored),
                                                           address, alignmentOf(element));
@@ -60,10 +60,14 @@ Pointer Pointer::loadPointer(Type pointee) const {
 }
 
 void Pointer::store(Number value) const {
-  if (element.isF16() && !kernel->convertsHalves)
+  if (element.isF16() && !kernel->processor.convertsHalves)
     kernel->reject("stores f16, which this --arch has no instruction for");
   const Number stored = element.isBF16() ? roundToBFloat16(value) : value.as(element);
   LLVM::StoreOp::create(kernel->builder, address.getLoc(), stored.value(), address, alignmentOf(element));
+}
+
+void Pointer::prefetch() const {
+  LLVM::Prefetch::create(kernel->builder, address.getLoc(), address, /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
 
 int64_t Spec::count(StringRef name) const {
@@ -74,9 +78,9 @@ int64_t Spec::count(StringRef name) const {
 
 void Spec::reject(const Twine &why) const { fail("the kernel @", kernel.str(), " ", why.str()); }
 
-KernelBuilder::KernelBuilder(Block &body, const EntryPoint::Part &part, bool convertsHalves)
+KernelBuilder::KernelBuilder(Block &body, const EntryPoint::Part &part, Processor processor)
     : Spec(plan::KernelOp(part.kernel).getSymName(), plan::KernelOp(part.kernel).getConstants()),
-      builder(OpBuilder::atBlockTerminator(&body)), convertsHalves(convertsHalves), body(body), part(part) {}
+      builder(OpBuilder::atBlockTerminator(&body)), processor(processor), body(body), part(part) {}
 
 Number KernelBuilder::real(double value, int64_t lanes) {
   return block().make<arith::ConstantOp>(builder.getF32FloatAttr(static_cast<float>(value))).spread(lanes);
@@ -91,6 +95,20 @@ Number KernelBuilder::rowCount() {
     reject("has rows that only the cuda target has");
   return parameter(integer("row_space") == kOutputRows ? offsetof(KernelParameters, step.outputs)
                                                        : offsetof(KernelParameters, step.tokens));
+}
+
+/// The sequences are in the order of their tokens, so this one's is the last that starts at or before it.
+Pointer KernelBuilder::pagesOf(Number token) {
+  const Pointer list = parameterArray(offsetof(KernelParameters, step.sequenceList));
+  const auto field = [&](Number sequence, size_t offset) {
+    return (list + (sequence * sizeof(StepSequence) + offset) / sizeof(int)).load();
+  };
+  const Number count = parameter(offsetof(KernelParameters, step.sequences));
+  const Number firstPage = loop(index(0), count, 1, {index(0)}, [&](Number sequence, const Numbers &sofar) -> Numbers {
+    return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0],
+                   field(sequence, offsetof(StepSequence, firstPage)))};
+  })[0];
+  return parameterArray(offsetof(KernelParameters, step.pages)) + firstPage;
 }
 
 Pointer KernelBuilder::operand(StringRef name, Type element) {

@@ -8,6 +8,16 @@ namespace mlac::cpu {
 
 class KernelBuilder;
 
+/// What the generators need to know of the instruction set.
+struct Processor {
+  enum class ByteProducts : uint8_t { Portable, Avx2, Avx512, Vnni };
+
+  ByteProducts byteProducts;
+  bool convertsHalves; ///< between f16 and f32
+
+  bool hasWideRegisters() const { return byteProducts >= ByteProducts::Avx512; }
+};
+
 /// An address with an element type. Floats of any width load as f32, and are rounded as they are stored.
 class Pointer {
 public:
@@ -22,6 +32,8 @@ public:
   Number load(int64_t lanes = 0) const;
   Pointer loadPointer(mlir::Type pointee) const;
   void store(Number value) const;
+  /// Asks for the cache line here. The address need not be valid.
+  void prefetch() const;
 
 private:
   KernelBuilder *kernel;
@@ -58,8 +70,7 @@ private:
 /// Builds the body of `void kernel(const KernelParameters *parameters, int64_t block)`.
 class KernelBuilder : public Spec {
 public:
-  /// `convertsHalves` says that the processor has instructions for f16.
-  KernelBuilder(mlir::Block &body, const EntryPoint::Part &part, bool convertsHalves);
+  KernelBuilder(mlir::Block &body, const EntryPoint::Part &part, Processor processor);
 
   Number block() { return {builder, body.getArgument(1)}; }
   Number index(int64_t value) { return block().like(static_cast<double>(value)); }
@@ -70,6 +81,9 @@ public:
   Pointer parameterArray(size_t offset) { return parameterAt(offset).loadPointer(builder.getI32Type()); }
   /// The step's tokens or its outputs, as the constant `row_space` says.
   Number rowCount();
+
+  /// The page table of a token's sequence.
+  Pointer pagesOf(Number token);
 
   Pointer operand(llvm::StringRef name, mlir::Type element);
   Pointer floats(llvm::StringRef name) { return operand(name, builder.getF32Type()); }
@@ -86,7 +100,7 @@ public:
   Numbers sumVectors(int64_t width, size_t count, llvm::function_ref<Numbers(Number, int64_t)> terms);
 
   mlir::OpBuilder builder;
-  const bool convertsHalves;
+  const Processor processor;
 
 private:
   Pointer parameterAt(size_t offset);
@@ -108,6 +122,9 @@ void emitSample(KernelBuilder &kernel);
 void emitRoute(KernelBuilder &kernel);
 void emitSort(KernelBuilder &kernel);
 void emitLinear(KernelBuilder &kernel);
+void emitRoundToBytes(KernelBuilder &kernel);
 void emitAttention(KernelBuilder &kernel);
+void emitLatentAttention(KernelBuilder &kernel);
+void emitMerge(KernelBuilder &kernel);
 
 } // namespace mlac::cpu

@@ -1,6 +1,5 @@
-// A linear, with a strip of 16 channels across the lanes. Each weight vector is decoded once for a tile of rows.
-// Every length is a constant, so an odd K or group only adds a short tail to the code.
-#include "codegen/cpu/KernelBuilder.h"
+// A linear's tiles and its epilogue. A block takes a few rows and a few strips.
+#include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
 #include "runtime/Step.h"
 
@@ -12,26 +11,18 @@ namespace {
 
 static_assert(kStripRows == kLanes);
 
-/// As fromFloat8. No f32 on the way is subnormal, which would be slow.
-Number widenFloat8(Number bytes) {
-  const Type f32 = bytes.builder().getF32Type();
-  const Number bits = bytes.as(bytes.builder().getI32Type());
-  const Number magnitude = bits & 0x7f;
-  const Number normal = ((magnitude << 20) + ((127 - 7) << 23)).bitsAs(f32);
-  const Number value = choose(magnitude < 8, magnitude.as(f32) * 0x1p-9, normal);
-  return (value.bitsAs(bits.element()) | (bits & 0x80) << 24).bitsAs(f32);
+Geometry readGeometry(const Spec &kernel) {
+  const Type element = kernel.type("element");
+  const Attribute encoding = model::encodingOf(element.getContext(), codingOf(kernel), kernel.integer("group"));
+  return geometryOf(Layout::Strips,
+                    RankedTensorType::get({kernel.count("channels"), kernel.count("depth")}, element, encoding));
 }
 
 class LinearEmitter {
 public:
   explicit LinearEmitter(KernelBuilder &kernel)
-      : kernel(kernel), depth(kernel.count("depth")), channels(kernel.count("channels")),
-        group(kernel.integer("group")), slots(kernel.integer("slots")), tileRows(kernel.count("tile_rows")),
-        chains(kernel.count("chains")), element(kernel.type("element")),
-        coding(group != 0 && kernel.integer("bits") == 8 ? Coding::Fp8 : Coding::Int4),
-        geometry(geometryOf(Layout::Strips,
-                            RankedTensorType::get({channels, depth}, element,
-                                                  model::encodingOf(element.getContext(), coding, group)))) {}
+      : kernel(kernel), channels(kernel.count("channels")), slots(kernel.integer("slots")),
+        tileRows(kernel.count("tile_rows")), geometry(readGeometry(kernel)) {}
 
   void emit() {
     // Neighbouring blocks take the same strips for other rows, which then are in the cache.
@@ -57,8 +48,6 @@ private:
   struct Tile {
     Number matrix, first, count;
   };
-  /// Gives the weights of a strip for the column at `offset` within a word of 8.
-  using WordDecoder = std::function<Number(int64_t offset)>;
 
   /// The token and the head of a row of the tile.
   std::pair<Number, Number> locate(const Tile &tile, Number row) {
@@ -69,6 +58,7 @@ private:
   }
 
   void emitTile(const Tile &tile, Number firstStrip, Number strips) {
+    SmallVector<Pointer> inputs;
     for (int64_t row = 0; row < tileRows; ++row) { // rows past the end repeat the last
       const auto [token, head] = locate(tile, lesser(tile.count - 1, row));
       inputs.push_back(kernel.rowOf("input", token, head));
@@ -76,115 +66,55 @@ private:
     const Pointer matrix = kernel.operand("weights", kernel.builder.getI8Type()) + tile.matrix * geometry.matrixBytes();
     const Pointer results = kernel.stackArray(kernel.builder.getF32Type(), tileRows * kLanes);
     repeat(strips, [&](Number index) {
-      const Number strip = firstStrip + index;
-      const Numbers sums = group == 0 ? multiplyDense(matrix, strip) : multiplyGroups(matrix, strip);
-      for (int64_t row = 0; row < tileRows; ++row) {
-        Number total = sums[row * chains];
-        for (int64_t chain = 1; chain < chains; ++chain)
-          total = total + sums[row * chains + chain];
-        (results + row * kLanes).store(total);
-      }
-      repeat(tile.count, [&](Number row) { finish(tile, row, strip * kLanes, results + row * kLanes); });
-    });
-  }
-
-  Numbers zeros() { return Numbers(tileRows * chains, kernel.real(0, kLanes)); }
-
-  /// Adds `length` columns from `first` on. `decoderOf` takes the number of a word within them.
-  Numbers multiplyRun(const Numbers &start, Number first, int64_t length, function_ref<WordDecoder(Number)> decoderOf) {
-    const auto multiplyWord = [&](Number word, Numbers sums, int64_t columns) {
-      const WordDecoder decode = decoderOf(word);
-      for (int64_t offset = 0; offset < columns; ++offset) {
-        const Number weights = decode(offset);
-        for (int64_t row = 0; row < tileRows; ++row) {
-          Number &sum = sums[row * chains + offset % chains];
-          sum = sum + weights * (inputs[row] + (first + word * kCodesPerWord) + offset).load();
-        }
-      }
-      return sums;
-    };
-    const Number words = kernel.index(length / kCodesPerWord);
-    const Numbers sums = loop(kernel.index(0), words, 1, start, [&](Number word, const Numbers &sofar) {
-      return multiplyWord(word, sofar, kCodesPerWord);
-    });
-    return length % kCodesPerWord == 0 ? sums : multiplyWord(words, sums, length % kCodesPerWord);
-  }
-
-  Numbers multiplyDense(Pointer matrix, Number strip) {
-    const Pointer values = (matrix + strip * geometry.valueBytes).as(element);
-    return multiplyRun(zeros(), kernel.index(0), depth, [&](Number word) -> WordDecoder {
-      return [=](int64_t offset) { return (values + (word * kCodesPerWord + offset) * kLanes).load(kLanes); };
-    });
-  }
-
-  /// Gives the decoder of each word of one group.
-  using GroupDecoder = std::function<WordDecoder(Number word)>;
-
-  GroupDecoder decodeInt4(Pointer values, Pointer groups, Number index) {
-    const Type f32 = kernel.builder.getF32Type();
-    const Pointer codes = values.as(kernel.builder.getI32Type()) + index * (divideUp(group, kCodesPerWord) * kLanes);
-    const Pointer record = groups + index * (3 * kLanes);
-    const Number scale = record.as(element).load(kLanes);
-    // A 4-bit integer times a 16-bit float fits an f32, so code * scale - offset is exact.
-    const Number offset = (record + 2 * kLanes).load(kLanes).as(f32) * scale;
-    return [=](Number word) -> WordDecoder {
-      const Number bits = (codes + word * kLanes).load(kLanes);
-      return [=](int64_t nibble) { return (bits >> 4 * nibble & 15).as(f32) * scale - offset; };
-    };
-  }
-
-  GroupDecoder decodeFp8(Pointer values, Pointer groups, Number index) {
-    const Pointer codes = values + index * (group * kLanes);
-    const Number scale = (groups.as(element) + index * kLanes).load(kLanes);
-    return [=](Number word) -> WordDecoder {
-      return [=](int64_t offset) {
-        return widenFloat8((codes + (word * kCodesPerWord + offset) * kLanes).load(kLanes)) * scale;
+      const Number number = firstStrip + index;
+      const Strip strip = {matrix + number * geometry.valueBytes,
+                           matrix + geometry.bands * geometry.valueBytes + number * geometry.groupBytes};
+      const Numbers sums = (kernel.flag("takes_bytes") ? multiplyBytes : multiplyFloats)(kernel, strip, inputs);
+      for (int64_t row = 0; row < tileRows; ++row)
+        (results + row * kLanes).store(sums[row]);
+      const auto finishRows = [&](int64_t lanes) {
+        repeat(tile.count,
+               [&](Number row) { finish(tile, row, number * kLanes, (results + row * kLanes).load(lanes)); });
       };
-    };
-  }
-
-  Numbers multiplyGroups(Pointer matrix, Number strip) {
-    const Pointer values = matrix + strip * geometry.valueBytes;
-    const Pointer groups = matrix + geometry.bands * geometry.valueBytes + strip * geometry.groupBytes;
-    const auto multiplyGroup = [&](Number index, const Numbers &sums, int64_t length) {
-      return multiplyRun(sums, index * group, length,
-                         coding == Coding::Fp8 ? decodeFp8(values, groups, index) : decodeInt4(values, groups, index));
-    };
-    const Number whole = kernel.index(depth / group);
-    const Numbers sums = loop(kernel.index(0), whole, 1, zeros(),
-                              [&](Number index, const Numbers &sofar) { return multiplyGroup(index, sofar, group); });
-    return depth % group == 0 ? sums : multiplyGroup(whole, sums, depth % group);
-  }
-
-  void finish(const Tile &tile, Number row, Number firstChannel, Pointer sums) {
-    const int64_t perOutput = kernel.flag("gated") ? 2 : 1;
-    const auto [token, head] = locate(tile, row);
-    const Pointer output = kernel.rowOf("output", token, head);
-    const auto biased = [&](Number lane) {
-      const Number sum = (sums + lane).load();
-      return kernel.flag("has_bias") ? sum + (kernel.floats("bias") + (firstChannel + lane)).load() : sum;
-    };
-    repeat(lesser(kernel.index(channels) - firstChannel, kLanes) / perOutput, [&](Number index) {
-      const Number column = firstChannel / perOutput + index;
-      Number value = biased(index * perOutput);
-      if (kernel.flag("gated"))
-        value = value * sigmoid(value) * biased(index * 2 + 1);
-      if (kernel.flag("has_residual"))
-        value = value + (kernel.rowOf("residual", token, head) + column).load();
-      (output + column).store(value);
+      onlyIf(number < channels / kLanes, [&] { finishRows(kLanes); });
+      if (channels % kLanes != 0)
+        onlyIf(equals(number, channels / kLanes), [&] { finishRows(channels % kLanes); });
     });
+  }
+
+  void finish(const Tile &tile, Number row, Number firstChannel, Number values) {
+    const auto [token, head] = locate(tile, row);
+    Number column = firstChannel;
+    if (kernel.flag("has_bias"))
+      values = values + (kernel.floats("bias") + column).load(values.lanes());
+    if (kernel.flag("gated")) {
+      if (values.lanes() % 2 != 0)
+        kernel.reject("is gated, and so needs an even number of channels");
+      const auto everySecond = [&](int64_t first) {
+        return values.shuffle(
+            values, llvm::map_to_vector(llvm::seq(values.lanes() / 2), [&](int64_t i) { return 2 * i + first; }));
+      };
+      const Number gate = everySecond(0);
+      values = gate * sigmoid(gate) * everySecond(1);
+      column = column / 2;
+    }
+    if (kernel.flag("has_residual"))
+      values = values + (kernel.rowOf("residual", token, head) + column).load(values.lanes());
+    (kernel.rowOf("output", token, head) + column).store(values);
   }
 
   KernelBuilder &kernel;
-  int64_t depth, channels, group, slots, tileRows;
-  int64_t chains; ///< separate sums for each row, so that one row alone does not wait on its own last addition
-  Type element;
-  Coding coding;
+  int64_t channels, slots, tileRows;
   Geometry geometry;
-  SmallVector<Pointer> inputs;
 };
 
 } // namespace
+
+Coding codingOf(const Spec &kernel) {
+  if (kernel.integer("group") == 0 || kernel.integer("bits") == 4)
+    return Coding::Int4;
+  return kernel.flag("float_codes") ? Coding::Fp8 : Coding::Int8;
+}
 
 void emitLinear(KernelBuilder &kernel) { LinearEmitter(kernel).emit(); }
 

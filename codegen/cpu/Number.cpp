@@ -92,6 +92,13 @@ Number Number::as(Type target) const {
 }
 
 Number Number::bitsAs(Type target) const { return make<arith::BitcastOp>(shaped(target), result); }
+Number Number::recut(Type target) const {
+  const int64_t count = lanes() * element().getIntOrFloatBitWidth() / target.getIntOrFloatBitWidth();
+  return make<vector::BitCastOp>(VectorType::get({count}, target), result);
+}
+Number Number::shuffle(Number other, ArrayRef<int64_t> picks) const {
+  return make<vector::ShuffleOp>(result, other.value(), picks);
+}
 Number Number::sum() const {
   return make<vector::ReductionOp>(vector::CombiningKind::ADD, result, arith::FastMathFlags::reassoc);
 }
@@ -108,6 +115,7 @@ Number operator&(Number left, Number right) { return integerOp<arith::AndIOp>(le
 Number operator|(Number left, Number right) { return integerOp<arith::OrIOp>(left, right); }
 Number operator<<(Number left, Number right) { return integerOp<arith::ShLIOp>(left, right); }
 Number operator>>(Number left, Number right) { return integerOp<arith::ShRUIOp>(left, right); }
+Number shiftSigned(Number left, Number right) { return integerOp<arith::ShRSIOp>(left, right); }
 
 Number operator<(Number left, Number right) {
   const auto [a, b] = matched(left, right);

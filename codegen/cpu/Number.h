@@ -25,6 +25,10 @@ public:
   /// The same value in another element type. Integers count as unsigned.
   Number as(mlir::Type element) const;
   Number bitsAs(mlir::Type element) const;
+  /// A vector's bytes, cut into elements of another width.
+  Number recut(mlir::Type element) const;
+  /// The lanes that `picks` names, among this vector's and then those of `other`.
+  Number shuffle(Number other, llvm::ArrayRef<int64_t> picks) const;
   Number sum() const;
   Number largest() const;
 
@@ -58,6 +62,7 @@ MLAC_BINARY(operator&)
 MLAC_BINARY(operator|)
 MLAC_BINARY(operator<<)
 MLAC_BINARY(operator>>)
+MLAC_BINARY(shiftSigned)
 MLAC_BINARY(operator<)
 MLAC_BINARY(operator>)
 MLAC_BINARY(equals)

@@ -44,6 +44,8 @@ public:
   /// Values stay in f32 until they are packed, so a chain of these rounds only once.
   WeightRows fold(DecodeOp op) const { return rowsOf(op.getInput(), first, count).decoded(); }
   WeightRows fold(QuantiseOp op) const {
+    if (type.coding() == Coding::Int8)
+      return roundToBytes(rowsOf(op.getInput(), first, count).decoded(), type.group());
     return source.rounder.round(sourceOf(op).str(), rowsOf(op.getInput(), first, count).decoded(), type.group(),
                                 type.floatKind());
   }

@@ -110,7 +110,7 @@ void packGroups(const WeightRows &rows, FloatKind element, int64_t bandRows, boo
         for (int64_t i = 0; i < kStripRows; ++i)
           stripScales[i] = scales[strip + i][group];
         groups.putFloats(element, stripScales);
-        if (rows.coding == Coding::Fp8)
+        if (bitsOf(rows.coding) == 8)
           continue;
         for (int64_t row = strip; row < strip + kStripRows; row += asNibbles ? 2 : 1)
           groups.put(static_cast<uint8_t>(zeros[row][group] | (asNibbles ? zeros[row + 1][group] << 4 : 0)));
@@ -166,7 +166,7 @@ PackedBands packBands(const WeightRows &rows, Layout layout, model::Tensor type)
   } else if (!type.isQuantised()) {
     (layout == Layout::Fragments ? packDenseFragments : packDenseStrips)(rows, element, values);
   } else {
-    if (type.coding() == Coding::Fp8)
+    if (bitsOf(type.coding()) == 8)
       (layout == Layout::Fragments ? packByteFragments : packByteStrips)(rows, values);
     else
       (layout == Layout::Fragments ? packNibbleFragments : packNibbleStrips)(rows, values);

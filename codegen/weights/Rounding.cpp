@@ -15,7 +15,9 @@ float roundedTo(FloatKind element, float value) {
 }
 
 /// A NaN gives 0.
-int nearestCode(float steps) { return static_cast<int>(std::max(0.0F, std::min(steps + 0.5F, kLargestCode))); }
+int nearestCode(float steps, float largest = kLargestCode) {
+  return static_cast<int>(std::max(0.0F, std::min(steps + 0.5F, largest)));
+}
 
 RoundingError roundGroup(std::span<const float> values, FloatKind element, uint8_t *codes, float &scale,
                          uint8_t &zero) {
@@ -41,6 +43,25 @@ RoundingError roundGroup(std::span<const float> values, FloatKind element, uint8
 }
 
 } // namespace
+
+WeightRows roundToBytes(const WeightRows &rows, int64_t group) {
+  constexpr float kLargest = 127;
+  WeightRows result(rows.rows, rows.columns, group, Coding::Int8);
+  for (int64_t row = 0, index = 0; row < rows.rows; ++row)
+    for (int64_t column = 0; column < rows.columns; column += group, ++index) {
+      const int64_t first = row * rows.columns + column;
+      const auto values = std::span(rows.values).subspan(first, std::min(group, rows.columns - column));
+      float largest = 0;
+      for (const float value : values)
+        largest = std::max(largest, std::abs(value));
+      const float step = result.scales[index] = largest / kLargest;
+      const float inverse = std::isnormal(step) ? 1 / step : 0;
+      std::ranges::transform(values, &result.codes[first], [&](float value) {
+        return nearestCode(value * inverse + kLargest, 2 * kLargest) - static_cast<int>(kLargest);
+      });
+    }
+  return result;
+}
 
 double RoundingError::relative() const { return values == 0 ? 0 : std::sqrt(errors / values); }
 

@@ -7,6 +7,9 @@
 
 namespace mlac {
 
+/// Signed bytes, with a scale for each group. Their error is too small to report.
+WeightRows roundToBytes(const WeightRows &rows, int64_t group);
+
 /// Sums of squares, from which the error of some weights follows.
 struct RoundingError {
   double errors = 0, values = 0;

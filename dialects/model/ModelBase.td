@@ -63,6 +63,17 @@ def Model_Fp8Attr : AttrDef<Model_Dialect, "Fp8"> {
   let genVerifyDecl = 1;
 }
 
+def Model_Int8Attr : AttrDef<Model_Dialect, "Int8"> {
+  let mnemonic = "int8";
+  let summary = "The encoding to which the CPU's `fast` precision rounds the output head";
+  let description = [{
+    As `#model.fp8`, with signed bytes for codes. No checkpoint has it, and only `model.linear` on the CPU takes it.
+  }];
+  let parameters = (ins "int64_t":$group);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
 def Model_HistoryType : TypeDef<Model_Dialect, "History"> {
   let mnemonic = "history";
   let summary = "the cached rows of each token's sequence, up to that token";

@@ -92,9 +92,9 @@ bool isWeight(Type type) {
   const Tensor weight(tensor);
   if (!weight.getEncoding())
     return true;
-  const bool isFp8 = weight.coding() == Coding::Fp8;
+  const bool hasBytes = bitsOf(weight.coding()) == 8;
   return weight.isQuantised() && weight.getRank() > 1 && weight.group() <= weight.columns() &&
-         weight.getElementType().isF32() == isFp8 && (!isFp8 || weight.group() % 16 == 0 || weight.groups() == 1);
+         weight.getElementType().isF32() == hasBytes && (!hasBytes || weight.group() % 16 == 0 || weight.groups() == 1);
 }
 
 bool isTokenIds(Type type) {
@@ -133,6 +133,10 @@ LogicalResult Int4Attr::verify(function_ref<InFlightDiagnostic()> emitError, int
 }
 
 LogicalResult Fp8Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
+  return Int4Attr::verify(emitError, group);
+}
+
+LogicalResult Int8Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
   return Int4Attr::verify(emitError, group);
 }
 

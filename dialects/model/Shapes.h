@@ -10,6 +10,8 @@ namespace mlac::model {
 inline mlir::Attribute encodingOf(mlir::MLIRContext *context, Coding coding, int64_t group) {
   if (group == 0)
     return nullptr;
+  if (coding == Coding::Int8)
+    return Int8Attr::get(context, group);
   return coding == Coding::Fp8 ? mlir::Attribute(Fp8Attr::get(context, group)) : Int4Attr::get(context, group);
 }
 
@@ -41,11 +43,17 @@ struct Tensor : mlir::RankedTensorType {
   int64_t group() const {
     if (const auto fp8 = mlir::dyn_cast_if_present<Fp8Attr>(getEncoding()))
       return fp8.getGroup();
+    if (const auto int8 = mlir::dyn_cast_if_present<Int8Attr>(getEncoding()))
+      return int8.getGroup();
     const auto int4 = mlir::dyn_cast_if_present<Int4Attr>(getEncoding());
     return int4 ? int4.getGroup() : 0;
   }
   int64_t groups() const { return llvm::divideCeilSigned(columns(), group()); }
-  Coding coding() const { return mlir::isa_and_present<Fp8Attr>(getEncoding()) ? Coding::Fp8 : Coding::Int4; }
+  Coding coding() const {
+    if (mlir::isa_and_present<Int8Attr>(getEncoding()))
+      return Coding::Int8;
+    return mlir::isa_and_present<Fp8Attr>(getEncoding()) ? Coding::Fp8 : Coding::Int4;
+  }
   Tensor withGroup(int64_t group) const {
     return get(getShape(), getElementType(), encodingOf(getContext(), coding(), group));
   }

@@ -43,8 +43,9 @@ LogicalResult DecodeOp::verify() {
 }
 
 LogicalResult QuantiseOp::verify() {
-  if (!isa_and_present<Int4Attr>(getType().getEncoding()) || getType().getShape() != getInput().getType().getShape())
-    return emitOpError("needs a 4-bit result of its input's shape");
+  if (!isa_and_present<Int4Attr, Int8Attr>(getType().getEncoding()) ||
+      getType().getShape() != getInput().getType().getShape())
+    return emitOpError("needs an int4 or int8 result of its input's shape");
   return success();
 }
 

@@ -50,7 +50,7 @@ def Model_DecodeOp : Model_WeightValueOp<"decode"> {
 }
 
 def Model_QuantiseOp : Model_WeightValueOp<"quantise"> {
-  let summary = "Rounds to the nearest of 16 even steps that span each group's values, and 0";
+  let summary = "Rounds to the nearest of the even steps that span each group's values, and 0";
   let arguments = (ins Model_Weight:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }

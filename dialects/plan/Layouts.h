@@ -21,6 +21,13 @@ struct Geometry {
 constexpr int64_t kFragmentRows = 64, kFragmentColumns = 64;
 constexpr int64_t kStripRows = 16, kCodesPerWord = 8;
 
+/// The CPU's tiled kernel takes its input in runs: 32 signed bytes, with the even columns of each eight first; their
+/// f32 scale; and the f32 sum of the rounded values, from the start of the weights' group to the end of the run.
+constexpr int64_t kRunColumns = 32, kRunWords = 10;
+/// The CPU's latent attention has a head in each lane, and a split's state is their sums, highest score and total
+/// weight.
+constexpr int64_t kLaneHeads = 16, kStateExtras = 2;
+
 inline Geometry geometryOf(Layout layout, model::Tensor weight) {
   const int64_t rows = layout == Layout::Plain ? 1 : layout == Layout::Fragments ? kFragmentRows : kStripRows;
   const int64_t columns = layout == Layout::Fragments ? roundUp(weight.columns(), kFragmentColumns) : weight.columns();
@@ -29,7 +36,7 @@ inline Geometry geometryOf(Layout layout, model::Tensor weight) {
     return {rows, bands, rows * columns * bytesOf(weight.floatKind()), 0};
 
   const int64_t groups = weight.groups();
-  if (weight.coding() == Coding::Fp8)
+  if (bitsOf(weight.coding()) == 8)
     return {rows, bands, rows * columns, rows * groups * 4};
   if (layout == Layout::Fragments) // a 16-bit scale and a 4-bit zero point
     return {rows, bands, rows * columns / 2, rows * groups * 5 / 2};

@@ -111,6 +111,8 @@ LogicalResult WeightOp::verifyRegions() {
   const model::Tensor type(getValue());
   if (getLayout() == Layout::Plain && type.isQuantised())
     return emitOpError("cannot keep a quantised weight in the plain layout");
+  if (getLayout() == Layout::Fragments && type.coding() == Coding::Int8)
+    return emitOpError("cannot keep int8 in tensor-core fragments");
   if (getLayout() == Layout::Fragments && !type.isQuantised() && type.getElementType().isF32())
     return emitOpError("cannot keep f32 in tensor-core fragments");
   if (getOffset().value_or(0) % kAlignment != 0)

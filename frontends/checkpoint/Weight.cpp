@@ -16,7 +16,8 @@ WeightRows WeightRows::decoded() const {
       const int zero = zeros[row * groups() + first / group];
       const int64_t end = row * columns + std::min(first + group, columns);
       for (int64_t i = row * columns + first; i < end; ++i)
-        result.values[i] = scale * (coding == Coding::Fp8 ? fromFloat8(codes[i]) : static_cast<float>(codes[i] - zero));
+        result.values[i] = scale * (coding == Coding::Fp8 ? fromFloat8(codes[i])
+                                                          : static_cast<float>(static_cast<int8_t>(codes[i]) - zero));
     }
   return result;
 }

@@ -17,6 +17,12 @@ private:
   mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) override {
     return op.emitOpError("has a kernel that only the cuda target has");
   }
+
+  View roundToBytes(mlir::Value value, int64_t group);
+  void lowerLatentAttention(model::AttentionOp op);
+
+  /// In `exact`, a row's bits must not depend on the program or on its step's other rows.
+  const bool isFast = model::optionsOf(graph).getPrecision() == model::Precision::Fast;
 };
 
 } // namespace mlac

@@ -82,7 +82,8 @@ LogicalResult GraphLowering::lower(Operation *op) {
   const auto always = [](auto lowering) { return [=](auto each) { return lowering(each), success(); }; };
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](AnyLinear linear) -> LogicalResult {
-        if (isa<LinearOp>(op) && Tensor(linear.getWeight()).isQuantised())
+        if (const Tensor weight(linear.getWeight());
+            isa<LinearOp>(op) && weight.isQuantised() && weight.coding() != Coding::Int8)
           return op->emitOpError("has a quantised weight and no kernel; run select-kernels first");
         return lowerLinear(linear);
       })

@@ -11,10 +11,10 @@ enum class FloatKind : uint8_t { F32, F16, BF16 };
 
 constexpr int64_t bytesOf(FloatKind kind) { return kind == FloatKind::F32 ? 4 : 2; }
 
-/// What a quantised weight's codes are: integers from 0 to 15, or e4m3 floats.
-enum class Coding : uint8_t { Int4, Fp8 };
+/// What a quantised weight's codes are: integers from 0 to 15, e4m3 floats, or signed bytes.
+enum class Coding : uint8_t { Int4, Fp8, Int8 };
 
-constexpr int64_t bitsOf(Coding coding) { return coding == Coding::Fp8 ? 8 : 4; }
+constexpr int64_t bitsOf(Coding coding) { return coding == Coding::Int4 ? 4 : 8; }
 
 inline float fromBFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 

@@ -1,15 +1,13 @@
 """Whole models against the reference."""
 
 import json
-import platform
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from harness.checkpoint import BF16, F16, F32, awq
-from harness.devices import CPU, CPU_FAST, Artifact
+from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, Artifact, require_cpu_architecture
 from harness.models import (
     V2_LARGE_VALUES,
     V2_LARGE_VALUES_3_DENSE,
@@ -93,12 +91,9 @@ def test_an_artifact_is_complete_and_can_be_moved(checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize("precision", [CPU, CPU_FAST], ids=["exact", "fast"])
-@pytest.mark.parametrize(
-    ("arch", "feature"), [("generic", None), ("avx2", "avx2"), ("avx512", "avx512vl"), ("avx512vnni", "avx512_vnni")]
-)
-def test_cpu_architectures(compiled, precision, arch, feature):
-    if feature and (platform.machine() != "x86_64" or feature not in Path("/proc/cpuinfo").read_text().split()):
-        pytest.skip(f"needs a CPU with {feature}")
+@pytest.mark.parametrize("arch", CPU_ARCHITECTURES)
+def test_cpu_architectures(compiled, precision, arch):
+    require_cpu_architecture(arch)
     for model in (V2_RAGGED, V3_MIXED):
         model.check(compiled(precision, model, "--arch", arch).logits(model.prompt, *PREFILL), precision.roundoff)
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import platform
 import shlex
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.numbers import BFLOAT16_ROUNDOFF, FLOAT32_ROUNDOFF, Floats, Integers
+from harness.numbers import BFLOAT16_ROUNDOFF, BYTE_ROUNDOFF, FLOAT32_ROUNDOFF, Floats, Integers
 from harness.parallel import CORES, map_in_parallel
 from harness.tools import BUILD, COMPILE, ROOT, RUN, RUN_STEPS, Argument, Environment, Result, attempt, succeed
 
@@ -25,6 +26,15 @@ KERNELS_WORTH_A_UNIT = 40
 
 # For each step, the tokens that it appends to each sequence.
 TokenSteps = Sequence[dict[int, list[int]]]
+
+
+CPU_ARCHITECTURES = {"generic": None, "avx2": "avx2", "avx512": "avx512vl", "avx512vnni": "avx512_vnni"}
+
+
+def require_cpu_architecture(arch: str) -> None:
+    feature = CPU_ARCHITECTURES[arch]
+    if feature and (platform.machine() != "x86_64" or feature not in Path("/proc/cpuinfo").read_text().split()):
+        pytest.skip(f"needs a CPU with {feature}")
 
 
 @functools.cache
@@ -148,7 +158,7 @@ class Device:
 
 # A float32 result has been through several roundings, such as those of an exponential or of a sum's terms.
 CPU = Device("cpu", ("--target", "cpu", "--precision", "exact"), 16 * FLOAT32_ROUNDOFF)
-CPU_FAST = Device("cpu_fast", ("--target", "cpu", "--precision", "fast"), BFLOAT16_ROUNDOFF)
+CPU_FAST = Device("cpu_fast", ("--target", "cpu", "--precision", "fast"), BYTE_ROUNDOFF)
 EMULATED = Device("emulated", ("--target", "cuda", "--arch", "sm_80"), BFLOAT16_ROUNDOFF, 80)
 EMULATED_HOPPER = Device("emulated_hopper", ("--target", "cuda", "--arch", "sm_90"), BFLOAT16_ROUNDOFF, 90)
 GPU = Device("gpu", ("--target", "cuda"), BFLOAT16_ROUNDOFF)

@@ -9,6 +9,8 @@ Integers = NDArray[np.int64]
 # The largest relative error of one rounding.
 BFLOAT16_ROUNDOFF = 2.0**-8
 FLOAT32_ROUNDOFF = 2.0**-24
+# A byte is off by up to 1/254 of the largest value of its run, which is about three times a typical one.
+BYTE_ROUNDOFF = 3 / 254
 
 # Errors are sums of many independent roundings. The estimates of their deviation take each rounding at its coarsest,
 # so no result among the suite's millions is expected this many deviations out.

@@ -113,15 +113,33 @@ model.graph @cached_rows_of_the_stream_are_converted {
 
 // -----
 
-// CHECK-LABEL: @the_fast_cpu_narrows_only_the_cache
+// CHECK-LABEL: @the_fast_cpu_narrows_the_cache
 // CHECK: %[[ROWS:.*]] = model.concat {{.*}} : tensor<?x4xf32>, tensor<?x4xf32> -> tensor<?x8xbf16>
 // CHECK-NEXT: model.cache "a" %[[ROWS]]
 module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
-  model.graph @the_fast_cpu_narrows_only_the_cache {
+  model.graph @the_fast_cpu_narrows_the_cache {
     %x = "test.value"() : () -> tensor<?x4xf32>
     %rows = model.concat %x, %x : tensor<?x4xf32>, tensor<?x4xf32> -> tensor<?x8xf32>
     %history = model.cache "a" %rows : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
     "test.use"(%history) : (!model.history<heads = 1, width = 8>) -> ()
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @the_fast_cpu_narrows_the_head_and_absorbed_matrices
+// CHECK: %[[HEADS:.*]] = model.weight.decode {{.*}} -> tensor<2x100x4xbf16>
+// CHECK: model.linear ["absorbed"] %{{.*}}, %[[HEADS]]
+// CHECK: %[[BYTES:.*]] = model.weight.quantise {{.*}} -> tensor<8x200xf32, #model.int8<group = 128>>
+// CHECK: model.linear ["head"] %{{.*}}, %[[BYTES]]
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  model.graph @the_fast_cpu_narrows_the_head_and_absorbed_matrices {
+    %x, %stack, %head = "test.value"() : () -> (tensor<?x2x4xf32>, tensor<2x100x4xf32>, tensor<8x200xf16>)
+    %y = model.linear ["absorbed"] %x, %stack : tensor<?x2x4xf32>, tensor<2x100x4xf32> -> tensor<?x2x100xf32>
+    %rows = model.reshape %y : tensor<?x2x100xf32> -> tensor<?x200xf32>
+    %logits = model.linear ["head"] %rows, %head : tensor<?x200xf32>, tensor<8x200xf16> -> tensor<?x8xf32>
+    %next = model.sample %logits : tensor<?x8xf32>
+    model.output %logits, %next : tensor<?x8xf32>
   }
 }
 

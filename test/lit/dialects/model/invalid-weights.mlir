@@ -144,5 +144,5 @@ model.weight @short_fp8_scales : tensor<4x64xf16, #model.fp8<group = 32>>
 // -----
 
 %w = "test.value"() : () -> tensor<4x64xf32>
-// expected-error @below {{needs a 4-bit result of its input's shape}}
+// expected-error @below {{needs an int4 or int8 result of its input's shape}}
 %q = model.weight.quantise %w : tensor<4x64xf32> -> tensor<4x64xf32, #model.fp8<group = 32>>

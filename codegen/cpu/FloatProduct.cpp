@@ -1,0 +1,130 @@
+// A product in f32, for any format. Each weight vector is decoded once for all of the rows. Every length is a constant,
+// so an odd K or group only adds a short tail to the code.
+#include "codegen/cpu/Product.h"
+#include "dialects/plan/Layouts.h"
+
+using namespace mlir;
+using namespace mlac::plan;
+
+namespace mlac::cpu {
+namespace {
+
+/// As fromFloat8. No f32 on the way is subnormal, which would be slow.
+Number widenFloat8(Number bytes) {
+  const Type f32 = bytes.builder().getF32Type();
+  const Number bits = bytes.as(bytes.builder().getI32Type());
+  const Number magnitude = bits & 0x7f;
+  const Number normal = ((magnitude << 20) + ((127 - 7) << 23)).bitsAs(f32);
+  const Number value = choose(magnitude < 8, magnitude.as(f32) * 0x1p-9, normal);
+  return (value.bitsAs(bits.element()) | (bits & 0x80) << 24).bitsAs(f32);
+}
+
+Number widenInt8(Number bytes) {
+  return shiftSigned(bytes.as(bytes.builder().getI32Type()) << 24, 24).as(bytes.builder().getF32Type());
+}
+
+class FloatProduct {
+public:
+  FloatProduct(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows)
+      : kernel(kernel), strip(strip), rows(rows), depth(kernel.count("depth")), group(kernel.integer("group")),
+        chains(kernel.count("chains")), element(kernel.type("element")) {}
+
+  Numbers emit() {
+    const Numbers zeros(rows.size() * chains, kernel.real(0, kLanes));
+    const Numbers sums = group == 0 ? multiplyRun(zeros, kernel.index(0), depth, decodeDense()) : multiplyGroups(zeros);
+    Numbers totals;
+    for (const auto *first = sums.begin(); first != sums.end(); first += chains)
+      totals.push_back(std::accumulate(first + 1, first + chains, *first));
+    return totals;
+  }
+
+private:
+  /// Gives the weights for the column at `offset` within a word of 8.
+  using WordDecoder = std::function<Number(int64_t offset)>;
+  /// Gives the decoder of each word of a run of columns.
+  using RunDecoder = std::function<WordDecoder(Number word)>;
+
+  /// Adds `length` columns from `first` on.
+  Numbers multiplyRun(const Numbers &start, Number first, int64_t length, const RunDecoder &decoderOf) {
+    const auto multiplyWord = [&](Number word, Numbers sums, int64_t columns) {
+      const WordDecoder decode = decoderOf(word);
+      for (int64_t offset = 0; offset < columns; ++offset) {
+        const Number weights = decode(offset);
+        for (const auto [index, row] : llvm::enumerate(rows)) {
+          Number &sum = sums[index * chains + offset % chains];
+          sum = sum + weights * (row + (first + word * kCodesPerWord) + offset).load();
+        }
+      }
+      return sums;
+    };
+    const Number words = kernel.index(length / kCodesPerWord);
+    const Numbers sums = loop(kernel.index(0), words, 1, start, [&](Number word, const Numbers &sofar) {
+      return multiplyWord(word, sofar, kCodesPerWord);
+    });
+    return length % kCodesPerWord == 0 ? sums : multiplyWord(words, sums, length % kCodesPerWord);
+  }
+
+  Numbers multiplyGroups(const Numbers &zeros) {
+    const auto multiplyGroup = [&](Number index, const Numbers &sums, int64_t length) {
+      return multiplyRun(sums, index * group, length,
+                         codingOf(kernel) == Coding::Int4 ? decodeNibbles(index) : decodeBytes(index));
+    };
+    const Number whole = kernel.index(depth / group);
+    const Numbers sums = loop(kernel.index(0), whole, 1, zeros,
+                              [&](Number index, const Numbers &sofar) { return multiplyGroup(index, sofar, group); });
+    return depth % group == 0 ? sums : multiplyGroup(whole, sums, depth % group);
+  }
+
+  /// The start of a word of `bytes`, which is a whole number of cache lines.
+  Pointer wordAt(Pointer run, Number word, int64_t bytes) const {
+    constexpr int64_t kLineBytes = 64;
+    const Pointer start = run + word * bytes;
+    for (int64_t line = 0; line < bytes && rows.size() == 1; line += kLineBytes)
+      (start + (kPrefetchBytes + line)).prefetch();
+    return start;
+  }
+
+  RunDecoder decodeDense() const {
+    return [this](Number word) -> WordDecoder {
+      const Pointer values = wordAt(strip.values, word, kLanes * element.getIntOrFloatBitWidth()).as(element);
+      return [=](int64_t offset) { return (values + offset * kLanes).load(kLanes); };
+    };
+  }
+
+  RunDecoder decodeNibbles(Number index) const {
+    const Type f32 = kernel.builder.getF32Type();
+    const Pointer codes = strip.values + index * (divideUp(group, kCodesPerWord) * 4 * kLanes);
+    const Pointer record = strip.groups + index * (3 * kLanes);
+    const Number scale = record.as(element).load(kLanes);
+    // A 4-bit integer times a 16-bit float fits an f32, so code * scale - offset is exact.
+    const Number offset = (record + 2 * kLanes).load(kLanes).as(f32) * scale;
+    return [=, this](Number word) -> WordDecoder {
+      const Number bits = wordAt(codes, word, 4 * kLanes).as(kernel.builder.getI32Type()).load(kLanes);
+      return [=](int64_t nibble) { return (bits >> 4 * nibble & 15).as(f32) * scale - offset; };
+    };
+  }
+
+  RunDecoder decodeBytes(Number index) const {
+    const Number scale = (strip.groups.as(element) + index * kLanes).load(kLanes);
+    const auto widen = codingOf(kernel) == Coding::Fp8 ? widenFloat8 : widenInt8;
+    return [=, this](Number word) -> WordDecoder {
+      const Pointer codes = wordAt(strip.values + index * (group * kLanes), word, kCodesPerWord * kLanes);
+      return [=](int64_t offset) { return widen((codes + offset * kLanes).load(kLanes)) * scale; };
+    };
+  }
+
+  KernelBuilder &kernel;
+  const Strip &strip;
+  ArrayRef<Pointer> rows;
+  int64_t depth, group;
+  int64_t chains; ///< separate sums for each row, so that one row alone does not wait on its own last addition
+  Type element;
+};
+
+} // namespace
+
+Numbers multiplyFloats(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows) {
+  return FloatProduct(kernel, strip, rows).emit();
+}
+
+} // namespace mlac::cpu
