@@ -3,6 +3,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
+#include "runtime/support/WholeNumber.h"
 
 #include <algorithm>
 
@@ -28,7 +29,7 @@ Manifest fromJson(const Json &json) {
   for (const auto &[name, entry] : json.at("files").items()) {
     if (!staysInside(name))
       fail("the file ", excerpt(name), " lies outside the artifact");
-    manifest.files[name] = {entry.at("bytes"), entry.at("checksum")};
+    manifest.files[name] = {whole(entry.at("bytes")), entry.at("checksum")};
   }
   for (const Json &rank : json.at("ranks")) {
     manifest.ranks.push_back({rank.at("plan"), std::nullopt});

@@ -3,6 +3,7 @@
 #include "runtime/Step.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
+#include "runtime/support/WholeNumber.h"
 
 #include <algorithm>
 
@@ -24,9 +25,9 @@ static void from_json(const Json &json, Address &address) {
   const auto *space = std::ranges::find(kSpaceNames, json.at(0).get<std::string>());
   if (space == kSpaceNames.end())
     fail("the address ", excerpt(json), " is in no known space");
-  address = {static_cast<Space>(space - kSpaceNames.begin()), json.at(1)};
+  address = {static_cast<Space>(space - kSpaceNames.begin()), whole(json.at(1))};
   if (address.space == Space::Cache)
-    address.offsetPerToken = json.at(2);
+    address.offsetPerToken = whole(json.at(2));
 }
 
 static void to_json(Json &json, const Kernel &kernel) {
@@ -36,7 +37,7 @@ static void to_json(Json &json, const Kernel &kernel) {
           {"entry", kernel.entry}};
 }
 static void from_json(const Json &json, Kernel &kernel) {
-  kernel = {json.at("name"), json.at("threads"), json.at("shared_bytes"), json.at("entry")};
+  kernel = {json.at("name"), whole(json.at("threads")), whole(json.at("shared_bytes")), whole(json.at("entry"))};
 }
 
 static void to_json(Json &json, const Selection &selection) {
@@ -45,7 +46,7 @@ static void to_json(Json &json, const Selection &selection) {
     json["counter"] = *selection.counter;
 }
 static void from_json(const Json &json, Selection &selection) {
-  selection = {json.at("bytes_each"), json.at("count"), std::nullopt};
+  selection = {whole(json.at("bytes_each")), whole(json.at("count")), std::nullopt};
   if (json.contains("counter"))
     selection.counter = json.at("counter").get<Address>();
 }
@@ -61,11 +62,11 @@ static void to_json(Json &json, const Launch &launch) {
     json["loop"] = {{"length", launch.loopLength}, {"pages", launch.loopPages}};
 }
 static void from_json(const Json &json, Launch &launch) {
-  launch = {json.at("kernel"), json.at("blocks"),       json.at("pointers"),
-            json.at("label"),  json.at("weight_bytes"), json.at("selections")};
+  launch = {whole(json.at("kernel")),       json.at("blocks"),    json.at("pointers"), json.at("label"),
+            whole(json.at("weight_bytes")), json.at("selections")};
   if (json.contains("loop")) {
-    launch.loopLength = json.at("loop").at("length");
-    launch.loopPages = json.at("loop").at("pages");
+    launch.loopLength = whole(json.at("loop").at("length"));
+    launch.loopPages = whole(json.at("loop").at("pages"));
   }
 }
 
@@ -78,14 +79,22 @@ static void to_json(Json &json, const Program &program) {
     json["max_context"] = *program.maxContext;
 }
 static void from_json(const Json &json, Program &program) {
-  program = {json.at("name"), json.at("max_tokens"), std::nullopt, json.at("scratch_bytes"), json.at("launches")};
+  program = {json.at("name"), whole(json.at("max_tokens")), std::nullopt, whole(json.at("scratch_bytes")),
+             json.at("launches")};
   if (json.contains("max_context"))
-    program.maxContext = json.at("max_context").get<int>();
+    program.maxContext = int{whole(json.at("max_context"))};
 }
 
 // NOLINTEND(readability-identifier-naming,misc-use-anonymous-namespace)
 
 namespace {
+
+std::vector<int> tokenIds(const Json &list) {
+  std::vector<int> ids;
+  for (const Json &id : list.get_ref<const Json::array_t &>())
+    ids.push_back(whole(id));
+  return ids;
+}
 
 bool isInside(const Address &address, const Plan &plan, const Program &program) {
   const std::array<int64_t, 5> sizes = {plan.weightBytes, program.scratchBytes, plan.cacheBytesPerToken,
@@ -145,9 +154,15 @@ std::string Plan::serialise() const {
 Plan Plan::parse(std::string_view text, const std::string &origin) {
   const Json json = parseJsonObject(text, origin);
   try {
-    Plan plan = {json.at("vocabulary"),   json.at("max_context"),           json.at("end_tokens"),
-                 json.at("weight_bytes"), json.at("cache_bytes_per_token"), json.at("kernels"),
-                 json.at("programs"),     json.value("context_key", ""),    json.value("draws_tokens", false)};
+    Plan plan = {whole(json.at("vocabulary")),
+                 whole(json.at("max_context")),
+                 tokenIds(json.at("end_tokens")),
+                 whole(json.at("weight_bytes")),
+                 whole(json.at("cache_bytes_per_token")),
+                 json.at("kernels"),
+                 json.at("programs"),
+                 json.value("context_key", ""),
+                 json.value("draws_tokens", false)};
     checkPlan(plan);
     return plan;
   } catch (const std::exception &error) {

@@ -100,6 +100,8 @@ TEST(Plan, SizesMustBePossible) {
 TEST(Plan, ALaunchNeedsAKernelAndAGrid) {
   EXPECT_THAT(parsingLaunchWith("/kernel", 2), refuses("names kernel 2 of 2"));
   EXPECT_THAT(parsingLaunchWith("/kernel", -1), refuses("names kernel -1 of 2"));
+  for (const Json &number : {Json(int64_t{1} << 32), Json(1e39), Json(0.5)})
+    EXPECT_THAT(parsingLaunchWith("/kernel", number), refuses("is not a whole number of 32 bits"));
   EXPECT_THAT(parsingLaunchWith("/blocks", Json::array()), refuses("has 0 parts"));
   EXPECT_THAT(parsingLaunchWith("/blocks/0", "tokens +"), refuses("'tokens +' is malformed"));
 }
