@@ -64,8 +64,10 @@ double calculateFloats(Arithmetic operation, double left, double right) {
     return left / right;
   case Arithmetic::FloorDivide: {
     const double exact = std::fmod(left, right);
-    const double quotient = std::round((left - exact) / right) - (towardsDivisor(exact, right) != exact ? 1 : 0);
-    return std::copysign(quotient, left / right);
+    const double quotient = (left - exact) / right - (towardsDivisor(exact, right) != exact ? 1 : 0);
+    // It is whole but for rounding. A half goes down.
+    const double below = std::floor(quotient);
+    return std::copysign(quotient - below > 0.5 ? below + 1 : below, left / right);
   }
   case Arithmetic::Modulo:
     return std::copysign(towardsDivisor(std::fmod(left, right), right), right);

@@ -20,6 +20,7 @@ TEMPLATES = {
     "literals": r"""{{ ['a' "b", '\x41\101\u00e9\U0001f642\q\é', 0x1f, 0b11, 1_000, 1e3, True, None, {1: {2: 3}}] }}""",
     "precedence": "{{ [1 + 2 * 3 ** 2, -2 ** 2, 2 ** 3 ** 2, 1 ~ 2 * 3, -1 | abs, 'a' + 'b' | upper, not 1 in [1]] }}",
     "floats": "{{ [0.1 + 0.2, 1e15, 1e16, 0.0001, 0.00001, -0.0, 1 / 3, 2 ** -1, 1e22, 'inf' | float, 5e-324] }}",
+    "floor_division": "{{ [1e16 // 3, -1e16 // 3, 1 // 0.1, -7 // 2, -7 % 2, 7.5 % -2, -0.0 // 1] }}",
     "wide_integers": "{{ limits }} {{ limits | tojson }} {{ limits[0] < limits[1] }} {{ limits[1] | int }}",
     "keys_and_methods": "{% set m = messages[1] %}{{ [m['items'], m.items is callable, m['pop'], m.pop is defined] }}",
     "dict_views": "{{ [messages[0].keys(), messages[0].values(), messages[0].items(), 'role' in messages[0].keys()] }}",
