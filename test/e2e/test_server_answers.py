@@ -314,6 +314,14 @@ def test_tokenizer_routes(babbler):
     assert babbler.answer("/tokenizer_info") == {**TOKENIZER_CONFIG, "bos_token": "<s>", "chat_template": TEMPLATE}
 
 
+def test_the_limit_of_the_tokenizer_routes(babbler):
+    most = 1 << 21
+    tokens = babbler.answer("/tokenize", {"prompt": "a" * (most - 1)})["tokens"]
+    assert babbler.answer("/detokenize", {"tokens": tokens})["prompt"] == "<s>" + "a" * (most - 1)
+    assert babbler.ask("/tokenize", {"prompt": "a" * most}).error(400)["param"] == "prompt"
+    assert babbler.ask("/detokenize", {"tokens": [*tokens, 1]}).error(400)["param"] == "tokens"
+
+
 def test_metrics(babbler):
     before = babbler.metrics()
     babbler.complete(**SHORT)

@@ -9,10 +9,6 @@
 namespace mlac::serve {
 namespace {
 
-/// Parsing and tokenising take many times a body's size in memory, and a whole core. So larger bodies take turns.
-constexpr size_t kLargeBodyBytes = 256 * kKiB;
-constexpr size_t kMaxBytesInLine = kGiB;
-
 /// Its time depends on the length of `given` alone.
 bool equalsSecret(std::string_view given, std::string_view secret) {
   volatile size_t difference = given.size() ^ secret.size();
@@ -76,19 +72,8 @@ void Api::answer(HttpRequest request, Exchange &exchange) {
     onDeviceFailure();
 }
 
-void Api::awaitTurn(std::unique_lock<std::mutex> &turn, size_t bytes) {
-  const bool hasRoom = bytesInLine.fetch_add(bytes) < kMaxBytesInLine;
-  if (hasRoom)
-    turn.lock();
-  bytesInLine -= bytes;
-  if (!hasRoom)
-    throw QueueFull("too many large requests are waiting to be read; try again shortly");
-}
-
 template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &exchange, const Read &read) {
-  std::unique_lock turn(largeBodyTurn, std::defer_lock);
-  if (request.body.size() > kLargeBodyBytes)
-    awaitTurn(turn, request.body.size());
+  const LargeBodies::Turn turn(largeBodies, request.body.size());
   if (exchange.isAbandoned())
     fail("the client has left");
   const Json json = parseJsonObject(std::exchange(request.body, {}), "the request's body");

@@ -1,11 +1,10 @@
 #pragma once
 
 #include "tools/serve/CompletionRequest.h"
+#include "tools/serve/LargeBodies.h"
 #include "tools/serve/Metrics.h"
 #include "tools/serve/Responses.h"
 #include "tools/serve/http/HttpServer.h"
-
-#include <atomic>
 
 namespace mlac::serve {
 
@@ -25,7 +24,6 @@ private:
   std::optional<HttpResponse> route(HttpRequest &request, Exchange &exchange);
   /// Parses the body, hands it to `read`, and frees it.
   template <class Read> auto readBody(HttpRequest &request, const Exchange &exchange, const Read &read);
-  void awaitTurn(std::unique_lock<std::mutex> &turn, size_t bytes);
   void checkModelName(std::string_view name) const;
   Reply describeModel() const;
   HttpResponse counted(HttpResponse response);
@@ -37,8 +35,7 @@ private:
   const std::function<void()> onDeviceFailure;
   const int64_t started;
   Metrics metrics;
-  std::mutex largeBodyTurn;
-  std::atomic<size_t> bytesInLine = 0;
+  LargeBodies largeBodies;
 };
 
 } // namespace mlac::serve

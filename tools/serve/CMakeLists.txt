@@ -2,7 +2,7 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 
 add_executable(mlac-serve
-  AnswerFormat.cpp Api.cpp Choice.cpp Completion.cpp CompletionRequest.cpp Fields.cpp main.cpp Metrics.cpp Prompts.cpp
-  Responses.cpp TokenizerRoutes.cpp Unsupported.cpp
+  AnswerFormat.cpp Api.cpp Choice.cpp Completion.cpp CompletionRequest.cpp Fields.cpp LargeBodies.cpp main.cpp
+  Metrics.cpp Prompts.cpp Responses.cpp TokenizerRoutes.cpp Unsupported.cpp
   http/Exchange.cpp http/HttpServer.cpp http/Workers.cpp)
 target_link_libraries(mlac-serve PRIVATE mlac-scheduler mlac-tool-main Boost::headers)

@@ -5,6 +5,16 @@
 #include "tools/serve/Unsupported.h"
 
 namespace mlac::serve {
+namespace {
+
+/// A token in a reply can take a hundred times the memory that it took in the request.
+void checkCount(const std::string &field, size_t tokens) {
+  constexpr size_t kMaxTokens = 1 << 21;
+  if (tokens > kMaxTokens)
+    refuseField(field, "has ", tokens, " tokens, more than the limit of ", kMaxTokens, "; send it in parts");
+}
+
+} // namespace
 
 Reply tokenize(const Fields &body, const ServedModel &model) {
   refuseUnsupported(body);
@@ -13,6 +23,7 @@ Reply tokenize(const Fields &body, const ServedModel &model) {
   if (prompt.has_value() == (body.find("messages") != nullptr))
     body.refuse("prompt", "or `messages` is required, but not both");
   const std::vector<int> tokens = prompt ? encodeText(*prompt, body, model) : encodeMessages(body, model);
+  checkCount(prompt ? "prompt" : "messages", tokens.size());
   Reply reply = {
       {"count", tokens.size()}, {"max_model_len", model.context}, {"tokens", tokens}, {"token_strs", nullptr}};
   if (body.flag("return_token_strs").value_or(false)) {
@@ -27,6 +38,7 @@ Reply detokenize(const Fields &body, const ServedModel &model) {
   const Tokenizer &tokenizer = model.text.tokenizer();
   const std::vector<int> tokens =
       readTokenIds(body.require("tokens"), "tokens", std::max(model.vocabulary, tokenizer.size()));
+  checkCount("tokens", tokens.size());
   const bool skipsSpecials = body.flag("skip_special_tokens").value_or(false);
   return {{"prompt", tokenizer.decode(tokens, skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep)}};
 }
