@@ -25,6 +25,8 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 600
 # Streams that repeat each other's tokens use fewer experts than the benchmark's random ones, and so run too fast.
 LEAST_DISTINCT_SHARE = 0.8
+# A CPU takes prompts in such small chunks that, at a GPU's sizes, the first stream would end before the last began.
+DEFAULT_STREAMS_AND_DEPTH = {"cuda": (64, 1024), "cpu": (8, 128)}
 
 Figures = dict[str, Any]
 
@@ -162,16 +164,14 @@ def bench_rate(batch: int, arguments: argparse.Namespace) -> float:
 
 
 @contextlib.contextmanager
-def serving(arguments: argparse.Namespace) -> Iterator[Client]:
+def serving(arguments: argparse.Namespace, vocabulary: int) -> Iterator[Client]:
     command = [arguments.bin / "mlac-serve", arguments.artifact, "--port", "0", *arguments.shared]
     environment = {name: value for name, value in os.environ.items() if name != "MLAC_API_KEY"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
             if not server.stdout or not (greeting := server.stdout.readline()):
                 raise MeasurementError("mlac-serve did not start")
-            manifest = json.loads((arguments.artifact / "manifest.json").read_text())
-            plan = json.loads((arguments.artifact / manifest["ranks"][0]["plan"]).read_text())
-            yield Client(int(greeting.rpartition(":")[2]), plan["vocabulary"])
+            yield Client(int(greeting.rpartition(":")[2]), vocabulary)
         finally:
             server.kill()
 
@@ -199,9 +199,13 @@ def describe_repeated_prompt(case: Figures) -> str:
 
 def measure(arguments: argparse.Namespace) -> Figures:
     """Prints each case as it ends. The runner goes first, since the server takes the GPU's memory."""
+    manifest = json.loads((arguments.artifact / "manifest.json").read_text())
+    plan = json.loads((arguments.artifact / manifest["ranks"][0]["plan"]).read_text())
+    streams, depth = DEFAULT_STREAMS_AND_DEPTH[manifest["target"]]
+    arguments.streams, arguments.depth = arguments.streams or streams, arguments.depth or depth
     bench_rates = {count: bench_rate(count, arguments) for count in (1, arguments.streams)}
     print("Times are in ms: the median / the 99th percentile.")
-    with serving(arguments) as client:
+    with serving(arguments, plan["vocabulary"]) as client:
         client.run([client.prompt(arguments.depth)], 8, 0)  # a warm-up, as --bench has
         figures: Figures = {"repeated_prompt": measure_repeated_prompt(client, arguments), "decoding": []}
         print(describe_repeated_prompt(figures["repeated_prompt"]), flush=True)
@@ -223,8 +227,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("artifact", type=Path)
     parser.add_argument("--bin", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin", help="the tools")
-    parser.add_argument("--streams", type=positive, default=64, help="the size of the batch")
-    parser.add_argument("--depth", type=positive, default=1024, help="tokens in each stream's prompt")
+    parser.add_argument("--streams", type=positive, help="the size of the batch; by default 64, or 8 on a CPU")
+    parser.add_argument("--depth", type=positive, help="tokens in each prompt; by default 1024, or 128 on a CPU")
     parser.add_argument("--generate", type=positive, default=160, help="decode steps of each stream")
     parser.add_argument("--prompt-length", type=positive, default=4096, help="tokens in the repeated prompt")
     parser.add_argument("--repeats", type=positive, default=3, help="runs of one stream and of the repeated prompt")
