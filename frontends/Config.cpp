@@ -20,7 +20,16 @@ bool isIntegerWithin(const Json &value, int64_t least, int64_t most) {
 
 } // namespace
 
-Config Config::read(const Path &path) { return {readJsonObject(path, kMaxConfigBytes), path.string(), ""}; }
+Config Config::read(const Path &path) {
+  const std::string text = readFile(path, kMaxConfigBytes);
+  if (text.starts_with("version https://git-lfs"))
+    fail(path.string(), " is a Git LFS pointer. Run 'git lfs pull' in its folder");
+  try {
+    return {parseJsonObject(text, path.string()), path.string(), ""};
+  } catch (const Error &error) {
+    fail(error.what(), ". Mend the file, or download it again");
+  }
+}
 
 std::optional<Config> Config::section(const std::string &key) const {
   if (!has(key))

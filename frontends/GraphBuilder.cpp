@@ -34,12 +34,17 @@ Value GraphBuilder::declare(const std::string &name, ArrayRef<int64_t> shape, We
   return create<LoadOp>(weight.getType(), name);
 }
 
+void GraphBuilder::warnIfStored(const std::string &weightName, StringRef reason) {
+  if (checkpointHas(weightName) && reasonsGiven.insert(reason).second)
+    emitWarning(graph.getLoc()) << "the checkpoint's " << weightName << " and its like are left out, since " << reason;
+}
+
 void GraphBuilder::limitContext(int64_t tokens, StringRef key) {
   Operation *module = graph->getParentOp();
   if (tokens >= module->getAttrOfType<IntegerAttr>(kMaxContextName).getInt())
     return;
-  warn(mlac::concat("the context is limited to ", tokens, " tokens, the config's ", key.str(),
-                    ". Beyond that the model attends in a way that mlac lacks"));
+  emitWarning(graph.getLoc(), mlac::concat("the context is limited to ", tokens, " tokens, the config's ", key.str(),
+                                           ". Beyond that the model attends in a way that mlac lacks"));
   module->setAttr(kMaxContextName, builder.getI64IntegerAttr(tokens));
   module->setAttr(kContextKeyName, builder.getStringAttr(key));
 }
@@ -84,7 +89,7 @@ Value GraphBuilder::stack(const std::string &layer, int64_t count, int64_t rows,
 Value GraphBuilder::permuteFor(Value weight, Value input, Value routing) {
   const Tensor type(weight);
   WeightOp declaration = declared[weight.getDefiningOp<LoadOp>().getWeight()];
-  if (!type.isQuantised() || (weights ? haveSameOrder(*weights, declaration, "") : !quantisation.hasActOrder()))
+  if (!type.isQuantised() || (weights ? haveSameOrder(*weights, declaration, "") : !quantisation.hints().hasActOrder))
     return input;
   PermuteOp &permute = permuted[{input, routing}];
   const auto orderName = [&] { return permute.getOrder().getDefiningOp<LoadOp>().getWeight(); };
@@ -117,6 +122,8 @@ Value GraphBuilder::norm(const std::string &layer, Value input, double epsilon) 
 
 Value GraphBuilder::projection(const std::string &layer, Value input, int64_t width, bool hasBias) {
   const Value weight = matrix(layer, width, Tensor(input).width(), Role::Projection);
+  if (!hasBias)
+    warnIfStored(layer + ".bias", "the config gives that layer no bias");
   return linear(layer, input, weight, {}, hasBias ? vector(layer + ".bias", width) : Value());
 }
 

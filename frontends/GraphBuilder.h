@@ -5,6 +5,8 @@
 #include "frontends/Rope.h"
 #include "frontends/checkpoint/WeightReader.h"
 
+#include "llvm/ADT/StringSet.h"
+
 namespace mlac {
 
 /// The vocabulary in which a family writes its forward pass. It declares each weight as it is used, in the format
@@ -18,7 +20,8 @@ public:
 
   bool checkpointHas(const std::string &weightName) const { return weights && weights->contains(weightName); }
 
-  void warn(const std::string &message) const { mlir::emitWarning(graph->getLoc(), message); }
+  /// For a tensor that the config leaves out of the model. Each `reason` is given once.
+  void warnIfStored(const std::string &weightName, llvm::StringRef reason);
 
   /// Shortens the model's context to the `tokens` within which the graph is exact. `key` is where the config has that.
   void limitContext(int64_t tokens, llvm::StringRef key);
@@ -74,9 +77,8 @@ private:
   mlir::OpBuilder builder;
   model::GraphOp graph;
   llvm::StringMap<model::WeightOp> declared;
+  llvm::StringSet<> reasonsGiven;
   llvm::DenseMap<std::pair<Value, Value>, model::PermuteOp> permuted; ///< the latest, by input and routing
 };
-
-inline int64_t readMaxContext(const Config &config) { return config.integer("max_position_embeddings", 1, 1 << 30); }
 
 } // namespace mlac

@@ -32,9 +32,13 @@ Quantisation::Quantisation(const Config &config, const Path &folder) : element(r
     settings = config.section("compression_config"); // its name in early versions of compressed-tensors
   std::string assumedMethod = "awq";
   for (const auto &[file, method] : {std::pair("quant_config.json", "awq"), std::pair("quantize_config.json", "gptq")})
-    if (!settings && !folder.empty() && std::filesystem::exists(folder / file)) {
-      settings = Config::read(folder / file);
-      assumedMethod = method;
+    if (!folder.empty() && std::filesystem::is_regular_file(folder / file)) {
+      if (!settings) {
+        settings = Config::read(folder / file);
+        assumedMethod = method;
+      } else if (settings->is("quant_method", method)) {
+        settings = settings->inheriting(Config::read(folder / file));
+      }
     }
   if (!settings)
     return;
@@ -73,7 +77,7 @@ void Quantisation::readGptq(const Config &settings) {
     settings.reject("bits", "mlac reads GPTQ with 4 bits");
   readGroup(settings, "group_size", 128);
   promised.gptqZeroShortage = layout == "gptq" ? 1 : 0;
-  actOrder = settings.flag("desc_act", false) && !settings.flag("static_groups", false);
+  promised.hasActOrder = settings.flag("desc_act", false) && !settings.flag("static_groups", false);
 }
 
 void Quantisation::readFp8(const Config &settings) {
@@ -117,11 +121,12 @@ void Quantisation::readScheme(const Config &weights) {
   if (weights.size("num_bits", 4) != (isFloat ? 8 : 4))
     weights.reject("num_bits", "mlac reads integers of 4 bits and floats of 8");
   coding = isFloat ? Coding::Fp8 : Coding::Int4;
+  promised.isAsymmetric = !weights.flag("symmetric", true);
   if (weights.has("block_structure"))
     readBlock(weights, "block_structure");
   else
     readGroup(weights, "group_size", -1);
-  actOrder = weights.is("actorder", "group") || weights.is("actorder", true);
+  promised.hasActOrder = weights.is("actorder", "group") || weights.is("actorder", true);
 }
 
 void Quantisation::readGroup(const Config &settings, const char *key, int64_t fallback) {

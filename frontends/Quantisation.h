@@ -14,7 +14,6 @@ public:
   Quantisation(const Config &config, const Path &folder);
 
   const FormatHints &hints() const { return promised; }
-  bool hasActOrder() const { return actOrder; }
   WeightFormat floatFormat() const { return {element}; }
   /// The format of a projection inside a layer.
   WeightFormat projectionFormat(const WeightName &weight) const;
@@ -32,7 +31,6 @@ private:
   FloatKind element = FloatKind::F16;
   Coding coding = Coding::Int4;
   FormatHints promised;
-  bool actOrder = false;
   std::vector<std::function<bool(const std::string &weightName)>> skips;
 };
 

@@ -7,6 +7,13 @@
 namespace mlac {
 namespace {
 
+constexpr int64_t kMaxContext = 1 << 30;
+
+std::optional<Config> scalingOf(const Config &config) {
+  const std::optional<Config> older = config.section("rope_scaling");
+  return older ? older : config.section("rope_parameters");
+}
+
 double readTheta(const Config &config) {
   for (const std::optional<Config> &place :
        {config.section("rope_scaling"), config.section("rope_parameters"), std::optional(config)})
@@ -19,7 +26,7 @@ double readTheta(const Config &config) {
 }
 
 int64_t readTrainedContext(const Config &place, int64_t fallback) {
-  return place.integer("original_max_position_embeddings", 1, 1 << 30, fallback);
+  return place.integer("original_max_position_embeddings", 1, kMaxContext, fallback);
 }
 
 /// Pairs that turn many times within the trained context keep their frequency, slow ones are stretched by `factor`,
@@ -88,6 +95,16 @@ void applyLongRope(RopeSettings &rope, const Config &scaling, const Config &conf
 
 } // namespace
 
+int64_t readMaxContext(const Config &config) {
+  const int64_t stated = config.integer("max_position_embeddings", 1, kMaxContext);
+  const std::optional<Config> scaling = scalingOf(config);
+  if (!scaling || !(scaling->is("type", "yarn") || scaling->is("rope_type", "yarn")) ||
+      !scaling->is("original_max_position_embeddings", stated))
+    return stated;
+  return static_cast<int64_t>(
+      std::min<double>(static_cast<double>(stated) * std::max(scaling->positive("factor"), 1.0), kMaxContext));
+}
+
 RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext) {
   for (const std::optional<Config> &place : {config.section("rope_parameters"), std::optional(config)})
     if (place && place->number("partial_rotary_factor", 1) != 1)
@@ -98,9 +115,7 @@ RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext) {
     rope.frequencies.push_back(
         static_cast<float>(std::pow(theta, -static_cast<double>(i) / static_cast<double>(width))));
 
-  std::optional<Config> scaling = config.section("rope_scaling");
-  if (!scaling)
-    scaling = config.section("rope_parameters");
+  const std::optional<Config> scaling = scalingOf(config);
   if (!scaling)
     return rope;
   const char *key = scaling->has("type") && !scaling->has("rope_type") ? "type" : "rope_type";

@@ -12,6 +12,9 @@ struct RopeSettings {
   std::optional<int64_t> validContext;
 };
 
+/// The `max_position_embeddings`, or more where YaRN has been added to a config to stretch just that.
+int64_t readMaxContext(const Config &config);
+
 /// Reads `rope_theta` and the scaling, in the older spelling (`rope_scaling`) or the newer (`rope_parameters`).
 RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext);
 

@@ -1,6 +1,7 @@
 #include "codegen/weights/Folding.h"
 
 #include "frontends/DeclaredWeights.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -9,6 +10,11 @@ using namespace mlac::model;
 
 namespace mlac {
 namespace {
+
+/// Without an early exit, so that it vectorises.
+bool isFinite(const std::vector<float> &values) {
+  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+}
 
 /// Copies as much of a row, from `firstColumn` on, as both have room for.
 void copyRow(const WeightRows &from, int64_t fromRow, WeightRows &to, int64_t toRow, int64_t firstColumn = 0) {
@@ -32,7 +38,11 @@ public:
 
   WeightRows fold(LoadOp op) const {
     const WeightName name = weightNamed(op.getWeight(), type, matrix);
-    return type.isQuantised() ? source.reader.read(name, first, count) : source.reader.readDecoded(name, first, count);
+    WeightRows rows =
+        type.isQuantised() ? source.reader.read(name, first, count) : source.reader.readDecoded(name, first, count);
+    if (!isFinite(rows.values) || !isFinite(rows.scales))
+      fail(source.reader.origin(), ": ", name.name, " holds a NaN or an infinity. Download the model again");
+    return rows;
   }
 
   WeightRows fold(ConstantOp op) const {

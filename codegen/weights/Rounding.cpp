@@ -80,7 +80,7 @@ WeightRows Rounder::round(const std::string &weightName, const WeightRows &rows,
                           &result.codes[first], result.scales[index], result.zeros[index]);
     }
   if (!std::isfinite(tally.errors))
-    fail(weightName, " holds values that are not finite, and cannot be quantised");
+    fail(weightName, " holds values too large to quantise");
   const std::scoped_lock lock(mutex);
   byWeight[weightName] += tally;
   return result;

@@ -16,8 +16,6 @@ public:
         rope(graph.readRope(config, rotary)) {
     if (rotary % 2 != 0)
       config.reject("qk_rope_head_dim", "RoPE turns pairs, so it must be even");
-    if (!hasBias && graph.checkpointHas("model.layers.0.self_attn.o_proj.bias"))
-      graph.warn("the checkpoint has attention biases, which are left out, since attention_bias is not true");
     if (config.mentions("q_lora_rank") || !graph.checkpointHas("model.layers.0.self_attn.q_proj.weight"))
       queryRank = config.sizeOrNone("q_lora_rank");
   }

@@ -28,6 +28,9 @@ void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attent
     x = graph.add(x, attention(layer + ".self_attn", graph.norm(layer + ".input_layernorm", x, epsilon)));
     x = graph.add(x, mlps(index)(layer + ".mlp", graph.norm(layer + ".post_attention_layernorm", x, epsilon)));
   }
+  if (!config.has("num_nextn_predict_layers"))
+    graph.warnIfStored(concat("model.layers.", readLayerCount(config), ".input_layernorm.weight"),
+                       "num_hidden_layers ends before it");
   x = graph.norm("model.norm", graph.outputRows(x), epsilon);
   graph.finish(graph.scale(x, scales.headInput), head, vocabulary);
 }

@@ -31,8 +31,10 @@ public:
                                                        logits, bias, graph.f32(scale).getValue(), normalise, groups,
                                                        keptGroups, isBiased && groups > 1 ? 2 : 1);
     const Value routed = graph.mlp(layer + ".experts.*", x, width, routing);
-    if (shared == 0 && graph.checkpointHas(layer + ".shared_experts.down_proj.weight"))
-      graph.warn(layer + " has shared experts in the checkpoint, which are left out, since n_shared_experts is 0");
+    if (!isBiased)
+      graph.warnIfStored(layer + ".gate.e_score_correction_bias", "topk_method is not \"noaux_tc\"");
+    if (shared == 0)
+      graph.warnIfStored(layer + ".shared_experts.down_proj.weight", "n_shared_experts is 0");
     return shared == 0 ? routed : graph.add(routed, graph.mlp(layer + ".shared_experts", x, shared * width));
   }
 

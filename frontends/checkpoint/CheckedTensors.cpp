@@ -2,6 +2,9 @@
 
 #include "runtime/support/Error.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace mlac {
 namespace {
 
@@ -30,6 +33,8 @@ const StoredTensor &CheckedTensors::require(const std::string &name, const Shape
 
 FloatKind CheckedTensors::floatKindOf(const std::string &name) const {
   const std::string &dtype = find(name)->dtype;
+  if (dtype == "F8_E8M0")
+    return FloatKind::F32;
   if (dtype != "F32" && dtype != "F16" && dtype != "BF16")
     reject(name, concat("holds ", dtype, ", and mlac reads F16, BF16 or F32 there"));
   return dtype == "F32" ? FloatKind::F32 : dtype == "F16" ? FloatKind::F16 : FloatKind::BF16;
@@ -48,6 +53,11 @@ void CheckedTensors::requireWords(const std::string &name, const Shape &shape) c
 std::vector<float> CheckedTensors::readFloats(const std::string &name, const Window &window) const {
   const FloatKind kind = floatKindOf(name);
   std::vector<float> values(window.rows * window.columns);
+  if (find(name)->dtype == "F8_E8M0") { // an exponent alone
+    std::ranges::transform(read<uint8_t>(name, window), values.begin(),
+                           [](int exponent) { return std::ldexp(1.0F, exponent - 127); });
+    return values;
+  }
   std::vector<std::byte> stored(values.size() * bytesOf(kind));
   store.read(name, window, stored.data());
   widenFloats(kind, stored.data(), values);

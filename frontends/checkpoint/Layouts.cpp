@@ -84,6 +84,10 @@ public:
   Unquantised(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
       : Layout(tensors, weight, hints) {
     stored.element = tensors.requireFloats(weight.name, weight.columns ? std::vector{n, k} : std::vector{n});
+    if (const std::string scales = weight.sibling("weight_scale_inv"); weight.columns && tensors.find(scales))
+      tensors.reject(weight.name, concat("is not FP8, and yet ", scales,
+                                         " is stored. If the weights have had their "
+                                         "scales applied, remove those tensors; if not, download the model again"));
   }
 
   WeightRows read(int64_t firstRow, int64_t rows) const override {
@@ -145,7 +149,7 @@ public:
     requireShortScales(scales, {n, groups()});
     if (hasByteZeros())
       tensors.require(zeros, {n, groups()});
-    else if (tensors.find(zeros))
+    else if (tensors.find(zeros) || hints.isAsymmetric)
       tensors.requireWords(zeros, {wordsFor(n), groups()});
   }
 

@@ -10,9 +10,11 @@ namespace mlac {
 
 /// What a config says, and the tensors alone cannot show.
 struct FormatHints {
-  int64_t group = 0;        ///< tells a partial last group from smaller whole ones; -1 for all of K, 0 if unknown
-  int64_t blockRows = 128;  ///< rows that share an FP8 scale
-  int gptqZeroShortage = 1; ///< GPTQ's first version stores each zero point less one
+  int64_t group = 0;         ///< tells a partial last group from smaller whole ones; -1 for all of K, 0 if unknown
+  int64_t blockRows = 128;   ///< rows that share an FP8 scale
+  int gptqZeroShortage = 1;  ///< GPTQ's first version stores each zero point less one
+  bool hasActOrder = false;  ///< 4-bit weights must then name their columns' groups
+  bool isAsymmetric = false; ///< compressed-tensors must then store zero points
 };
 
 /// A weight whose tensors have been found and checked.

@@ -16,8 +16,8 @@ namespace mlac {
 
 int64_t bytesOfDtype(const std::string &dtype) {
   static const std::map<std::string, int64_t> sizes = {
-      {"F64", 8}, {"I64", 8}, {"U64", 8}, {"F32", 4}, {"I32", 4},  {"U32", 4},     {"F16", 2},    {"BF16", 2},
-      {"I16", 2}, {"U16", 2}, {"I8", 1},  {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}};
+      {"F64", 8}, {"I64", 8}, {"U64", 8}, {"F32", 4}, {"I32", 4},  {"U32", 4},     {"F16", 2},     {"BF16", 2},
+      {"I16", 2}, {"U16", 2}, {"I8", 1},  {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F8_E8M0", 1}};
   const auto found = sizes.find(dtype);
   return found == sizes.end() ? 0 : found->second;
 }
@@ -50,6 +50,9 @@ public:
   /// `homes` is the index: it settles which file holds a tensor that several do.
   void addFile(const std::string &fileName, const Json &homes) {
     const std::string path = (folder / fileName).string();
+    if (std::error_code unreadable; !std::filesystem::exists(path, unreadable) && !unreadable)
+      fail(path, std::filesystem::is_symlink(path) ? " is a link to nothing" : " is missing, and the index names it",
+           ". Download it again");
     const std::span<const std::byte> bytes = files.emplace_back(path).bytes();
     const std::string_view header = headerOf(bytes, path);
     const int64_t dataStart = 8 + std::ssize(header);
@@ -110,13 +113,15 @@ private:
     const std::string_view text(reinterpret_cast<const char *>(bytes.data()), bytes.size());
     if (text.starts_with("version https://git-lfs"))
       fail(path, " is a Git LFS pointer, not the weights. Run 'git lfs pull' in its folder");
+    if (text.starts_with("<!DOCTYPE") || text.starts_with("<!doctype") || text.starts_with("<html"))
+      fail(path, " is not a safetensors file, but a web page. Download it again, from the link to the raw file");
     uint64_t length = 0;
     if (text.size() < sizeof length)
       fail(path, " is cut short: it has ", text.size(), " bytes. Download it again");
     std::memcpy(&length, text.data(), sizeof length);
     if (length > kMaxHeaderBytes)
       fail(path, " is not a safetensors file: its header would have ", length, " bytes, past the limit of ",
-           kMaxHeaderBytes);
+           kMaxHeaderBytes, ". Download it again");
     if (sizeof length + length > text.size())
       fail(path, " is cut short: it has ", text.size(), " bytes, and its header alone needs ", sizeof length + length,
            ". Download it again");

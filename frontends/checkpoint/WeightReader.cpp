@@ -57,6 +57,8 @@ WeightFormat WeightReader::formatOf(const WeightName &weight) const {
     return {FloatKind::F32};
   const CheckedTensors tensors(*store);
   const WeightFormat format = findWeight(tensors, weight, hints)->format();
+  if (hints.hasActOrder && format.group != 0 && format.group < weight.columns && format.coding == Coding::Int4)
+    tensors.require(groupIndexOf(weight), {weight.columns.value_or(1)});
   if (format.group != 0)
     if (const std::vector<int> groups = groupsOfColumns(weight);
         !groups.empty() && !fillsEachGroup(groups, format.group))

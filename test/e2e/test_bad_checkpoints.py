@@ -225,10 +225,48 @@ def test_tensors_that_overlap(checkpoint):
     assert f"{second} overlaps {first}" in refusal(checkpoint)
 
 
-def test_stored_experts_that_the_config_leaves_out_get_a_warning(checkpoint):
-    config_file(checkpoint, {**V2_LITE.config, "n_shared_experts": 0})
-    result = succeed(COMPILE, checkpoint, "--target", "cpu", "--stop-after", "frontend")
-    assert "model.layers.1.mlp has shared experts in the checkpoint" in result.stderr
+@pytest.mark.parametrize(
+    ("model", "changes", "tensor"),
+    [
+        (V2_LITE, {"n_shared_experts": 0}, "layers.1.mlp.shared_experts"),
+        (V2_LITE, {"num_hidden_layers": 1}, "layers.1.input_layernorm"),
+        (V3_MIXED, {"attention_bias": False}, "q_a_proj.bias"),
+        (V3_MIXED, {"topk_method": "greedy"}, "e_score_correction_bias"),
+    ],
+    ids=["shared_experts", "layers", "biases", "router_biases"],
+)
+def test_stored_tensors_that_the_config_leaves_out_get_one_warning(tmp_path, model, changes, tensor):
+    config_file(model.write(tmp_path), {**model.config, **changes})
+    warnings = succeed(COMPILE, tmp_path, "--target", "cpu", "--stop-after", "frontend").stderr.splitlines()
+    (warning,) = (line for line in warnings if "left out" in line)
+    assert tensor in warning
+
+
+@pytest.mark.parametrize(
+    "trace", [".cache/huggingface/download/a1.incomplete", "model.safetensors.crdownload", "model.safetensors.aria2"]
+)
+def test_download_that_has_not_ended(checkpoint, trace):
+    if not trace.endswith("aria2"):
+        (checkpoint / "model.safetensors").unlink()
+    (checkpoint / trace).parent.mkdir(parents=True, exist_ok=True)
+    (checkpoint / trace).touch()
+    assert f"{trace} shows that the download" in refusal(checkpoint)
+
+
+def test_link_to_nothing(checkpoint):
+    (checkpoint / "model.safetensors").unlink()
+    (checkpoint / "model.safetensors").symlink_to("../blobs/gone")
+    assert "model.safetensors is a link to nothing" in refusal(checkpoint)
+
+
+@pytest.mark.parametrize(("name", "shape"), [("model.norm.weight", (128,)), (f"{O_PROJ}.scales", (2, 128))])
+def test_weight_that_is_not_finite(checkpoint, name, shape):
+    values = np.ones(shape)
+    values.flat[77] = np.nan
+    write_safetensors(
+        checkpoint / "model.safetensors", {**V2_LITE.checkpoint.tensors, name: float_tensor(values, "f16")}
+    )
+    assert f"{name.rpartition('.')[0]}.weight holds a NaN" in refusal(checkpoint)
 
 
 def test_a_named_config_json_keeps_the_settings_beside_it(tmp_path):

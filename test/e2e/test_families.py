@@ -113,6 +113,16 @@ def test_defaults_follow_the_model_type(tmp_path, model, keys):
     check_with_config(model, without(model.config, *keys), tmp_path)
 
 
+def test_null_switches_a_scale_off(tmp_path):
+    model = MINICPM3.with_config(scale_depth=2**0.5, dim_model_base=128)
+    check_with_config(model, {**model.config, "scale_depth": None, "dim_model_base": None}, tmp_path)
+
+
+def test_yarn_that_is_added_to_a_config_stretches_its_context(tmp_path):
+    model = QWEN2.with_config(max_position_embeddings=32, rope_scaling={**YARN, "original_max_position_embeddings": 32})
+    check_with_config(model, model.config, tmp_path)
+
+
 def test_layer_types_say_which_layers_have_experts(tmp_path):
     check_with_config(GLM, {**GLM.config, "first_k_dense_replace": 2, "mlp_layer_types": ["dense", "sparse"]}, tmp_path)
 

@@ -34,7 +34,15 @@ ACT_ORDER = stored_as(V2_LITE, "act_order", own_order, gptq_settings(64, desc_ac
 SHARED_ORDER = stored_as(V2_RAGGED, "shared_order", lambda _: Format("f16", 20, "gptq", 1), gptq_settings(20))
 FP8 = stored_as(V2_LITE, "fp8", lambda _: fp8(128), {"quant_method": "fp8", "weight_block_size": [128, 128]})
 UNQUANTISED = stored_as(V2_LITE, "bf16", lambda _: BF16, None)
+ASYMMETRIC = stored_as(
+    V2_LITE, "asymmetric", lambda _: Format("f16", 32, "packed_zeros"), packed_settings(symmetric=False)
+)
+# Gate and up have 32 groups, and down has one.
+ONE_GROUP_WIDE = stored_as(
+    V2_LITE, "one_group_wide", lambda _: Format("f16", 128, "gptq"), gptq_settings(128)
+).with_config(hidden_size=4096, num_hidden_layers=1, first_k_dense_replace=0)
 OTHERS = [
+    ONE_GROUP_WIDE,
     SHARED_ORDER,
     stored_as(V2_RAGGED, "gptq", lambda _: Format("f16", 20, "gptq"), gptq_settings(20)),
     stored_as(
@@ -69,6 +77,21 @@ def test_other_formats(compiled, model):
     model.check(compiled(CPU, model).logits(model.prompt, *PREFILL), CPU.roundoff)
 
 
+def test_a_setting_that_only_the_quantisers_own_file_has(tmp_path):
+    model = stored_as(V2_LITE, "gptq_v2", lambda _: Format("f16", 32, "gptq_v2"), gptq_settings(32))
+    (model.write(tmp_path / "checkpoint") / "quantize_config.json").write_text('{"checkpoint_format": "gptq_v2"}')
+    model.check(CPU.compile(tmp_path / "checkpoint", tmp_path / "artifact").logits(model.prompt), CPU.roundoff)
+
+
+def test_fp8_scales_as_exponents(tmp_path):
+    logits = []
+    for scale in (float_tensor(np.full((1, 1), 2.0**-9), "f32"), Tensor("F8_E8M0", (1, 1), bytes([127 - 9]))):
+        tensors = {**FP8.checkpoint.tensors, f"{O_PROJ}.weight_scale_inv": scale}
+        write_safetensors(FP8.write(tmp_path / "checkpoint") / "model.safetensors", tensors)
+        logits.append(CPU.compile(tmp_path / "checkpoint", tmp_path / "artifact").logits([1, 2, 3]))
+    assert np.array_equal(*logits)
+
+
 def test_linears_with_one_order_are_still_joined(tmp_path):
     ir = succeed(COMPILE, SHARED_ORDER.write(tmp_path), *CPU.flags, "--stop-after", "join-linears").stdout
     assert '["model.layers.1.mlp.experts.*.gate_proj", "model.layers.1.mlp.experts.*.up_proj"]' in ir
@@ -91,12 +114,27 @@ def test_a_dump_is_refused_with_a_checkpoint_in_another_order(tmp_path):
         (FP8, f"{O_PROJ}.weight", Tensor("F8_E4M3", (128, 128), b"\xff" * 128**2), "NaN"),
         (FP8, f"{O_PROJ}.weight", Tensor("F8_E5M2", (128, 128), bytes(128**2)), "F8_E5M2"),
         (FP8, f"{O_PROJ}.weight_scale_inv", float_tensor(np.ones((3, 1)), "f32"), "[1, 1]"),
+        (FP8, f"{O_PROJ}.weight", float_tensor(np.ones((128, 128)), "bf16"), "scales applied"),
+        (ACT_ORDER, f"{O_PROJ}.g_idx", None, "is missing"),
+        (ASYMMETRIC, f"{O_PROJ}.weight_zero_point", None, "is missing"),
     ],
-    ids=["group_out_of_range", "uneven_groups", "nan", "e5m2", "scales_of_other_blocks"],
+    ids=[
+        "group_out_of_range",
+        "uneven_groups",
+        "nan",
+        "e5m2",
+        "scales_of_other_blocks",
+        "cast",
+        "no_order",
+        "no_zeros",
+    ],
 )
 def test_broken_tensors(tmp_path, model, name, tensor, cause):
     folder = model.write(tmp_path / "checkpoint")
-    write_safetensors(folder / "model.safetensors", {**model.checkpoint.tensors, name: tensor})
+    write_safetensors(
+        folder / "model.safetensors",
+        {key: each for key, each in {**model.checkpoint.tensors, name: tensor}.items() if each},
+    )
     message = refuse(COMPILE, folder, *CPU.flags, "-o", tmp_path / "artifact")
     assert name in message
     assert cause in message

@@ -27,11 +27,13 @@ def draw(request, tmp_path_factory):
     graph = Graph(device.roundoff, 1, 3, 8)
     rows = graph.random.uniform(-8, -6, (3, WIDTH))
     rows[:, list(LIKELY)] = list(LIKELY.values())
-    rows[WITH_HOLES, 100:2000:2], rows[WITH_HOLES, 101:2000:2] = np.nan, -np.inf
-    rows[NOT_FINITE, 500] = np.inf
-    (folder / "graph.mlir").write_text(
-        graph.finish([graph.input(rows)]).replace("max_context = 3", "max_context = 512")
-    )
+    # Weights must be finite, so the other values come from overflows.
+    rising, falling = np.zeros((2, 3, WIDTH))
+    rising[WITH_HOLES, 100:2000:2] = rising[NOT_FINITE, 500] = 1e30
+    falling[WITH_HOLES, 100:2000] = -1e30
+    overflows = graph.add(*(graph.scale(graph.input(each), 1e30) for each in (rising, falling)))
+    module = graph.finish([graph.add(graph.input(rows), overflows)])
+    (folder / "graph.mlir").write_text(module.replace("max_context = 3", "max_context = 512"))
     artifact = device.compile(
         folder / "graph.mlir", folder / "artifact", "--weights", graph.checkpoint.write(folder), runs_long=True
     )

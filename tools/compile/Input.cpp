@@ -60,12 +60,27 @@ Input readDump(MLIRContext &context, const CompileArguments &arguments) {
   return input;
 }
 
+/// Downloaders leave these beside the files that they are still writing, or in their place.
+void refuseUnfinishedDownload(const Path &folder, bool hasWeights) {
+  for (const Path &place : {folder, folder / ".cache/huggingface/download"}) {
+    std::error_code absent;
+    for (const auto &entry : fs::directory_iterator(place, absent)) {
+      const std::string name = entry.path().filename();
+      const auto ends = [&](const char *suffix) { return name.ends_with(suffix); };
+      // aria2 makes a file at its full size first, so only its control file shows that the weights are not whole.
+      if (ends(".safetensors.aria2") ||
+          (!hasWeights && llvm::any_of(std::array{".incomplete", ".crdownload", ".part", ".download"}, ends)))
+        fail(entry.path().string(), " shows that the download of the weights has not ended. Finish it");
+    }
+  }
+}
+
 /// A folder that was meant to hold weights is not taken for a lone config.
 void refuseOtherWeights(const Path &folder) {
   for (const auto &entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     const auto ends = [&](const char *suffix) { return name.ends_with(suffix); };
-    if (llvm::any_of(std::array{".index.json", ".bin", ".pt", ".pth", ".gguf", ".incomplete"}, ends))
+    if (llvm::any_of(std::array{".index.json", ".bin", ".pt", ".pth", ".gguf"}, ends))
       fail(folder.string(), " has ", name,
            " but no .safetensors file, and mlac reads only those. Download them, or name the config file to compile "
            "without weights");
@@ -80,8 +95,13 @@ Input readModel(MLIRContext &context, const CompileArguments &arguments) {
     input.weights = files.openWeights(arguments.weights);
   } else if (fs::is_directory(arguments.model)) {
     input.weights = files.openWeights(arguments.model);
-    if (!input.weights && !arguments.randomSeed)
+    if (!arguments.randomSeed)
+      refuseUnfinishedDownload(arguments.model, input.weights.has_value());
+    if (!input.weights && !arguments.randomSeed) {
       refuseOtherWeights(arguments.model);
+      emitWarning(UnknownLoc::get(&context),
+                  arguments.model + " holds no .safetensors file, so this compiles its config alone");
+    }
   }
   if (input.weights && arguments.randomSeed)
     fail(arguments.model, " has weights of its own. For --random-weights, name its config.json");
@@ -118,6 +138,12 @@ Input readInput(MLIRContext &context, const CompileArguments &arguments) {
     fail("the model ", arguments.model, " does not exist");
   if (Path(arguments.model).extension() == ".safetensors")
     fail(arguments.model, " holds only weights. Name its folder, which has the config.json too");
+  if (Path(arguments.model).extension() == ".gguf")
+    fail(arguments.model, " is a GGUF file, which mlac does not read. Name the model's folder of .safetensors files");
+  if (const Path snapshots = Path(arguments.model) / "snapshots";
+      fs::is_directory(snapshots) && !fs::exists(Path(arguments.model) / "config.json"))
+    fail(arguments.model, " is a model's place in the hub's cache. Name it as owner/name, or name a folder in ",
+         snapshots.string());
   Input input = isDump(arguments.model) ? readDump(context, arguments) : readModel(context, arguments);
   if (!arguments.weights.empty() && !input.weights)
     fail("--weights ", arguments.weights, " holds no .safetensors file");
