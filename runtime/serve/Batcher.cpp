@@ -21,6 +21,7 @@ void Batcher::add(std::list<Task> &tasks) {
       finish(task, FinishReason::Length);
   std::erase_if(tasks, std::mem_fn(&Task::isFinished));
   waiting.splice(waiting.end(), tasks);
+  mayAdmit = true;
 }
 
 void Batcher::endCancelled() {
@@ -66,18 +67,24 @@ void Batcher::admit() {
   int promised = 0;
   for (const Task &task : running)
     promised += task.missingPages(task.pending());
-  while (!waiting.empty() && std::ssize(running) < maxRunning) {
-    Task &task = waiting.front();
+  mayAdmit = false;
+  for (auto next = waiting.begin(); next != waiting.end() && std::ssize(running) < maxRunning;) {
+    Task &task = *next;
+    const auto isSibling = [&](const Task &other) { return other.mailbox == task.mailbox; };
+    // One submitter leaves an eighth of the places to others.
+    if (std::ranges::count_if(running, isSibling) >= maxRunning - maxRunning / 8) {
+      next = std::find_if_not(next, waiting.end(), isSibling);
+      continue;
+    }
     cache.share(task.lease, task.shareable());
     promised += task.missingPages(task.pending());
     if (promised > cache.availablePages()) {
       cache.release(task.lease);
-      mayAdmit = false;
       return;
     }
     totals.promptTokens += task.wasPreempted ? 0 : task.promptLength;
     countReuse(task, task.length());
-    running.splice(running.end(), waiting, waiting.begin());
+    running.splice(running.end(), waiting, next++);
   }
 }
 
@@ -118,11 +125,10 @@ void Batcher::shareOutStep() {
   int scoreRoom = isBusy ? kBusyScoredRows : outputRoom;
   if (isBusy)
     tokenRoom = std::min(tokenRoom, std::max({limits.busyStepTokens - decodes, limits.busyStepTokens / 2, 1}));
-  const auto giveChunk = [&](Task &task) {
+  const auto giveChunk = [&](Task &task, int most) {
     if (task.stepTokens > 0 || tokenRoom == 0 || outputRoom == 0 || awaitsPage(task))
       return;
-    task.stepTokens =
-        std::min({task.pending(), tokenRoom, task.isScoring() ? std::min(outputRoom, scoreRoom) : tokenRoom});
+    task.stepTokens = std::min({task.pending(), most, task.isScoring() ? std::min(outputRoom, scoreRoom) : tokenRoom});
     if (task.stepTokens == 0)
       return;
     tokenRoom -= task.stepTokens;
@@ -135,9 +141,27 @@ void Batcher::shareOutStep() {
   const int keptOutputs = (outputRoom + 1) / 2;
   for (Task &task : running)
     if (!task.isScoring() && task.pending() <= tokenRoom - keptTokens && outputRoom > keptOutputs)
-      giveChunk(task);
+      giveChunk(task, tokenRoom);
+  if (Task *passer = findMuchShorterPrompt(); passer && outputRoom > keptOutputs)
+    giveChunk(*passer, tokenRoom - keptTokens);
   for (Task &task : running)
-    giveChunk(task);
+    giveChunk(task, tokenRoom);
+}
+
+/// The shortest prompt that has no chunk yet, if it has under half as much left as the oldest.
+Task *Batcher::findMuchShorterPrompt() {
+  const Task *oldest = nullptr;
+  Task *shortest = nullptr;
+  for (Task &task : running) {
+    if (task.stepTokens > 0)
+      continue;
+    if (!oldest)
+      oldest = &task;
+    else if (!task.isScoring() && 2 * task.pending() < oldest->pending() &&
+             (!shortest || task.pending() < shortest->pending()))
+      shortest = &task;
+  }
+  return shortest;
 }
 
 /// Whether another task in this step works on the very page that this one needs next, so that it can share it soon.

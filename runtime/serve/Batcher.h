@@ -9,8 +9,8 @@ namespace mlac {
 
 /// Decides what each step holds, and turns its results into events. It is for one thread.
 ///
-/// Tasks keep their order of arrival: the running ones are the oldest, the next to start is the oldest that waits, and
-/// the one to be preempted is the youngest that runs. The cache holds a whole context, so the oldest always advances.
+/// Tasks start in their order of arrival, and the one to be preempted is the last that started. The cache holds a whole
+/// context, so the first always advances.
 class Batcher {
 public:
   Batcher(Executor &executor, const SchedulerOptions &options);
@@ -33,6 +33,7 @@ private:
   void reusePages(Task &task);
   void countReuse(Task &task, int tokens);
   void shareOutStep();
+  Task *findMuchShorterPrompt();
   bool awaitsPage(const Task &task) const;
   void providePages();
   void preemptYoungest();

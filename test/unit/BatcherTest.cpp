@@ -99,8 +99,32 @@ TEST(Batcher, ShortPromptsPassALongOneButLeaveItHalfOfTheStep) {
   rig.add({text(1, 1000), 1});
   for (int seed = 2; seed < 6; ++seed)
     rig.add({text(seed, 50), 1});
-  EXPECT_THAT(rig.step(), ElementsAre(156, 50, 50));
+  EXPECT_THAT(rig.step(), ElementsAre(128, 50, 50, 28));
   rig.finish();
+}
+
+TEST(Batcher, APromptOfSeveralStepsPassesAMuchLongerOne) {
+  Rig rig(fakeLimits(64));
+  rig.add({text(1, 1500), 1});
+  rig.add({text(2, 1400), 1});
+  rig.add({text(3, 256), 1});
+  EXPECT_THAT(rig.step(), ElementsAre(128, 128));
+  EXPECT_THAT(rig.step(), ElementsAre(128, 128));
+  EXPECT_THAT(rig.step(), ElementsAre(256));
+  rig.finish();
+}
+
+TEST(Batcher, OneSubmitterLeavesPlacesToOthers) {
+  Rig rig(fakeLimits(32), {.maxRunning = 8});
+  const auto mailbox = std::make_shared<Mailbox>(10, std::make_shared<std::atomic<bool>>(false));
+  std::list<Task> many;
+  for (int index = 0; index < 10; ++index)
+    many.emplace_back(Job{text(index, 2), 2}, index, mailbox);
+  rig.batcher.add(many);
+  EXPECT_THAT(rig.step(), ElementsAre(2, 2, 2, 2, 2, 2, 2));
+  rig.add({text(20, 5), 1});
+  EXPECT_THAT(rig.step(), ElementsAre(1, 1, 1, 1, 1, 1, 1, 5));
+  EXPECT_THAT(rig.step(), ElementsAre(2, 2, 2));
 }
 
 TEST(Batcher, NoMoreRunThanAllowed) {
