@@ -41,8 +41,8 @@ double megabytesPerSecond(const Tokenizer &tokenizer, const Sample &sample, int6
 
 void measure(const Path &tokenizerFile, std::span<char *> textFiles) {
   const std::string json = readFile(tokenizerFile, Tokenizer::kMaxFileBytes);
-  std::optional<Tokenizer> tokenizer;
-  std::printf("loading: %.3f s\n", medianSeconds([&] { tokenizer.emplace(json, tokenizerFile.string()); }));
+  Tokenizer tokenizer(json, tokenizerFile.string());
+  std::printf("loading: %.3f s\n", medianSeconds([&] { tokenizer = Tokenizer(json, tokenizerFile.string()); }));
 
   std::vector<Sample> samples = {{"one letter", "a", ""},
                                  {"one capital", "A", ""},
@@ -61,8 +61,8 @@ void measure(const Path &tokenizerFile, std::span<char *> textFiles) {
   }
   std::printf("%-24s %10s %10s\n", "MB/s", "128 KiB", "2 MiB");
   for (const Sample &sample : samples)
-    std::printf("%-24s %10.1f %10.1f\n", sample.name.c_str(), megabytesPerSecond(*tokenizer, sample, kShortBytes),
-                megabytesPerSecond(*tokenizer, sample, kLongBytes));
+    std::printf("%-24s %10.1f %10.1f\n", sample.name.c_str(), megabytesPerSecond(tokenizer, sample, kShortBytes),
+                megabytesPerSecond(tokenizer, sample, kLongBytes));
 }
 
 } // namespace

@@ -42,13 +42,13 @@ extern "C" int LLVMFuzzerInitialize(int *argc, char ***argv) {
   if (found == targets.end()) {
     for (const fuzz::Target &target : targets)
       std::cout << target.name << '\n';
-    std::exit(name ? 2 : 0);
+    std::exit(name ? 2 : 0); // NOLINT(concurrency-mt-unsafe): there is one thread so far
   }
   chosen() = *found;
   if (const std::optional<Path> folder = valueOf("--seeds=", arguments)) {
     for (size_t i = 0; i < found->seeds.size(); ++i)
       writeFile(*folder / concat("seed-", i), found->seeds[i]);
-    std::exit(0);
+    std::exit(0); // NOLINT(concurrency-mt-unsafe): there is one thread so far
   }
   return 0;
 }

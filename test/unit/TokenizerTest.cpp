@@ -40,7 +40,8 @@ Texts mergeSlowly(const Texts &merges, const std::string &text) {
   for (const char letter : text)
     tokens.emplace_back(1, letter);
   for (size_t rank = 0; rank < merges.size();) {
-    const auto left = std::ranges::adjacent_find(tokens, [&](auto &a, auto &b) { return a + " " + b == merges[rank]; });
+    const auto left =
+        std::ranges::adjacent_find(tokens, [&](auto &a, auto &b) { return concat(a, ' ', b) == merges[rank]; });
     rank = left == tokens.end() ? rank + 1 : 0;
     if (left != tokens.end()) {
       *left += left[1];
