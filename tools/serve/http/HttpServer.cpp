@@ -24,6 +24,7 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using Tcp = asio::ip::tcp;
+using Parser = http::request_parser<http::string_body>;
 using ErrorCode = boost::system::error_code;
 
 constexpr size_t kMaxHeaderBytes = 32 * kKiB, kReadBytes = 16 * kKiB, kMaxUnparsedBytes = 2 * kMaxHeaderBytes;
@@ -64,7 +65,7 @@ struct Site {
   asio::io_context &io;
   const HttpOptions &options;
   HttpHandler *handler = nullptr;
-  std::optional<Workers> workers = std::nullopt;
+  std::unique_ptr<Workers> workers = nullptr;
   Connections connections = {}; ///< by the time since which each has waited for a request, the longest first
   bool stopping = false;
 };
@@ -121,7 +122,7 @@ private:
   void awaitRequest() {
     site.connections.splice(site.connections.end(), site.connections, place);
     waitStart = Clock::now();
-    parser.emplace();
+    parser = std::make_unique<Parser>();
     parser->header_limit(kMaxHeaderBytes);
     parser->body_limit(site.options.maxBodyBytes);
     request = {};
@@ -307,7 +308,7 @@ private:
 
   std::array<char, kReadBytes> arrived = {};
   boost::beast::flat_buffer unparsed;
-  std::optional<http::request_parser<http::string_body>> parser; ///< only while a request is awaited
+  std::unique_ptr<Parser> parser; ///< only while a request is awaited
   HttpRequest request;
   bool keepAlive = false, knowsChunks = false, omitsBody = false;
 
@@ -347,7 +348,7 @@ public:
 
   void run(HttpHandler &handler) {
     site.handler = &handler;
-    site.workers.emplace();
+    site.workers = std::make_unique<Workers>();
     accept();
     sweep();
     awaitSignal();
