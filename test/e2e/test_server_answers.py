@@ -130,6 +130,8 @@ def test_how_a_text_ends(reciter, fields, pieces, finish, stop):
         ({"prompt": "a", "add_special_tokens": False}, [*b"a"]),
         ({"prompt": [7, VOCABULARY - 1]}, [7, VOCABULARY - 1]),
         ({"prompt": f"{FILL[0]}a{FILL[1]}b{FILL[2]}"}, [BOS, IDS[FILL[0]], *b"a", IDS[FILL[1]], *b"b", IDS[FILL[2]]]),
+        ({"prompt": "a", "suffix": ""}, encode(f"<s>{FILL[0]}a{FILL[1]}{FILL[2]}")),
+        ({"prompt": "a", "suffix": "", "echo": True}, [BOS, *b"a"]),
         ({"prompt": "a", "suffix": "b"}, [BOS, IDS[FILL[0]], *b"a", IDS[FILL[1]], *b"b", IDS[FILL[2]]]),
     ],
     ids=ascii,
@@ -301,7 +303,7 @@ def test_models(babbler):
     (model,) = babbler.answer("/v1/models")["data"]
     assert (model["id"], model["object"], model["max_model_len"]) == ("checkpoint", "model", 512)
     assert babbler.answer("/v1/models/checkpoint?unused=1") == model
-    assert babbler.ask("/v1/models/other").error(404)["code"] == "model_not_found"
+    assert babbler.answer("/v1/models/other") == model
 
 
 def test_tokenizer_routes(babbler):
@@ -320,6 +322,15 @@ def test_the_limit_of_the_tokenizer_routes(babbler):
     assert babbler.answer("/detokenize", {"tokens": tokens})["prompt"] == "<s>" + "a" * (most - 1)
     assert babbler.ask("/tokenize", {"prompt": "a" * most}).error(400)["param"] == "prompt"
     assert babbler.ask("/detokenize", {"tokens": [*tokens, 1]}).error(400)["param"] == "tokens"
+
+
+def test_the_limits_of_a_whole_answer(reciter):
+    echo = {"prompt": [IDS[FILL[0]]] * 20000, "n": 128, "echo": True, "max_tokens": 0}
+    assert reciter.ask(COMPLETIONS, echo).error(400)["param"] == "echo"
+    request, most = {"prompt": "z", "n": 128, "logprobs": 20}, (1 << 22) // (128 * 21)
+    assert reciter.complete(**request, max_tokens=most)["finish_reason"] == "stop"
+    assert reciter.ask(COMPLETIONS, {**request, "max_tokens": most + 1}).error(400)["param"] == "max_tokens"
+    assert len(reciter.stream(**request, max_tokens=most + 1)) == 128
 
 
 def test_metrics(babbler):

@@ -49,6 +49,8 @@ def brief(value):
         (b'{"prompt": "\xff"}', "UTF-8"),
         (b'{"prompt": "\xed\xa0\x80"}', "UTF-8"),
         (rb'{"prompt": "\ud800"}', "surrogate"),
+        (b'{"prompt": "a" /* b */}', "not valid JSON"),
+        (b'{"prompt": "a"}\0b', "not valid JSON"),
         (b'["a"]', "must hold a JSON object"),
         (b'{"prompt": ' + b"[" * 100000, "nests deeper"),
     ],
@@ -93,6 +95,8 @@ UNSUPPORTED_VALUES = {
     "use_beam_search": [True],
     "truncate_prompt_tokens": [2],
     "typical_p": [0.5],
+    "reasoning_effort": ["high"],
+    "samplers": [["top_k"]],
 }
 
 
@@ -118,7 +122,8 @@ def test_an_unsupported_field_is_refused_by_name(server, field, value):
 
 def test_fields_that_change_nothing_are_accepted(server):
     neutral = {"best_of": 1, "response_format": {"type": "text"}, "tools": [], "tool_choice": "auto", "typical_p": 1.0}
-    neutral |= {"user": "a", "store": False, "suffix": "", "stop": [], "logit_bias": {}, "of_a_later_version": 1}
+    neutral |= {"reasoning_effort": "none"}
+    neutral |= {"user": "a // b", "store": False, "suffix": "", "stop": [], "logit_bias": {}, "of_a_later_version": 1}
     nulls = dict.fromkeys([*WRONG_VALUES, *UNSUPPORTED_VALUES])
     assert server.complete(**SHORT, **neutral) == server.complete(**nulls | SHORT) == server.complete(**SHORT)
 
@@ -135,6 +140,8 @@ def test_fields_that_change_nothing_are_accepted(server):
         (CHAT, {"messages": [{"role": "user", "content": 1}]}, "messages[0].content"),
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].type"),
         (CHAT, {"messages": [{"role": "assistant", "content": "a", "prefix": True}]}, "messages[0].prefix"),
+        (CHAT, {"messages": [{"role": "tool", "content": "a"}]}, "messages[0].role"),
+        (CHAT, {"messages": [{"role": "assistant", "content": None, "tool_calls": [{}]}]}, "messages[0].tool_calls"),
         (CHAT, {**HELLO, "echo": True}, "echo"),
         (CHAT, {**HELLO, "top_logprobs": 1}, "top_logprobs"),
         (CHAT, {**HELLO, "continue_final_message": True, "add_generation_prompt": True}, "continue_final_message"),
@@ -164,6 +171,15 @@ def test_the_context_may_be_filled_but_not_passed(server, length, max_tokens, fi
     error = server.ask(COMPLETIONS, {**request, "prompt": [3] * (length + 1)}).error(400)
     assert (error["param"], error["code"]) == (field, "context_length_exceeded")
     assert f"maximum context length is {CONTEXT} tokens" in error["message"]
+
+
+@pytest.mark.parametrize("field", ["prompt", "suffix", "messages"])
+def test_a_text_far_past_the_context_is_refused_by_its_start(server, field):
+    text = "\u20ac" * 100000
+    body = {"messages": [{"role": "user", "content": text}]} if field == "messages" else {"prompt": "a", field: text}
+    error = server.ask(CHAT if field == "messages" else COMPLETIONS, body).error(400)
+    assert (error["param"], error["code"]) == (field, "context_length_exceeded")
+    assert "bytes alone" in error["message"]
 
 
 def test_the_size_of_a_body(server):
@@ -218,6 +234,10 @@ def test_bad_flags(compiled, flags, status, cause):
     assert cause in refuse(SERVE, compiled(CPU, V2_LITE).path, *port, *flags, status=status)
 
 
+def test_an_empty_key_in_the_environment(tmp_path):
+    assert "API key" in refuse(SERVE, tmp_path, "--port", 0, env={"MLAC_API_KEY": ""}, status=2)
+
+
 def test_a_folder_that_is_no_artifact(tmp_path):
     assert str(tmp_path) in refuse(SERVE, tmp_path, "--port", 0)
 
@@ -232,5 +252,5 @@ def test_an_open_address_without_a_key_gets_a_warning(compiled):
     # With so little memory, it ends before it listens.
     command = (SERVE, compiled(CPU, V2_LITE).path, "--port", 0, "--gpu-memory", 1)
     cases = ([], ["--host", "0.0.0.0", "--api-key", "key"], ["--host", "0.0.0.0"])
-    logs = [attempt(*command, *flags, env={"MLAC_API_KEY": ""}).stderr for flags in cases]
+    logs = [attempt(*command, *flags).stderr for flags in cases]
     assert ["there is no --api-key" in log for log in logs] == [False, False, True]

@@ -23,6 +23,15 @@ bool presentsKey(const std::string &authorization, std::string_view key) {
          equalsSecret(std::string_view(authorization).substr(kScheme.size()), key);
 }
 
+/// The parser for files also takes comments, and stops at a NUL.
+Json parseBody(const std::string &body) {
+  Json json = parseJsonObject(body, "the request's body");
+  const bool mayHaveComment = body.find("/*") != std::string::npos || body.find("//") != std::string::npos;
+  if (body.find('\0') != std::string::npos || (mayHaveComment && !Json::accept(body)))
+    fail("the request's body is not valid JSON: it has a comment or a NUL byte");
+  return json;
+}
+
 /// Thrown for a path that exists under another method.
 struct WrongMethod : ApiError {
   WrongMethod(const HttpRequest &request, std::string_view method)
@@ -76,10 +85,9 @@ template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &e
   const LargeBodies::Turn turn(largeBodies, request.body.size());
   if (exchange.isAbandoned())
     fail("the client has left");
-  const Json json = parseJsonObject(std::exchange(request.body, {}), "the request's body");
+  const Json json = parseBody(std::exchange(request.body, {}));
   const Fields body(json);
-  if (const std::optional<std::string_view> name = body.text("model");
-      name && !name->empty() && !model.answersToAnyName)
+  if (const std::optional<std::string_view> name = body.text("model"); name && !name->empty())
     checkModelName(*name);
   return read(body);
 }
@@ -129,7 +137,7 @@ std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange)
 }
 
 void Api::checkModelName(std::string_view name) const {
-  if (name != model.name)
+  if (name != model.name && !model.answersToAnyName)
     throw ApiError(Status::NotFound,
                    concat("the model ", excerpt(name), " does not exist; this server has \"", model.name, '"'), "model",
                    "model_not_found");

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kDefaultCompletionTokens = 16, kMaxChoicesPerPrompt = 128, kMaxLogprobs = 20;
 /// These bound a request's memory, since each of its choices has a copy of the prompt and of the stop conditions.
-constexpr int64_t kMaxPromptTokens = 1 << 24, kMaxEchoedLogprobs = 1 << 22;
+constexpr int64_t kMaxPromptTokens = 1 << 24, kMaxHeldLogprobs = 1 << 22, kMaxEchoedBytes = 32 * kMiB;
 constexpr size_t kMaxStopBytes = TextStream::kMaxStopBytes, kMaxStopTokens = 1024, kMaxBiases = 16384;
 
 std::optional<uint64_t> readSeed(const Fields &body) {
@@ -132,17 +132,12 @@ void checkContext(const CompletionRequest &request, const std::string &answerFie
     const int64_t length = std::ssize(prompt.tokens);
     if (length == 0)
       refuseField(promptField, "is empty, and the model needs at least one token");
-    // Clients look for OpenAI's words, "maximum context length", to learn that they must shorten a conversation.
-    const auto refuse = [&](const std::string &field, const std::string &cure) {
-      throw ApiError(Status::BadRequest,
-                     concat("this model's maximum context length is ", context, " tokens, and the prompt has ", length,
-                            cure, ", to stay within ", model.contextLimit),
-                     field, "context_length_exceeded");
-    };
     if (length + std::min(request.maxTokens, 1) > context)
-      refuse(promptField, concat("; shorten `", promptField, "` and leave room for the answer"));
+      refuseLength(promptField, concat(length, "; shorten `", promptField, "` and leave room for the answer"), model);
     if (length + answerTokens > context)
-      refuse(answerField, concat(", so `", answerField, "` can be at most ", context - length, ", not ", answerTokens));
+      refuseLength(answerField,
+                   concat(length, ", so `", answerField, "` can be at most ", context - length, ", not ", answerTokens),
+                   model);
   }
 }
 
@@ -154,9 +149,26 @@ void checkTotals(const CompletionRequest &request) {
     tokens += std::ssize(prompt.tokens) * request.choicesPerPrompt;
   if (tokens > kMaxPromptTokens)
     refuseField("n", "times the prompts' tokens is ", tokens, ", more than the limit of ", kMaxPromptTokens);
-  if (request.echo && request.logprobs && tokens * (*request.logprobs + 1) > kMaxEchoedLogprobs)
+  if (request.echo && request.logprobs && tokens * (*request.logprobs + 1) > kMaxHeldLogprobs)
     refuseField("echo", "would return ", tokens * (*request.logprobs + 1), " logprobs, more than the limit of ",
-                kMaxEchoedLogprobs, "; send fewer prompts at a time");
+                kMaxHeldLogprobs, "; send fewer prompts at a time");
+}
+
+void checkEchoedText(const CompletionRequest &request, const Tokenizer &tokenizer) {
+  int64_t bytes = 0;
+  for (const Prompt &prompt : request.prompts)
+    for (const int token : prompt.tokens)
+      bytes += std::ssize(tokenizer.bytesOf(token)) * request.choicesPerPrompt;
+  if (bytes > kMaxEchoedBytes)
+    refuseField("echo", "would return ", formatBytes(bytes), " of text, more than the limit of ",
+                formatBytes(kMaxEchoedBytes), "; send fewer prompts at a time");
+}
+
+/// A whole answer holds all of its logprobs until its end, and a stream does not.
+int mostTokensToHold(const CompletionRequest &request) {
+  if (!request.logprobs || request.streams)
+    return INT_MAX;
+  return static_cast<int>(kMaxHeldLogprobs / request.choices() / (*request.logprobs + 1));
 }
 
 } // namespace
@@ -179,11 +191,17 @@ CompletionRequest readCompletionRequest(Endpoint endpoint, const Fields &body, c
 
   // The prompts come last, since they take the longest.
   if (chats)
-    request.prompts.push_back({encodeMessages(body, model), std::nullopt});
+    request.prompts.push_back({encodeMessages(body, model, /*mustFit=*/true), std::nullopt});
   else
     request.prompts = readPrompts(body, model);
   checkContext(request, lengthField, length.value_or(0), model);
   checkTotals(request);
+  if (request.echo && model.text.hasTokenizer())
+    checkEchoedText(request, model.text.tokenizer());
+  const int most = mostTokensToHold(request);
+  if (length > most)
+    body.refuse(lengthField, "can be at most ", most, " with so many choices and logprobs; lower it, or set `stream`");
+  request.maxTokens = std::min(request.maxTokens, most);
   return request;
 }
 

@@ -1,5 +1,7 @@
 #include "tools/serve/Prompts.h"
 
+#include "runtime/text/Utf8.h"
+
 namespace mlac::serve {
 namespace {
 
@@ -7,8 +9,22 @@ namespace {
 template <class Step> std::vector<int> encodeField(const std::string &field, const Step &step) {
   try {
     return step();
+  } catch (const ApiError &) {
+    throw;
   } catch (const Error &error) {
     refuseField(field, "cannot be used: ", error.what());
+  }
+}
+
+/// Tokenises ever longer starts of a long text, so that the work before a refusal follows the context, not the text.
+void refuseFarPastContext(std::string_view text, const std::string &field, const ServedModel &model) {
+  constexpr size_t kTokensNearCut = 1024; // may differ from those of the whole text
+  const size_t most = model.context + kTokensNearCut;
+  for (size_t bytes = 8 * most; model.text.hasTokenizer() && 2 * bytes < text.size(); bytes *= 2) {
+    std::string_view start = text.substr(0, bytes);
+    start.remove_suffix(unfinishedUtf8(start));
+    if (const size_t tokens = model.text.tokenizer().encode(start).size(); tokens > most)
+      refuseLength(field, concat(tokens, " in its first ", start.size(), " bytes alone; shorten `", field, '`'), model);
   }
 }
 
@@ -17,6 +33,8 @@ std::string_view suffixOf(const Fields &body) { return body.text("suffix").value
 Prompt readPrompt(const Json &value, const Fields &body, const ServedModel &model) {
   if (value.is_string()) {
     const auto &text = value.get_ref<const std::string &>();
+    refuseFarPastContext(text, "prompt", model);
+    refuseFarPastContext(suffixOf(body), "suffix", model);
     return {encodeText(text, body, model), text};
   }
   if (!value.is_array())
@@ -51,8 +69,10 @@ std::string readRole(const Fields &message) {
   const Json &role = message.require("role");
   if (role == "developer")
     return "system";
-  if (role != "system" && role != "user" && role != "assistant" && role != "tool")
-    message.refuse("role", "must be system, developer, user, assistant or tool, not ", excerpt(role));
+  if (role == "tool" || role == "function")
+    message.refuse("role", "is ", excerpt(role), ", and tool calls are not supported");
+  if (role != "system" && role != "user" && role != "assistant")
+    message.refuse("role", "must be system, developer, user or assistant, not ", excerpt(role));
   return role;
 }
 
@@ -64,11 +84,11 @@ Json readMessage(const Fields &message) {
   for (const auto &[name, value] : message.json().items())
     if (!value.is_null() && value != Json::array())
       result[name] = value;
+  for (const char *name : {"tool_calls", "function_call"})
+    if (result.contains(name))
+      message.refuse(name, "is not supported");
   result["role"] = readRole(message);
-  if (message.find("content") || result["role"] != "assistant")
-    result["content"] = readContent(message);
-  else
-    result["content"] = result.contains("tool_calls") ? Json() : Json("");
+  result["content"] = message.find("content") || result["role"] != "assistant" ? readContent(message) : "";
   return result;
 }
 
@@ -103,19 +123,32 @@ std::vector<Prompt> readPrompts(const Fields &body, const ServedModel &model) {
 
 std::vector<int> encodeText(std::string_view text, const Fields &body, const ServedModel &model) {
   const bool addsSpecials = body.flag("add_special_tokens").value_or(true);
-  if (const std::string_view suffix = suffixOf(body); !suffix.empty())
-    return encodeField("suffix", [&] { return model.text.encodeFillInTheMiddle(text, suffix); });
+  // An editor sends an empty suffix at the end of a file. Where filling is impossible, that asks for nothing.
+  const bool canFill = model.text.canFillInTheMiddle() && !body.flag("echo").value_or(false);
+  if (const std::optional<std::string_view> suffix = body.text("suffix"); suffix && (canFill || !suffix->empty()))
+    return encodeField("suffix", [&, after = *suffix] { return model.text.encodeFillInTheMiddle(text, after); });
   return encodeField(
       "prompt", [&] { return addsSpecials ? model.text.encodePrompt(text) : model.text.tokenizer().encode(text); });
 }
 
-std::vector<int> encodeMessages(const Fields &body, const ServedModel &model) {
+std::vector<int> encodeMessages(const Fields &body, const ServedModel &model, bool mustFit) {
   const Conversation conversation = readConversation(body);
   const bool addsSpecials = body.flag("add_special_tokens").value_or(false);
   return encodeField("messages", [&] {
-    return addsSpecials ? model.text.encodePrompt(model.text.renderChat(conversation))
-                        : model.text.encodeChat(conversation);
+    const Tokenizer &tokenizer = model.text.tokenizer();
+    const std::string text = model.text.renderChat(conversation);
+    if (mustFit)
+      refuseFarPastContext(text, "messages", model);
+    return addsSpecials ? model.text.encodePrompt(text) : tokenizer.encode(text);
   });
+}
+
+void refuseLength(const std::string &field, const std::string &length, const ServedModel &model) {
+  // Clients look for OpenAI's words, "maximum context length", to learn that they must shorten a conversation.
+  throw ApiError(Status::BadRequest,
+                 concat("this model's maximum context length is ", model.context, " tokens, and the prompt has ",
+                        length, ", to stay within ", model.contextLimit),
+                 field, "context_length_exceeded");
 }
 
 } // namespace mlac::serve

@@ -19,7 +19,10 @@ std::vector<Prompt> readPrompts(const Fields &body, const ServedModel &model);
 /// One text, with the request's `suffix` and `add_special_tokens`.
 std::vector<int> encodeText(std::string_view text, const Fields &body, const ServedModel &model);
 
-/// `messages`, through the model's chat template.
-std::vector<int> encodeMessages(const Fields &body, const ServedModel &model);
+/// `messages`, through the model's chat template. Where they `mustFit`, a text far past the context is refused early.
+std::vector<int> encodeMessages(const Fields &body, const ServedModel &model, bool mustFit);
+
+/// `length` is the prompt's, in words.
+[[noreturn]] void refuseLength(const std::string &field, const std::string &length, const ServedModel &model);
 
 } // namespace mlac::serve

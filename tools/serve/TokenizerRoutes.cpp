@@ -22,7 +22,8 @@ Reply tokenize(const Fields &body, const ServedModel &model) {
   const std::optional<std::string_view> prompt = body.text("prompt");
   if (prompt.has_value() == (body.find("messages") != nullptr))
     body.refuse("prompt", "or `messages` is required, but not both");
-  const std::vector<int> tokens = prompt ? encodeText(*prompt, body, model) : encodeMessages(body, model);
+  const std::vector<int> tokens =
+      prompt ? encodeText(*prompt, body, model) : encodeMessages(body, model, /*mustFit=*/false);
   checkCount(prompt ? "prompt" : "messages", tokens.size());
   Reply reply = {
       {"count", tokens.size()}, {"max_model_len", model.context}, {"tokens", tokens}, {"token_strs", nullptr}};

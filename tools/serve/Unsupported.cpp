@@ -7,8 +7,8 @@ namespace {
 constexpr std::string_view kNeutralValues = R"({
   // OpenAI
   "audio": [], "function_call": ["none", "auto"], "functions": [[]], "modalities": [["text"], []],
-  "reasoning_effort": [], "response_format": [{"type": "text"}, {}], "tool_choice": ["none", "auto"], "tools": [[]],
-  "verbosity": ["medium"], "web_search_options": [],
+  "reasoning_effort": ["none"], "response_format": [{"type": "text"}, {}], "tool_choice": ["none", "auto"],
+  "tools": [[]], "verbosity": ["medium"], "web_search_options": [],
 
   // vLLM
   "allowed_token_ids": [], "bad_words": [[]], "cache_salt": [], "chat_template": [], "documents": [[]],
@@ -21,7 +21,8 @@ constexpr std::string_view kNeutralValues = R"({
   "dry_multiplier": [0], "dynatemp_range": [0], "epsilon_cutoff": [0], "eta_cutoff": [0], "grammar": [""],
   "json_schema": [{}], "mirostat": [0], "n_predict": [-1], "no_repeat_ngram_size": [0], "num_beams": [1],
   "penalty_alpha": [0], "regex": [""], "repeat_penalty": [1], "tfs_z": [1], "thinking": [{"type": "disabled"}],
-  "top_a": [0], "top_n_sigma": [0, -1], "typical_p": [1], "xtc_probability": [0]
+  "top_a": [0], "top_n_sigma": [0, -1], "typical_p": [1], "xtc_probability": [0], "lora": [[]], "n_probs": [0],
+  "samplers": []
 })";
 
 } // namespace

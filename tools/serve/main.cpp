@@ -38,7 +38,10 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   app.add_option("artifact", arguments.artifact, "A folder that mlac-compile wrote")->required();
   app.add_option("--host", http.host, "The address to listen on")->capture_default_str();
   addCount("--port", http.port, 0, 65535, "The port to listen on; 0 picks a free one")->capture_default_str();
-  app.add_option("--api-key", arguments.apiKey, "Require this key on every route but /health")->envname("MLAC_API_KEY");
+  app.add_option("--api-key", arguments.apiKey, "Require this key on every route but /health (default: $MLAC_API_KEY)");
+  // CLI11's `envname` would take an empty variable for none.
+  if (const char *key = std::getenv("MLAC_API_KEY")) // NOLINT(concurrency-mt-unsafe): there is one thread yet
+    arguments.apiKey = key;
   app.add_option("--served-model-name", arguments.modelName, "The model's only name (default: the checkpoint's)");
 
   addSize(app, "--gpu-memory", scheduler.memoryBytes,

@@ -25,6 +25,8 @@ PAGE_TOKENS = 64
 
 Json = Any
 
+os.environ.pop("MLAC_API_KEY", None)  # the user's own
+
 # It takes hours, so it ends only when its client leaves.
 ENDLESS = {"prompt": [5], "max_tokens": 160000, "ignore_eos": True, "temperature": 0}
 SHORT = {"prompt": [5, 6, 7], "max_tokens": 4, "ignore_eos": True, "temperature": 0}
@@ -166,7 +168,7 @@ class Server:
 def serve(artifact: Artifact, *flags: Argument) -> Iterator[Server]:
     """The server must end with status 0, which it does not after a sanitizer's report."""
     command = [str(word) for word in (SERVE, artifact.path, "--port", 0, "--threads", 1, *flags)]
-    variables = environment({"MLAC_API_KEY": "", **artifact.env})
+    variables = environment(artifact.env)
     with (
         tempfile.NamedTemporaryFile("w") as log,
         subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=log, text=True) as process,
