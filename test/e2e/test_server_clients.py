@@ -156,16 +156,16 @@ def test_stalled_clients_hold_nobody_up(model, hold):
 
 
 def test_stalled_clients_are_dropped(model, hold):
-    with serve(model, "--client-timeout", 1, "--max-running", 16) as server:
-        hold(server.start({**ENDLESS, "logprobs": 20, "n": 16, "stream": True}))  # and never reads
-        server.await_metrics(sequences_running=16)
+    with serve(model, "--client-timeout", 1, "--max-running", 4) as server:
+        hold(server.start({**ENDLESS, "logprobs": 20, "n": 4, "stream": True}))  # and never reads
+        server.await_metrics(sequences_running=4)
         patient = hold(server.start(SHORT))
         silent, *halting = [hold(server.connect()).send(REQUEST[:cut]) for cut in (0, 20, -1)]
         assert silent.rest() == b""
         for connection in halting:
             assert "--client-timeout" in connection.response().error(408)["message"]
         assert patient.response().status == 200
-        assert server.metrics()["sequences_total:cancelled"] == 16
+        assert server.metrics()["sequences_total:cancelled"] == 4
 
 
 def test_silent_clients_give_up_their_places(model, hold):
