@@ -89,9 +89,7 @@ def main() -> None:
     arguments = parse_arguments()
     cases = [CASES[name] for name in arguments.cases]
     limits = output_of(arguments.build / "bench/cpu-limits", arguments.threads)
-    print(
-        f"The machine reads {limits['read_gb_per_second']:.1f} GB/s, and does {limits['int8_gop_per_second']:.0f} int8 GOP/s."
-    )
+    print(f"Limits: {limits['read_gb_per_second']:.1f} GB/s, and {limits['int8_gop_per_second']:.0f} int8 GOP/s")
     rounds: dict[Case, list[tuple[float, float, float]]] = {case: [] for case in cases}
     for _ in range(arguments.rounds):
         for case, peer in zip(cases, run_peer(cases, arguments), strict=True):

@@ -140,8 +140,8 @@ const FillTokens *ModelText::Parts::fillTokens() const {
 
 const jinja::Template &ModelText::Parts::templateFor(const Conversation &conversation) const {
   if (templates.empty())
-    fail(name, " has no chat template, so it can only continue a raw prompt. For a chat, put a ", kTemplateFile,
-         " in the checkpoint and compile it again");
+    fail(name, " has no chat template, so it can only continue a raw prompt. For a chat, download the model's ",
+         kTokenizerConfigFile, " or put a ", kTemplateFile, " in the checkpoint, and compile it again");
   const auto found =
       templates.find(!conversation.tools.empty() && templates.contains("tool_use") ? "tool_use" : "default");
   if (found == templates.end())

@@ -132,6 +132,10 @@ SamplingOptions readSampling(const SettingsFile &generation) {
   options.repetitionPenalty = real("repetition_penalty", 1);
   options.presencePenalty = real("presence_penalty", 0);
   options.frequencyPenalty = real("frequency_penalty", 0);
+  if (options.temperature == 0) { // the filters are then unused, so a wrong one is no reason to refuse the model
+    options.topP = std::clamp(options.topP, 0.0F, 1.0F);
+    options.minP = std::clamp(options.minP, 0.0F, 1.0F);
+  }
   try {
     options.check(0);
   } catch (const Error &error) {

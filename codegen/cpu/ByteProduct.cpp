@@ -21,32 +21,31 @@ constexpr int64_t kScaleWord = 8, kSumWord = 9;
 /// halves of 16 bits, which a run cannot overflow: 16 * 15 * 127 < 2^15.
 class ByteSum {
 public:
-  explicit ByteSum(Processor::ByteProducts kind) : kind(kind) {}
+  ByteSum(Processor::ByteProducts kind, Number zeroWords)
+      : kind(kind), sum(kind == Vnni ? zeroWords : zeroWords.recut(zeroWords.builder().getI16Type())) {}
 
   void add(Number codes, Number input) {
     const Type i8 = codes.builder().getI8Type();
     if (kind == Vnni) {
-      sum = intrinsic("llvm.x86.avx512.vpdpbusd.512", codes,
-                      {sum.value_or(codes.like(0)), codes.recut(i8), input.recut(i8)});
-      return;
+      sum = intrinsic("llvm.x86.avx512.vpdpbusd.512", sum, {sum, codes.recut(i8), input.recut(i8)});
+    } else if (kind == Portable) {
+      const Number pairs = codes.recut(sum.element());
+      const Number inputs = input.recut(sum.element());
+      sum = sum + (pairs & 0xff) * shiftSigned(inputs << 8, 8) + (pairs >> 8) * shiftSigned(inputs, 8);
+    } else {
+      sum = sum + intrinsic(kind == Avx2 ? "llvm.x86.avx2.pmadd.ub.sw" : "llvm.x86.avx512.pmaddubs.w.512", sum,
+                            {codes.recut(i8), input.recut(i8)});
     }
-    const Number pairs = codes.recut(codes.builder().getI16Type());
-    const Number inputs = input.recut(pairs.element());
-    const Number products =
-        kind == Portable ? (pairs & 0xff) * shiftSigned(inputs << 8, 8) + (pairs >> 8) * shiftSigned(inputs, 8)
-                         : intrinsic(kind == Avx2 ? "llvm.x86.avx2.pmadd.ub.sw" : "llvm.x86.avx512.pmaddubs.w.512",
-                                     pairs, {codes.recut(i8), input.recut(i8)});
-    sum = sum ? *sum + products : products;
   }
 
   Number total() const {
-    const Number words = sum.value().recut(sum.value().builder().getI32Type());
     if (kind == Vnni)
-      return words;
+      return sum;
+    const Number words = sum.recut(sum.builder().getI32Type());
     if (kind == Portable)
       return shiftSigned(words << 16, 16) + shiftSigned(words, 16);
     return intrinsic(kind == Avx2 ? "llvm.x86.avx2.pmadd.wd" : "llvm.x86.avx512.pmaddw.d.512", words,
-                     {sum.value(), sum.value().like(1)});
+                     {sum, sum.like(1)});
   }
 
 private:
@@ -60,7 +59,7 @@ private:
   }
 
   Processor::ByteProducts kind;
-  std::optional<Number> sum;
+  Number sum;
 };
 
 class ByteProduct {
@@ -112,7 +111,8 @@ private:
 
   Numbers multiplyRun(Number run, const Numbers &scales, Numbers sums) {
     constexpr int64_t kWords = kRunColumns / kCodesPerWord;
-    SmallVector<ByteSum> products(sums.size(), ByteSum(kernel.processor.byteProducts));
+    SmallVector<ByteSum> products(sums.size(),
+                                  ByteSum(kernel.processor.byteProducts, kernel.index(0).as(i32).spread(lanes)));
     for (int64_t word = 0; word < kWords; ++word) {
       const Pointer line = strip.values.as(i32) + (run * kWords + word) * kLanes;
       (line + kPrefetchBytes / 4).prefetch();

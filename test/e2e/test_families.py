@@ -156,6 +156,7 @@ def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path, mode
     assert len(artifact.logits([1] * 128)) == 128
     for job in (("--logits", tmp_path / "logits.npy"), ("--generate", 1, "--context", 256)):
         assert key in refuse(RUN, artifact.path, "--tokens", artifact.token_file([1] * 129), *job)
+    assert key in artifact.run("--tokens", artifact.token_file([1] * 128), "--generate", 3).stderr
     assert key in succeed(COMPILE, tmp_path / "checkpoint", *CPU.flags, "--stop-after", "frontend").stderr
 
 

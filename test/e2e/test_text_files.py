@@ -43,12 +43,17 @@ def name_of(artifact):
             "chat_template.jinja": "\ufeff" + TEMPLATE + "\r\n",
         },
         {"tokenizer.json": "\ufeff" + json.dumps(tokenizer(), indent=1).replace("\n", "\r\n")},
-        {"generation_config.json": {"temperature": 0.6, "top_k": -1, "top_p": None, "max_length": 4}},
+        {"generation_config.json": {"temperature": 0.6, "top_k": -1, "top_p": 95, "min_p": None, "max_length": 4}},
     ],
     ids=["template file", "template json", "named templates", "token map", "saved on Windows", "no do_sample"],
 )
 def test_ordinary_variants_give_the_same_answer(answer, tmp_path, files):
     assert talk(compile_with_text(BABBLER, tmp_path, files), *ASK).stdout == answer
+
+
+def test_a_tokenizer_that_is_larger_than_the_model_gets_a_warning(tmp_path):
+    folder = write_text_files(BABBLER.with_config(vocab_size=100).write(tmp_path / "checkpoint"))
+    assert "the vocab_size is 100" in succeed(COMPILE, folder, *CPU.flags, "-o", tmp_path / "artifact").stderr
 
 
 def test_the_artifact_needs_neither_its_checkpoint_nor_its_place(answer, folder, tmp_path):

@@ -12,7 +12,7 @@ TEST(KernelOffsets, RowsPassTwoBillionElements) {
 }
 
 struct WideExperts {
-  static constexpr int kDepth = 7168, kChannels = 4096, kGroup = 128, kChunkGroups = 1, kBits = 8;
+  [[maybe_unused]] static constexpr int kDepth = 7168, kChannels = 4096, kGroup = 128, kChunkGroups = 1, kBits = 8;
   using Element = float;
 };
 

@@ -169,6 +169,8 @@ void compile(CompileArguments arguments) {
   runPipeline(module, "", dump);
   ExportedPlan exported = exportPlan(module);
   Rounder rounder;
+  if (const std::optional<std::string> mismatch = text ? text->mismatchWith(exported.plan) : std::nullopt)
+    emitWarning(UnknownLoc::get(&context), *mismatch);
   if (text && writer)
     text->addTo(*writer, exported.plan);
   const std::vector<KernelUsage> kernels =

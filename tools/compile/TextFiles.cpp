@@ -82,6 +82,7 @@ CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFo
 
   const ModelText text(files);
   endTokens = text.endTokens();
+  tokenizerSize = text.hasTokenizer() ? text.tokenizer().size() : 0;
   std::vector<std::string> obstacles = text.obstacles();
   if (const std::optional<std::string> fault = text.hasChatTemplate() ? faultInChat(text) : std::nullopt)
     obstacles.push_back(*fault);
@@ -93,6 +94,13 @@ CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFo
   if (!files.contents.contains(kTokenizerFile) && sign != kSignsOfTokenizer.end())
     problems.push_back(concat(folder.string(), " has ", *sign, " but no ", kTokenizerFile,
                               ", the one kind of tokenizer that mlac reads. The artifact takes only token ids"));
+}
+
+std::optional<std::string> CheckpointText::mismatchWith(const Plan &plan) const {
+  if (tokenizerSize <= plan.vocabulary)
+    return std::nullopt;
+  return concat((files.folder / kTokenizerFile).string(), " has ", tokenizerSize, " tokens, and the vocab_size is ",
+                plan.vocabulary, ". Text with the others will be refused; check that both files are this model's");
 }
 
 void CheckpointText::addTo(ArtifactWriter &writer, Plan &plan) const {

@@ -15,12 +15,15 @@ public:
 
   /// What will not work in the artifact, although the checkpoint has it.
   const std::vector<std::string> &warnings() const { return problems; }
+  /// The same, for a tokenizer with ids that the model has no logits for.
+  std::optional<std::string> mismatchWith(const Plan &plan) const;
   /// Adds the files and the model's name to the artifact, and their end tokens to the plan.
   void addTo(ArtifactWriter &writer, Plan &plan) const;
 
 private:
   TextFiles files;
   std::vector<int> endTokens;
+  int tokenizerSize = 0;
   std::vector<std::string> problems;
 };
 

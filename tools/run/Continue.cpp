@@ -35,7 +35,8 @@ void continueTokens(const RunArguments &arguments, const Artifact &artifact) {
            [&](int token) { print(concat(made++ == 0 ? "" : ",", token)); });
   print("\n");
   if (made == allowed && allowed < count)
-    warn(concat("the context is full after ", made, " tokens"));
+    warn(concat("the context is full after ", made, " tokens",
+                workload.context < artifact.plan().maxContext ? "" : ", at " + artifact.plan().describeContextLimit()));
 }
 
 void continuePrompt(const RunArguments &arguments, const Artifact &artifact) {

@@ -51,7 +51,8 @@ std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (
 
   if (!ended && allowed < maxTokens)
     warn(concat("the context of ", context, " tokens is full after ", allowed, " new ones",
-                context < engine.plan().maxContext ? "; --context sets a larger one" : ""));
+                context < engine.plan().maxContext ? "; --context sets a larger one"
+                                                   : ", at " + engine.plan().describeContextLimit()));
   else if (!ended && !arguments.generate)
     warn(concat("stopped after ", maxTokens, " tokens; --generate allows more"));
   if (sampling.seed) // or every answer would be drawn with the same numbers

@@ -98,7 +98,7 @@ private:
         return middle;
       (count > static_cast<float>(draw.topK) ? low : high) = middle;
       middle = low + (high - low) / 2;
-      if (!(low < middle && middle < high))
+      if (const bool isBetween = low < middle && middle < high; !isBetween)
         return low;
     }
   }
