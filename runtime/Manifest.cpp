@@ -74,7 +74,7 @@ Manifest Manifest::read(const Path &artifact) {
 
   const Json version = json.value("format_version", Json());
   if (version.is_number_integer() && version > kArtifactVersion)
-    fail(artifact.string(), " has format version ", version, ", newer than the ", kArtifactVersion,
+    fail(artifact.string(), " has format version ", version.dump(), ", newer than the ", kArtifactVersion,
          " that this mlac reads. Upgrade mlac, or compile the model again");
   try {
     if (version != kArtifactVersion)
