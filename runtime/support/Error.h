@@ -18,6 +18,7 @@ template <class... Parts> std::string concat(const Parts &...parts) {
   return text.str();
 }
 
-template <class... Parts> [[noreturn]] void fail(const Parts &...parts) { throw Error(concat(parts...)); }
+// Qualified, since a JSON value among the parts would bring in nlohmann's own `concat`.
+template <class... Parts> [[noreturn]] void fail(const Parts &...parts) { throw Error(mlac::concat(parts...)); }
 
 } // namespace mlac
