@@ -2,6 +2,7 @@
 #include "frontends/checkpoint/Safetensors.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/support/GitLfs.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 
@@ -111,8 +112,7 @@ private:
 
   static std::string_view headerOf(std::span<const std::byte> bytes, const std::string &path) {
     const std::string_view text(reinterpret_cast<const char *>(bytes.data()), bytes.size());
-    if (text.starts_with("version https://git-lfs"))
-      fail(path, " is a Git LFS pointer, not the weights. Run 'git lfs pull' in its folder");
+    refuseLfsPointer(text, path);
     if (text.starts_with("<!DOCTYPE") || text.starts_with("<!doctype") || text.starts_with("<html"))
       fail(path, " is not a safetensors file, but a web page. Download it again, from the link to the raw file");
     uint64_t length = 0;

@@ -1,6 +1,7 @@
 #include "frontends/hub/Hub.h"
 
 #include "frontends/hub/Downloader.h"
+#include "runtime/TextSettings.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 
@@ -15,8 +16,6 @@ namespace fs = std::filesystem;
 using namespace hub;
 
 constexpr std::array kQuantisationFiles = {"quant_config.json", "quantize_config.json"};
-constexpr std::array kTextFiles = {"generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
-                                   "special_tokens_map.json", "chat_template.jinja", "chat_template.json"};
 constexpr const char *kSingleFile = "model.safetensors", *kIndex = "model.safetensors.index.json";
 constexpr int64_t kMaxIndexBytes = 100'000'000;
 
@@ -129,7 +128,7 @@ private:
     request.checkConfig(downloader.snapshot());
 
     // The weights come last, so a snapshot that has them all is complete.
-    for (const char *name : kTextFiles)
+    for (const char *name : kTextFileNames)
       downloader.fetchText(name);
     if (request.wantsWeights)
       downloader.fetchWeights(findWeights(remote, downloader));

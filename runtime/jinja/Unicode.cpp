@@ -1,5 +1,7 @@
 #include "runtime/jinja/Unicode.h"
 
+#include "runtime/text/Trim.h"
+
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -109,17 +111,9 @@ bool isCased(char32_t character) {
   return isLower(character) || isUpper(character) || category(character) == UTF8PROC_CATEGORY_LT;
 }
 
-std::string_view trimStart(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && isSpace(takeCharacter(rest));)
-    text = rest;
-  return text;
-}
+std::string_view trimStart(std::string_view text) { return withoutLeading(text, isSpace); }
 
-std::string_view trimEnd(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && isSpace(takeLastCharacter(rest));)
-    text = rest;
-  return text;
-}
+std::string_view trimEnd(std::string_view text) { return withoutTrailing(text, isSpace); }
 
 void appendInCase(std::string &result, std::string_view text, size_t offset, Case wanted) {
   std::string_view after = text.substr(offset);

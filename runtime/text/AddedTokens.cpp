@@ -1,6 +1,7 @@
 #include "runtime/text/AddedTokens.h"
 
 #include "runtime/text/Pattern.h"
+#include "runtime/text/Trim.h"
 #include "runtime/text/Unicode.h"
 #include "runtime/text/Utf8.h"
 
@@ -23,18 +24,6 @@ bool touchesWord(std::string_view before, std::string_view after) {
   if (!after.empty())
     appendCharacter(first, takeCharacter(after));
   return isWordCharacter(last) || isWordCharacter(first);
-}
-
-std::string_view withoutLeadingSpace(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && isWhiteSpace(takeCharacter(rest));)
-    text = rest;
-  return text;
-}
-
-std::string_view withoutTrailingSpace(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && isWhiteSpace(takeLastCharacter(rest));)
-    text = rest;
-  return text;
 }
 
 } // namespace
@@ -79,11 +68,11 @@ void AddedTokens::encode(std::string_view text, std::vector<int32_t> &ids,
     // As in `tokenizers`, the search goes on inside the space that a token took, so `done` may be past `start`.
     std::string_view before = start > done ? text.substr(done, start - done) : "";
     if (token->takesSpaceBefore)
-      before = withoutTrailingSpace(before);
+      before = withoutTrailing(before, isWhiteSpace);
     if (!before.empty())
       encodeRest(before);
     if (token->takesSpaceAfter && spaceEnd < position)
-      spaceEnd = text.size() - withoutLeadingSpace(text.substr(position)).size();
+      spaceEnd = text.size() - withoutLeading(text.substr(position), isWhiteSpace).size();
     const size_t end = token->takesSpaceAfter ? spaceEnd : position;
     if (!token->takesSpaceBefore || end > done)
       ids.push_back(token->id);

@@ -3,6 +3,7 @@
 #include "runtime/ModelText.h"
 #include "runtime/jinja/Template.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/GitLfs.h"
 
 #include <algorithm>
 
@@ -24,8 +25,7 @@ std::string readTextFile(const Path &path) {
     fail(path.string(), " is not a regular file");
   std::string contents =
       readFile(path, path.filename() == kTokenizerFile ? Tokenizer::kMaxFileBytes : kMaxSettingsBytes);
-  if (contents.starts_with("version https://git-lfs"))
-    fail(path.string(), " is a Git LFS pointer, not the file itself. Run `git lfs pull` there");
+  refuseLfsPointer(contents, path.string());
   return contents;
 }
 
