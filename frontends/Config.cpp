@@ -1,5 +1,7 @@
 #include "frontends/Config.h"
 
+#include "runtime/support/GitLfs.h"
+#include "runtime/support/PythonJson.h"
 #include "runtime/support/Units.h"
 
 #include <cmath>
@@ -18,14 +20,18 @@ bool isIntegerWithin(const Json &value, int64_t least, int64_t most) {
   return number == std::floor(number) && number >= static_cast<double>(least) && number <= static_cast<double>(most);
 }
 
+/// A NaN is within no range.
+bool isFloatFrom(const Json &value, float least) {
+  return value.is_number() && value.get<double>() >= least && value.get<double>() <= std::numeric_limits<float>::max();
+}
+
 } // namespace
 
 Config Config::read(const Path &path) {
   const std::string text = readFile(path, kMaxConfigBytes);
-  if (text.starts_with("version https://git-lfs"))
-    fail(path.string(), " is a Git LFS pointer. Run 'git lfs pull' in its folder");
+  refuseLfsPointer(text, path.string());
   try {
-    return {parseJsonObject(text, path.string()), path.string(), ""};
+    return {parsePythonJsonObject(text, path.string()), path.string(), ""};
   } catch (const Error &error) {
     fail(error.what(), ". Mend the file, or download it again");
   }
@@ -68,8 +74,7 @@ int64_t Config::integer(const std::string &key, int64_t least, int64_t most, std
 double Config::number(const std::string &key, std::optional<double> fallback) const {
   if (!has(key) && fallback)
     return *fallback;
-  if (!has(key) || !values.at(key).is_number() || values.at(key) < 0 ||
-      values.at(key) > std::numeric_limits<float>::max())
+  if (!has(key) || !isFloatFrom(values.at(key), 0))
     reject(key, "it must be a finite number that is not negative");
   return values.at(key).get<double>();
 }
@@ -83,10 +88,7 @@ double Config::positive(const std::string &key, std::optional<double> fallback) 
 
 std::vector<double> Config::positives(const std::string &key, int64_t count) const {
   const Json list = listAt(key);
-  const auto isPositive = [](const Json &value) {
-    return value.is_number() && value >= std::numeric_limits<float>::min() &&
-           value <= std::numeric_limits<float>::max();
-  };
+  const auto isPositive = [](const Json &value) { return isFloatFrom(value, std::numeric_limits<float>::min()); };
   if (std::ssize(list) != count || !std::ranges::all_of(list, isPositive))
     reject(key, "it must be a list of ", count, " positive numbers");
   return list;

@@ -1,6 +1,7 @@
 #include "runtime/TextSettings.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/support/PythonJson.h"
 #include "runtime/text/Utf8.h"
 
 #include <charconv>
@@ -17,7 +18,7 @@ class SettingsFile {
 public:
   SettingsFile(const TextFiles &files, const std::string &name) : origin(files.originOf(name)) {
     if (const auto found = files.contents.find(name); found != files.contents.end())
-      values = parseJsonObject(found->second, origin);
+      values = parsePythonJsonObject(found->second, origin);
   }
 
   const Json &operator[](const std::string &key) const {
@@ -41,7 +42,7 @@ public:
     const Json &value = (*this)[key];
     if (value.is_null())
       return fallback;
-    if (!value.is_number() || std::abs(value.get<double>()) > kMaxInteger)
+    if (!value.is_number() || std::isnan(value.get<double>()) || std::abs(value.get<double>()) > kMaxInteger)
       reject(key, "a number of a sensible size");
     return value;
   }

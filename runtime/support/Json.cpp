@@ -1,15 +1,27 @@
 #include "runtime/support/Json.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/support/PythonJson.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
 
 namespace mlac {
 namespace {
 
-/// Copying and printing a value recurse, so the depth is bounded before one is built.
-bool nestsTooDeeply(std::string_view text) {
-  int depth = 0;
+struct Literal {
+  std::string_view name;
+  double value;
+};
+constexpr std::array<Literal, 3> kPythonLiterals = {{{"-Infinity", -std::numeric_limits<double>::infinity()},
+                                                     {"Infinity", std::numeric_limits<double>::infinity()},
+                                                     {"NaN", std::numeric_limits<double>::quiet_NaN()}}};
+
+/// Calls `visit` with the offset of each byte that is in no string and no comment.
+template <class Visit> void forEachBareByte(std::string_view text, const Visit &visit) {
   bool inString = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxJsonDepth; ++i) {
+  for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '"')
       inString = !inString;
     else if (inString)
@@ -18,12 +30,59 @@ bool nestsTooDeeply(std::string_view text) {
       i = std::min(text.find("*/", i + 2), text.size()) + 1;
     else if (text.substr(i, 2) == "//")
       i = std::min(text.find_first_of("\r\n", i), text.size());
-    else if (text[i] == '[' || text[i] == '{')
-      ++depth;
+    else
+      visit(i);
+  }
+}
+
+/// Copying and printing a value recurse, so the depth is bounded before one is built.
+bool nestsTooDeeply(std::string_view text) {
+  int64_t depth = 0, deepest = 0;
+  forEachBareByte(text, [&](size_t i) {
+    if (text[i] == '[' || text[i] == '{')
+      deepest = std::max(deepest, ++depth);
     else if (text[i] == ']' || text[i] == '}')
       --depth;
+  });
+  return deepest > kMaxJsonDepth;
+}
+
+/// The text with a digit in place of each of Python's literals: `first` for the first of them, and so on. Spaces keep
+/// the digit apart from its neighbours, and the columns in errors right.
+std::string withDigitsForLiterals(std::string_view text, char first) {
+  std::string result(text);
+  forEachBareByte(text, [&](size_t i) {
+    for (size_t index = 0; index < kPythonLiterals.size(); ++index)
+      if (const std::string_view name = kPythonLiterals[index].name; result.compare(i, name.size(), name) == 0) {
+        result.replace(i, name.size(), name.size(), ' ');
+        result[i + 1] = static_cast<char>(first + index);
+      }
+  });
+  return result;
+}
+
+/// `value` was parsed with digits from 0 and `other` with digits from 1, so they differ just where a literal stood.
+void restoreLiterals(Json &value, const Json &other) {
+  if (value.is_structured()) {
+    auto counterpart = other.begin();
+    for (Json &part : value)
+      restoreLiterals(part, *counterpart++);
+  } else if (value != other) {
+    value = kPythonLiterals.at(value.get<size_t>()).value;
   }
-  return depth > kMaxJsonDepth;
+}
+
+/// nlohmann would write null for a number that is not finite.
+std::string spelling(const Json &value) {
+  if (value.is_structured()) {
+    std::string parts;
+    for (const auto &[key, part] : value.items())
+      parts += (parts.empty() ? "" : ",") + (value.is_object() ? spelling(key) + ":" : "") + spelling(part);
+    return value.is_object() ? "{" + parts + "}" : "[" + parts + "]";
+  }
+  if (value.is_number_float() && !std::isfinite(value.get<double>()))
+    return std::isnan(value.get<double>()) ? "NaN" : value < 0 ? "-Infinity" : "Infinity";
+  return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
 } // namespace
@@ -45,13 +104,21 @@ Json parseJsonObject(std::string_view text, const std::string &origin) {
   return value;
 }
 
+Json parsePythonJsonObject(std::string_view text, const std::string &origin) {
+  const std::string plain = withDigitsForLiterals(text, '0');
+  Json value = parseJsonObject(plain, origin);
+  if (plain != text)
+    restoreLiterals(value, parseJsonObject(withDigitsForLiterals(text, '1'), origin));
+  return value;
+}
+
 Json readJsonObject(const Path &path, int64_t byteLimit) {
   return parseJsonObject(readFile(path, byteLimit), path.string());
 }
 
 std::string excerpt(const Json &value) {
   constexpr size_t kLength = 80;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  const std::string text = spelling(value);
   return text.size() > kLength ? text.substr(0, kLength) + "..." : text;
 }
 

@@ -1,6 +1,7 @@
 """Configs and checkpoints that must be refused, with a message that names the cause."""
 
 import json
+import math
 import os
 import struct
 
@@ -65,6 +66,11 @@ def test_missing_key(tmp_path, key):
         ("max_position_embeddings", 0, "whole number"),
         ("qk_rope_head_dim", 63, "even"),
         ("rms_norm_eps", -1, "not negative"),
+        ("rms_norm_eps", math.nan, "is NaN, but it must be a finite number"),
+        ("routed_scaling_factor", math.inf, "is Infinity, but it must be a finite number"),
+        ("max_position_embeddings", math.inf, "is Infinity"),
+        ("eos_token_id", [1, math.nan], "is [1,NaN]"),
+        ("attention_bias", math.nan, "true or false"),
         ("rope_theta", 0, "above 1"),
         ("rope_scaling", "yarn", "object"),
         ("rope_scaling", {**YARN, "type": "mrope"}, "mrope"),

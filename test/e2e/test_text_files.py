@@ -1,6 +1,7 @@
 """How a checkpoint's tokenizer, template and generation settings reach the artifact, or are refused."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -123,6 +124,9 @@ def test_a_model_without_a_template(tmp_path):
         ("chat_template.jinja", "", "is empty"),
         ("generation_config.json", {"do_sample": True, "temperature": "hot"}, "temperature"),
         ("generation_config.json", {"do_sample": True, "top_p": 7}, "top_p"),
+        ("generation_config.json", {"top_k": math.nan}, "top_k is NaN"),
+        ("generation_config.json", {"do_sample": math.nan}, "do_sample is NaN"),
+        ("generation_config.json", {"repetition_penalty": math.inf}, "repetition_penalty is Infinity"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -131,6 +135,12 @@ def test_a_damaged_file_is_refused(folder, tmp_path, name, contents, cause):
     assert name in message
     assert cause in message
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_infinity_and_nan_are_harmless_in_unused_keys(tmp_path, answer):
+    unused = {"model_max_length": math.inf, "time_step_limit": [-math.inf, math.nan]}
+    files = {"tokenizer_config.json": {**TOKENIZER_CONFIG, **unused}, "generation_config.json": unused}
+    assert talk(compile_with_text(BABBLER.with_config(**unused), tmp_path, files), *ASK).stdout == answer
 
 
 def test_a_link_to_nothing_is_refused(folder, tmp_path):

@@ -1,5 +1,6 @@
 #include "runtime/support/Json.h"
 
+#include "runtime/support/PythonJson.h"
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"
 
@@ -50,6 +51,24 @@ TEST(Json, ExcerptsAreShortAndPrintable) {
 TEST(Json, AQuoteInACommentDoesNotHideNesting) {
   EXPECT_THAT(parsing("/* \" */" + nested(kMaxJsonDepth + 1)), refuses("nests deeper"));
   EXPECT_THAT(parsing("// 5\" disk\n" + nested(kMaxJsonDepth + 1)), refuses("nests deeper"));
+}
+
+TEST(PythonJson, HasNumbersThatAreNotFinite) {
+  const std::string text = R"({"a":[0,Infinity,1,{"b":-Infinity}],"c":NaN,"d":"\" NaN","e":2})";
+  const Json value = parsePythonJsonObject("/* \" */" + text, "config.json");
+  EXPECT_EQ(value["a"][1], std::numeric_limits<double>::infinity());
+  EXPECT_EQ(excerpt(value), text);
+  EXPECT_THAT(parsing(text), refuses("config.json is not valid JSON"));
+}
+
+TEST(PythonJson, ALiteralIsAWholeValue) {
+  for (const std::string value : {"1NaN", "NaN1", "-NaN", "--Infinity", "Infinity.5", "NaNNaN", "nan", "{NaN: 1}"})
+    EXPECT_THAT([&] { parsePythonJsonObject("{\"a\": " + value + "}", "config.json"); }, refuses("not valid JSON"))
+        << value;
+}
+
+TEST(PythonJson, ErrorsKeepTheirPlace) {
+  EXPECT_THAT([] { parsePythonJsonObject(R"({"a": -Infinity, ?})", "config.json"); }, refuses("line 1, column 18"));
 }
 
 } // namespace
