@@ -108,18 +108,26 @@ ArtifactWriter::~ArtifactWriter() {
 }
 
 void ArtifactWriter::add(const std::string &name, std::string_view bytes) {
-  add(name, std::ssize(bytes), [&](const File &file) { file.write(0, std::as_bytes(std::span(bytes))); });
+  add({name}, std::ssize(bytes),
+      [&](std::span<const File *const> files) { files.front()->write(0, std::as_bytes(std::span(bytes))); });
 }
 
 // Nothing is flushed to the disk: that would double the time of a large compile, and after a power cut the checksums
 // show what was lost.
-void ArtifactWriter::add(const std::string &name, int64_t bytes, const std::function<void(const File &)> &fill) {
-  const Path path = draft / name;
-  fs::create_directories(path.parent_path());
-  const File file = File::create(path);
-  file.reserve(bytes);
-  fill(file);
-  contents.files[name] = {bytes, checksumOf(file)};
+void ArtifactWriter::add(const std::vector<std::string> &names, int64_t bytes,
+                         const std::function<void(std::span<const File *const>)> &fill) {
+  std::vector<std::unique_ptr<File>> owners;
+  std::vector<const File *> files;
+  for (const std::string &name : names) {
+    const Path path = draft / name;
+    fs::create_directories(path.parent_path());
+    // NOLINTNEXTLINE(modernize-make-unique): a File cannot be moved
+    files.push_back(owners.emplace_back(new File(File::create(path))).get());
+    files.back()->reserve(bytes);
+  }
+  fill(files);
+  for (size_t index = 0; index < names.size(); ++index)
+    contents.files[names[index]] = {bytes, checksumOf(*files[index])};
 }
 
 void ArtifactWriter::commit() {

@@ -19,8 +19,9 @@ public:
   Manifest &manifest() { return contents; }
 
   void add(const std::string &name, std::string_view bytes);
-  /// Adds a file of `bytes` that `fill` writes.
-  void add(const std::string &name, int64_t bytes, const std::function<void(const File &)> &fill);
+  /// Adds files of `bytes` each, which `fill` writes.
+  void add(const std::vector<std::string> &names, int64_t bytes,
+           const std::function<void(std::span<const File *const>)> &fill);
 
   /// Files that the user kept in an earlier artifact's folder stay.
   void commit();

@@ -69,11 +69,23 @@ private:
           exportGrid(launch, program);
         program.launches[first].loopLength = static_cast<int>(program.launches.size() - first);
         program.launches[first].loopPages = static_cast<int>(loop.getPages());
+      } else if (auto sum = dyn_cast<plan::AllReduceOp>(step)) {
+        exportCollective(sum, {Collective::Kind::AllReduce, sum.getStride(), {}}, program);
+      } else if (auto gather = dyn_cast<plan::AllGatherOp>(step)) {
+        exportCollective(gather, {Collective::Kind::AllGather, gather.getStride(), gather.getParts().vec()}, program);
       } else if (const SmallVector<plan::LaunchOp> parts = plan::partsOf(&step); !parts.empty()) {
         exportGrid(parts, program);
       }
     }
     return program;
+  }
+
+  template <class Op> void exportCollective(Op op, Collective collective, Program &program) {
+    Launch launch;
+    launch.blocks = {toFormula(op.getRows())};
+    launch.pointers = {addressOf(op.getPointer(), program)};
+    launch.collective = std::move(collective);
+    program.launches.push_back(std::move(launch));
   }
 
   void exportGrid(ArrayRef<plan::LaunchOp> parts, Program &program) {

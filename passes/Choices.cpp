@@ -4,6 +4,19 @@ using namespace mlir;
 using namespace mlac::model;
 
 namespace mlac {
+namespace {
+
+/// Null for a weight that every rank holds whole.
+DenseI64ArrayAttr sharesOf(Value weight) {
+  for (Operation *op = weight.getDefiningOp(); op->getNumOperands() > 0; op = op->getOperand(0).getDefiningOp())
+    if (auto shard = dyn_cast<ShardOp>(op))
+      return DenseI64ArrayAttr::get(op->getContext(), llvm::map_to_vector(shard.getSizes(), [&](int64_t size) {
+                                      return size * shard.getSections();
+                                    }));
+  return nullptr;
+}
+
+} // namespace
 
 Choices::Choices(ModuleOp module) : symbols(module) {
   for (ChoiceOp choice : module.getOps<ChoiceOp>())
@@ -18,7 +31,8 @@ void Choices::record(AnyLinear linear, KernelKind kernel, const Twine &reason) {
   const IntegerAttr group = weight.isQuantised() ? builder.getI64IntegerAttr(weight.group()) : nullptr;
   for (const StringRef layer : linear.getLayers().getAsValueRange<StringAttr>())
     if (recorded.insert(layer).second)
-      ChoiceOp::create(builder, linear.getLoc(), layer, weight.columns(), weight.rows(), group, kernel, reason.str());
+      ChoiceOp::create(builder, linear.getLoc(), layer, weight.columns(), weight.rows(), group, kernel, reason.str(),
+                       sharesOf(linear.getWeight()));
 }
 
 } // namespace mlac

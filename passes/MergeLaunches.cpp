@@ -19,7 +19,7 @@ public:
   void run() {
     for (Operation &op : llvm::make_early_inc_range(*program.getBody())) {
       auto launch = dyn_cast<LaunchOp>(op);
-      if (isa<TogetherOp, ForPiecesOp>(op) || (launch && !canJoin(launch)))
+      if (isa<TogetherOp, ForPiecesOp, AllReduceOp, AllGatherOp>(op) || (launch && !canJoin(launch)))
         closeGroup();
       if (launch)
         group.push_back(launch);

@@ -12,6 +12,9 @@ namespace mlac {
 /// The passes of a compile, in order.
 llvm::SmallVector<std::unique_ptr<mlir::Pass>> createPipeline(model::OptionsAttr options);
 
+/// The most ranks that `shard` can cut `module` for. Every smaller number works too.
+int64_t mostRanksFor(mlir::ModuleOp module);
+
 /// Makes each pass known by its name, for mlac-opt.
 void registerPasses();
 

@@ -7,6 +7,15 @@ class ModulePass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlac::model::ModelDialect", "::mlac::plan::PlanDialect"];
 }
 
+def Shard : ModulePass<"shard"> {
+  let summary = "Make the graph that of one of several ranks";
+  let description = [{
+    Expects the graph as the frontend leaves it, and the number of ranks in the module's options. Cuts the heads, the
+    widths of MLPs and experts, the embedding and the vocabulary with `model.weight.shard`, and joins the ranks' results
+    with `model.all_reduce` and `model.all_gather`. Every rank runs the one graph that it leaves.
+  }];
+}
+
 def AbsorbMla : ModulePass<"absorb-mla"> {
   let summary = "Make latent attention read the latent itself";
   let description = [{

@@ -13,6 +13,8 @@ void registerPasses() { registerMlacPasses(); }
 
 SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
   SmallVector<std::unique_ptr<Pass>> passes;
+  if (options.getRanks() > 1)
+    passes.push_back(createShard());
   if (options.getAbsorb())
     passes.push_back(createAbsorbMla());
   if (options.getQuantise())

@@ -24,21 +24,24 @@ struct Lifetime {
 };
 
 /// A loop counts as one moment, since a turn may read what the turn before wrote.
-SmallVector<LaunchOp> launchesIn(Operation &op) {
-  auto loop = dyn_cast<ForPiecesOp>(op);
-  return loop ? llvm::to_vector(loop.getOps<LaunchOp>()) : partsOf(&op);
+SmallVector<Value> pointersUsedBy(Operation &op) {
+  SmallVector<Value> pointers;
+  op.walk([&](Operation *each) {
+    if (isa<LaunchOp, AllReduceOp, AllGatherOp>(each))
+      llvm::append_range(pointers, each->getOperands());
+  });
+  return pointers;
 }
 
 SmallVector<Lifetime> findLifetimes(ProgramOp program) {
   llvm::MapVector<Operation *, Lifetime> lifetimes;
   for (auto [time, op] : llvm::enumerate(*program.getBody()))
-    for (const LaunchOp launch : launchesIn(op))
-      for (const Value pointer : launch->getOperands())
-        if (auto buffer = dyn_cast<BufferOp>(rootOf(pointer).first)) {
-          const auto now = static_cast<int64_t>(time);
-          const Lifetime starting = {buffer, roundUp(buffer.getBytes(), kAlignment), now, now};
-          lifetimes.insert({buffer, starting}).first->second.last = now;
-        }
+    for (const Value pointer : pointersUsedBy(op))
+      if (auto buffer = dyn_cast<BufferOp>(rootOf(pointer).first)) {
+        const auto now = static_cast<int64_t>(time);
+        const Lifetime starting = {buffer, roundUp(buffer.getBytes(), kAlignment), now, now};
+        lifetimes.insert({buffer, starting}).first->second.last = now;
+      }
   return llvm::to_vector(llvm::make_second_range(lifetimes));
 }
 

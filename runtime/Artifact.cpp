@@ -1,7 +1,10 @@
 #include "runtime/Artifact.h"
 
+#include "runtime/ranks/Ranks.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
+
+#include <algorithm>
 
 namespace mlac {
 
@@ -9,10 +12,23 @@ template <class... Parts> void Artifact::failDamaged(const Parts &...cause) cons
   fail("the artifact ", root.string(), " is damaged: ", cause..., ". Compile the model again");
 }
 
-Artifact::Artifact(Path folder) : root(std::move(folder)), contents(Manifest::read(root)) {
-  if (contents.ranks.size() != 1)
-    fail(root.string(), " is sharded over ", contents.ranks.size(), " ranks, and this mlac runs one");
+void Artifact::checkRankCount() const {
+  const int64_t wanted = std::ssize(contents.ranks);
+  const int started = group ? group->count() : 1;
+  if (wanted == 1 && started != 1)
+    fail(root.string(), " is for 1 rank, and ", started,
+         " were started. Run it without mpirun, or compile the model with --tp ", started);
+  if (wanted != started)
+    fail(root.string(), " is sharded over ", wanted, " ranks, and ", started, started == 1 ? " was" : " were",
+         " started. Start mlac-run or mlac-serve with Open MPI's `mpirun -n ", wanted, "`");
+}
+
+/// A host need not have the weights of another host's ranks.
+void Artifact::checkSizes(const Manifest::Rank &rank) const {
   for (const auto &[name, expected] : contents.files) {
+    if (name != rank.weights &&
+        std::ranges::find(contents.ranks, name, &Manifest::Rank::weights) != contents.ranks.end())
+      continue;
     std::error_code error;
     const auto bytes = static_cast<int64_t>(std::filesystem::file_size(root / name, error));
     if (error)
@@ -20,9 +36,24 @@ Artifact::Artifact(Path folder) : root(std::move(folder)), contents(Manifest::re
     if (bytes != expected.bytes)
       failDamaged(name, " has ", bytes, " bytes instead of ", expected.bytes);
   }
+}
 
-  const Manifest::Rank &rank = contents.ranks.front();
+Artifact::Artifact(Path folder, Ranks *ranks) : Artifact(std::move(folder), ranks, /*isAlone=*/false) {}
+
+Artifact Artifact::firstRankAlone(Path folder) { return {std::move(folder), nullptr, /*isAlone=*/true}; }
+
+Artifact::Artifact(Path folder, Ranks *ranks, bool isAlone)
+    : root(std::move(folder)), group(ranks), contents(Manifest::read(root)) {
+  if (!isAlone)
+    checkRankCount();
+  const Manifest::Rank &rank = contents.ranks[group ? group->own() : 0];
+  checkSizes(rank);
   rankPlan = Plan::parse(read(rank.plan), (root / rank.plan).string());
+  for (const Program &program : rankPlan.programs)
+    for (const Launch &launch : program.launches)
+      if (const size_t parts = launch.collective ? launch.collective->partBytes.size() : 0;
+          parts != 0 && parts != contents.ranks.size())
+        failDamaged("the plan gathers from ", parts, " ranks, and the manifest lists ", contents.ranks.size());
   if (!rank.weights)
     fail("the weights are missing: ", root.string(),
          " was compiled from a config alone. Compile the checkpoint's "

@@ -5,10 +5,19 @@
 
 namespace mlac {
 
-/// An artifact opened for running. Opening checks every file's size; reading one checks its contents.
+class Ranks;
+
+/// An artifact opened for running on one rank. Opening checks the size of every file that the rank needs; reading one
+/// checks its contents.
 class Artifact {
 public:
-  explicit Artifact(Path folder);
+  /// `ranks` must be as many as the artifact is sharded over, and null stands for one.
+  explicit Artifact(Path folder, Ranks *ranks = nullptr);
+  /// Rank 0 without the others, so that its kernels can be timed. What it computes means nothing.
+  static Artifact firstRankAlone(Path folder);
+
+  /// Null where this process runs alone.
+  Ranks *ranks() const { return group; }
 
   const Path &folder() const { return root; }
   const Manifest &manifest() const { return contents; }
@@ -21,11 +30,15 @@ public:
   void checkWeights(const std::string &checksum) const { check(weightsName, checksum); }
 
 private:
+  Artifact(Path folder, Ranks *ranks, bool isAlone);
+  void checkRankCount() const;
+  void checkSizes(const Manifest::Rank &rank) const;
   const Manifest::Entry &entry(const std::string &name) const;
   void check(const std::string &name, const std::string &checksum) const;
   template <class... Parts> [[noreturn]] void failDamaged(const Parts &...cause) const;
 
   Path root;
+  Ranks *group;
   Manifest contents;
   Plan rankPlan;
   std::string weightsName;

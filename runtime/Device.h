@@ -20,18 +20,19 @@ struct BoundLaunch {
   int kernel = 0;
   int blocks = 0;
   KernelParameters parameters = {};
+  const Collective *collective = nullptr; ///< runs in place of the kernel, on `blocks` rows at the first pointer
 };
 
 struct DeviceOptions {
-  int index = 0;   ///< which GPU
-  int threads = 0; ///< on a CPU; 0 is all that are available
+  int index = 0;   ///< which GPU; the further ranks on a host take the next ones
+  int threads = 0; ///< on a CPU; 0 is all that are available, or a rank's share of them
 };
 
 /// A GPU or the CPU, with one artifact's kernels loaded. Work happens in the order of the calls, but may lag behind
 /// them until `finish`. All memory lasts as long as the device.
 class Device {
 public:
-  /// Refuses an artifact that this machine cannot run.
+  /// Refuses an artifact that this machine cannot run. Several ranks open their devices together.
   static std::unique_ptr<Device> open(const Artifact &artifact, const DeviceOptions &options);
   virtual ~Device() = default;
 
@@ -40,6 +41,7 @@ public:
 
   virtual std::string name() const = 0;
   virtual int processors() const = 0;
+  /// Of several ranks, the least that any has.
   virtual DeviceMemory memory() const = 0;
 
   virtual std::byte *allocate(int64_t bytes) = 0;
@@ -56,7 +58,7 @@ public:
   /// Returns a cheaper way to run the same launches many times.
   virtual std::function<void()> record(std::vector<BoundLaunch> launches) = 0;
   virtual void finish() = 0;
-  /// Runs the launches as a recording would, and waits for their times.
+  /// Runs the launches as a recording would, and waits for the times of those that are kernels.
   virtual std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "runtime/Engine.h"
 
+#include "runtime/ranks/Ranks.h"
+#include "runtime/ranks/StepMessage.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
@@ -51,7 +53,38 @@ Engine::Engine(const Artifact &artifact, std::unique_ptr<Device> device, const E
   load();
 }
 
+/// No rank may take its device down while another still needs it for the last step.
+Engine::~Engine() {
+  Ranks *ranks = artifact.ranks();
+  if (!ranks || ranks->isAbandoned() || (!ranks->leads() && std::uncaught_exceptions() > 0))
+    return;
+  try {
+    makeCurrent();
+    finishStep();
+  } catch (const std::exception &) {
+    return;
+  }
+  if (ranks->leads())
+    ranks->order(Order::Close);
+  ranks->awaitAll();
+}
+
+template <class Work> void Engine::inStep(const Work &work) {
+  if (Ranks *ranks = artifact.ranks())
+    return ranks->inStep(work);
+  work();
+}
+
 void Engine::load() {
+  Ranks *ranks = artifact.ranks();
+  if (ranks && ranks->leads())
+    ranks->order(Order::Load, std::as_bytes(std::span(&sizes, 1)));
+  inStep([&] { allocate(); });
+  if (ranks)
+    ranks->awaitAll();
+}
+
+void Engine::allocate() {
   const auto pageCount = static_cast<int>(sizes.cacheTokens / kPageTokens);
   // Where sequences share pages, a step's tables list more pages than the cache has.
   const int listedPages = std::max(pageCount, sizes.sequences * PagePool::pagesFor(sizes.context));
@@ -104,7 +137,7 @@ std::byte *Engine::resolve(const Address &address) const {
 }
 
 std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) const {
-  BoundLaunch bound = {launch.kernel, 0, {step, {}, {}, nullptr}};
+  BoundLaunch bound = {launch.kernel, 0, {step, {}, {}, nullptr}, launch.collective ? &*launch.collective : nullptr};
   for (size_t part = 0; part < launch.blocks.size(); ++part) {
     const int64_t blocks = launch.blocks[part].evaluate(step);
     if (blocks < 0 || blocks > std::numeric_limits<int>::max() - bound.blocks)
@@ -152,6 +185,8 @@ Profile Engine::runProfiled(const Program &program, const Step &step) {
     if (!bound)
       return;
     device->run({&*bound, 1});
+    if (launch.collective) // its time counts towards the next kernel
+      return;
     Profile::Entry &entry = profile.entries.emplace_back(Profile::Entry{&launch, launch.weightBytes});
     for (const Selection &selection : launch.selections) {
       int count = selection.count;
@@ -189,6 +224,12 @@ void Engine::startStep(std::span<const Request> requests, Profile *profile) {
   for (const Request &request : requests)
     pages.grow(*request.sequence, request.sequence->length + request.size());
 
+  if (Ranks *ranks = artifact.ranks(); ranks && ranks->leads())
+    ranks->order(Order::Step, encodeStep(requests, profile != nullptr));
+  inStep([&] { launchStep(program, requests, profile); });
+}
+
+void Engine::launchStep(const Program &program, std::span<const Request> requests, Profile *profile) {
   StepBuilder builder(reinterpret_cast<int *>(hostInputs), reinterpret_cast<const int *>(deviceInputs));
   Step step = builder.build(requests);
   step.processors = device->processors();
@@ -204,7 +245,7 @@ void Engine::startStep(std::span<const Request> requests, Profile *profile) {
 }
 
 std::span<const int> Engine::finishStep() {
-  device->finish();
+  inStep([&] { device->finish(); });
   return {reinterpret_cast<const int *>(resolve({Space::NextTokens, 0})), lastOutputs};
 }
 

@@ -12,12 +12,16 @@
 namespace mlac {
 
 /// Runs an artifact's plan, one step at a time. It is for one thread at a time.
+/// On rank 0 of several, it orders the other ranks' engines to do whatever it does.
 class Engine {
 public:
   /// Refuses a workload that the model or the device cannot hold, before any weights load.
   Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload);
   /// The caller has fitted `sizes` to the device.
   Engine(const Artifact &artifact, std::unique_ptr<Device> device, const EngineSizes &sizes);
+  Engine(const Engine &) = delete;
+  Engine &operator=(const Engine &) = delete;
+  ~Engine();
 
   /// Call this first on a thread that did not make the engine, or that has used another engine since.
   void makeCurrent() { device->makeCurrent(); }
@@ -41,7 +45,10 @@ public:
   void truncate(Sequence &sequence, int length) { pages.truncate(sequence, length); }
 
 private:
+  template <class Work> void inStep(const Work &work);
   void load();
+  void allocate();
+  void launchStep(const Program &program, std::span<const Request> requests, Profile *profile);
   void checkRequests(std::span<const Request> requests) const;
   const Program &selectProgram(int tokens, int context) const;
   std::byte *resolve(const Address &address) const;

@@ -6,10 +6,12 @@
 #include "runtime/support/WholeNumber.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace mlac {
 
 constexpr std::array<std::string_view, 5> kSpaceNames = {"weights", "scratch", "cache", "logits", "next_tokens"};
+constexpr std::array<std::string_view, 2> kCollectiveNames = {"all_reduce", "all_gather"};
 
 // NOLINTBEGIN(readability-identifier-naming,misc-use-anonymous-namespace): nlohmann/json finds these by name.
 
@@ -52,6 +54,14 @@ static void from_json(const Json &json, Selection &selection) {
 }
 
 static void to_json(Json &json, const Launch &launch) {
+  if (const std::optional<Collective> &collective = launch.collective) {
+    json = {{"collective", kCollectiveNames[static_cast<size_t>(collective->kind)]},
+            {"rows", launch.blocks.front()},
+            {"pointer", launch.pointers.front()},
+            {"row_bytes", collective->rowBytes},
+            {"part_bytes", collective->partBytes}};
+    return;
+  }
   json = {{"kernel", launch.kernel},
           {"blocks", launch.blocks},
           {"pointers", launch.pointers},
@@ -61,7 +71,20 @@ static void to_json(Json &json, const Launch &launch) {
   if (launch.loopLength > 0)
     json["loop"] = {{"length", launch.loopLength}, {"pages", launch.loopPages}};
 }
+static void from_json(const Json &json, Collective &collective) {
+  const auto *kind = std::ranges::find(kCollectiveNames, json.at("collective").get<std::string>());
+  if (kind == kCollectiveNames.end())
+    fail("the collective ", excerpt(json.at("collective")), " is unknown");
+  collective = {static_cast<Collective::Kind>(kind - kCollectiveNames.begin()), int{whole(json.at("row_bytes"))}, {}};
+  for (const Json &bytes : json.at("part_bytes").get_ref<const Json::array_t &>())
+    collective.partBytes.push_back(int{whole(bytes)});
+}
 static void from_json(const Json &json, Launch &launch) {
+  if (json.contains("collective")) {
+    launch = {0, {json.at("rows").get<Formula>()}, {json.at("pointer").get<Address>()}, json.at("collective"), 0, {}};
+    launch.collective = json.get<Collective>();
+    return;
+  }
   launch = {whole(json.at("kernel")),       json.at("blocks"),    json.at("pointers"), json.at("label"),
             whole(json.at("weight_bytes")), json.at("selections")};
   if (json.contains("loop")) {
@@ -103,7 +126,20 @@ bool isInside(const Address &address, const Plan &plan, const Program &program) 
          address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerToken;
 }
 
+void checkCollective(const Collective &collective, Address rows, const Plan &plan, const Program &program) {
+  const std::vector<int64_t> &parts = collective.partBytes;
+  if (collective.rowBytes < 1 || parts.empty() != (collective.kind == Collective::Kind::AllReduce) ||
+      std::ranges::any_of(
+          parts, [](int64_t bytes) { return bytes < 1; }) ||
+      std::reduce(parts.begin(), parts.end()) > collective.rowBytes)
+    fail("a collective's ", parts.size(), " parts do not fit its rows of ", collective.rowBytes, " bytes");
+  if (rows.space == Space::Weights || !isInside(rows, plan, program))
+    fail("a collective points outside its memory");
+}
+
 void checkLaunch(const Launch &launch, const Plan &plan, const Program &program) {
+  if (launch.collective)
+    return checkCollective(*launch.collective, launch.pointers.front(), plan, program);
   const auto inside = [&](const Address &address) { return isInside(address, plan, program); };
   if (launch.kernel < 0 || launch.kernel >= std::ssize(plan.kernels))
     fail("a launch names kernel ", launch.kernel, " of ", plan.kernels.size());

@@ -38,6 +38,18 @@ struct Selection {
   std::optional<Address> counter; ///< otherwise, the int32 that holds the number
 };
 
+/// An exchange among the ranks, in place. Afterwards each rank's rows hold the same.
+struct Collective {
+  enum class Kind : uint8_t {
+    AllReduce, ///< sums the rows, which are f32
+    AllGather  ///< each row starts with this rank's part, and ends up with all of them in order
+  };
+
+  Kind kind = Kind::AllReduce;
+  int64_t rowBytes = 0;
+  std::vector<int64_t> partBytes; ///< of a gather, for each rank
+};
+
 struct Launch {
   int kernel = 0;
   std::vector<Formula> blocks; ///< for each part
@@ -47,6 +59,8 @@ struct Launch {
   std::vector<Selection> selections;
   /// Where not 0, this launch and the next `loopLength - 1` run once for each piece of `loopPages` pages.
   int loopLength = 0, loopPages = 0;
+  /// Runs in place of a kernel. The launch then has one pointer, to the rows, and its blocks count them.
+  std::optional<Collective> collective = {};
 };
 
 struct Program {

@@ -10,8 +10,8 @@ target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-tool-main)
 add_subdirectory(serve)
 
 add_library(mlac-driver STATIC
-  compile/Compile.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp compile/Report.cpp
-  compile/TextFiles.cpp)
+  compile/Compile.cpp compile/Fitting.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp
+  compile/Report.cpp compile/TextFiles.cpp)
 target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes)
 mlac_use_dialects(mlac-driver)
 

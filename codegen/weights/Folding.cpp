@@ -1,6 +1,7 @@
 #include "codegen/weights/Folding.h"
 
 #include "frontends/DeclaredWeights.h"
+#include "runtime/support/Arithmetic.h"
 #include "runtime/support/Error.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -30,18 +31,40 @@ void copyRow(const WeightRows &from, int64_t fromRow, WeightRows &to, int64_t to
   copy(from.zeros, from.groups(), to.zeros, to.groups(), firstGroup);
 }
 
+/// Copies `columns` of each row. They start a group on both sides, or lie within one.
+void copyColumns(const WeightRows &from, int64_t fromColumn, WeightRows &to, int64_t toColumn, int64_t columns) {
+  const auto copy = [&](const auto &source, int64_t sourceUnit, auto &target, int64_t targetUnit) {
+    const int64_t sourceWidth = std::ssize(source) / from.rows;
+    const int64_t targetWidth = std::ssize(target) / to.rows;
+    for (int64_t row = 0; row < to.rows && !source.empty(); ++row)
+      std::copy_n(source.begin() + row * sourceWidth + fromColumn / sourceUnit, divideUp(columns, targetUnit),
+                  target.begin() + row * targetWidth + toColumn / targetUnit);
+  };
+  copy(from.values, 1, to.values, 1);
+  copy(from.codes, 1, to.codes, 1);
+  copy(from.scales, from.group, to.scales, to.group);
+  copy(from.zeros, from.group, to.zeros, to.group);
+}
+
+/// Makes columns [begin, end) mean 0. A new group has a scale of 0; in one that was there, that takes its zero point.
+void zeroColumns(WeightRows &rows, int64_t begin, int64_t end) {
+  for (int64_t row = 0; row < rows.rows && rows.group != 0; ++row)
+    for (int64_t column = begin; column < end; ++column)
+      rows.codes[row * rows.columns + column] = rows.zeros[row * rows.groups() + column / rows.group];
+}
+
 /// Rows [first, first + count) of one matrix of an op's result.
 class Folder {
 public:
-  Folder(Tensor type, int64_t matrix, int64_t first, int64_t count, const WeightSource &source)
-      : type(type), matrix(matrix), first(first), count(count), source(source) {}
+  Folder(Tensor type, int64_t matrix, int64_t first, int64_t count, Folding &folding)
+      : type(type), matrix(matrix), first(first), count(count), folding(folding) {}
 
   WeightRows fold(LoadOp op) const {
     const WeightName name = weightNamed(op.getWeight(), type, matrix);
-    WeightRows rows =
-        type.isQuantised() ? source.reader.read(name, first, count) : source.reader.readDecoded(name, first, count);
+    const WeightReader &reader = folding.source.reader;
+    WeightRows rows = type.isQuantised() ? reader.read(name, first, count) : reader.readDecoded(name, first, count);
     if (!isFinite(rows.values) || !isFinite(rows.scales))
-      fail(source.reader.origin(), ": ", name.name, " holds a NaN or an infinity. Download the model again");
+      fail(reader.origin(), ": ", name.name, " holds a NaN or an infinity. Download the model again");
     return rows;
   }
 
@@ -56,19 +79,40 @@ public:
   WeightRows fold(QuantiseOp op) const {
     if (type.coding() == Coding::Int8)
       return roundToBytes(rowsOf(op.getInput(), first, count).decoded(), type.group());
-    return source.rounder.round(sourceOf(op).str(), rowsOf(op.getInput(), first, count).decoded(), type.group(),
-                                type.floatKind());
+    return folding.source.rounder.round(sourceOf(op).str(), rowsOf(op.getInput(), first, count).decoded(), type.group(),
+                                        type.floatKind());
   }
   WeightRows fold(TakeRowsOp op) const { return rowsOf(op.getInput(), op.getFirst() + first, count); }
 
   WeightRows fold(SplitOp op) const {
     if (op.getAxis() == Axis::Rows)
-      return foldRows(op.getInput(), 0, matrix * type.rows() + first, count, source);
-    const WeightRows whole = foldRows(op.getInput(), 0, first, count, source);
+      return foldRows(op.getInput(), 0, matrix * type.rows() + first, count, folding);
+    const WeightRows whole = foldRows(op.getInput(), 0, first, count, folding);
     WeightRows part = blank();
     for (int64_t row = 0; row < count; ++row)
       copyRow(whole, row, part, row, matrix * type.columns());
     return part;
+  }
+
+  WeightRows fold(ShardOp op) const {
+    const bool byRows = op.getAxis() == Axis::Rows;
+    const auto sectionOf = [&](Tensor weight) {
+      return (byRows ? weight.rows() : weight.columns()) / op.getSections();
+    };
+    const int64_t size = op.getSizes()[folding.rank];
+    WeightRows rows = blank();
+    for (const int64_t section : llvm::seq(op.getSections())) {
+      const int64_t from = section * sectionOf(op.getInput()) + op.getFirsts()[folding.rank];
+      const int64_t to = section * sectionOf(type);
+      if (byRows) {
+        const int64_t begin = std::max(first, to);
+        fill(rows, begin - first, 1, op.getInput(), from + begin - to, from + std::min(first + count - to, size));
+      } else {
+        copyColumns(wholeRowsOf(op), from, rows, to, size);
+        zeroColumns(rows, to + size, to + sectionOf(type));
+      }
+    }
+    return rows;
   }
 
   WeightRows fold(TransposeOp op) const {
@@ -84,10 +128,7 @@ public:
     const Tensor input(op.getInput());
     WeightRows rows = blank();
     fill(rows, 0, 1, op.getInput(), first, std::min(first + count, input.rows()));
-    // A new group has a scale of 0. In one that was there, the code for 0 is its zero point.
-    for (int64_t row = 0; row < count && type.isQuantised(); ++row)
-      for (int64_t column = input.columns(); column < rows.columns; ++column)
-        rows.codes[row * rows.columns + column] = rows.zeros[row * rows.groups() + column / rows.group];
+    zeroColumns(rows, input.columns(), rows.columns);
     return rows;
   }
 
@@ -110,13 +151,20 @@ public:
   WeightRows fold(StackOp op) const {
     const int64_t seam = Tensor(op.getFirst()).matrices();
     return matrix < seam ? rowsOf(op.getFirst(), first, count)
-                         : foldRows(op.getSecond(), matrix - seam, first, count, source);
+                         : foldRows(op.getSecond(), matrix - seam, first, count, folding);
   }
 
 private:
   WeightRows blank() const { return {count, type.columns(), type.group(), type.coding()}; }
   WeightRows rowsOf(Value input, int64_t from, int64_t rows) const {
-    return foldRows(input, matrix, from, rows, source);
+    return foldRows(input, matrix, from, rows, folding);
+  }
+
+  const WeightRows &wholeRowsOf(ShardOp op) const {
+    const std::tuple key(op.getOperation(), matrix, first, count);
+    if (!folding.wholeRows.contains(key) || !op.getInput().getDefiningOp<LoadOp>()) // any other may depend on the rank
+      folding.wholeRows.insert_or_assign(key, rowsOf(op.getInput(), first, count));
+    return folding.wholeRows.at(key);
   }
 
   /// Puts rows [begin, end) of `input` into every `stride`-th row of `rows`, from `start` on.
@@ -130,15 +178,15 @@ private:
 
   Tensor type;
   int64_t matrix, first, count;
-  const WeightSource &source;
+  Folding &folding;
 };
 
 } // namespace
 
-WeightRows foldRows(Value weight, int64_t matrix, int64_t firstRow, int64_t rows, const WeightSource &source) {
-  const Folder folder(weight, matrix, firstRow, rows, source);
+WeightRows foldRows(Value weight, int64_t matrix, int64_t firstRow, int64_t rows, Folding &folding) {
+  const Folder folder(weight, matrix, firstRow, rows, folding);
   return TypeSwitch<Operation *, WeightRows>(weight.getDefiningOp())
-      .Case<LoadOp, ConstantOp, DecodeOp, QuantiseOp, TakeRowsOp, SplitOp, TransposeOp, PadWeightOp, JoinOp,
+      .Case<LoadOp, ConstantOp, DecodeOp, QuantiseOp, TakeRowsOp, SplitOp, ShardOp, TransposeOp, PadWeightOp, JoinOp,
             InterleaveOp, StackOp>([&](auto op) { return folder.fold(op); })
       .DefaultUnreachable("only weight ops give weights");
 }

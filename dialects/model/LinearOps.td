@@ -83,15 +83,16 @@ def Model_FallbackLinearOp : Model_AnyLinearOp<"fallback_linear"> {
 def Model_ChoiceOp : Model_Op<"choice", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "Records the kernel that one of the checkpoint's linears got, and why";
   let description = [{
-    It keeps the linear's own shape through fusion and lowering, and becomes a row of the report.
+    It keeps the linear's own shape through fusion and lowering, and becomes a row of the report. In a sharded
+    module that is the shape on a rank, and `shares` says how much of the dimension that was cut each rank has.
 
     ```mlir
     model.choice "mlp.down_proj" k 10944 n 2048 group 64 -> fallback "K = 10944 is not divisible by 128"
     ```
   }];
   let arguments = (ins StrAttr:$layer, Model_Count:$k, Model_Count:$n, OptionalAttr<Model_Count>:$group,
-                       Model_KernelKind:$kernel, StrAttr:$reason);
-  let assemblyFormat = "$layer `k` $k `n` $n (`group` $group^)? `->` $kernel $reason attr-dict";
+                       Model_KernelKind:$kernel, StrAttr:$reason, OptionalAttr<DenseI64ArrayAttr>:$shares);
+  let assemblyFormat = "$layer `k` $k `n` $n (`group` $group^)? (`shares` $shares^)? `->` $kernel $reason attr-dict";
 }
 
 #endif

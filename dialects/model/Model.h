@@ -42,6 +42,9 @@ OptionsAttr optionsOf(mlir::Operation *op);
 /// The name of the first checkpoint tensor that a weight comes from; empty for a constant.
 llvm::StringRef sourceOf(mlir::Value weight);
 
+/// Whether `value` is the step's logits, or a rank's part of them.
+bool isLogits(mlir::Value value);
+
 /// The values that `--arch` takes for a target.
 llvm::ArrayRef<llvm::StringLiteral> architecturesOf(Target target);
 

@@ -25,9 +25,13 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   }];
   let parameters = (ins
     "Target":$target, StringRefParameter<>:$arch, "Precision":$precision, "MarlinRule":$marlin_rule, "bool":$absorb,
-    OptionalParameter<"::mlir::ArrayAttr">:$force_fallback, DefaultValuedParameter<"bool", "false">:$quantise);
+    OptionalParameter<"::mlir::ArrayAttr">:$force_fallback, DefaultValuedParameter<"bool", "false">:$quantise,
+    DefaultValuedParameter<"int64_t", "1">:$ranks);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    OptionsAttr withRanks(int64_t ranks) const;
+  }];
 }
 
 def Model_Int4Attr : AttrDef<Model_Dialect, "Int4"> {

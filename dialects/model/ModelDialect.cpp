@@ -114,17 +114,24 @@ OptionsAttr optionsOf(Operation *op) {
   if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName))
     return options;
   return OptionsAttr::get(op->getContext(), Target::Cuda, "sm_80", Precision::Fast, MarlinRule::Strict, true, nullptr,
-                          false);
+                          false, 1);
+}
+
+OptionsAttr OptionsAttr::withRanks(int64_t ranks) const {
+  return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
+             getQuantise(), ranks);
 }
 
 LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Target target, StringRef arch,
-                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool) {
+                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool, int64_t ranks) {
   if (!llvm::is_contained(architecturesOf(target), arch))
     return emitError() << "the " << stringifyTarget(target) << " target has no architecture '" << arch << "'";
   if (target == Target::Cuda && precision == Precision::Exact)
     return emitError() << "only the cpu target has the precision 'exact'";
   if (forceFallback && !isStringArray(forceFallback))
     return emitError() << "force_fallback must list strings";
+  if (ranks < 1)
+    return emitError() << "the number of ranks must be positive, not " << ranks;
   return success();
 }
 

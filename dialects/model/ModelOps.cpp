@@ -23,6 +23,12 @@ LogicalResult expectSameElement(Operation *op) {
 
 } // namespace
 
+bool isLogits(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    return isa<OutputOp>(user) || (isa<AllGatherOp>(user) && isLogits(user->getResult(0)));
+  });
+}
+
 LogicalResult OutputOp::verify() {
   const Tensor logits(getLogits());
   if (logits.hasHeads() || !logits.getElementType().isF32())
@@ -180,6 +186,20 @@ LogicalResult CombineOp::verify() {
   if (getResidual() && getResidual().getType().getShape() != getType().getShape())
     return emitOpError("needs a residual of its result's shape");
   return expectShape(*this, activationType(input.getElementType(), input.width()));
+}
+
+LogicalResult AllReduceOp::verify() {
+  return getType().getElementType().isF32() ? success() : emitOpError("sums f32, not ") << getType().getElementType();
+}
+
+LogicalResult AllGatherOp::verify() {
+  const Tensor input(getInput());
+  const int64_t ranks = optionsOf(*this).getRanks();
+  if (std::ssize(getSizes()) != ranks || llvm::min_element(getSizes())[0] < 1 ||
+      llvm::max_element(getSizes())[0] != input.width())
+    return emitOpError("needs a size for each of ") << ranks << " ranks, from 1 up to a largest of " << input.width();
+  return success(succeeded(expectShape(*this, input.withWidth(llvm::sum_of(getSizes())))) &&
+                 succeeded(expectSameElement(*this)));
 }
 
 LogicalResult SampleOp::verify() {

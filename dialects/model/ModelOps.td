@@ -180,6 +180,25 @@ def Model_CombineOp : Model_ActivationOp<"combine"> {
   }];
 }
 
+def Model_AllReduceOp : Model_ActivationOp<"all_reduce", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Sums the ranks' values, in f32. Every rank gets the same bits";
+  let arguments = (ins Model_Activation:$input);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+def Model_AllGatherOp : Model_ActivationOp<"all_gather"> {
+  let summary = "Joins the ranks' values along the last dimension";
+  let description = [{
+    Rank r gives its first `sizes[r]` entries.
+
+    ```mlir
+    %logits = model.all_gather %part [104, 104, 93] : tensor<?x104xf32> -> tensor<?x301xf32>
+    ```
+  }];
+  let arguments = (ins Model_Activation:$input, DenseI64ArrayAttr:$sizes);
+  let assemblyFormat = "$input $sizes attr-dict `:` type($input) `->` type($result)";
+}
+
 def Model_SampleOp : Model_Op<"sample", [Pure]> {
   let summary = "Chooses each row's token, by the step's draw for that row";
   let description = [{

@@ -65,6 +65,9 @@ struct Tensor : mlir::RankedTensorType {
   }
 };
 
+/// What `model.weight.shard` makes of `weight`, where the largest share of each of its `sections` is `size`.
+Tensor shardType(Tensor weight, Axis axis, int64_t size, int64_t sections);
+
 inline Tensor activationType(mlir::Type element, int64_t width) {
   return mlir::RankedTensorType::get({mlir::ShapedType::kDynamic, width}, element);
 }

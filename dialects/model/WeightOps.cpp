@@ -69,6 +69,35 @@ LogicalResult TakeRowsOp::verify() {
   return expectResult(*this, input.withRows(rows));
 }
 
+Tensor shardType(Tensor weight, Axis axis, int64_t size, int64_t sections) {
+  if (axis == Axis::Rows)
+    return weight.withRows(sections * size);
+  const Tensor narrow = weight.withWidth(sections * size);
+  return weight.group() * sections == weight.columns() ? narrow.withGroup(size) : narrow;
+}
+
+LogicalResult ShardOp::verify() {
+  const Tensor input(getInput());
+  const int64_t ranks = optionsOf(*this).getRanks();
+  if (std::ssize(getFirsts()) != ranks || std::ssize(getSizes()) != ranks)
+    return emitOpError("needs a share for each of ") << ranks << " ranks";
+  const bool byRows = getAxis() == Axis::Rows;
+  const int64_t length = byRows ? input.rows() : input.columns();
+  if (length % getSections() != 0 || (!byRows && input.getRank() == 1))
+    return emitOpError("cannot cut ") << getInput().getType() << " into " << getSections() << " equal sections";
+
+  const int64_t section = length / getSections();
+  const int64_t group = byRows || !input.isQuantised() || input.group() == section ? 1 : input.group();
+  const auto isBetweenGroups = [&](int64_t place) { return place % group == 0 || place == length; };
+  for (const auto [first, size] : llvm::zip(getFirsts(), getSizes())) {
+    if (first < 0 || size < 0 || size > section - first)
+      return emitOpError("takes ") << size << " from " << first << " of " << section;
+    if (first % group != 0 || !isBetweenGroups(first + size) || !isBetweenGroups(section))
+      return emitOpError("cannot cut through a group of ") << group;
+  }
+  return expectResult(*this, shardType(input, getAxis(), *llvm::max_element(getSizes()), getSections()));
+}
+
 LogicalResult TransposeOp::verify() {
   const Tensor input(getInput());
   if (input.isQuantised() || input.getRank() == 1)

@@ -72,6 +72,26 @@ def Model_TakeRowsOp : Model_WeightValueOp<"take_rows"> {
   let assemblyFormat = "$input `from` $first attr-dict `:` type($input) `->` type($result)";
 }
 
+def Model_ShardOp : Model_WeightValueOp<"shard"> {
+  let summary = "The rows or columns that one rank holds";
+  let description = [{
+    Rank r takes `sizes[r]` of them from `firsts[r]` on. Zeros fill a smaller share up to the largest, so that one graph
+    serves every rank. A weight with `sections` is that many equal ones end to end, and each is cut alike.
+
+    Columns are cut between groups. Where one group spans a section, each share keeps its scale and its zero point.
+
+    ```mlir
+    %part = model.weight.shard columns %w from [0, 768] take [768, 640]
+        : tensor<64x2048x1408xf16, #model.int4<group = 64>> -> tensor<64x2048x768xf16, #model.int4<group = 64>>
+    ```
+  }];
+  let arguments = (ins Model_Axis:$axis, Model_Weight:$input, DenseI64ArrayAttr:$firsts, DenseI64ArrayAttr:$sizes,
+                       DefaultValuedAttr<Model_Count, "1">:$sections);
+  let assemblyFormat = [{
+    $axis $input `from` $firsts `take` $sizes (`sections` $sections^)? attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
 def Model_TransposeOp : Model_WeightValueOp<"transpose"> {
   let summary = "Transposes each matrix. Groups run along K, so a quantised weight must be decoded first";
   let arguments = (ins Model_Weight:$input);

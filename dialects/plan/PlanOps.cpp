@@ -52,6 +52,18 @@ bool sharesRoot(ValueRange first, ValueRange second) {
   });
 }
 
+bool isOfStepSizes(AffineMap map) {
+  return map.getNumDims() == 0 && map.getNumSymbols() == kStepSizeNames.size() && map.getNumResults() > 0;
+}
+
+template <class Op> LogicalResult verifyCollective(Op op) {
+  if (!isOfStepSizes(op.getRows()))
+    return op.emitOpError("needs at least one expression of the step's sizes for its rows");
+  if (isa_and_present<AddressOp>(rootOf(op.getPointer()).first))
+    return op.emitOpError("cannot write to a weight");
+  return success();
+}
+
 } // namespace
 
 StepSizes::StepSizes(MLIRContext *context) {
@@ -156,8 +168,7 @@ SmallVector<StringRef> LaunchOp::getPointerNames() {
 }
 
 LogicalResult LaunchOp::verify() {
-  const AffineMap blocks = getBlocks();
-  if (blocks.getNumDims() != 0 || blocks.getNumSymbols() != kStepSizeNames.size() || blocks.getNumResults() == 0)
+  if (!isOfStepSizes(getBlocks()))
     return emitOpError("needs at least one expression of the step's sizes for its blocks");
   if (getReadNames().size() != getReads().size() || getWriteNames().size() != getWrites().size() ||
       getNumOperands() > kMaxPointers)
@@ -183,6 +194,20 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
              << weight.getValue().getType();
   }
   return success();
+}
+
+LogicalResult AllReduceOp::verify() {
+  if (getStride() % 4 != 0)
+    return emitOpError("needs rows of whole f32 values, not of ") << getStride() << " bytes";
+  return verifyCollective(*this);
+}
+
+LogicalResult AllGatherOp::verify() {
+  const int64_t ranks = model::optionsOf(*this).getRanks();
+  const auto fits = [&](int64_t part) { return part > 0 && part <= getStride(); };
+  if (std::ssize(getParts()) != ranks || !llvm::all_of(getParts(), fits) || !fits(llvm::sum_of(getParts())))
+    return emitOpError("needs a part for each of ") << ranks << " ranks, which together fit a row of " << getStride();
+  return verifyCollective(*this);
 }
 
 LogicalResult TogetherOp::verifyRegions() {

@@ -161,6 +161,34 @@ def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["P
   }];
 }
 
+def Plan_AllReduceOp : Plan_Op<"all_reduce", [HasParent<"ProgramOp">]> {
+  let summary = "Replaces rows of f32 with their sum over the ranks";
+  let description = [{
+    `rows` is an expression of the step's sizes, as a launch's `blocks` is. `stride` counts bytes.
+
+    ```mlir
+    plan.all_reduce %x rows(tokens) stride 8192
+    ```
+  }];
+  let arguments = (ins Plan_PointerType:$pointer, AffineMapAttr:$rows, Model_Count:$stride);
+  let assemblyFormat = "$pointer `rows` `` custom<Blocks>($rows) `stride` $stride attr-dict";
+  let hasVerifier = 1;
+}
+
+def Plan_AllGatherOp : Plan_Op<"all_gather", [HasParent<"ProgramOp">]> {
+  let summary = "Completes rows that each start with this rank's part";
+  let description = [{
+    Afterwards a row holds every rank's part, in the order of the ranks. `stride` and `parts` count bytes.
+
+    ```mlir
+    plan.all_gather %logits rows(outputs) stride 1204 parts [416, 416, 372]
+    ```
+  }];
+  let arguments = (ins Plan_PointerType:$pointer, AffineMapAttr:$rows, Model_Count:$stride, DenseI64ArrayAttr:$parts);
+  let assemblyFormat = "$pointer `rows` `` custom<Blocks>($rows) `stride` $stride `parts` $parts attr-dict";
+  let hasVerifier = 1;
+}
+
 def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">,
                                            DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Launches that do not depend on each other, and share one grid";

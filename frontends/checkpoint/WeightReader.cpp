@@ -42,13 +42,27 @@ std::vector<int> WeightReader::groupsOfColumns(const WeightName &weight) const {
   return groups;
 }
 
-std::vector<int> WeightReader::inputOrder(const WeightName &weight) const {
+std::vector<int> WeightReader::sortByGroup(const WeightName &weight) const {
   const std::vector<int> groups = groupsOfColumns(weight);
   if (std::ranges::is_sorted(groups))
     return {};
   std::vector<int> order(groups.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int column) { return std::pair(groups[column], column); });
+  return order;
+}
+
+WeightReader::Order WeightReader::recentOrder(const WeightName &weight) const {
+  constexpr size_t kKept = 64; // a gate and an up for each packing thread
+  std::unique_lock lock(recent->mutex);
+  for (const auto &[name, order] : recent->byWeight)
+    if (name == weight.name)
+      return order;
+  lock.unlock();
+  Order order = std::make_shared<std::vector<int>>(sortByGroup(weight));
+  lock.lock();
+  recent->byWeight.emplace_front(weight.name, order);
+  recent->byWeight.resize(std::min(recent->byWeight.size(), kKept));
   return order;
 }
 

@@ -2,6 +2,9 @@
 
 #include "frontends/checkpoint/Layouts.h"
 
+#include <deque>
+#include <mutex>
+
 namespace mlac {
 
 /// The weights of a checkpoint, whatever their format. Several threads may read at once.
@@ -20,7 +23,7 @@ public:
   /// Refuses a weight whose tensors are missing, or have another shape or an unsupported type.
   WeightFormat formatOf(const WeightName &weight) const;
   /// For each column that `read` gives of this layer, the model's column. Empty where they are the same.
-  std::vector<int> inputOrder(const WeightName &weight) const;
+  std::vector<int> inputOrder(const WeightName &weight) const { return *recentOrder(weight); }
 
   /// The rows in their stored format.
   WeightRows read(const WeightName &weight, int64_t firstRow, int64_t rows) const;
@@ -28,12 +31,22 @@ public:
   WeightRows readDecoded(const WeightName &weight, int64_t firstRow, int64_t rows) const;
 
 private:
+  using Order = std::shared_ptr<const std::vector<int>>;
+  /// A matrix is read in many pieces, by several threads, and soon afterwards never again.
+  struct RecentOrders {
+    std::mutex mutex;
+    std::deque<std::pair<std::string, Order>> byWeight;
+  };
+
+  Order recentOrder(const WeightName &weight) const;
+  std::vector<int> sortByGroup(const WeightName &weight) const;
   /// Each column's group. Empty where the checkpoint does not say.
   std::vector<int> groupsOfColumns(const WeightName &weight) const;
   std::string groupIndexOf(const WeightName &weight) const;
 
   std::unique_ptr<TensorStore> store;
   FormatHints hints;
+  std::unique_ptr<RecentOrders> recent = std::make_unique<RecentOrders>();
 };
 
 } // namespace mlac

@@ -91,6 +91,7 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case([&](ExpandingAttentionOp attention) { return lowerExpandingAttention(attention); })
       .Case([&](CacheOp cache) { return lowerCache(cache); })
       .Case([&](OutputOp output) { return lowerOutput(output); })
+      .Case<AllReduceOp, AllGatherOp>(always([&](Operation *collective) { lowerCollective(collective); }))
       .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
       .Case<OutputRowsOp>(always([&](OutputRowsOp rows) { lowerOutputRows(rows); }))
       .Case<DecodeRowsOp>(always([&](DecodeRowsOp rows) { // they come first among the tokens
@@ -188,7 +189,8 @@ View GraphLowering::logitsView(Tensor type) {
   return {logits, type.getElementType(), 0, type.width(), 0, false, kOutputRows};
 }
 
-/// A value that is only concatenated, cached or returned goes straight there.
+/// A value that is only concatenated, cached or returned goes straight there. A collective works in place, on whole
+/// rows.
 View GraphLowering::destination(Value value) {
   if (const auto found = destinations.find(value); found != destinations.end())
     return found->second;
@@ -197,6 +199,10 @@ View GraphLowering::destination(Value value) {
     if (llvm::any_of(value.getUsers(), llvm::IsaPred<OutputOp>))
       return logitsView(type);
     Operation *user = value.hasOneUse() ? *value.user_begin() : nullptr;
+    if (isa_and_present<AllReduceOp, AllGatherOp>(user))
+      return destination(user->getResult(0));
+    if (isa<AllReduceOp, AllGatherOp>(value.getDefiningOp()))
+      return allocate(type, spaces.lookup(value));
     if (auto cache = dyn_cast_if_present<CacheOp>(user))
       return cacheView(cache);
     if (auto concat = dyn_cast_if_present<ConcatOp>(user); concat && concat.getType().getRank() == type.getRank())
@@ -252,6 +258,22 @@ void GraphLowering::lowerConcat(ConcatOp op) {
     if (!isSamePlace(viewOf(input.get()), part))
       copy(viewOf(input.get()), type, part, Tensor(op.getType()).withWidth(type.width()));
   }
+}
+
+void GraphLowering::lowerCollective(Operation *op) {
+  const Tensor type(op->getResult(0));
+  const View view = place(op->getResult(0));
+  keepRows(op->getOperand(0), view);
+  // Each head counts as a row.
+  const AffineMap rows = sizes.leastOf({rowCount(view.space) * type.heads()});
+  const int64_t elementBytes = bytesOf(type.floatKind());
+  const int64_t stride = view.stride / type.heads() * elementBytes;
+  if (auto gather = dyn_cast<AllGatherOp>(op))
+    plan::AllGatherOp::create(
+        builder, op->getLoc(), view.base, rows, stride,
+        llvm::map_to_vector(gather.getSizes(), [&](int64_t size) { return size * elementBytes; }));
+  else
+    plan::AllReduceOp::create(builder, op->getLoc(), view.base, rows, stride);
 }
 
 LogicalResult GraphLowering::lowerCache(CacheOp op) {

@@ -79,6 +79,7 @@ private:
   mlir::LogicalResult noteRows(mlir::Operation *op);
   mlir::LogicalResult lowerCache(model::CacheOp op);
   mlir::LogicalResult lowerOutput(model::OutputOp op);
+  void lowerCollective(mlir::Operation *op);
   void lowerEmbed(model::EmbedOp op);
   void lowerOutputRows(model::OutputRowsOp op);
   void lowerReshape(model::ReshapeOp op);

@@ -3,6 +3,8 @@
 #include "runtime/Artifact.h"
 #include "runtime/cpu/CpuFeatures.h"
 #include "runtime/cpu/ThreadPool.h"
+#include "runtime/ranks/Collectives.h"
+#include "runtime/ranks/Ranks.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Parallel.h"
@@ -51,9 +53,36 @@ int64_t availableBytes() {
   return bytes;
 }
 
+/// Ranks that mpirun has not bound to processors of their own divide the host's.
+int defaultThreads(const Ranks *ranks) {
+  const int host = static_cast<int>(std::thread::hardware_concurrency());
+  return ranks
+             ? std::clamp(std::min(host, processorQuota().value_or(host)) / ranks->countOnHost(), 1, availableThreads())
+             : availableThreads();
+}
+
+class MpiTransport final : public Transport {
+public:
+  explicit MpiTransport(Ranks *ranks) : ranks(ranks) {}
+
+  void copyRows(Rows from, Rows to, int64_t bytes, int64_t count) override {
+    for (int64_t row = 0; row < count; ++row)
+      std::copy_n(from.start + row * from.stride, bytes, to.start + row * to.stride);
+  }
+  void allReduce(std::span<float> values) override { ranks->allReduce(values); }
+  void allGather(std::span<const std::byte>, std::span<std::byte> parts) override { ranks->allGather(parts); }
+
+private:
+  Ranks *ranks;
+};
+
 class CpuDevice final : public Device {
 public:
-  CpuDevice(const Artifact &artifact, int threads) : pool(threads > 0 ? threads : availableThreads()) {
+  CpuDevice(const Artifact &artifact, Ranks *ranks, int threads)
+      : pool(threads > 0 ? threads : defaultThreads(ranks)), transport(ranks),
+        staging(Collectives::stagingBytes(artifact.plan())),
+        collectives(transport, ranks ? ranks->own() : 0, !ranks, staging),
+        freeBytes(ranks ? ranks->least(availableBytes() / ranks->countOnHost()) : availableBytes()) {
     // The image is position-independent and calls nothing outside itself, so copying it is all the loading it needs.
     const std::string image = artifact.read(cpuImageFile());
     std::byte *code = allocate(std::ssize(image));
@@ -70,7 +99,7 @@ public:
 
   std::string name() const override { return concat("CPU (", pool.threads(), " threads)"); }
   int processors() const override { return pool.threads(); }
-  DeviceMemory memory() const override { return {name(), availableBytes(), false}; }
+  DeviceMemory memory() const override { return {name(), freeBytes, false}; }
 
   std::byte *allocate(int64_t bytes) override {
     const size_t size = std::max<int64_t>(bytes, 1);
@@ -94,7 +123,10 @@ public:
 
   void run(std::span<const BoundLaunch> launches) override {
     for (const BoundLaunch &launch : launches)
-      pool.run(launch.blocks, [&](int block) { kernels[launch.kernel](&launch.parameters, block); });
+      if (launch.collective)
+        collectives.run(*launch.collective, static_cast<std::byte *>(launch.parameters.pointers[0]), launch.blocks);
+      else
+        pool.run(launch.blocks, [&](int block) { kernels[launch.kernel](&launch.parameters, block); });
   }
 
   std::function<void()> record(std::vector<BoundLaunch> launches) override {
@@ -111,7 +143,8 @@ public:
     for (const BoundLaunch &launch : launches) {
       const uint64_t start = now();
       run({&launch, 1});
-      times.push_back({start, now()});
+      if (!launch.collective)
+        times.push_back({start, now()});
     }
     return times;
   }
@@ -123,13 +156,17 @@ private:
   std::optional<MappedFile> weights;
   std::vector<Entry> kernels;
   ThreadPool pool;
+  MpiTransport transport;
+  std::vector<std::byte> staging;
+  Collectives collectives;
+  int64_t freeBytes;
 };
 
 } // namespace
 
 std::unique_ptr<Device> openCpuDevice(const Artifact &artifact, int threads) {
   checkProcessor(artifact);
-  return std::make_unique<CpuDevice>(artifact, threads);
+  return std::make_unique<CpuDevice>(artifact, artifact.ranks(), threads);
 }
 
 } // namespace mlac

@@ -1,12 +1,13 @@
 #include "runtime/cuda/CudaDevice.h"
 
 #include "runtime/Artifact.h"
-#include "runtime/cuda/Driver.h"
+#include "runtime/cuda/NcclTransport.h"
 #include "runtime/support/Arithmetic.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Parallel.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace mlac {
 namespace {
@@ -26,6 +27,12 @@ public:
   template <class Handle> Handle keep(Handle handle, Status (*release)(Handle)) {
     releases.emplace_back([=] { release(handle); });
     return handle;
+  }
+
+  template <class Object> Object *keep(std::unique_ptr<Object> object) {
+    Object *kept = object.get();
+    releases.emplace_back([owner = std::shared_ptr<Object>(std::move(object))]() mutable { owner.reset(); });
+    return kept;
   }
 
 private:
@@ -51,6 +58,9 @@ public:
     const bool cubinFits = builtFor / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
+    if (artifact.manifest().ranks.size() > 1)
+      connect(artifact);
+    freeBytes = measureFreeBytes(artifact.ranks());
   }
 
   ~CudaDevice() override { driver.setContext(context); }
@@ -59,12 +69,7 @@ public:
   std::string name() const override { return gpu.name; }
   int processors() const override { return gpu.multiprocessors; }
 
-  DeviceMemory memory() const override {
-    size_t free = 0;
-    size_t total = 0;
-    driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
-    return {name(), static_cast<int64_t>(free), true};
-  }
+  DeviceMemory memory() const override { return {name(), freeBytes, true}; }
 
   std::byte *allocate(int64_t bytes) override {
     std::byte *address = nullptr;
@@ -117,6 +122,12 @@ public:
   void run(std::span<const BoundLaunch> launches) override {
     const LaunchAttribute overlap = {kProgrammaticStreamSerialization, {1}};
     for (const BoundLaunch &launch : launches) {
+      // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.
+      const bool overlaps = !std::exchange(followsCollective, launch.collective != nullptr) && overlapsLaunches;
+      if (launch.collective) {
+        collectives->run(*launch.collective, static_cast<std::byte *>(launch.parameters.pointers[0]), launch.blocks);
+        continue;
+      }
       const LoadedKernel &kernel = kernels[launch.kernel];
       const bool isPaced = pacesTokens && launch.parameters.step.tokens == 1;
       const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
@@ -125,7 +136,7 @@ public:
                                    isPaced ? std::max(kernel.sharedBytes, kPacedSharedBytes) : kernel.sharedBytes,
                                    stream,
                                    &overlap,
-                                   overlapsLaunches ? 1U : 0U};
+                                   overlaps ? 1U : 0U};
       const void *parameters = &launch.parameters;
       driver.check(driver.launch(&config, kernel.function, &parameters, nullptr), "launch a kernel");
     }
@@ -143,15 +154,20 @@ public:
     return [this, executable] { driver.check(driver.launchGraph(executable, stream), "replay a step"); };
   }
 
-  void finish() override { driver.check(driver.synchronise(stream), "finish a step"); }
+  void finish() override {
+    if (transport)
+      return transport->finish();
+    driver.check(driver.synchronise(stream), "finish a step");
+  }
 
   std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) override {
-    std::vector<LaunchTimes> times(launches.size());
+    std::vector<LaunchTimes> times(std::ranges::count(launches, nullptr, &BoundLaunch::collective));
     const std::span<std::byte> bytes = std::as_writable_bytes(std::span(times));
     std::byte *onDevice = allocate(std::ssize(bytes));
     upload(bytes, onDevice);
-    for (size_t i = 0; i < launches.size(); ++i)
-      launches[i].parameters.times = reinterpret_cast<LaunchTimes *>(onDevice) + i;
+    for (auto *next = reinterpret_cast<LaunchTimes *>(onDevice); BoundLaunch &launch : launches)
+      if (!launch.collective)
+        launch.parameters.times = next++;
     // The first replay of a graph also uploads it. The second overwrites its times.
     const std::function<void()> replay = record(std::move(launches));
     replay();
@@ -165,6 +181,29 @@ private:
     Function function;
     unsigned threads, sharedBytes;
   };
+
+  void connect(const Artifact &artifact) {
+    Ranks *ranks = artifact.ranks();
+    const int64_t bytes = std::max<int64_t>(Collectives::stagingBytes(artifact.plan()), kKiB);
+    const std::span staging(allocate(bytes), bytes);
+    transport = resources.keep(std::make_unique<NcclTransport>(stream, ranks));
+    collectives = std::make_unique<Collectives>(*transport, ranks ? ranks->own() : 0, !ranks, staging);
+    if (!ranks)
+      return;
+    // NCCL makes its links at their first use. That takes memory, which the cache must not count on.
+    const int64_t part = bytes / ranks->count();
+    transport->allReduce({reinterpret_cast<float *>(staging.data()), staging.size() / sizeof(float)});
+    transport->allGather(staging.subspan(ranks->own() * part, part), staging.first(ranks->count() * part));
+    finish();
+  }
+
+  int64_t measureFreeBytes(Ranks *ranks) const {
+    const int sharers = ranks ? ranks->countAlikeOnHost(gpu.place) : 1;
+    size_t free = 0;
+    size_t total = 0;
+    driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
+    return ranks ? ranks->least(static_cast<int64_t>(free) / sharers) : static_cast<int64_t>(free);
+  }
 
   Stream createStream(Resources &owner) const {
     Stream created = nullptr;
@@ -200,7 +239,10 @@ private:
   Resources resources;
   Context context = nullptr;
   Stream stream = nullptr;
-  bool overlapsLaunches = false, pacesTokens = false;
+  bool overlapsLaunches = false, pacesTokens = false, followsCollective = false;
+  int64_t freeBytes = 0;
+  NcclTransport *transport = nullptr; ///< among the resources, where the artifact is sharded
+  std::unique_ptr<Collectives> collectives;
   std::vector<LoadedKernel> kernels;
 };
 
@@ -216,6 +258,8 @@ std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index) {
   Gpu gpu;
   try {
     gpu = Gpu::at(index);
+    if (const Ranks *ranks = artifact.ranks()) // a launcher may show each rank only its own
+      gpu = Gpu::at((index + ranks->ownOnHost()) % Gpu::count());
   } catch (const Error &error) {
     fail(name, " was built for a CUDA GPU (", arch, "), and none can be used: ", error.what(),
          ". To run without one, compile the model with --target cpu");

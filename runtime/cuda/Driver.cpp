@@ -22,12 +22,16 @@ void Inquiry::check(Status status, const char *action) const {
   fail("CUDA cannot ", action, ": ", text ? text : "unknown error", " (error ", status, ")");
 }
 
+int Gpu::count() {
+  int count = 0;
+  Inquiry::get().check(Inquiry::get().getDeviceCount(&count), "count the GPUs");
+  return count;
+}
+
 Gpu Gpu::at(int index) {
   const Inquiry &driver = Inquiry::get();
-  int count = 0;
-  driver.check(driver.getDeviceCount(&count), "count the GPUs");
-  if (index < 0 || index >= count)
-    fail("there is no GPU ", index, "; CUDA sees ", count);
+  if (index < 0 || index >= count())
+    fail("there is no GPU ", index, "; CUDA sees ", count());
 
   Gpu gpu;
   std::array<char, 256> name = {};
@@ -42,6 +46,7 @@ Gpu Gpu::at(int index) {
   gpu.name = name.data();
   gpu.capability = 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor);
   gpu.multiprocessors = attribute(kMultiprocessorCount);
+  gpu.place = int64_t{attribute(kPciDomain)} << 32 | attribute(kPciBus);
   return gpu;
 }
 

@@ -21,10 +21,13 @@ using ExecutableGraph = struct OpaqueExecutableGraph *;
 
 // The values of cuda.h's enumerations.
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kPciBus = 33, kPciDomain = 50;
 constexpr int kMaxDynamicSharedBytes = 8, kPreferredSharedCarveout = 9;
 constexpr int kProgrammaticStreamSerialization = 6;
 constexpr unsigned kNonBlockingStream = 1, kMappedHostMemory = 2;
 constexpr int kThreadLocalCapture = 1;
+constexpr int kDeviceMemory = 2;
+constexpr Status kNotReady = 600;
 
 struct LaunchAttribute {
   int id;
@@ -39,6 +42,22 @@ struct LaunchConfig {
   const LaunchAttribute *attributes;
   unsigned attributeCount;
 };
+
+/// CUDA_MEMCPY2D.
+struct RowCopy {
+  struct Side {
+    size_t x = 0, y = 0;
+    int memoryType = kDeviceMemory;
+    void *host = nullptr;
+    std::byte *device = nullptr;
+    void *array = nullptr;
+    size_t pitch = 0;
+  };
+
+  Side from, to;
+  size_t rowBytes, rows;
+};
+static_assert(sizeof(RowCopy) == 128);
 
 /// The functions that describe the GPUs. Every driver has them, so one that is too old can be refused by its version.
 struct Inquiry {
@@ -70,6 +89,7 @@ struct Driver : Inquiry {
   Status (*freeOnHost)(std::byte *) = library["cuMemFreeHost"];
   Status (*upload)(std::byte *, const std::byte *, size_t, Stream) = library["cuMemcpyHtoDAsync_v2"];
   Status (*download)(std::byte *, const std::byte *, size_t, Stream) = library["cuMemcpyDtoHAsync_v2"];
+  Status (*copyRows)(const RowCopy *, Stream) = library["cuMemcpy2DAsync_v2"];
   Status (*loadModule)(Module *, const void *) = library["cuModuleLoadData"];
   Status (*unloadModule)(Module) = library["cuModuleUnload"];
   Status (*getFunction)(Function *, Module, const char *) = library["cuModuleGetFunction"];
@@ -78,6 +98,7 @@ struct Driver : Inquiry {
   Status (*createStream)(Stream *, unsigned) = library["cuStreamCreate"];
   Status (*destroyStream)(Stream) = library["cuStreamDestroy_v2"];
   Status (*synchronise)(Stream) = library["cuStreamSynchronize"];
+  Status (*queryStream)(Stream) = library["cuStreamQuery"];
   Status (*beginCapture)(Stream, int) = library["cuStreamBeginCapture_v2"];
   Status (*endCapture)(Stream, Graph *) = library["cuStreamEndCapture"];
   Status (*instantiateGraph)(ExecutableGraph *, Graph, uint64_t) = library["cuGraphInstantiateWithFlags"];
@@ -96,7 +117,9 @@ struct Gpu {
   int capability = 0; ///< 90 for sm_90
   int multiprocessors = 0;
   int driverVersion = 0; ///< 1000 * major + 10 * minor
+  int64_t place = 0;     ///< on the host's buses, whatever its index in this process
 
+  static int count();
   /// An Error says why there is none.
   static Gpu at(int index);
   static std::optional<Gpu> first();

@@ -9,3 +9,7 @@ target_compile_options(mlac-emulator INTERFACE -fno-strict-aliasing -Wno-pass-fa
 add_library(mlac-fake-driver SHARED FakeDriver.cpp)
 target_link_libraries(mlac-fake-driver PRIVATE mlac-emulator)
 set_target_properties(mlac-fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+add_library(mlac-fake-nccl SHARED FakeNccl.cpp)
+target_link_libraries(mlac-fake-nccl PRIVATE mlac-fake-driver ${CMAKE_DL_LIBS})
+set_target_properties(mlac-fake-nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <sys/mman.h>
@@ -29,6 +30,7 @@ using Recording = std::vector<std::function<void()>>;
 std::optional<Recording> capture;
 std::map<void *, std::pair<void *, int64_t>> mappings; ///< by the address that was handed out
 std::map<const void *, int> sharedLimits;
+bool followsCollective = false;
 
 int64_t setting(const char *variable, int64_t fallback) {
   const std::string text = environment(variable);
@@ -57,6 +59,15 @@ int release(void *address) {
 int copy(void *to, const void *from, size_t size) {
   std::memcpy(to, from, size);
   return capture ? kInvalidValue : 0;
+}
+
+/// Work on the stream happens at once, unless a graph is capturing it.
+int enqueue(const std::function<void()> &work) {
+  if (capture)
+    capture->push_back(work);
+  else
+    work();
+  return 0;
 }
 
 template <class T> int answer(T *place, std::type_identity_t<T> value) {
@@ -99,6 +110,15 @@ int cuMemFreeHost(void *address) { return release(address); }
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *) { return copy(to, from, size); }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *) { return copy(to, from, size); }
 
+int cuMemcpy2DAsync_v2(const cuda::RowCopy *rows, void *) {
+  if (rows->rowBytes > std::min(rows->from.pitch, rows->to.pitch))
+    return kInvalidValue;
+  return enqueue([rows = *rows] {
+    for (size_t row = 0; row < rows.rows; ++row)
+      std::memcpy(rows.to.device + row * rows.to.pitch, rows.from.device + row * rows.from.pitch, rows.rowBytes);
+  });
+}
+
 int cuModuleLoadData(void **module, const void *) {
   *module = dlopen(environment("EMULATED_KERNELS").c_str(), RTLD_NOW);
   return *module ? 0 : kNotFound;
@@ -118,22 +138,26 @@ int cuFuncSetAttribute(void *function, int attribute, int value) {
 }
 
 int cuLaunchKernelEx(const cuda::LaunchConfig *config, void *function, void **arguments, void **) {
-  if (static_cast<int>(config->sharedBytes) > sharedLimits[function])
+  const bool overlapsCollective = std::exchange(followsCollective, false) && config->attributeCount > 0;
+  if (static_cast<int>(config->sharedBytes) > sharedLimits[function] || overlapsCollective)
     return kInvalidValue;
   const auto run = [config = *config, function, parameters = *static_cast<const KernelParameters *>(arguments[0])] {
     emulator::launch(static_cast<int>(config.grid[0]), static_cast<int>(config.block[0]), config.sharedBytes,
                      [&] { reinterpret_cast<KernelFunction>(function)(parameters); });
   };
-  if (capture)
-    capture->emplace_back(run);
-  else
-    run();
-  return 0;
+  return enqueue(run);
+}
+
+/// For FakeNccl.cpp.
+int enqueueCollective(const std::function<void()> &work) {
+  followsCollective = true;
+  return enqueue(work);
 }
 
 int cuStreamCreate(void **stream, unsigned) { return answer(stream, nullptr); }
 int cuStreamDestroy_v2(void *) { return 0; }
 int cuStreamSynchronize(void *) { return capture ? kInvalidValue : 0; }
+int cuStreamQuery(void *stream) { return cuStreamSynchronize(stream); }
 
 int cuStreamBeginCapture_v2(void *, int) {
   capture.emplace();

@@ -14,12 +14,13 @@ struct CompileArguments {
 
   std::string target, arch, precision, marlinRule, quantise;
   bool noAbsorb = false;
+  std::optional<int> ranks;
   std::vector<std::string> forceFallback;
   std::string nvrtc, kernelFolder;
 
   std::string dumpFolder, stopAfter, report;
   bool printPipeline = false;
-  std::optional<int64_t> cacheBytes;
+  std::optional<int64_t> cacheBytes, gpuBytes;
 };
 
 /// Flags that make no sense together. The exit status is 2.

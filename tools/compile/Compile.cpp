@@ -104,11 +104,17 @@ std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend,
   const GeneratedCode code = backend.generate(exported, manifest, dump, progress);
   for (const auto &[name, bytes] : code.files)
     writer.add(name, bytes);
-  Manifest::Rank &rank = manifest.ranks.emplace_back(Manifest::Rank{"plan-0.json", std::nullopt});
-  writer.add(rank.plan, exported.plan.serialise());
-  if (const std::optional<WeightReader> &weights = input.weights)
-    writer.add(rank.weights.emplace("weights-0.bin"), exported.plan.weightBytes,
-               [&](const File &file) { writeWeights(*input.module, {*weights, rounder}, file, progress); });
+  // The ranks' shapes are equal, and so one plan serves them all.
+  manifest.ranks.resize(options.getRanks(), {"plan-0.json", std::nullopt});
+  writer.add(manifest.ranks.front().plan, exported.plan.serialise());
+  if (const std::optional<WeightReader> &weights = input.weights) {
+    std::vector<std::string> names;
+    for (Manifest::Rank &rank : manifest.ranks)
+      names.push_back(rank.weights.emplace(concat("weights-", names.size(), ".bin")));
+    writer.add(names, exported.plan.weightBytes, [&](std::span<const File *const> files) {
+      writeWeights(*input.module, {*weights, rounder}, files, progress);
+    });
+  }
   ProgressBar::stopIfInterrupted();
   return code.usage;
 }
@@ -166,8 +172,12 @@ void compile(CompileArguments arguments) {
     reportFile.emplace(arguments.report);
   }
 
+  const OwningOpRef<ModuleOp> unsharded = arguments.gpuBytes ? copyForFitting(module) : nullptr;
   runPipeline(module, "", dump);
   ExportedPlan exported = exportPlan(module);
+  std::optional<Fit> fit;
+  if (arguments.gpuBytes)
+    fit = fitRanks(*unsharded, *arguments.gpuBytes, arguments.cacheBytes);
   Rounder rounder;
   if (const std::optional<std::string> mismatch = text ? text->mismatchWith(exported.plan) : std::nullopt)
     emitWarning(UnknownLoc::get(&context), *mismatch);
@@ -175,7 +185,7 @@ void compile(CompileArguments arguments) {
     text->addTo(*writer, exported.plan);
   const std::vector<KernelUsage> kernels =
       writer ? writeArtifact(*writer, *backend, input, exported, rounder, dump) : std::vector<KernelUsage>();
-  const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes};
+  const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes, fit};
   if (reportFile) {
     reportFile->append(report.json());
     reportFile->commit();

@@ -52,7 +52,7 @@ OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &argument
                      " target has ", llvm::join(architecturesOf(target), ", ")));
   return OptionsAttr::get(&context, target, arch, precision,
                           symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict), !arguments.noAbsorb,
-                          globsOf(context, arguments), !arguments.quantise.empty());
+                          globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1));
 }
 
 void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
@@ -65,6 +65,7 @@ void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
   check("--arch", givenArchitecture(arguments), recorded.getArch());
   check("--precision", arguments.precision, stringifyPrecision(recorded.getPrecision()));
   check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
+  check("--tp", arguments.ranks ? concat(*arguments.ranks) : "", concat(recorded.getRanks()));
   if (arguments.noAbsorb && recorded.getAbsorb())
     fail("--no-absorb conflicts with ", arguments.model, ", which was made without it");
   if (!arguments.quantise.empty() && !recorded.getQuantise())

@@ -40,12 +40,36 @@ void summariseRounding(std::ostream &out, const std::map<std::string, RoundingEr
              .str();
 }
 
+/// One line for each distinct unequal cut, by the first linear that has it.
+void summariseShares(std::ostream &out, mlir::ModuleOp module) {
+  constexpr size_t kMaxListed = 5, kMaxRanks = 16;
+  llvm::SmallDenseSet<llvm::ArrayRef<int64_t>> listed;
+  for (ChoiceOp choice : module.getOps<ChoiceOp>())
+    if (const llvm::ArrayRef<int64_t> shares = choice.getShares().value_or(llvm::ArrayRef<int64_t>());
+        !llvm::all_equal(shares) && shares.size() <= kMaxRanks && listed.size() < kMaxListed &&
+        listed.insert(shares).second)
+      out << llvm::formatv("Unequal   {0}: {1:$[ + ]}\n", choice.getLayer(),
+                           llvm::make_range(shares.begin(), shares.end()))
+                 .str();
+}
+
+void summariseFit(std::ostream &out, const Fit &fit) {
+  out << "Fit       " << formatBytes(fit.gpuBytes) << " a GPU: ";
+  if (fit.fits())
+    out << "the fewest ranks are " << fit.ranks << " (--tp " << fit.ranks << "), with room for a cache of "
+        << formatCount(fit.cacheTokens) << " tokens\n";
+  else
+    out << "no number of ranks fits. The most that the model takes, " << fit.ranks << ", need "
+        << formatBytes(fit.neededBytes) << " each\n";
+}
+
 } // namespace
 
 std::string Report::json() const {
   const OptionsAttr options = optionsOf(module);
   nlohmann::ordered_json report = {{"target", stringifyTarget(options.getTarget()).str()},
                                    {"arch", options.getArch().str()},
+                                   {"ranks", options.getRanks()},
                                    {"weight_bytes", plan.weightBytes},
                                    {"scratch_bytes", scratchBytes(plan)},
                                    {"cache_bytes_per_token", plan.cacheBytesPerToken}};
@@ -53,6 +77,8 @@ std::string Report::json() const {
     report["cache_tokens"] = cacheTokens(plan, *cacheBytes);
     report["concurrency"] = concurrency(plan, *cacheBytes);
   }
+  if (fit)
+    report["smallest_tp"] = fit->fits() ? Json(fit->ranks) : Json();
   if (!rounding.empty())
     report["rounding_error"] = rounded(totalOf(rounding));
   report["linears"] = Json::array();
@@ -64,6 +90,8 @@ std::string Report::json() const {
                                  {"group", group ? Json(*group) : Json()},
                                  {"kernel", stringifyKernelKind(choice.getKernel()).str()},
                                  {"reason", choice.getReason().str()}});
+    if (const std::optional<llvm::ArrayRef<int64_t>> shares = choice.getShares())
+      report["linears"].back()["shares"] = shares->vec();
     if (const auto error = rounding.find(choice.getLayer().str() + ".weight"); error != rounding.end())
       report["linears"].back()["rounding_error"] = rounded(error->second);
   }
@@ -81,7 +109,11 @@ void Report::summarise(std::ostream &out) const {
     choices[choice.getKernel()].push_back(choice);
 
   const OptionsAttr options = optionsOf(module);
-  out << "Target    " << stringifyTarget(options.getTarget()).str() << ", " << options.getArch().str() << "\nLinears  ";
+  out << "Target    " << stringifyTarget(options.getTarget()).str() << ", " << options.getArch().str() << '\n';
+  if (options.getRanks() > 1)
+    out << "Ranks     " << options.getRanks() << "; the shapes and bytes below are the largest rank's\n";
+  summariseShares(out, module);
+  out << "Linears  ";
   for (const char *separator = " "; const auto &[kernel, members] : choices)
     out << std::exchange(separator, ", ") << members.size() << " " << stringifyKernelKind(kernel).str();
   constexpr size_t kMaxListed = 5;
@@ -100,6 +132,8 @@ void Report::summarise(std::ostream &out) const {
     out << "          " << formatBytes(*cacheBytes) << " hold " << formatCount(cacheTokens(plan, *cacheBytes))
         << " tokens: a concurrency of " << std::fixed << std::setprecision(2) << concurrency(plan, *cacheBytes)
         << " at " << formatCount(plan.maxContext) << " tokens each\n";
+  if (fit)
+    summariseFit(out, *fit);
 }
 
 } // namespace mlac

@@ -44,6 +44,9 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
       ->check(CLI::IsMember({"strict", "pad"}));
   app.add_option("--quantize", arguments.quantise, "Round unquantised or FP8 layers to 4 bits")
       ->check(CLI::IsMember({"int4"}));
+  app.add_option("--tp", arguments.ranks, "Shard the model over this many ranks, for mpirun -n N (default: 1)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1 << 20).description(""));
   app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
   app.add_option("--force-fallback", arguments.forceFallback,
                  "Send the matching linears to the fallback kernel; may repeat")
@@ -53,15 +56,20 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
   app.add_option("--kernel-dir", arguments.kernelFolder, "Take CUDA templates from this folder")->type_name("DIR");
 }
 
+void addSize(CLI::App &app, const std::string &name, std::optional<int64_t> &bytes, const std::string &help) {
+  const auto read = [name, &bytes](const std::string &text) {
+    bytes = parseBytes(text);
+    if (!bytes)
+      failUsage(name + " takes a size such as 59.75GiB, not '" + text + "'");
+  };
+  app.add_option_function<std::string>(name, read, help)->type_name("SIZE");
+}
+
 void declareInspection(CLI::App &app, CompileArguments &arguments) {
   app.add_option("--report", arguments.report, "Write the compile report as JSON")->type_name("FILE");
-  const auto readSize = [&](const std::string &text) {
-    arguments.cacheBytes = parseBytes(text);
-    if (!arguments.cacheBytes)
-      failUsage("--cache-memory takes a size such as 59.75GiB, not '" + text + "'");
-  };
-  app.add_option_function<std::string>("--cache-memory", readSize, "Report the tokens that this much cache holds")
-      ->type_name("SIZE");
+  addSize(app, "--cache-memory", arguments.cacheBytes, "Report the tokens that this much cache holds");
+  addSize(app, "--gpu-memory", arguments.gpuBytes,
+          "Report the smallest --tp that fits GPUs with this much memory each");
   app.add_option("--dump-ir", arguments.dumpFolder, "Write the IR after each pass, and the kernels' code")
       ->type_name("DIR");
   app.add_flag("--print-pipeline", arguments.printPipeline, "List the passes, and stop");
@@ -80,9 +88,10 @@ int main(int argc, char **argv) {
   return toolMain(app, argc, argv, [&] {
     if (arguments.model.empty() && !arguments.printPipeline)
       failUsage("the model is required");
-    if (arguments.output.empty() && arguments.report.empty() && !arguments.cacheBytes && arguments.stopAfter.empty() &&
-        !arguments.printPipeline)
-      failUsage("-o ARTIFACT is required, unless --report, --cache-memory, --stop-after or --print-pipeline is all "
+    if (arguments.output.empty() && arguments.report.empty() && !arguments.cacheBytes && !arguments.gpuBytes &&
+        arguments.stopAfter.empty() && !arguments.printPipeline)
+      failUsage("-o ARTIFACT is required, unless --report, --cache-memory, --gpu-memory, --stop-after or "
+                "--print-pipeline is all "
                 "that is wanted");
     compile(arguments);
   });

@@ -1,4 +1,5 @@
 // mlac-run: chats, generates, scores or benchmarks with an artifact.
+#include "runtime/ranks/Job.h"
 #include "runtime/support/Error.h"
 #include "runtime/text/TextStream.h"
 #include "tools/ToolMain.h"
@@ -67,7 +68,8 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
       ->check(CLI::Range(1, 1 << 30));
   app.add_option("--threads", arguments.device.threads, "CPU threads (default: all that are available)")
       ->check(CLI::Range(1, kMaxThreads));
-  app.add_option("--device", arguments.device.index, "Which GPU to use (default 0)")->check(CLI::NonNegativeNumber);
+  app.add_option("--device", arguments.device.index, "Which GPU to use; further ranks take the next ones (default 0)")
+      ->check(CLI::NonNegativeNumber);
   auto *json = app.add_flag("--json", arguments.json, "Print the figures of --bench or --perplexity as JSON");
 
   declareTextOptions(app, arguments);
@@ -99,6 +101,8 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
       ->check(CLI::Range(1, 1000))
       ->needs(bench);
   app.add_flag("--profile", arguments.profile, "Also print each kernel's time")->needs(bench)->excludes(json);
+  app.add_flag("--one-rank", arguments.oneRank, "Time rank 0 of a sharded artifact alone, without its collectives")
+      ->needs(bench);
 
   app.get_option("--perplexity")->excludes(bench, generate);
   for (const char *name : {"--chat", "--prompt", "--prompt-file"})
@@ -159,6 +163,8 @@ int main(int argc, char **argv) {
   return toolMain(app, argc, argv, [&] {
     const Job job = chooseJob(app, arguments);
     checkUsage(app, arguments, job);
-    job(arguments, Artifact(arguments.artifact));
+    if (arguments.oneRank)
+      return job(arguments, Artifact::firstRankAlone(arguments.artifact));
+    withArtifact(arguments.artifact, arguments.device, [&](const Artifact &artifact) { job(arguments, artifact); });
   });
 }

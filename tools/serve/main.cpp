@@ -1,4 +1,5 @@
 // mlac-serve: serves an artifact behind the OpenAI API.
+#include "runtime/ranks/Job.h"
 #include "tools/ToolMain.h"
 #include "tools/serve/Api.h"
 #include "tools/serve/TokenizerRoutes.h"
@@ -52,7 +53,8 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   app.add_flag_callback(
       "--no-prefix-cache", [&] { scheduler.sharePrefixes = false; }, "Compute every prompt from its start");
   addCount("--threads", arguments.device.threads, 1, 1024, "CPU threads (default: all that are available)");
-  addCount("--device", arguments.device.index, 0, 1 << 16, "Which GPU to use")->capture_default_str();
+  addCount("--device", arguments.device.index, 0, 1 << 16, "Which GPU to use; further ranks take the next ones")
+      ->capture_default_str();
 
   addCount("--max-running", scheduler.maxRunning, 1, 4096, "Sequences in one step")->capture_default_str();
   addCount("--max-waiting", scheduler.maxWaiting, 0, 1 << 20, "Further sequences that may wait")->capture_default_str();
@@ -79,13 +81,11 @@ void checkUsage(const Arguments &arguments) {
 
 void warn(const std::string &message) { std::cerr << "mlac-serve: warning: " << message << '\n'; }
 
-void run(const Arguments &arguments) {
-  checkUsage(arguments);
+void run(const Arguments &arguments, const Artifact &artifact) {
   // Until the server listens, there is no request to finish.
   for (const int signal : {SIGTERM, SIGINT})
     (void)std::signal(signal, [](int) { std::_Exit(0); });
 
-  const Artifact artifact(arguments.artifact);
   HttpServer server(arguments.http);
   const ModelText text(artifact);
   for (const std::string &obstacle : text.obstacles())
@@ -113,5 +113,8 @@ int main(int argc, char **argv) {
   CLI::App app("Serves a model that mlac-compile has compiled, behind the OpenAI API.", "mlac-serve");
   Arguments arguments;
   declareOptions(app, arguments);
-  return toolMain(app, argc, argv, [&] { run(arguments); });
+  return toolMain(app, argc, argv, [&] {
+    checkUsage(arguments);
+    withArtifact(arguments.artifact, arguments.device, [&](const Artifact &artifact) { run(arguments, artifact); });
+  });
 }

@@ -1,0 +1,62 @@
+#include "tools/compile/Fitting.h"
+
+#include "codegen/PlanExport.h"
+#include "passes/Passes.h"
+#include "runtime/EngineSizes.h"
+#include "runtime/support/Error.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+constexpr int kStepTokens = 128, kCacheTokens = 4096;
+
+Plan planFor(ModuleOp unsharded, int64_t ranks) {
+  OwningOpRef<ModuleOp> module = unsharded.clone();
+  const model::OptionsAttr options = model::optionsOf(unsharded).withRanks(ranks);
+  module.get()->setAttr(model::kOptionsName, options);
+  // These warnings would be about a compile that nobody asked for.
+  const ScopedDiagnosticHandler quiet(unsharded.getContext(), [](Diagnostic &diagnostic) {
+    return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
+  });
+  PassManager manager(unsharded.getContext());
+  manager.enableVerifier(false);
+  for (std::unique_ptr<Pass> &pass : createPipeline(options))
+    manager.addPass(std::move(pass));
+  if (failed(manager.run(*module)))
+    fail("--gpu-memory cannot plan the model for ", ranks, " ranks");
+  return exportPlan(*module).plan;
+}
+
+} // namespace
+
+OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
+  if (const SmallVector<StringRef> done = passesRunOn(module); !done.empty())
+    fail("--gpu-memory needs the model as the frontend leaves it, and this dump is past ", done.back().str());
+  return module.clone();
+}
+
+Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes) {
+  const auto tryRanks = [&](int64_t ranks) -> Fit {
+    const Plan plan = planFor(unsharded, ranks);
+    const EngineSizes sizes = {.stepTokens = kStepTokens, .cacheTokens = std::min(kCacheTokens, plan.maxContext)};
+    const int64_t modelBytes = plan.weightBytes + sizes.workingBytes(plan);
+    return {gpuBytes, ranks, modelBytes + cacheBytes.value_or(sizes.cacheBytes(plan)),
+            (gpuBytes - modelBytes) / std::max<int64_t>(plan.cacheBytesPerToken, 1)};
+  };
+  // More ranks never make the largest share larger, so this bisects.
+  Fit best = tryRanks(mostRanksFor(unsharded));
+  for (int64_t tooFew = 0; best.fits() && best.ranks - tooFew > 1;) {
+    const Fit middle = tryRanks((tooFew + best.ranks) / 2);
+    if (middle.fits())
+      best = middle;
+    else
+      tooFew = middle.ranks;
+  }
+  return best;
+}
+
+} // namespace mlac

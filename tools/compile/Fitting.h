@@ -1,0 +1,27 @@
+// The fewest ranks on which a model fits.
+#pragma once
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+#include <optional>
+
+namespace mlac {
+
+struct Fit {
+  int64_t gpuBytes = 0;    ///< what each GPU has
+  int64_t ranks = 0;       ///< the fewest that fit, or else the most that the model takes
+  int64_t neededBytes = 0; ///< on each of those
+  int64_t cacheTokens = 0; ///< what the weights and the scratch memory leave room for
+
+  bool fits() const { return neededBytes <= gpuBytes; }
+};
+
+/// Refuses a module that is past the point at which it could be sharded.
+mlir::OwningOpRef<mlir::ModuleOp> copyForFitting(mlir::ModuleOp module);
+
+/// Plans the model for a few numbers of ranks. Each needs room for its weights, for the scratch memory of a decoding
+/// batch, and for `cacheBytes` or else the cache of a short conversation.
+Fit fitRanks(mlir::ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes);
+
+} // namespace mlac
