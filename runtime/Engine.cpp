@@ -53,13 +53,19 @@ Engine::Engine(const Artifact &artifact, std::unique_ptr<Device> device, const E
   load();
 }
 
+template <class Work> void Engine::inStep(const Work &work) {
+  if (Ranks *ranks = artifact.ranks())
+    return ranks->inStep(work);
+  work();
+}
+
 /// No rank may take its device down while another still needs it for the last step.
 Engine::~Engine() {
   Ranks *ranks = artifact.ranks();
   if (!ranks || ranks->isAbandoned() || (!ranks->leads() && std::uncaught_exceptions() > 0))
     return;
   try {
-    makeCurrent();
+    inStep([&] { makeCurrent(); });
     finishStep();
   } catch (const std::exception &) {
     return;
@@ -67,12 +73,6 @@ Engine::~Engine() {
   if (ranks->leads())
     ranks->order(Order::Close);
   ranks->awaitAll();
-}
-
-template <class Work> void Engine::inStep(const Work &work) {
-  if (Ranks *ranks = artifact.ranks())
-    return ranks->inStep(work);
-  work();
 }
 
 void Engine::load() {

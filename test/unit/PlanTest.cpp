@@ -62,7 +62,7 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                 "mlp.down_proj", 777,
                 ElementsAre(FieldsAre(512, 6, testing::Eq(std::nullopt)),
                             FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0)))),
-                1, 32);
+                1, 32, testing::Eq(std::nullopt));
   EXPECT_THAT(parsing(samplePlan().serialise())(),
               FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
                         ElementsAre(FieldsAre("norm", 128, 0, 0), FieldsAre("matmul", 256, 49152, 64)),
@@ -124,6 +124,33 @@ TEST(Plan, AnAddressOneByteOutsideItsSpaceIsRefused) {
   for (const auto &[place, offset] : damage)
     EXPECT_THAT(parsingLaunchWith(place, offset), refuses("matmul points outside its memory")) << place;
   EXPECT_THAT(parsingLaunchWith("/pointers/0/0", "stack"), refuses("is in no known space"));
+}
+
+/// Parses the sample with a gather for its launch, and with `changes` to that.
+auto parsingGatherWith(const Json &changes) {
+  Json gather = {{"collective", "all_gather"},
+                 {"rows", "outputs"},
+                 {"pointer", {"logits", 0}},
+                 {"row_bytes", 400},
+                 {"part_bytes", {224, 176}}};
+  gather.update(changes);
+  return parsingLaunchWith("", gather);
+}
+
+TEST(Plan, ACollectiveSurvivesTheRoundTrip) {
+  const Launch launch = parsing(parsingGatherWith(Json::object())().serialise())().programs[0].launches[0];
+  EXPECT_THAT(launch.collective, testing::Optional(FieldsAre(Collective::Kind::AllGather, 400, ElementsAre(224, 176))));
+  EXPECT_THAT(launch.blocks, ElementsAre(Property(&Formula::text, "outputs")));
+  EXPECT_THAT(launch.pointers, ElementsAre(FieldsAre(Space::Logits, 0, 0)));
+}
+
+TEST(Plan, ACollectiveMustFitItsRows) {
+  for (const Json &parts : {Json{224, 177}, Json{224, 0}, Json::array()})
+    EXPECT_THAT(parsingGatherWith({{"part_bytes", parts}}), refuses("do not fit its rows of 400 bytes")) << parts;
+  EXPECT_THAT(parsingGatherWith({{"collective", "all_reduce"}}), refuses("do not fit its rows"));
+  EXPECT_THAT(parsingGatherWith({{"collective", "scatter"}}), refuses("is unknown"));
+  for (const Json &pointer : {Json{"logits", 400}, Json{"weights", 0}})
+    EXPECT_THAT(parsingGatherWith({{"pointer", pointer}}), refuses("points outside its memory")) << pointer;
 }
 
 } // namespace
