@@ -170,8 +170,8 @@ private:
 
 /// Attention that was cut leaves its whole cache behind, and with its side effect nothing else would remove that.
 void eraseUnused(GraphOp graph) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(graph.getBody()->without_terminator())))
-    if (op.use_empty())
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*graph.getBody())))
+    if (op.use_empty() && !isa<OutputOp>(op))
       op.erase();
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/cpu/ThreadPool.h"
 #include "runtime/ranks/Collectives.h"
 #include "runtime/ranks/Ranks.h"
+#include "runtime/support/Cgroups.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Parallel.h"
@@ -12,8 +13,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <fstream>
-#include <limits>
 #include <optional>
 
 #include <sys/mman.h>
@@ -33,32 +32,12 @@ void checkProcessor(const Artifact &artifact) {
            ", which this one lacks. Compile the model again here with --arch native");
 }
 
-/// The number after `key` in one of the kernel's tables.
-std::optional<int64_t> readStatistic(const char *path, std::string_view key) {
-  std::ifstream table(path);
-  int64_t value = 0;
-  for (std::string word; table >> word;)
-    if (word == key && table >> value)
-      return value;
-  return std::nullopt;
-}
-
-/// The lesser of what the machine has available and what this process's cgroup has left.
-int64_t availableBytes() {
-  const std::optional<int64_t> kibibytes = readStatistic("/proc/meminfo", "MemAvailable:");
-  int64_t bytes = kibibytes ? *kibibytes * kKiB : std::numeric_limits<int64_t>::max();
-  // The file holds "max" where there is no limit. Of what the cgroup uses, the system can drop all but "anon".
-  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
-    bytes = std::min(bytes, limit - readStatistic("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
-  return bytes;
-}
-
 /// Ranks that mpirun has not bound to processors of their own divide the host's.
 int defaultThreads(const Ranks *ranks) {
   const int host = static_cast<int>(std::thread::hardware_concurrency());
-  return ranks
-             ? std::clamp(std::min(host, processorQuota().value_or(host)) / ranks->countOnHost(), 1, availableThreads())
-             : availableThreads();
+  return ranks ? std::clamp(std::min(host, cgroups::processorQuota().value_or(host)) / ranks->countOnHost(), 1,
+                            availableThreads())
+               : availableThreads();
 }
 
 class MpiTransport final : public Transport {
@@ -82,7 +61,8 @@ public:
       : pool(threads > 0 ? threads : defaultThreads(ranks)), transport(ranks),
         staging(Collectives::stagingBytes(artifact.plan())),
         collectives(transport, ranks ? ranks->own() : 0, !ranks, staging),
-        freeBytes(ranks ? ranks->least(availableBytes() / ranks->countOnHost()) : availableBytes()) {
+        freeBytes(ranks ? ranks->least(cgroups::availableMemory() / ranks->countOnHost())
+                        : cgroups::availableMemory()) {
     // The image is position-independent and calls nothing outside itself, so copying it is all the loading it needs.
     const std::string image = artifact.read(cpuImageFile());
     std::byte *code = allocate(std::ssize(image));
