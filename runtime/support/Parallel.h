@@ -1,17 +1,16 @@
 #pragma once
 
+#include "runtime/support/Cgroups.h"
+
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <optional>
 
 namespace mlac {
 
-/// The processors' worth of time that this process's cgroups allow it, rounded up. `root` stands for "/".
-std::optional<int> processorQuota(const std::filesystem::path &root = "/");
-/// The lesser of that and the processors that this process may run on. Threads beyond a quota get throttled while
+/// The lesser of the quota and the processors that this process may run on. Threads beyond a quota get throttled while
 /// the others wait for them.
-int availableThreads(std::optional<int> quota = processorQuota());
+int availableThreads(std::optional<int> quota = cgroups::processorQuota());
 
 /// Calls `work(index, thread)` for each index below `count`, on threads that last for this call.
 /// The first exception stops the remaining work and is thrown again here.

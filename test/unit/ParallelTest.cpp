@@ -1,12 +1,10 @@
 #include "runtime/support/Parallel.h"
 
 #include "test/unit/Refuses.h"
-#include "test/unit/TemporaryFolder.h"
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <map>
 #include <thread>
 
 #include <sched.h>
@@ -66,38 +64,6 @@ TEST(AvailableThreads, FollowsTheAffinity) {
 TEST(AvailableThreads, IsTheLesserOfAffinityAndQuota) {
   EXPECT_EQ(availableThreads(1), 1);
   EXPECT_EQ(availableThreads(100'000), availableThreads(std::nullopt));
-}
-
-std::optional<int> quotaWith(const std::map<std::string, std::string> &files) {
-  const TemporaryFolder root;
-  for (const auto &[name, text] : files) {
-    std::filesystem::create_directories((root / name.c_str()).parent_path());
-    writeFile(root / name.c_str(), text);
-  }
-  return processorQuota(root / "");
-}
-
-TEST(ProcessorQuota, IsTheLeastOfAGroupAndThoseAboveIt) {
-  EXPECT_EQ(quotaWith({{"proc/self/cgroup", "0::/a/b/c\n"},
-                       {"sys/fs/cgroup/a/cpu.max", "350000 100000\n"},
-                       {"sys/fs/cgroup/a/b/cpu.max", "600000 100000\n"},
-                       {"sys/fs/cgroup/a/b/c/cpu.max", "max 100000\n"}}),
-            4);
-}
-
-TEST(ProcessorQuota, IsFoundInAContainerUnderVersionOne) {
-  EXPECT_EQ(quotaWith({{"proc/self/cgroup", "4:cpuset:/\n3:cpu,cpuacct:/docker/1f\n"},
-                       {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "200000\n"},
-                       {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
-            2);
-}
-
-TEST(ProcessorQuota, MayBeAbsent) {
-  EXPECT_EQ(quotaWith({}), std::nullopt);
-  EXPECT_EQ(quotaWith({{"proc/self/cgroup", "1:cpu:/\n"},
-                       {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n"},
-                       {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
-            std::nullopt);
 }
 
 } // namespace
