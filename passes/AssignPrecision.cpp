@@ -1,5 +1,5 @@
 // Kernels compute in f32 and round as they store. This pass says what they round to.
-#include "dialects/model/Shapes.h"
+#include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
 
 using namespace mlir;
@@ -103,6 +103,29 @@ void narrowForTensorCores(GraphOp graph) {
     matchWeightToInput(linear);
 }
 
+/// absorb-mla decodes a 4-bit matrix and cuts it into heads. Where it only takes whole rows, they can stay in 4 bits.
+LogicalResult keepFourBits(LinearOp op) {
+  auto rows = op.getWeight().getDefiningOp<TakeRowsOp>();
+  auto heads = rows ? rows.getInput().getDefiningOp<SplitOp>() : nullptr;
+  auto decoded = heads && heads.getAxis() == Axis::Rows ? heads.getInput().getDefiningOp<DecodeOp>() : nullptr;
+  if (!decoded)
+    return failure();
+  const Tensor stored(decoded.getInput());
+  const auto asStored = [&](Tensor type) -> Tensor {
+    return RankedTensorType::get(type.getShape(), stored.getElementType(), stored.getEncoding());
+  };
+  if (!stored.isQuantised() || stored.coding() != Coding::Int4 || cpuTileRule().violation(asStored(op.getWeight())))
+    return failure();
+
+  IRRewriter rewriter(op);
+  const Value stack = SplitOp::create(rewriter, op.getLoc(), asStored(heads.getType()), Axis::Rows, decoded.getInput());
+  Linear linear(op);
+  linear.opName = TiledLinearOp::getOperationName();
+  linear.weight = TakeRowsOp::create(rewriter, op.getLoc(), asStored(op.getWeight()), stack, rows.getFirst());
+  rewriter.replaceOp(op, linear.build(rewriter, op.getLoc()));
+  return success();
+}
+
 /// Decoding is bound by the bytes that it reads. The head and the absorbed matrices would be a third of them.
 void narrowForCpu(LinearOp linear) {
   constexpr int64_t kHeadGroup = 128;
@@ -113,7 +136,7 @@ void narrowForCpu(LinearOp linear) {
         RankedTensorType::get(weight.getShape(), builder.getF32Type(),
                               Int8Attr::get(builder.getContext(), std::min(kHeadGroup, weight.columns())));
     linear.getWeightMutable().set(QuantiseOp::create(builder, linear.getLoc(), bytes, linear.getWeight()));
-  } else if (weight.isStack() && !linear.getRouting()) {
+  } else if (weight.isStack() && !linear.getRouting() && failed(keepFourBits(linear))) {
     matchWeightToInput(linear);
   }
 }
@@ -125,7 +148,7 @@ struct AssignPrecision : RecordedPass<impl::AssignPrecisionBase<AssignPrecision>
       if (options.getTarget() == Target::Cuda)
         narrowForTensorCores(graph);
       else if (options.getPrecision() == Precision::Fast)
-        llvm::for_each(graph.getOps<LinearOp>(), narrowForCpu);
+        llvm::for_each(llvm::make_early_inc_range(graph.getOps<LinearOp>()), narrowForCpu);
       if (options.getPrecision() == Precision::Fast)
         for (const CacheOp cache : graph.getOps<CacheOp>())
           narrowCache(cache);

@@ -9,7 +9,6 @@ namespace mlac::cpu {
 namespace {
 
 static_assert(kPageTokens % kLanes == 0, "a tile of keys lies within a page");
-constexpr double kNoScore = -1e30;
 
 class AttentionEmitter {
 public:

@@ -2,7 +2,12 @@
 //
 // A lane's word has 8 codes of one channel. Masked, its low nibbles are four bytes for the even columns, and its high
 // ones four for the odd. The input has its bytes in that order, so each half meets one word of it, in every lane.
-// The zero points come off once for each group: sum((code - zero) * x) = sum(code * x) - zero * sum(x).
+//
+// Without VNNI, a lane sums a whole run in two halves of 16 bits. Each half takes up to 32 products, and
+// 32 * 15 * 127 would overflow. So it starts at -8 times the sum of its inputs: it may wrap on the way, but ends as the
+// sum of (code - 8) * x, and 32 * 8 * 127 < 2^15. What is left of the zero point comes off in f32:
+//
+//     sum((code - zero) * x) = sum((code - 8) * x) + (8 - zero) * sum(x)
 #include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
 
@@ -15,14 +20,17 @@ namespace mlac::cpu {
 namespace {
 
 using enum Processor::ByteProducts;
-constexpr int64_t kScaleWord = 8, kSumWord = 9;
 
-/// In each 32-bit lane, a running sum of the products of unsigned and signed bytes. Without VNNI it is kept as two
-/// halves of 16 bits, which a run cannot overflow: 16 * 15 * 127 < 2^15.
+/// The words that follow a run's bytes: their scale, the sum of the values that they stand for, and the two halves'
+/// start.
+enum RunWord : uint8_t { kScaleWord, kSumWord, kStartWord };
+constexpr int64_t kMiddleCode = 8;
+
+/// In each 32-bit lane, a running sum of the products of unsigned and signed bytes.
 class ByteSum {
 public:
-  ByteSum(Processor::ByteProducts kind, Number zeroWords)
-      : kind(kind), sum(kind == Vnni ? zeroWords : zeroWords.recut(zeroWords.builder().getI16Type())) {}
+  ByteSum(Processor::ByteProducts kind, Number start)
+      : kind(kind), sum(kind == Vnni ? start.like(0) : start.recut(start.builder().getI16Type())) {}
 
   void add(Number codes, Number input) {
     const Type i8 = codes.builder().getI8Type();
@@ -33,8 +41,8 @@ public:
       const Number inputs = input.recut(sum.element());
       sum = sum + (pairs & 0xff) * shiftSigned(inputs << 8, 8) + (pairs >> 8) * shiftSigned(inputs, 8);
     } else {
-      sum = sum + intrinsic(kind == Avx2 ? "llvm.x86.avx2.pmadd.ub.sw" : "llvm.x86.avx512.pmaddubs.w.512", sum,
-                            {codes.recut(i8), input.recut(i8)});
+      sum = pinned(sum + intrinsic(kind == Avx2 ? "llvm.x86.avx2.pmadd.ub.sw" : "llvm.x86.avx512.pmaddubs.w.512", sum,
+                                   {codes.recut(i8), input.recut(i8)}));
     }
   }
 
@@ -58,120 +66,148 @@ private:
                          ->getResult(0)};
   }
 
+  /// An empty piece of assembly. Without it LLVM gathers the products first and adds them later, which spills them.
+  static Number pinned(Number value) {
+    OpBuilder &builder = value.builder();
+    auto op = LLVM::InlineAsmOp::create(builder, builder.getUnknownLoc(), value.value().getType(), value.value(), "",
+                                        "=v,0", /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                        LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
+    return {builder, op->getResult(0)};
+  }
+
   Processor::ByteProducts kind;
   Number sum;
 };
 
-class ByteProduct {
+/// One run of a strip. Narrow registers take its channels in two parts.
+class ByteRun {
 public:
-  ByteProduct(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows)
-      : kernel(kernel), strip(strip), rows(rows), f32(kernel.builder.getF32Type()), i32(kernel.builder.getI32Type()),
-        group(kernel.count("group")), lanes(kernel.processor.hasWideRegisters() ? kLanes : kLanes / 2) {
-    if (group % kRunColumns != 0 || kernel.count("depth") % group != 0 || codingOf(kernel) != Coding::Int4)
-      kernel.reject("takes bytes, and so needs 4-bit weights in whole groups of whole runs");
-    for (int64_t first = 0; first < kLanes; first += lanes)
-      parts.push_back(first);
+  ByteRun(KernelBuilder &kernel, const Strip &strip, Number run)
+      : kernel(kernel), f32(kernel.builder.getF32Type()), i32(kernel.builder.getI32Type()),
+        steps(runColumnsOf(kernel) / 4), lanes(kernel.processor.hasWideRegisters() ? kLanes : kLanes / 2),
+        parts(kLanes / lanes), words(strip.values.as(i32) + run * (steps / 2 * kLanes)) {
+    if (codingOf(kernel) != Coding::Int4)
+      kernel.reject("takes bytes, and so needs 4-bit weights");
+    const Pointer record = strip.groups + run / (kernel.count("group") / runColumnsOf(kernel)) * (3 * kLanes);
+    (record + kPrefetchGroups * 3 * kLanes).prefetch();
+    const int64_t middle = kernel.processor.byteProducts == Vnni ? 0 : kMiddleCode;
+    for (int64_t first = 0; first < kLanes; first += lanes) {
+      scales.push_back((record.as(kernel.type("element")) + first).load(lanes));
+      const Number zeros = (record + (2 * kLanes + first)).load(lanes).as(f32);
+      offsets.push_back((zeros.like(static_cast<double>(middle)) - zeros) * scales.back());
+    }
   }
 
-  Numbers emit() {
-    Numbers pieces = multiply();
-    if (lanes == kLanes)
-      return pieces;
-    Numbers sums;
-    for (size_t row = 0; row < rows.size(); ++row)
-      sums.push_back(pieces[row].shuffle(pieces[rows.size() + row], llvm::to_vector(llvm::seq(kLanes))));
-    return sums;
+  void addRow(Pointer input, Pointer sums) const {
+    SmallVector<ByteSum> products(parts, startOf(input));
+    forCodes([&](int64_t step, int64_t part, Number codes) { products[part].add(codes, wordOf(input + step)); });
+    addScaled(products, input, sums);
+  }
+
+  /// Stores a byte for each code, as [step, channel, 4].
+  void unpack(Pointer to) const {
+    forCodes([&](int64_t step, int64_t part, Number codes) { (to + (step * kLanes + part * lanes)).store(codes); });
+  }
+
+  void addRows(Pointer unpacked, Pointer inputs, Pointer sums, int64_t height) const {
+    const auto inputOf = [&](int64_t row) { return inputs + row * wordsOfByteRun(4 * steps); };
+    SmallVector<ByteSum> products;
+    for (int64_t row = 0; row < height; ++row)
+      products.append(parts, startOf(inputOf(row)));
+    for (int64_t step = 0; step < steps; ++step) {
+      const Numbers codes = llvm::map_to_vector<4>(
+          llvm::seq(parts), [&](int64_t part) { return (unpacked + (step * kLanes + part * lanes)).load(lanes); });
+      for (int64_t row = 0; row < height; ++row) {
+        const Number word = wordOf(inputOf(row) + step);
+        for (int64_t part = 0; part < parts; ++part)
+          products[row * parts + part].add(codes[part], word);
+      }
+    }
+    for (int64_t row = 0; row < height; ++row)
+      addScaled(ArrayRef(products).slice(row * parts, parts), inputOf(row), sums + row * kLanes);
   }
 
 private:
-  /// The sums of each row, for each part of the strip in turn.
-  Numbers multiply() {
-    const Numbers zeros(parts.size() * rows.size(), kernel.real(0, lanes));
-    const int64_t runs = group / kRunColumns;
-    return loop(kernel.index(0), kernel.index(kernel.count("depth") / group), 1, zeros,
-                [&](Number index, const Numbers &start) {
-                  const Pointer record = strip.groups + index * (3 * kLanes);
-                  if (rows.size() == 1)
-                    (record + kPrefetchBytes / 4).prefetch();
-                  const Numbers scales = llvm::map_to_vector<4>(
-                      parts, [&](int64_t part) { return (record.as(kernel.type("element")) + part).load(lanes); });
-                  Numbers sums =
-                      loop(index * runs, (index + 1) * runs, 1, start,
-                           [&](Number run, const Numbers &sofar) { return multiplyRun(run, scales, sofar); });
-                  for (const auto [number, part] : llvm::enumerate(parts)) {
-                    const Number offsets = (record + (2 * kLanes + part)).load(lanes).as(f32) * scales[number];
-                    for (const auto [row, input] : llvm::enumerate(rows)) {
-                      Number &sum = sums[number * rows.size() + row];
-                      sum = sum - offsets * (input + ((index * runs + (runs - 1)) * kRunWords + kSumWord)).load();
-                    }
-                  }
-                  return sums;
-                });
+  /// A step is four columns, which meet one word of the input.
+  void forCodes(function_ref<void(int64_t step, int64_t part, Number codes)> visit) const {
+    for (int64_t step = 0; step < steps; step += 2) {
+      const Pointer line = words + step / 2 * kLanes;
+      (line + kPrefetchBytes / 4).prefetch();
+      for (int64_t part = 0; part < parts; ++part) {
+        const Number packed = (line + part * lanes).load(lanes);
+        for (const int64_t half : {0, 1})
+          visit(step + half, part, packed >> 4 * half & 0x0f0f0f0f);
+      }
+    }
   }
 
-  Numbers multiplyRun(Number run, const Numbers &scales, Numbers sums) {
-    constexpr int64_t kWords = kRunColumns / kCodesPerWord;
-    SmallVector<ByteSum> products(sums.size(),
-                                  ByteSum(kernel.processor.byteProducts, kernel.index(0).as(i32).spread(lanes)));
-    for (int64_t word = 0; word < kWords; ++word) {
-      const Pointer line = strip.values.as(i32) + (run * kWords + word) * kLanes;
-      (line + kPrefetchBytes / 4).prefetch();
-      for (const auto [number, part] : llvm::enumerate(parts))
-        for (const int64_t half : {0, 1}) {
-          const Number codes = (line + part).load(lanes) >> 4 * half & 0x0f0f0f0f;
-          for (const auto [row, input] : llvm::enumerate(rows))
-            products[number * rows.size() + row].add(
-                codes, (input.as(i32) + (run * kRunWords + (2 * word + half))).load().as(i32).spread(lanes));
-        }
+  Number wordOf(Pointer place) const { return place.as(i32).load().as(i32).spread(lanes); }
+  ByteSum startOf(Pointer input) const { return {kernel.processor.byteProducts, wordOf(input + (steps + kStartWord))}; }
+
+  void addScaled(ArrayRef<ByteSum> products, Pointer input, Pointer sums) const {
+    const Number inputSum = (input + (steps + kSumWord)).load();
+    const Number inputScale = (input + (steps + kScaleWord)).load();
+    for (int64_t part = 0; part < parts; ++part) {
+      const Pointer sum = sums + part * lanes;
+      sum.store(sum.load(lanes) + offsets[part] * inputSum +
+                products[part].total().as(f32) * scales[part] * inputScale);
     }
-    for (const auto [index, product] : llvm::enumerate(products)) {
-      const Number inputScale = (rows[index % rows.size()] + (run * kRunWords + kScaleWord)).load();
-      sums[index] = sums[index] + product.total().as(f32) * (scales[index / rows.size()] * inputScale);
-    }
-    return sums;
   }
 
   KernelBuilder &kernel;
-  const Strip &strip;
-  ArrayRef<Pointer> rows;
   Type f32, i32;
-  int64_t group, lanes;
-  SmallVector<int64_t, 2> parts; ///< narrow registers take a strip in two; these are their first channels
+  int64_t steps, lanes, parts;
+  Pointer words;
+  Numbers scales, offsets;
 };
 
-/// Returns the sum of the rounded values.
-Number roundRun(Pointer input, Pointer output) {
-  // Adding 1.5 * 2^23 rounds to an integer, which then stands in the low bits.
-  constexpr double kRounder = 0x1.8p23;
-  const Number values = input.load(kRunColumns);
+void roundRun(Pointer input, int64_t columns, Pointer output) {
+  const Number values = input.load(columns);
   OpBuilder &builder = values.builder();
+  const Type i32 = builder.getI32Type();
   const Number scale = greater(greater(values, values * -1).largest() * (1.0 / 127), 0x1p-126);
   const Number rounded = values * (scale.like(1) / scale) + kRounder;
+  const Number bytes = rounded.bitsAs(i32).as(builder.getI8Type());
   const auto evenFirst =
-      llvm::map_to_vector(llvm::seq(kRunColumns), [](int64_t i) { return i / 8 * 8 + i % 4 * 2 + i / 4 % 2; });
-  output.as(builder.getI8Type()).store(rounded.shuffle(rounded, evenFirst).bitsAs(builder.getI32Type()));
-  (output + kScaleWord).store(scale);
-  return (rounded - kRounder).sum() * scale;
+      llvm::map_to_vector(llvm::seq(columns), [](int64_t i) { return i / 8 * 8 + i % 4 * 2 + i / 4 % 2; });
+  output.as(builder.getI8Type()).store(bytes.shuffle(bytes, evenFirst));
+
+  // Of each eight columns, the first four go to a lane's low half.
+  const Number whole = rounded - kRounder;
+  const auto sumOfHalf = [&](int64_t half) {
+    const auto picks =
+        llvm::map_to_vector(llvm::seq(columns / 2), [&](int64_t i) { return i / 4 * 8 + i % 4 + 4 * half; });
+    return whole.shuffle(whole, picks).sum();
+  };
+  const auto startFor = [&](Number sum) { return (sum * -kMiddleCode + kRounder).bitsAs(i32); };
+  const Number low = sumOfHalf(0);
+  const Number high = sumOfHalf(1);
+  const Pointer words = output + columns / 4;
+  (words + kScaleWord).store(scale);
+  (words + kSumWord).store((low + high) * scale);
+  (words + kStartWord).as(i32).store((startFor(low) & 0xffff) | startFor(high) << 16);
 }
 
 } // namespace
 
-Numbers multiplyBytes(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows) {
-  return ByteProduct(kernel, strip, rows).emit();
+void addByteRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums) {
+  ByteRun(kernel, strip, run).addRow(row + run * wordsOfByteRun(runColumnsOf(kernel)), sums);
+}
+
+RunProduct unpackForBytes(KernelBuilder &kernel, const Strip &strip, Number run) {
+  const ByteRun weights(kernel, strip, run);
+  const Pointer unpacked = kernel.stackArray(kernel.builder.getI32Type(), runColumnsOf(kernel) / 4 * kLanes);
+  weights.unpack(unpacked);
+  return [=](Pointer inputs, Pointer sums, int64_t height) { weights.addRows(unpacked, inputs, sums, height); };
 }
 
 void emitRoundToBytes(KernelBuilder &kernel) {
-  const int64_t runs = kernel.count("group") / kRunColumns;
+  const int64_t columns = runColumnsOf(kernel);
   repeat(kernel.index(kernel.count("heads")), [&](Number head) {
     const Pointer input = kernel.rowOf("input", kernel.block(), head);
     const Pointer output = kernel.rowOf("output", kernel.block(), head);
-    repeat(kernel.index(kernel.count("width") / kernel.count("group")), [&](Number group) {
-      loop(group * runs, (group + 1) * runs, 1, {kernel.real(0)}, [&](Number run, const Numbers &sofar) -> Numbers {
-        const Number sum = sofar[0] + roundRun(input + run * kRunColumns, output + run * kRunWords);
-        (output + (run * kRunWords + kSumWord)).store(sum);
-        return {sum};
-      });
-    });
+    repeat(kernel.index(kernel.count("depth") / columns),
+           [&](Number run) { roundRun(input + run * columns, columns, output + run * wordsOfByteRun(columns)); });
   });
 }
 

@@ -31,11 +31,31 @@ public:
 
   Numbers emit() {
     const Numbers zeros(rows.size() * chains, kernel.real(0, kLanes));
-    const Numbers sums = group == 0 ? multiplyRun(zeros, kernel.index(0), depth, decodeDense()) : multiplyGroups(zeros);
-    Numbers totals;
-    for (const auto *first = sums.begin(); first != sums.end(); first += chains)
-      totals.push_back(std::accumulate(first + 1, first + chains, *first));
-    return totals;
+    return totalsOf(group == 0 ? multiplyRun(zeros, kernel.index(0), depth, decodeDense()) : multiplyGroups(zeros));
+  }
+
+  /// Adds the only row's products for one run to `sum`.
+  Number addRun(Number run, Number sum) {
+    const int64_t columns = runColumnsOf(kernel);
+    Numbers start(chains, kernel.real(0, kLanes));
+    if (codingOf(kernel) == Coding::Int8) { // scaling each weight would be slower than the memory
+      const Pointer codes = strip.values + run * (columns * kLanes);
+      return sum + byteScales(run * columns / group) *
+                       totalsOf(multiplyRun(start, run * columns, columns, decodeCodes(codes))).front();
+    }
+    start.front() = sum;
+    return totalsOf(multiplyRun(start, run * columns, columns, decodeFrom(run * columns))).front();
+  }
+
+  /// Stores one run's weights, as [column, channel].
+  void unpack(Number run, Pointer to) const {
+    const int64_t columns = runColumnsOf(kernel);
+    const RunDecoder decoderOf = decodeFrom(run * columns);
+    repeat(kernel.index(columns / kCodesPerWord), [&](Number word) {
+      const WordDecoder decode = decoderOf(word);
+      for (int64_t offset = 0; offset < kCodesPerWord; ++offset)
+        (to + (word * kCodesPerWord + offset) * kLanes).store(decode(offset));
+    });
   }
 
 private:
@@ -43,6 +63,13 @@ private:
   using WordDecoder = std::function<Number(int64_t offset)>;
   /// Gives the decoder of each word of a run of columns.
   using RunDecoder = std::function<WordDecoder(Number word)>;
+
+  Numbers totalsOf(const Numbers &sums) const {
+    Numbers totals;
+    for (const auto *first = sums.begin(); first != sums.end(); first += chains)
+      totals.push_back(std::accumulate(first + 1, first + chains, *first));
+    return totals;
+  }
 
   /// Adds `length` columns from `first` on.
   Numbers multiplyRun(const Numbers &start, Number first, int64_t length, const RunDecoder &decoderOf) {
@@ -66,8 +93,7 @@ private:
 
   Numbers multiplyGroups(const Numbers &zeros) {
     const auto multiplyGroup = [&](Number index, const Numbers &sums, int64_t length) {
-      return multiplyRun(sums, index * group, length,
-                         codingOf(kernel) == Coding::Int4 ? decodeNibbles(index) : decodeBytes(index));
+      return multiplyRun(sums, index * group, length, decodeGroup(index));
     };
     const Number whole = kernel.index(depth / group);
     const Numbers sums = loop(kernel.index(0), whole, 1, zeros,
@@ -76,10 +102,9 @@ private:
   }
 
   /// The start of a word of `bytes`, which is a whole number of cache lines.
-  Pointer wordAt(Pointer run, Number word, int64_t bytes) const {
-    constexpr int64_t kLineBytes = 64;
+  static Pointer wordAt(Pointer run, Number word, int64_t bytes) {
     const Pointer start = run + word * bytes;
-    for (int64_t line = 0; line < bytes && rows.size() == 1; line += kLineBytes)
+    for (int64_t line = 0; line < bytes; line += kLineBytes)
       (start + (kPrefetchBytes + line)).prefetch();
     return start;
   }
@@ -89,6 +114,17 @@ private:
       const Pointer values = wordAt(strip.values, word, kLanes * element.getIntOrFloatBitWidth()).as(element);
       return [=](int64_t offset) { return (values + offset * kLanes).load(kLanes); };
     };
+  }
+
+  /// For the columns from `first` to the end of its group.
+  RunDecoder decodeFrom(Number first) const {
+    const RunDecoder decoderOf = group == 0 ? decodeDense() : decodeGroup(first / group);
+    const Number firstWord = (group == 0 ? first : first % group) / kCodesPerWord;
+    return [=](Number word) { return decoderOf(firstWord + word); };
+  }
+
+  RunDecoder decodeGroup(Number index) const {
+    return codingOf(kernel) == Coding::Int4 ? decodeNibbles(index) : decodeBytes(index);
   }
 
   RunDecoder decodeNibbles(Number index) const {
@@ -104,12 +140,26 @@ private:
     };
   }
 
-  RunDecoder decodeBytes(Number index) const {
-    const Number scale = (strip.groups.as(element) + index * kLanes).load(kLanes);
+  Number byteScales(Number index) const {
+    const Pointer scales = strip.groups.as(element) + index * kLanes;
+    (scales + kPrefetchGroups * kLanes).prefetch();
+    return scales.load(kLanes);
+  }
+
+  /// FP8 or int8 codes, without their scale.
+  RunDecoder decodeCodes(Pointer first) const {
     const auto widen = codingOf(kernel) == Coding::Fp8 ? widenFloat8 : widenInt8;
-    return [=, this](Number word) -> WordDecoder {
-      const Pointer codes = wordAt(strip.values + index * (group * kLanes), word, kCodesPerWord * kLanes);
-      return [=](int64_t offset) { return widen((codes + offset * kLanes).load(kLanes)) * scale; };
+    return [=](Number word) -> WordDecoder {
+      const Pointer codes = wordAt(first, word, kCodesPerWord * kLanes);
+      return [=](int64_t offset) { return widen((codes + offset * kLanes).load(kLanes)); };
+    };
+  }
+
+  RunDecoder decodeBytes(Number index) const {
+    const Number scales = byteScales(index);
+    const RunDecoder codesOf = decodeCodes(strip.values + index * (group * kLanes));
+    return [=](Number word) -> WordDecoder {
+      return [scales, decode = codesOf(word)](int64_t offset) { return decode(offset) * scales; };
     };
   }
 
@@ -125,6 +175,32 @@ private:
 
 Numbers multiplyFloats(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows) {
   return FloatProduct(kernel, strip, rows).emit();
+}
+
+void addFloatRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums) {
+  sums.store(FloatProduct(kernel, strip, row).addRun(run, sums.load(kLanes)));
+}
+
+RunProduct unpackForFloats(KernelBuilder &kernel, const Strip &strip, Number run) {
+  const int64_t columns = runColumnsOf(kernel);
+  const Pointer weights = kernel.stackArray(kernel.builder.getF32Type(), columns * kLanes);
+  FloatProduct(kernel, strip, {}).unpack(run, weights);
+  return [=](Pointer inputs, Pointer sums, int64_t height) {
+    addProducts(sums, height, weights, {inputs, columns, 1}, run.like(static_cast<double>(columns)));
+  };
+}
+
+void addProducts(Pointer sums, int64_t height, Pointer vectors, const Scalars &scalars, Number steps) {
+  const Numbers before =
+      llvm::map_to_vector<4>(llvm::seq(height), [&](int64_t row) { return (sums + row * kLanes).load(kLanes); });
+  const Numbers after = loop(steps.like(0), steps, 1, before, [&](Number step, Numbers sofar) {
+    const Number vector = (vectors + step * kLanes).load(kLanes);
+    for (int64_t row = 0; row < height; ++row)
+      sofar[row] = sofar[row] + vector * (scalars.start + step * scalars.stepStride + row * scalars.rowStride).load();
+    return sofar;
+  });
+  for (int64_t row = 0; row < height; ++row)
+    (sums + row * kLanes).store(after[row]);
 }
 
 } // namespace mlac::cpu

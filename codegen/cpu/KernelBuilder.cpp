@@ -166,4 +166,17 @@ Numbers KernelBuilder::sumVectors(int64_t width, size_t count, function_ref<Numb
   return sums;
 }
 
+void KernelBuilder::forRegisterTiles(Number rows, function_ref<void(Number, int64_t)> visit) {
+  // Twelve registers of sums keep two multipliers busy, and leave AVX2 four for the operands.
+  Number done = index(0);
+  for (const int64_t height : {processor.hasWideRegisters() ? 12 : 6, 4, 1}) {
+    const Number end = rows - (rows - done) % height;
+    loop(done, end, height, {}, [&](Number first, const Numbers &) {
+      visit(first, height);
+      return Numbers();
+    });
+    done = end;
+  }
+}
+
 } // namespace mlac::cpu

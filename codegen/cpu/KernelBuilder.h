@@ -8,6 +8,8 @@ namespace mlac::cpu {
 
 class KernelBuilder;
 
+constexpr int64_t kLineBytes = 64;
+
 /// What the generators need to know of the instruction set.
 struct Processor {
   enum class ByteProducts : uint8_t { Portable, Avx2, Avx512, Vnni };
@@ -98,6 +100,8 @@ public:
   void forVectors(int64_t width, llvm::function_ref<void(Number, int64_t)> visit);
   /// Sums each of the `count` vectors that `terms(column, lanes)` gives, over all of `width`.
   Numbers sumVectors(int64_t width, size_t count, llvm::function_ref<Numbers(Number, int64_t)> terms);
+  /// Calls `visit(first, height)` to cover `rows` rows of 16 sums, with as many at a time as the registers hold.
+  void forRegisterTiles(Number rows, llvm::function_ref<void(Number, int64_t)> visit);
 
   mlir::OpBuilder builder;
   const Processor processor;

@@ -1,10 +1,9 @@
 // Attention for many heads over one cached row. The heads lie across the lanes, so both products multiply a vector by
-// one cached value at a time, and the softmax needs nothing across lanes. A tile of rows is widened once for all heads.
-#include "codegen/cpu/KernelBuilder.h"
+// one cached value at a time, and the softmax needs nothing across lanes. The products take a page of keys by a few
+// columns, which are widened once for all heads and stay in the first cache.
+#include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
 #include "runtime/Step.h"
-
-#include <numeric>
 
 using namespace mlir;
 using namespace mlac::plan;
@@ -12,19 +11,31 @@ using namespace mlac::plan;
 namespace mlac::cpu {
 namespace {
 
-constexpr int64_t kTileKeys = 16;
-constexpr double kNoScore = -1e30;
-static_assert(kLaneHeads == kLanes && kPageTokens % kTileKeys == 0, "a tile of keys lies within a page");
+constexpr int64_t kPatchColumns = 64;
+static_assert(kLaneHeads == kLanes);
 
-/// What both kernels know: the token's context in splits, and the state that a run of 16 heads has for each.
+/// A step of few tokens shares out `split_blocks` among them, so that each thread has work.
+Number splitsOf(KernelBuilder &kernel) {
+  return greater(kernel.index(kernel.count("split_blocks")) / kernel.parameter(offsetof(KernelParameters, step.tokens)),
+                 1);
+}
+
+/// What both kernels know: the token's context in splits of whole pages, and the state that a run of 16 heads has for
+/// each.
 class Splits {
 protected:
   Splits(KernelBuilder &kernel, Number token)
-      : kernel(kernel), token(token), valueWidth(kernel.count("value_width")), splits(kernel.count("splits")),
+      : kernel(kernel), token(token), valueWidth(kernel.count("value_width")),
         headRuns(divideUp(kernel.count("heads"), kLanes)), stateSize((valueWidth + kStateExtras) * kLanes),
+        splits(splitsOf(kernel)),
         keys((kernel.parameterArray(offsetof(KernelParameters, step.positions)) + token).load() + 1),
-        // A split of less than a page would spend its time on the query and the result.
-        splitKeys(greater((keys + (splits * kTileKeys - 1)) / (splits * kTileKeys) * kTileKeys, kPageTokens)) {}
+        splitKeys(((keys - 1) / (splits * kPageTokens) + 1) * kPageTokens) {}
+
+  Pointer partialOf(Number split, Number run) const {
+    return kernel.floats("partials") + ((token * splits + split) * headRuns + run) * stateSize;
+  }
+  /// A context that fits one split needs no merge.
+  Number isSplit() const { return splitKeys < keys; }
 
   Pointer highestIn(Pointer state) const { return state + valueWidth * kLanes; }
   Pointer totalIn(Pointer state) const { return state + (valueWidth + 1) * kLanes; }
@@ -45,43 +56,54 @@ protected:
 
   KernelBuilder &kernel;
   Number token;
-  int64_t valueWidth, splits, headRuns, stateSize;
-  Number keys, splitKeys;
+  int64_t valueWidth, headRuns, stateSize;
+  Number splits, keys, splitKeys;
 };
 
 class LatentAttention : Splits {
 public:
-  explicit LatentAttention(KernelBuilder &kernel)
-      : Splits(kernel, kernel.block() / kernel.count("splits")), keyWidth(kernel.count("key_width")),
-        rowWidth(std::max(keyWidth, kernel.integer("value_offset") + valueWidth)),
-        // Eight registers of sums keep two multipliers busy.
-        chains(kernel.processor.hasWideRegisters() ? 8 : 4), queries(stack(headRuns * keyWidth * kLanes)),
-        tile(stack(kTileKeys * rowWidth)), weights(stack(kTileKeys * kLanes)),
-        states(splits == 1 ? stack(headRuns * stateSize)
-                           : kernel.floats("partials") + kernel.block() * (headRuns * stateSize)) {}
+  LatentAttention(KernelBuilder &kernel, Number token)
+      : Splits(kernel, token), keyWidth(kernel.count("key_width")), queries(stack(headRuns * keyWidth * kLanes)),
+        patch(stack(kPageTokens * kPatchColumns)), weights(stack(headRuns * kPageTokens * kLanes)),
+        states(stack(headRuns * stateSize)) {}
 
   void emit() {
-    const Number begin = kernel.block() % splits * splitKeys;
+    const Number split = kernel.block() % splits;
+    const Number begin = split * splitKeys;
     const Number end = lesser(begin + splitKeys, keys);
     onlyIf(begin < end, [&] {
       const Pointer pages = kernel.pagesOf(token);
+      const auto rowsAt = [&](Number key) {
+        return kernel.rowAt("cache", (pages + key / kPageTokens).load() * kPageTokens, kernel.index(0));
+      };
       forHeadRuns([&](Number run, Pointer state) { start(run, state); });
-      loop(begin, end, kTileKeys, {}, [&](Number firstKey, const Numbers &) {
-        const Number count = lesser(end - firstKey, kTileKeys);
-        widen((pages + firstKey / kPageTokens).load() * kPageTokens + firstKey % kPageTokens, count);
-        forHeadRuns([&](Number run, Pointer state) {
-          score(queries + run * (keyWidth * kLanes), count);
-          weigh(state, soften(state));
-        });
+      loop(begin, end, kPageTokens, {}, [&](Number firstKey, const Numbers &) {
+        const Page page = {rowsAt(firstKey), rowsAt(lesser(firstKey + kPageTokens, end - 1)),
+                           lesser(end - firstKey, kPageTokens)};
+        score(page);
+        forHeadRuns([&](Number run, Pointer state) { soften(weightsOf(run), page.keys, state); });
+        weigh(page);
         return Numbers();
       });
-      if (splits == 1)
-        forHeadRuns([&](Number run, Pointer state) { writeResult(run, state); });
+      forHeadRuns([&](Number run, Pointer state) {
+        onlyIf(isSplit(), [&] { copy(state, stateSize, partialOf(split, run)); });
+        onlyIf(equals(isSplit(), 0), [&] { writeResult(run, state); });
+      });
     });
   }
 
 private:
+  struct Page {
+    Pointer rows, nextRows;
+    Number keys;
+  };
+
   Pointer stack(int64_t count) const { return kernel.stackArray(kernel.builder.getF32Type(), count); }
+  Pointer weightsOf(Number run) const { return weights + run * (kPageTokens * kLanes); }
+
+  void copy(Pointer from, int64_t count, Pointer to) const {
+    kernel.forVectors(count, [&](Number index, int64_t lanes) { (to + index).store((from + index).load(lanes)); });
+  }
 
   void forHeadRuns(function_ref<void(Number run, Pointer state)> body) const {
     repeat(kernel.index(headRuns), [&](Number run) { body(run, states + run * stateSize); });
@@ -99,38 +121,44 @@ private:
     });
   }
 
-  /// Rows past the end repeat the last, since the cache may hold anything there.
-  void widen(Number firstSlot, Number count) const {
-    repeat(kernel.index(kTileKeys), [&](Number key) {
-      const Pointer row = kernel.rowAt("cache", firstSlot + lesser(key, count - 1), kernel.index(0));
-      kernel.forVectors(rowWidth, [&](Number column, int64_t lanes) {
-        (tile + (key * rowWidth + column)).store((row + column).load(lanes));
+  /// Widens `width` columns of the page from `offset` on, a patch at a time, and calls `visit(first, columns)` for
+  /// each.
+  void forPatches(const Page &page, int64_t offset, int64_t width, function_ref<void(Number, int64_t)> visit) const {
+    const RowsAttr cache = kernel.rows("cache");
+    const auto take = [&](Number first, int64_t columns) {
+      repeat(page.keys, [&](Number key) {
+        const Number place = key * cache.getStride() + first + offset;
+        for (int64_t column = 0; column < columns;
+             column += 8 * kLineBytes / cache.getElement().getIntOrFloatBitWidth())
+          (page.nextRows + place + column).prefetch();
+        (patch + key * kPatchColumns).store((page.rows + place).load(columns));
+      });
+      visit(first, columns);
+    };
+    repeat(kernel.index(width / kPatchColumns), [&](Number index) { take(index * kPatchColumns, kPatchColumns); });
+    if (const int64_t rest = width % kPatchColumns; rest != 0)
+      take(kernel.index(width - rest), rest);
+  }
+
+  void score(const Page &page) const {
+    fill(weights, headRuns * kPageTokens * kLanes, 0);
+    forPatches(page, 0, keyWidth, [&](Number first, int64_t columns) {
+      forHeadRuns([&](Number run, Pointer) {
+        kernel.forRegisterTiles(page.keys, [&](Number key, int64_t height) {
+          addProducts(weightsOf(run) + key * kLanes, height, queries + (run * keyWidth + first) * kLanes,
+                      {patch + key * kPatchColumns, kPatchColumns, 1}, kernel.index(columns));
+        });
       });
     });
   }
 
-  void score(Pointer query, Number count) const {
-    loop(kernel.index(0), kernel.index(kTileKeys), chains, {}, [&](Number first, const Numbers &) {
-      const Numbers zeros(chains, kernel.real(0, kLanes));
-      const Numbers scores = loop(kernel.index(0), kernel.index(keyWidth), 1, zeros, [&](Number column, Numbers sums) {
-        const Number entries = (query + column * kLanes).load(kLanes);
-        for (int64_t key = 0; key < chains; ++key)
-          sums[key] = sums[key] + entries * (tile + (first * rowWidth + column) + key * rowWidth).load();
-        return sums;
-      });
-      for (int64_t key = 0; key < chains; ++key)
-        (weights + (first + key) * kLanes).store(choose(first + key < count, scores[key], kernel.real(kNoScore)));
-      return Numbers();
-    });
-  }
-
-  /// Turns the tile's scores into weights relative to the highest so far, and returns what is left of earlier ones.
-  Number soften(Pointer state) const {
+  /// Turns a page's scores into weights relative to the highest so far, and scales the earlier sums to match.
+  void soften(Pointer scores, Number count, Pointer state) const {
     const Number before = highestIn(state).load(kLanes);
     const auto overKeys = [&](Number initial, function_ref<Number(Pointer, Number)> step) {
-      return loop(
-          kernel.index(0), kernel.index(kTileKeys), 1, {initial},
-          [&](Number key, const Numbers &sofar) -> Numbers { return {step(weights + key * kLanes, sofar[0])}; })[0];
+      return loop(kernel.index(0), count, 1, {initial}, [&](Number key, const Numbers &sofar) -> Numbers {
+        return {step(scores + key * kLanes, sofar[0])};
+      })[0];
     };
     const Number highest =
         overKeys(before, [](Pointer score, Number sofar) { return greater(sofar, score.load(kLanes)); });
@@ -141,32 +169,25 @@ private:
       score.store(weight);
       return sofar + weight;
     }));
-    return kept;
+    repeat(kernel.index(valueWidth),
+           [&](Number column) { (state + column * kLanes).store((state + column * kLanes).load(kLanes) * kept); });
   }
 
-  void weigh(Pointer state, Number kept) const {
-    const int64_t columns = std::gcd(chains, valueWidth);
-    loop(kernel.index(0), kernel.index(valueWidth), columns, {}, [&](Number first, const Numbers &) {
-      const Pointer values = tile + (first + kernel.integer("value_offset"));
-      Numbers earlier;
-      for (int64_t column = 0; column < columns; ++column)
-        earlier.push_back((state + (first + column) * kLanes).load(kLanes) * kept);
-      const Numbers added = loop(kernel.index(0), kernel.index(kTileKeys), 1, earlier, [&](Number key, Numbers sums) {
-        const Number weight = (weights + key * kLanes).load(kLanes);
-        for (int64_t column = 0; column < columns; ++column)
-          sums[column] = sums[column] + weight * (values + key * rowWidth + column).load();
-        return sums;
+  void weigh(const Page &page) const {
+    forPatches(page, kernel.integer("value_offset"), valueWidth, [&](Number first, int64_t columns) {
+      forHeadRuns([&](Number run, Pointer state) {
+        kernel.forRegisterTiles(kernel.index(columns), [&](Number column, int64_t height) {
+          addProducts(state + (first + column) * kLanes, height, weightsOf(run), {patch + column, 1, kPatchColumns},
+                      page.keys);
+        });
       });
-      for (int64_t column = 0; column < columns; ++column)
-        (state + (first + column) * kLanes).store(added[column]);
-      return Numbers();
     });
   }
 
-  int64_t keyWidth, rowWidth, chains;
+  int64_t keyWidth;
   Pointer queries; ///< [head run, column, head], times the scale
-  Pointer tile;    ///< [key, column]
-  Pointer weights; ///< [key, head]: first the scores, then their weights
+  Pointer patch;   ///< [key, column]
+  Pointer weights; ///< [head run, key, head]: first the scores, then their weights
   Pointer states;  ///< [head run, column or extra, head]
 };
 
@@ -175,19 +196,20 @@ public:
   explicit Merge(KernelBuilder &kernel) : Splits(kernel, kernel.block() / divideUp(kernel.count("heads"), kLanes)) {}
 
   void emit() const {
-    const Number run = kernel.block() % headRuns;
+    onlyIf(isSplit(), [&] { merge(kernel.block() % headRuns); });
+  }
+
+private:
+  void merge(Number run) const {
     const Number used = (keys + splitKeys - 1) / splitKeys;
-    const auto stateOf = [&](Number split) {
-      return kernel.floats("partials") + ((token * splits + split) * headRuns + run) * stateSize;
-    };
     const Number highest = loop(kernel.index(0), used, 1, {kernel.real(kNoScore, kLanes)},
                                 [&](Number split, const Numbers &sofar) -> Numbers {
-                                  return {greater(sofar[0], highestIn(stateOf(split)).load(kLanes))};
+                                  return {greater(sofar[0], highestIn(partialOf(split, run)).load(kLanes))};
                                 })[0];
     const Pointer merged = kernel.stackArray(kernel.builder.getF32Type(), stateSize);
     fill(merged, stateSize, 0);
     repeat(used, [&](Number split) {
-      const Pointer state = stateOf(split);
+      const Pointer state = partialOf(split, run);
       const Number share = exponential(highestIn(state).load(kLanes) - highest);
       kernel.forVectors(stateSize, [&](Number index, int64_t) {
         (merged + index).store((merged + index).load(kLanes) + share * (state + index).load(kLanes));
@@ -199,7 +221,12 @@ public:
 
 } // namespace
 
-void emitLatentAttention(KernelBuilder &kernel) { LatentAttention(kernel).emit(); }
+void emitLatentAttention(KernelBuilder &kernel) {
+  const Number token = kernel.block() / splitsOf(kernel);
+  onlyIf(token < kernel.parameter(offsetof(KernelParameters, step.tokens)),
+         [&] { LatentAttention(kernel, token).emit(); });
+}
+
 void emitMerge(KernelBuilder &kernel) { Merge(kernel).emit(); }
 
 } // namespace mlac::cpu

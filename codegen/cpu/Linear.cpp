@@ -1,4 +1,4 @@
-// A linear's tiles and its epilogue. A block takes a few rows and a few strips.
+// A linear's tiles and its epilogue. A block takes a tile of rows and a few strips.
 #include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
 #include "runtime/Step.h"
@@ -22,25 +22,23 @@ class LinearEmitter {
 public:
   explicit LinearEmitter(KernelBuilder &kernel)
       : kernel(kernel), channels(kernel.count("channels")), slots(kernel.integer("slots")),
-        tileRows(kernel.count("tile_rows")), geometry(readGeometry(kernel)) {}
+        tileRows(kernel.count("tile_rows")), takesBytes(kernel.flag("takes_bytes")), geometry(readGeometry(kernel)),
+        blockStrips(kernel.count("block_strips")), tileBlocks(divideUp(geometry.bands, blockStrips)),
+        firstStrip(kernel.block() % tileBlocks * blockStrips) {}
 
   void emit() {
-    // Neighbouring blocks take the same strips for other rows, which then are in the cache.
-    const int64_t blockStrips = kernel.count("block_strips");
-    const Number tiles = kernel.parameter(offsetof(KernelParameters, blocks)) / divideUp(geometry.bands, blockStrips);
-    const Number index = kernel.block() % tiles;
-    const Number firstStrip = kernel.block() / tiles * blockStrips;
-    const Number strips = lesser(kernel.index(geometry.bands) - firstStrip, blockStrips);
+    // Neighbouring blocks take the next strips for the same rows, so that a thread reads its weights in one stream.
+    const Number index = kernel.block() / tileBlocks;
     if (slots == 0) {
       const Number rowTiles = (kernel.rowCount() + (tileRows - 1)) / tileRows;
       const Number first = index % rowTiles * tileRows;
-      emitTile({index / rowTiles, first, lesser(kernel.rowCount() - first, tileRows)}, firstStrip, strips);
+      emitTile({index / rowTiles, first, lesser(kernel.rowCount() - first, tileRows)});
       return;
     }
     const Pointer table = kernel.ints("tiles");
     onlyIf(index < (table + 2).load(), [&] {
       const Pointer tile = table + (index + 1) * (sizeof(ExpertTile) / sizeof(int));
-      emitTile({tile.load(), (tile + 1).load(), (tile + 2).load()}, firstStrip, strips);
+      emitTile({tile.load(), (tile + 1).load(), (tile + 2).load()});
     });
   }
 
@@ -57,29 +55,108 @@ private:
     return {pair / slots, pair % slots};
   }
 
-  void emitTile(const Tile &tile, Number firstStrip, Number strips) {
-    SmallVector<Pointer> inputs;
-    for (int64_t row = 0; row < tileRows; ++row) { // rows past the end repeat the last
-      const auto [token, head] = locate(tile, lesser(tile.count - 1, row));
-      inputs.push_back(kernel.rowOf("input", token, head));
-    }
+  Pointer inputOf(const Tile &tile, Number row) {
+    const auto [token, head] = locate(tile, row);
+    return kernel.rowOf("input", token, head);
+  }
+
+  Strip stripOf(const Tile &tile, Number number) {
     const Pointer matrix = kernel.operand("weights", kernel.builder.getI8Type()) + tile.matrix * geometry.matrixBytes();
-    const Pointer results = kernel.stackArray(kernel.builder.getF32Type(), tileRows * kLanes);
-    repeat(strips, [&](Number index) {
-      const Number number = firstStrip + index;
-      const Strip strip = {matrix + number * geometry.valueBytes,
-                           matrix + geometry.bands * geometry.valueBytes + number * geometry.groupBytes};
-      const Numbers sums = (kernel.flag("takes_bytes") ? multiplyBytes : multiplyFloats)(kernel, strip, inputs);
+    return {matrix + number * geometry.valueBytes,
+            matrix + geometry.bands * geometry.valueBytes + number * geometry.groupBytes};
+  }
+
+  void emitTile(const Tile &tile) {
+    if (!takesBytes && kernel.integer("run_columns") == 0) {
+      emitAnyShape(tile);
+    } else if (tileRows == 1) {
+      emitLoneRow(tile);
+    } else { // in a batch of decodes, most experts have one row
+      onlyIf(tile.count < 2, [&] { emitLoneRow(tile); });
+      onlyIf(tile.count > 1, [&] { emitPanel(tile); });
+    }
+  }
+
+  void emitAnyShape(const Tile &tile) {
+    SmallVector<Pointer> inputs;
+    for (int64_t row = 0; row < tileRows; ++row) // rows past the end repeat the last
+      inputs.push_back(inputOf(tile, lesser(tile.count - 1, row)));
+    forStrips(tile, [&](const Strip &strip, Pointer sums) {
+      const Numbers results = multiplyFloats(kernel, strip, inputs);
       for (int64_t row = 0; row < tileRows; ++row)
-        (results + row * kLanes).store(sums[row]);
-      const auto finishRows = [&](int64_t lanes) {
-        repeat(tile.count,
-               [&](Number row) { finish(tile, row, number * kLanes, (results + row * kLanes).load(lanes)); });
-      };
-      onlyIf(number < channels / kLanes, [&] { finishRows(kLanes); });
-      if (channels % kLanes != 0)
-        onlyIf(equals(number, channels / kLanes), [&] { finishRows(channels % kLanes); });
+        (sums + row * kLanes).store(results[row]);
     });
+  }
+
+  /// One row waits for memory alone, and a core reads faster from several places at once. So the matrix is cut into
+  /// `streams` parts, and a block takes its strips from all of them in turn.
+  void emitLoneRow(const Tile &tile) {
+    const int64_t streams = kernel.count("streams");
+    if (blockStrips % streams != 0)
+      kernel.reject("needs 'block_strips' that its 'streams' share evenly");
+    const int64_t partStrips = divideUp(geometry.bands, streams);
+    const Pointer input = inputOf(tile, kernel.index(0));
+    const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), streams * kLanes);
+    const Number end = lesser((firstStrip + blockStrips) / streams, partStrips);
+    loop(firstStrip / streams, end, 1, {}, [&](Number first, const Numbers &) {
+      const auto forStreams = [&](function_ref<void(Number number, Pointer sum)> body) {
+        repeat((kernel.index(geometry.bands - 1) - first) / partStrips + 1,
+               [&](Number stream) { body(first + stream * partStrips, sums + stream * kLanes); });
+      };
+      sums.store(kernel.real(0, streams * kLanes));
+      repeat(kernel.index(kernel.count("depth") / runColumnsOf(kernel)), [&](Number run) {
+        forStreams([&](Number number, Pointer sum) {
+          (takesBytes ? addByteRun : addFloatRun)(kernel, stripOf(tile, number), run, input, sum);
+        });
+      });
+      forStreams(
+          [&](Number number, Pointer sum) { finishStrip({tile.matrix, tile.first, kernel.index(1)}, number, sum); });
+      return Numbers();
+    });
+  }
+
+  /// Copies the inputs to a panel of [run, row, word], which each strip then reads from end to end.
+  void emitPanel(const Tile &tile) {
+    const int64_t columns = runColumnsOf(kernel);
+    const int64_t runs = kernel.count("depth") / columns;
+    const int64_t words = takesBytes ? wordsOfByteRun(columns) : columns;
+    const Pointer panel = kernel.stackArray(kernel.builder.getF32Type(), runs * tileRows * words);
+    const auto placeOf = [&](Number run, Number row) { return panel + (run * tile.count + row) * words; };
+    repeat(tile.count, [&](Number row) {
+      const Pointer input = inputOf(tile, row);
+      repeat(kernel.index(runs), [&](Number run) { placeOf(run, row).store((input + run * words).load(words)); });
+    });
+    forStrips(tile, [&](const Strip &strip, Pointer sums) {
+      repeat(tile.count, [&](Number row) { (sums + row * kLanes).store(kernel.real(0, kLanes)); });
+      repeat(kernel.index(runs), [&](Number run) {
+        const RunProduct add = (takesBytes ? unpackForBytes : unpackForFloats)(kernel, strip, run);
+        kernel.forRegisterTiles(
+            tile.count, [&](Number row, int64_t height) { add(placeOf(run, row), sums + row * kLanes, height); });
+      });
+    });
+  }
+
+  /// `multiply` leaves the sums of a strip for each row of the tile.
+  void forStrips(const Tile &tile, function_ref<void(const Strip &strip, Pointer sums)> multiply) {
+    const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), tileRows * kLanes);
+    repeat(lesser(kernel.index(geometry.bands) - firstStrip, blockStrips), [&](Number index) {
+      const Number number = firstStrip + index;
+      repeat(tile.count, [&](Number row) { // the rows lie far apart, and their stores would each wait for memory
+        const auto [token, head] = locate(tile, row);
+        (kernel.rowOf("output", token, head) + number * (kernel.flag("gated") ? kLanes / 2 : kLanes)).prefetch();
+      });
+      multiply(stripOf(tile, number), sums);
+      finishStrip(tile, number, sums);
+    });
+  }
+
+  void finishStrip(const Tile &tile, Number number, Pointer sums) {
+    const auto finishRows = [&](int64_t lanes) {
+      repeat(tile.count, [&](Number row) { finish(tile, row, number * kLanes, (sums + row * kLanes).load(lanes)); });
+    };
+    onlyIf(number < channels / kLanes, [&] { finishRows(kLanes); });
+    if (channels % kLanes != 0)
+      onlyIf(equals(number, channels / kLanes), [&] { finishRows(channels % kLanes); });
   }
 
   void finish(const Tile &tile, Number row, Number firstChannel, Number values) {
@@ -105,7 +182,10 @@ private:
 
   KernelBuilder &kernel;
   int64_t channels, slots, tileRows;
+  bool takesBytes;
   Geometry geometry;
+  int64_t blockStrips, tileBlocks;
+  Number firstStrip;
 };
 
 } // namespace
@@ -114,6 +194,14 @@ Coding codingOf(const Spec &kernel) {
   if (kernel.integer("group") == 0 || kernel.integer("bits") == 4)
     return Coding::Int4;
   return kernel.flag("float_codes") ? Coding::Fp8 : Coding::Int8;
+}
+
+int64_t runColumnsOf(const Spec &kernel) {
+  const int64_t columns = kernel.integer("run_columns");
+  if ((columns != kShortRun && columns != kLongRun) || kernel.count("depth") % columns != 0 ||
+      kernel.integer("group") % columns != 0)
+    kernel.reject("needs 'run_columns' of 32 or 64 that divide its depth and its group");
+  return columns;
 }
 
 void emitLinear(KernelBuilder &kernel) { LinearEmitter(kernel).emit(); }

@@ -140,8 +140,6 @@ Number choose(Number condition, Number ifTrue, Number ifFalse) {
 Number squareRoot(Number x) { return x.make<LLVM::SqrtOp>(x.value()); }
 
 Number exponential(Number x) {
-  // Adding 1.5 * 2^23 rounds to an integer, which then stands in the low bits.
-  constexpr double kRounder = 0x1.8p23;
   const Number power = lesser(greater(x * std::numbers::log2e, -127), 127);
   const Number rounded = power + kRounder;
   const Number wholePower = ((rounded.bitsAs(x.builder().getI32Type()) + 127) << 23).bitsAs(x.element());
@@ -151,9 +149,9 @@ Number exponential(Number x) {
 Number sigmoid(Number x) { return x.like(1) / (exponential(x * -1) + 1); }
 
 std::pair<Number, Number> sineAndCosine(Number angle) {
-  constexpr double kRounder = 0x1.8p52, kTurn = 2 * std::numbers::pi;
+  constexpr double kDoubleRounder = 0x1.8p52, kTurn = 2 * std::numbers::pi;
   const Number turns = angle.as(angle.builder().getF64Type()) * (1 / kTurn);
-  const Number rest = turns - (turns + kRounder - kRounder);
+  const Number rest = turns - (turns + kDoubleRounder - kDoubleRounder);
   return {(rest * polynomial(rest * rest, taylorTerms(kTurn, 1, 2, 11))).as(angle.element()),
           polynomial(rest * rest, taylorTerms(kTurn, 0, 2, 11)).as(angle.element())};
 }

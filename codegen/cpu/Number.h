@@ -7,6 +7,10 @@ namespace mlac::cpu {
 
 /// The f32 lanes that kernels work on at once. LLVM splits them where the registers are narrower.
 constexpr int64_t kLanes = 16;
+/// Adding 1.5 * 2^23 to an f32 rounds it to an integer, which then stands in the low bits.
+constexpr double kRounder = 0x1.8p23;
+/// Below every score of attention, and finite so that differences are.
+constexpr double kNoScore = -1e30;
 
 /// An integer, a float or a vector of either. Indices are i64. An operator repeats a scalar to match a vector.
 class Number {

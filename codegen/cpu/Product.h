@@ -11,14 +11,37 @@ struct Strip {
   Pointer values, groups;
 };
 
-/// One row reads each weight once, and would otherwise wait for memory at the start of every page.
-constexpr int64_t kPrefetchBytes = 2048;
+/// How far ahead of its reading a kernel asks for weights. The processor alone would wait at the start of every page.
+constexpr int64_t kPrefetchBytes = 1024;
+/// The same for scales, in groups.
+constexpr int64_t kPrefetchGroups = 4;
 
 Coding codingOf(const Spec &kernel);
+/// The columns in a run, which lies within one group of the weights.
+int64_t runColumnsOf(const Spec &kernel);
 
-/// Each gives a vector of sums for each of the `rows`.
+/// Gives a vector of sums for each of the `rows`, whatever the shape. It decodes each weight in a register.
 Numbers multiplyFloats(KernelBuilder &kernel, const Strip &strip, llvm::ArrayRef<Pointer> rows);
-/// For 4-bit weights, and rows that have been rounded to bytes.
-Numbers multiplyBytes(KernelBuilder &kernel, const Strip &strip, llvm::ArrayRef<Pointer> rows);
+
+// The others take one run of a strip. Those for bytes need 4-bit weights, and an input from emitRoundToBytes.
+
+/// Adds the run's products with one row to its 16 `sums`.
+void addFloatRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums);
+void addByteRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums);
+
+/// Adds the run's products to the `sums` of `height` rows, whose `inputs` for this run follow one another.
+using RunProduct = std::function<void(Pointer inputs, Pointer sums, int64_t height)>;
+/// Decodes the run to the stack, once for any number of rows.
+RunProduct unpackForFloats(KernelBuilder &kernel, const Strip &strip, Number run);
+RunProduct unpackForBytes(KernelBuilder &kernel, const Strip &strip, Number run);
+
+/// A matrix of f32 whose entry (row, step) is at `start + row * rowStride + step * stepStride`.
+struct Scalars {
+  Pointer start;
+  int64_t rowStride, stepStride;
+};
+
+/// For each of `height` rows, adds to its 16 `sums` each step's 16 `vectors` times the step's scalar, in order.
+void addProducts(Pointer sums, int64_t height, Pointer vectors, const Scalars &scalars, Number steps);
 
 } // namespace mlac::cpu

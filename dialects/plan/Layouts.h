@@ -21,9 +21,10 @@ struct Geometry {
 constexpr int64_t kFragmentRows = 64, kFragmentColumns = 64;
 constexpr int64_t kStripRows = 16, kCodesPerWord = 8;
 
-/// The CPU's tiled kernel takes its input in runs: 32 signed bytes, with the even columns of each eight first; their
-/// f32 scale; and the f32 sum of the rounded values, from the start of the weights' group to the end of the run.
-constexpr int64_t kRunColumns = 32, kRunWords = 10;
+/// The CPU's tiled kernels take K in runs of 64 columns, or of 32 where the groups ask for that.
+constexpr int64_t kLongRun = 64, kShortRun = 32;
+/// A run of an input in bytes has three more words, which codegen/cpu/ByteProduct.cpp describes.
+constexpr int64_t wordsOfByteRun(int64_t columns) { return columns / 4 + 3; }
 /// The CPU's latent attention has a head in each lane, and a split's state is their sums, highest score and total
 /// weight.
 constexpr int64_t kLaneHeads = 16, kStateExtras = 2;

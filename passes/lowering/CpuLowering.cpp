@@ -1,20 +1,57 @@
 #include "passes/lowering/CpuLowering.h"
 
 #include "dialects/plan/Layouts.h"
+#include "runtime/support/Units.h"
 
 using namespace mlir;
 using namespace mlac::model;
 
 namespace mlac {
+namespace {
 
-View CpuLowering::roundToBytes(Value value, int64_t group) {
+/// The places from which a block of one row reads at once. On Zen 3, two are faster than one or four.
+constexpr int64_t kStreams = 2;
+
+/// How a linear is cut into blocks.
+struct Tiling {
+  int64_t runColumns; ///< 0 where the kernel takes no runs
+  int64_t rows;
+  int64_t strips;
+};
+
+int64_t runColumnsFor(AnyLinear op) {
+  const Tensor weight(op.getWeight());
+  const int64_t columns = std::gcd(std::gcd(weight.columns(), weight.group()), plan::kLongRun);
+  return isa<FallbackLinearOp>(op) || columns < plan::kShortRun ? 0 : columns;
+}
+
+Tiling tilingFor(AnyLinear op, bool takesBytes, int64_t maxTokens) {
+  const Tensor weight(op.getWeight());
+  const int64_t run = runColumnsFor(op);
+  const plan::Geometry geometry = plan::geometryOf(plan::Layout::Strips, weight);
+  if (maxTokens == 1) // blocks that are short, so that the threads finish together
+    return {run, 1, kStreams * divideUp(64 * kKiB, kStreams * geometry.valueBytes)};
+  if (run == 0) // four rows of sums, and the decoding, fit the registers of AVX2
+    return {run, 4, 8};
+  // A tile's inputs should take half of a small second cache, in whole register tiles, and must fit a thread's stack.
+  // Each block copies them, so a block has more strips where the experts give enough blocks.
+  constexpr int64_t kRegisterRows = 12;
+  const int64_t rowBytes = 4 * (takesBytes ? weight.columns() / run * plan::wordsOfByteRun(run) : weight.columns());
+  const int64_t wanted = kRegisterRows * std::clamp<int64_t>(256 * kKiB / (kRegisterRows * rowBytes), 1, 8);
+  return {run, std::clamp<int64_t>(kMiB / rowBytes, 1, wanted), op.getRouting() ? 32 : 8};
+}
+
+} // namespace
+
+View CpuLowering::roundToBytes(Value value, int64_t runColumns) {
   const Tensor type(value);
   const View input = viewOf(value);
   const Tensor runs =
-      type.withWidth(type.width() / plan::kRunColumns * plan::kRunWords).withElement(builder.getF32Type());
+      type.withWidth(type.width() / runColumns * plan::wordsOfByteRun(runColumns)).withElement(builder.getF32Type());
   const View output = allocate(runs, input.space, maxRows(input.space));
   Call round = call("round_to_bytes");
-  round.set("heads", type.heads()).set("width", type.width()).set("group", group).set("row_space", input.space);
+  round.set("heads", type.heads()).set("depth", type.width()).set("row_space", input.space);
+  round.set("group", runColumns).set("run_columns", runColumns);
   round.read("input", input).write("output", output).blocks = {rowCount(input.space)};
   launch(round);
   return output;
@@ -25,16 +62,15 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
     return op.emitOpError("has a kernel or a fused step that only the cuda target has");
   const Tensor weight(op.getWeight());
   const bool takesBytes = isFast && isa<TiledLinearOp>(op) && weight.coding() == Coding::Int4;
-  const View input = takesBytes ? roundToBytes(op.getInput(), weight.group()) : viewOf(op.getInput());
-  // Four rows of sums fit the vector registers of AVX2. A block has enough strips to outweigh fetching it.
-  const int64_t tileRows = std::min<int64_t>(maxTokens, 4);
-  constexpr int64_t kBlockStrips = 8;
+  const auto [runColumns, tileRows, blockStrips] = tilingFor(op, takesBytes, maxTokens);
+  const View input = takesBytes ? roundToBytes(op.getInput(), runColumns) : viewOf(op.getInput());
 
   Call linear = call("linear");
   linear.set("group", weight.group()).set("element", weight.getElementType()).set("takes_bytes", takesBytes);
   if (weight.isQuantised())
     linear.set("bits", bitsOf(weight.coding())).set("float_codes", weight.coding() == Coding::Fp8);
-  linear.set("chains", tileRows == 1 && isFast ? 4 : 1).set("tile_rows", tileRows).set("block_strips", kBlockStrips);
+  linear.set("run_columns", runColumns).set("tile_rows", tileRows).set("block_strips", blockStrips);
+  linear.set("streams", kStreams).set("chains", isFast && (tileRows == 1 || runColumns != 0) ? 4 : 1);
   linear.read("input", input).read("weights", packed(op.getWeight(), plan::Layout::Strips));
   SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.space).ceilDiv(tileRows) * weight.matrices()};
   if (op.getRouting()) {
@@ -45,7 +81,7 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
   linear.set("slots", op.getRouting() ? op.getRouting().getType().getSlots() : 0).set("matrices", weight.matrices());
   describeLinear(linear, op);
   for (const AffineExpr count : tileCounts)
-    linear.blocks.push_back(count * divideUp(weight.rows(), kBlockStrips * plan::kStripRows));
+    linear.blocks.push_back(count * divideUp(weight.rows(), blockStrips * plan::kStripRows));
   launch(linear);
   return success();
 }
@@ -72,25 +108,24 @@ LogicalResult CpuLowering::lowerAttention(AttentionOp op) {
   return success();
 }
 
-/// A block takes a token with all its heads. A lone token is split over its context instead, to give each thread work.
+/// A block takes a token with all its heads. A few tokens are split over their contexts too, and then merged.
 void CpuLowering::lowerLatentAttention(AttentionOp op) {
+  constexpr int64_t kSplitBlocks = 16;
   const Tensor result(op.getType());
-  const int64_t splits = maxTokens == 1 ? 16 : 1;
+  const int64_t headRuns = divideUp(result.heads(), plan::kLaneHeads);
+  const Value partials = buffer(4 * kSplitBlocks * headRuns * plan::kLaneHeads * (result.width() + plan::kStateExtras));
+  const View output = place(op);
   Call attention = call("latent_attention");
   describeAttention(attention, op, viewOf(op.getQuery()));
-  attention.set("splits", splits).blocks = {sizes.tokens * splits};
-  if (splits == 1) {
-    launch(attention.write("output", place(op)));
-    return;
-  }
-  const int64_t headRuns = divideUp(result.heads(), plan::kLaneHeads);
-  const Value partials = buffer(4 * splits * headRuns * plan::kLaneHeads * (result.width() + plan::kStateExtras));
-  launch(attention.write("partials", partials));
+  attention.set("split_blocks", kSplitBlocks).write("partials", partials).write("output", output);
+  attention.blocks = {sizes.tokens + (kSplitBlocks - 1)};
+  launch(attention);
 
   Call merge = call("merge");
   merge.layers = attention.layers;
-  merge.set("heads", result.heads()).set("value_width", result.width()).set("splits", splits);
-  merge.read("partials", partials).write("output", place(op)).blocks = {sizes.tokens * headRuns};
+  merge.set("heads", result.heads()).set("value_width", result.width()).set("split_blocks", kSplitBlocks);
+  merge.read("partials", partials).write("output", output);
+  merge.blocks = {sizes.tokens * headRuns, builder.getAffineConstantExpr(kSplitBlocks / 2 * headRuns)};
   launch(merge);
 }
 

@@ -18,7 +18,7 @@ private:
     return op.emitOpError("has a kernel that only the cuda target has");
   }
 
-  View roundToBytes(mlir::Value value, int64_t group);
+  View roundToBytes(mlir::Value value, int64_t runColumns);
   void lowerLatentAttention(model::AttentionOp op);
 
   /// In `exact`, a row's bits must not depend on the program or on its step's other rows.

@@ -15,10 +15,10 @@ void waitForChange(const std::atomic<uint32_t> &value, uint32_t old) {
 
 } // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : shares(threads) {
   try {
     for (int i = 1; i < threads; ++i)
-      workers.emplace_back([this] { serve(); });
+      workers.emplace_back([this, i] { serve(i); });
   } catch (...) {
     stop();
     throw;
@@ -33,32 +33,41 @@ void ThreadPool::stop() {
   round.notify_all();
 }
 
-void ThreadPool::drain() {
-  for (int block = nextBlock++; block < jobBlocks; block = nextBlock++)
-    (*job)(block);
+void ThreadPool::drain(int thread) {
+  for (size_t turn = 0; turn < shares.size(); ++turn) {
+    Share &share = shares[(thread + turn) % shares.size()];
+    // Looking first leaves the line of a finished share in every thread's cache.
+    for (int block = 0; share.next < share.end && (block = share.next++) < share.end;)
+      (*job)(block);
+  }
 }
 
-void ThreadPool::serve() {
+void ThreadPool::serve(int thread) {
   for (uint32_t seen = 0;; ++seen) {
     waitForChange(round, seen);
     if (!job)
       return;
-    drain();
+    drain(thread);
     if (--busyWorkers == 0)
       busyWorkers.notify_one();
   }
 }
 
 void ThreadPool::run(int blocks, const std::function<void(int)> &work) {
-  job = &work;
-  jobBlocks = blocks;
-  nextBlock = 0;
-  if (blocks > 1) {
-    busyWorkers = workers.size();
-    ++round;
-    round.notify_all();
+  if (blocks <= 1) {
+    if (blocks == 1)
+      work(0);
+    return;
   }
-  drain();
+  job = &work;
+  for (int64_t thread = 0; thread < threads(); ++thread) {
+    shares[thread].next.store(static_cast<int>(blocks * thread / threads()), std::memory_order_relaxed);
+    shares[thread].end = static_cast<int>(blocks * (thread + 1) / threads());
+  }
+  busyWorkers = workers.size();
+  ++round;
+  round.notify_all();
+  drain(0);
   for (uint32_t busy = busyWorkers; busy != 0; busy = busyWorkers)
     waitForChange(busyWorkers, busy);
 }

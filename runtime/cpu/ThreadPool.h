@@ -8,7 +8,8 @@
 
 namespace mlac {
 
-/// Shares out the blocks of one launch after another. Between launches the workers spin briefly, then sleep.
+/// Shares out the blocks of one launch after another. Each thread starts on its own run of neighbouring blocks, whose
+/// weights are neighbours too, and then helps with the others'. Between launches the workers spin briefly, then sleep.
 class ThreadPool {
 public:
   /// The calling thread counts as one of `threads`.
@@ -22,13 +23,18 @@ public:
   void run(int blocks, const std::function<void(int)> &work);
 
 private:
-  void serve();
-  void drain();
+  /// The blocks that are left of one thread's run, in a cache line of their own.
+  struct alignas(64) Share {
+    std::atomic<int> next = 0;
+    int end = 0;
+  };
+
+  void serve(int thread);
+  void drain(int thread);
   void stop();
 
   const std::function<void(int)> *job = nullptr; ///< null tells the workers to leave
-  int jobBlocks = 0;
-  std::atomic<int> nextBlock = 0;
+  std::vector<Share> shares;
   std::atomic<uint32_t> busyWorkers = 0;
   std::atomic<uint32_t> round = 0;
   std::vector<std::jthread> workers;

@@ -1,29 +1,49 @@
 """The kernels of the CPU's `fast` precision, on inputs that it rounds without loss, and so to float32's tolerance."""
 
+import json
+import platform
+import re
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
-from harness.checkpoint import awq
+from harness.checkpoint import BF16, Checkpoint, awq, fp8
 from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, require_cpu_architecture
+from harness.numbers import FLOAT32_ROUNDOFF, assert_close
 from harness.routing import Router
 from harness.suite import Suite, steps_of
+from harness.tools import RUN, refuse
 from test_attention_kernels import latent, mixed_steps
 
-COUNTS = (1, 1, 2, 3, 4, 5, 9, 33)
+# Every mix of register tiles, and more rows than a block takes.
+COUNTS = (1, 1, 2, 3, 4, 5, 6, 11, 12, 17, 33, 97)
 
 
-def exact_bytes(graph, width, heads=0, fill=None):
-    """Each run of 32 is whole numbers up to 127, which one of them reaches, times a power of two of its own."""
-    shape = (*graph.rows, width * max(heads, 1) // 32, 32)
+def exact_bytes(graph, width, heads=0, fill=None, run=64):
+    """Each run is whole numbers up to 127, which one of them reaches, times a power of two of its own."""
+    shape = (*graph.rows, width * max(heads, 1) // run, run)
     runs = graph.random.integers(-127, 128, shape) if fill is None else np.full(shape, fill)
     runs[..., 5] = np.where(runs[..., 5] < 0, -127, 127)
     flat = graph.input((runs * 2.0 ** graph.random.integers(-9, -5, (*shape[:-1], 1))).reshape(*graph.rows, -1))
     return graph.reshape(flat, heads, width) if heads else flat
 
 
-def plain(depth, channels, form, fill=None, **steps):
-    return lambda graph: graph.linear(exact_bytes(graph, depth, fill=fill), channels, form, **steps)
+def plain(depth, channels, form, run=64, **steps):
+    return lambda graph: graph.linear(exact_bytes(graph, depth, run=run), channels, form, **steps)
+
+
+def largest_sums(fill):
+    """Each channel's codes are all 0 or all 15, and meet the largest bytes: the most that a 16-bit sum must hold."""
+
+    def case(graph):
+        x = exact_bytes(graph, 256, fill=fill)
+        codes, zeros = np.tile([[0], [15]], (8, 256)), graph.random.integers(1, 15, (16, 4))
+        draws = mock.Mock(wraps=graph.random, **{"integers.side_effect": [codes, zeros]})
+        with mock.patch.object(graph.checkpoint, "random", draws):
+            return graph.linear(x, 16, awq(64))
+
+    return case
 
 
 def gated(graph):
@@ -34,18 +54,22 @@ def gated(graph):
 def experts(heads):
     def case(graph):
         route = graph.route(graph.input(graph.random.normal(size=(*graph.rows, 5))), Router("greedy", 2))
-        return graph.combine(graph.linear(exact_bytes(graph, 64, heads), 32, awq(32), route), route)
+        return graph.combine(graph.linear(exact_bytes(graph, 64, heads, run=32), 32, awq(32), route), route)
 
     return case
 
 
 LINEARS = Suite(
     {
-        "one_run": plain(32, 16, awq(32)),
+        "one_run": plain(32, 16, awq(32), run=32),
         "group_64_bias": plain(192, 144, awq(64), bias=True),
         "group_128_bf16_scales": plain(256, 32, awq(128, "bf16")),
-        "one_group": plain(352, 16, awq(352)),
-        "largest_sums": plain(128, 128, awq(128), fill=-127),
+        "one_group": plain(352, 16, awq(352), run=32),
+        "largest_sums": largest_sums(127),
+        "largest_sums_of_negatives": largest_sums(-127),
+        "for_each_head": lambda graph: graph.linear(exact_bytes(graph, 128, 3), 16, awq(64)),
+        "fp8": plain(256, 32, fp8(128)),
+        "bf16_with_a_partial_strip": plain(96, 21, BF16, run=32),
         "zeros": lambda graph: graph.linear(graph.input(np.zeros(64)), 16, awq(64), bias=True),
         "gated": gated,
         "experts_of_one_input": experts(0),
@@ -59,6 +83,7 @@ ATTENTION = Suite(
     {
         "deepseek_widths": latent(16, 512, 64),
         "20_heads_of_odd_widths": latent(20, 21, 6),
+        "128_heads": latent(128, 32, 16),
         "8_heads_whose_exponential_overflows": latent(8, 16, 8, sharpness=40),
     },
     mixed_steps,
@@ -79,3 +104,69 @@ def test_kernels(tmp_path, arch, suite):
     outcome = suite.run(replace(CPU_FAST, flags=(*CPU_FAST.flags, "--arch", arch), roundoff=CPU.roundoff), tmp_path)
     for case in suite.cases:
         outcome.check(case)
+
+
+HEAD = """
+module attributes {{model.max_context = 64 : i64}} {{
+model.weight @table.weight : {matrix}
+model.weight @head.weight : {matrix}
+model.graph @forward {{
+  %table = model.weight.load @table.weight : {matrix}
+  %head = model.weight.load @head.weight : {matrix}
+  %x = model.embed %table : {matrix} -> {rows}
+  %last = model.output_rows %x : {rows} -> {rows}
+  %logits = model.linear ["head"] %last, %head : {rows}, {matrix} -> tensor<?x40xf32>
+  %choices = model.sample %logits : tensor<?x40xf32>
+  model.output %logits, %choices : tensor<?x40xf32>
+}}
+}}
+"""
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("width", [256, 160, 200], ids=["whole_groups", "a_short_group", "no_whole_runs"])
+def test_the_head_is_rounded_to_bytes_with_a_scale_for_each_128(tmp_path, width):
+    checkpoint = Checkpoint()
+    table = checkpoint.add("table.weight", checkpoint.random.normal(size=(40, width)), "f32")
+    codes = checkpoint.random.integers(-126, 127, (40, width))
+    codes[:, ::128] = checkpoint.random.choice([-127, 127], (40, 2))
+    steps = 2.0 ** checkpoint.random.integers(-9, -5, (40, 2))[:, np.arange(width) // 128]
+    lost = checkpoint.random.uniform(-0.4, 0.4, codes.shape) * (np.abs(codes) < 127)
+    checkpoint.add("head.weight", (codes + lost) * steps, "f32")
+    source = checkpoint.write(tmp_path) / "head.mlir"
+    source.write_text(HEAD.format(matrix=f"tensor<40x{width}xf32>", rows=f"tensor<?x{width}xf32>"))
+
+    logits = CPU_FAST.compile(source, tmp_path / "artifact", "--weights", tmp_path).logits(range(40), "--prefill", 35)
+    head = codes * steps
+    assert_close(logits, table @ head.T, FLOAT32_ROUNDOFF * np.sqrt(width * table**2 @ head.T**2))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("feature", ["amx-int8", "avx10.2"])
+def test_an_artifact_for_another_processor_is_refused_with_the_way_out(artifact, feature):
+    path = artifact.path / "manifest.json"
+    manifest = json.loads(path.read_text())
+    path.write_text(json.dumps({**manifest, "cpu_features": [*manifest["cpu_features"], feature]}))
+    message = refuse(RUN, artifact.path, "--tokens", artifact.token_file([1, 2]), "--generate", 1)
+    assert f"a processor with {feature}" in message
+    assert "--arch native" in message
+
+
+@pytest.mark.cpu
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86_64")
+@pytest.mark.parametrize(
+    ("arch", "foreign"),
+    [
+        ("generic", r"%[tzy]mm|^\tv[a-z]"),
+        ("avx2", r"%[tz]mm|%k\d|vpdpbusd"),
+        ("avx512", "%tmm|vpdpbusd"),
+        ("avx512vnni", "%tmm"),
+    ],
+    ids=CPU_ARCHITECTURES,
+)
+def test_the_code_keeps_to_the_features_that_the_runner_checks(checkpoint, tmp_path, arch, foreign):
+    """None has AMX's tile registers, which Linux would have to be asked for."""
+    CPU_FAST.compile(checkpoint, tmp_path / "artifact", "--arch", arch, "--dump-ir", tmp_path / "dump")
+    assembly = (tmp_path / "dump/kernels.s").read_text()
+    assert "mulps" in assembly
+    assert not re.search(foreign, assembly, re.MULTILINE)

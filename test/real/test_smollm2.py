@@ -8,6 +8,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness.devices import Artifact
 from harness.texts import talk
@@ -67,3 +68,14 @@ def test_the_perplexity_is_the_same(smollm2, chat):
 def test_rounding_costs_little(smollm2, flags, allowance):
     chat = RECORD["chats"][-1]
     assert perplexity_of(smollm2(flags), chat) < allowance * chat["perplexity"]
+
+
+def test_in_four_bits_the_perplexity_in_fast_is_within_one_percent_of_exact(smollm2):
+    """Over all the chats together: the few dozen tokens of one would leave much to chance."""
+    scored = [len(chat["turns"][-1]["prompt_ids"] + chat["turns"][-1]["answer_ids"]) - 1 for chat in RECORD["chats"]]
+
+    def overall(flags):
+        logs = [np.log(perplexity_of(smollm2(flags), chat)) for chat in RECORD["chats"]]
+        return np.exp(np.average(logs, weights=scored))
+
+    assert overall(INT4) == pytest.approx(overall((*INT4, *EXACT)), rel=0.01)

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
+
+#include <unistd.h>
 
 namespace mlac {
 namespace {
@@ -40,6 +43,47 @@ TEST(ThreadPool, SleepingWorkersAllJoinALaunchAndAreWaitedFor) {
     metTheOthers += started == kThreads ? 1 : 0;
   });
   EXPECT_EQ(metTheOthers, kThreads);
+}
+
+/// The state of a thread of this process: 'R' while it runs or could run, and 'S' while it sleeps.
+char stateOf(pid_t thread) {
+  std::string line;
+  std::getline(std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat"), line);
+  return line.at(line.rfind(')') + 2);
+}
+
+TEST(ThreadPool, IdleWorkersSleep) {
+  ThreadPool pool(2);
+  std::atomic<pid_t> worker = 0;
+  const pid_t caller = gettid();
+  pool.run(2, [&](int) {
+    if (gettid() != caller)
+      worker = gettid();
+    while (worker == 0)
+      std::this_thread::yield();
+  });
+  const auto deadline = std::chrono::steady_clock::now() + 30s;
+  while (stateOf(worker) != 'S' && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(1ms);
+  EXPECT_EQ(stateOf(worker), 'S');
+}
+
+TEST(ThreadPool, OthersTakeTheBlocksOfAThreadThatIsHeldUp) {
+  constexpr int kBlocks = 30;
+  ThreadPool pool(3);
+  const auto deadline = std::chrono::steady_clock::now() + 30s;
+  std::atomic<int> others = 0;
+  int othersMeanwhile = 0;
+  pool.run(kBlocks, [&](int block) {
+    if (block != 0) {
+      ++others;
+      return;
+    }
+    while (others < kBlocks - 1 && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::yield();
+    othersMeanwhile = others;
+  });
+  EXPECT_EQ(othersMeanwhile, kBlocks - 1);
 }
 
 } // namespace

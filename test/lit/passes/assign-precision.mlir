@@ -145,6 +145,26 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
 
 // -----
 
+// CHECK-LABEL: @the_fast_cpu_keeps_whole_rows_of_an_absorbed_matrix_in_four_bits
+// CHECK: %[[HEADS:.*]] = model.weight.split rows {{.*}} -> tensor<2x24x32xf16, #model.int4<group = 32>>
+// CHECK: %[[ROWS:.*]] = model.weight.take_rows %[[HEADS]] from 8
+// CHECK: model.tiled_linear ["fills_a_tile"] %{{.*}}, %[[ROWS]]
+// CHECK: model.linear ["too_few_rows"] {{.*}}, tensor<2x8x32xbf16>
+module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
+  model.graph @the_fast_cpu_keeps_whole_rows_of_an_absorbed_matrix_in_four_bits {
+    %x, %stored = "test.value"() : () -> (tensor<?x2x32xf32>, tensor<48x32xf16, #model.int4<group = 32>>)
+    %decoded = model.weight.decode %stored : tensor<48x32xf16, #model.int4<group = 32>> -> tensor<48x32xf32>
+    %heads = model.weight.split rows %decoded : tensor<48x32xf32> -> tensor<2x24x32xf32>
+    %many = model.weight.take_rows %heads from 8 : tensor<2x24x32xf32> -> tensor<2x16x32xf32>
+    %few = model.weight.take_rows %heads from 0 : tensor<2x24x32xf32> -> tensor<2x8x32xf32>
+    %a = model.linear ["fills_a_tile"] %x, %many : tensor<?x2x32xf32>, tensor<2x16x32xf32> -> tensor<?x2x16xf32>
+    %b = model.linear ["too_few_rows"] %x, %few : tensor<?x2x32xf32>, tensor<2x8x32xf32> -> tensor<?x2x8xf32>
+    "test.use"(%a, %b) : (tensor<?x2x16xf32>, tensor<?x2x8xf32>) -> ()
+  }
+}
+
+// -----
+
 // CHECK-LABEL: @rows_with_another_user_keep_their_type
 // CHECK: %[[ROWS:.*]] = model.concat {{.*}} -> tensor<?x8xf32>
 // CHECK: %[[NARROW:.*]] = model.convert %[[ROWS]]
