@@ -15,14 +15,14 @@ namespace {
 void setElement(Value value, Type element) { value.setType(Tensor(value).withElement(element)); }
 
 /// Ops whose result is their operand's memory, and so has its type.
-bool isView(Operation *op) { return isa<SliceOp, ReshapeOp, OutputRowsOp>(op); }
+bool isView(Operation *op) { return isa<SliceOp, ReshapeOp, OutputRowsOp, AllReduceOp, AllGatherOp>(op); }
 
 /// The residual stream outgrows f16 in trained models, and gathers rounding layer by layer. Routers decide on small
 /// differences.
 DenseSet<Value> findFullPrecision(GraphOp graph) {
   SmallVector<Value> pending;
   for (Operation &op : *graph.getBody()) {
-    if (isa<EmbedOp, AddOp, CombineOp>(op))
+    if (isa<EmbedOp, AddOp, CombineOp, AllReduceOp>(op))
       pending.push_back(op.getResult(0));
     if (isa<AddOp, RouteOp, SampleOp, OutputOp>(op))
       llvm::append_range(pending, op.getOperands());
@@ -131,7 +131,7 @@ void narrowForCpu(LinearOp linear) {
   constexpr int64_t kHeadGroup = 128;
   OpBuilder builder(linear);
   const Tensor weight(linear.getWeight());
-  if (llvm::any_of(linear->getUsers(), llvm::IsaPred<OutputOp>) && !weight.isQuantised() && !linear.getPrecise()) {
+  if (isLogits(linear.getOutput()) && !weight.isQuantised() && !linear.getPrecise()) {
     const auto bytes =
         RankedTensorType::get(weight.getShape(), builder.getF32Type(),
                               Int8Attr::get(builder.getContext(), std::min(kHeadGroup, weight.columns())));

@@ -33,7 +33,7 @@ int64_t largestStep(GraphOp graph) {
   int64_t rowBytes = 1;
   for (Operation &op : *graph.getBody())
     for (const Value result : op.getResults())
-      if (isActivation(result.getType()) && !llvm::any_of(result.getUsers(), llvm::IsaPred<OutputOp>)) {
+      if (isActivation(result.getType()) && !isLogits(result)) {
         const Tensor type(result);
         rowBytes = std::max(rowBytes, type.heads() * type.width() * bytesOf(type.floatKind()));
       }
