@@ -167,9 +167,13 @@ Numbers KernelBuilder::sumVectors(int64_t width, size_t count, function_ref<Numb
 }
 
 void KernelBuilder::forRegisterTiles(Number rows, function_ref<void(Number, int64_t)> visit) {
-  // Twelve registers of sums keep two multipliers busy, and leave AVX2 four for the operands.
+  // Twelve registers of sums keep two multipliers busy, and leave AVX2 four for the operands. Portable code needs
+  // four registers for a row, and more for its operands.
+  const SmallVector<int64_t> heights = processor.byteProducts == Processor::ByteProducts::Portable
+                                           ? SmallVector<int64_t>{2, 1}
+                                           : SmallVector<int64_t>{processor.hasWideRegisters() ? 12 : 6, 4, 1};
   Number done = index(0);
-  for (const int64_t height : {processor.hasWideRegisters() ? 12 : 6, 4, 1}) {
+  for (const int64_t height : heights) {
     const Number end = rows - (rows - done) % height;
     loop(done, end, height, {}, [&](Number first, const Numbers &) {
       visit(first, height);
