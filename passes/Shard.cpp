@@ -171,7 +171,7 @@ private:
 /// Attention that was cut leaves its whole cache behind, and with its side effect nothing else would remove that.
 void eraseUnused(GraphOp graph) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*graph.getBody())))
-    if (op.use_empty() && !isa<OutputOp>(op))
+    if (op.getNumResults() > 0 && op.use_empty())
       op.erase();
 }
 
@@ -217,8 +217,9 @@ struct Shard : RecordedPass<impl::ShardBase<Shard>> {
     for (GraphOp graph : module.getOps<GraphOp>()) {
       for (EmbedOp embed : llvm::to_vector(graph.getOps<EmbedOp>()))
         sharder.shardOutputs(embed, embed.getTable());
-      if (auto head = graph.getBody()->getTerminator()->getOperand(0).getDefiningOp<LinearOp>())
-        sharder.shardOutputs(head.getOutput(), head.getWeight());
+      for (OutputOp output : graph.getOps<OutputOp>())
+        if (auto head = output.getLogits().getDefiningOp<LinearOp>())
+          sharder.shardOutputs(head.getOutput(), head.getWeight());
       eraseUnused(graph);
     }
     RewritePatternSet patterns(&getContext());

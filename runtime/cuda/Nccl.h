@@ -16,6 +16,7 @@ struct UniqueId {
 // The values of nccl.h's enumerations.
 constexpr int kUint8 = 1, kFloat32 = 7;
 constexpr int kSum = 0;
+constexpr Status kInvalidUsage = 5;
 
 struct Library {
   /// Takes the library that $MLAC_NCCL names, or else the first of the usual places that loads.

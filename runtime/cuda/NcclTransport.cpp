@@ -17,8 +17,9 @@ void NcclTransport::join(Ranks &ranks) {
   if (ranks.leads())
     nccl->check(nccl->getUniqueId(&id), "start");
   ranks.broadcast(id.bytes);
-  nccl->check(nccl->join(&communicator, ranks.count(), id, ranks.own()),
-              "connect the ranks, each of which needs a GPU of its own");
+  const nccl::Status status = nccl->join(&communicator, ranks.count(), id, ranks.own());
+  nccl->check(status, status == nccl::kInvalidUsage ? "connect the ranks, which each need a GPU of their own"
+                                                    : "connect the ranks");
 }
 
 // Unlike ncclCommDestroy, this waits for no other rank. Where the job ends well, all have finished their last step.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness.devices import CPU, EMULATED, read_logits
+from harness.devices import CPU, read_logits
 from harness.models import V2_LITE
 from harness.ranks import Sharded, is_alive, mpirun, serve_sharded
 from harness.server import ENDLESS, PATIENCE, SHORT, serve, wait_until
@@ -84,12 +84,6 @@ def test_shards_of_two_compiles_are_refused(compiled, halves):
     other = compiled(CPU, V2_LITE, "--tp", "2", "--no-absorb")
     message = refuse(*mpirun(1), *generating(halves), ":", "-n", 1, *generating(other))
     assert "is not the artifact that rank 0 has" in message
-
-
-@pytest.mark.emulated
-def test_a_missing_nccl_is_explained(compiled, tmp_path):
-    artifact = compiled(EMULATED, V2_LITE, "--tp", "2").with_env(MLAC_NCCL=tmp_path / "libnccl.so.2")
-    assert "several GPUs need NCCL" in refuse(*mpirun(2), *generating(artifact), env=artifact.env)
 
 
 def processor_seconds(process):

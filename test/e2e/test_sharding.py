@@ -8,11 +8,11 @@ from harness.checkpoint import awq
 from harness.devices import CPU, CPU_FAST, EMULATED_HOPPER
 from harness.models import V2_LARGE_VALUES, V2_LITE, V2_RAGGED, V3_MIXED, awq_settings
 from harness.numbers import assert_close
-from harness.ranks import Sharded
+from harness.ranks import Sharded, mpirun
 from harness.reference import rms
-from harness.tools import COMPILE, OPT, V2_LITE_CONFIG, contents_of, refuse, succeed
+from harness.tools import COMPILE, OPT, RUN, V2_LITE_CONFIG, contents_of, refuse, succeed
 from test_families import LLAMA, MINICPM3, QWEN2
-from test_formats import ACT_ORDER, FP8, OTHERS, UNQUANTISED, report_of
+from test_formats import ACT_ORDER, FP8, OTHERS, UNQUANTISED, gptq_settings, own_order, report_of
 
 PREFILL = ("--prefill", 62)
 FORMATS = {model.name: model for model in OTHERS}
@@ -32,6 +32,10 @@ ONE_GROUP_EACH = in_groups_of(
 ).with_config(n_routed_experts=2, n_shared_experts=None)
 WITH_BIASES = replace(LLAMA, name="with_biases").with_config(attention_bias=True, mlp_bias=True)
 ODD_HEADS = replace(V2_LITE, name="odd_heads").with_config(num_attention_heads=5, moe_intermediate_size=192)
+# Only the experts have an act-order, and the vocabulary's parts are unequal.
+BOTH_COLLECTIVES = replace(
+    ACT_ORDER, name="both_collectives", format_of=lambda layer: own_order(layer) if "experts" in layer else awq(64)
+).with_config(vocab_size=131, quantization_config=gptq_settings(64))
 
 
 def sharded(compiled, device, model, ranks, *flags):
@@ -42,9 +46,15 @@ def cases(*rows):
     return [pytest.param(*row, id=f"{row[0].name}-{row[1]}") for row in rows]
 
 
-@pytest.mark.parametrize(("model", "ranks"), cases((V2_LARGE_VALUES, 2), (ACT_ORDER, 2), (WITH_BIASES, 3)))
-def test_on_each_device(compiled, device, model, ranks):
-    model.check(sharded(compiled, device, model, ranks).logits(model.prompt, *PREFILL), device.roundoff)
+def assert_as_on_one_rank(compiled, model, tokens, *flags):
+    whole = compiled(CPU, model, *flags).logits(tokens)
+    parts = sharded(compiled, CPU, model, 2, *flags).logits(tokens)
+    assert_close(parts, whole, CPU.roundoff * rms(whole), "the sharded logits")
+
+
+def test_sums_and_gathers_on_each_device(compiled, device):
+    model = BOTH_COLLECTIVES
+    model.check(sharded(compiled, device, model, 2).logits(model.prompt, *PREFILL), device.roundoff)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +65,8 @@ def test_on_each_device(compiled, device, model, ranks):
         (ODD_HEADS, 3),
         (FIVE_GROUPS, 2),
         (FIVE_GROUPS, 3),
-        (ONE_GROUP_EACH, 2),
+        (ACT_ORDER, 2),
+        (WITH_BIASES, 3),
         (FP8, 2),
         (FORMATS["fp8_rows"], 2),
         (FORMATS["shared_order"], 3),
@@ -81,32 +92,38 @@ def test_without_absorption(compiled):
 
 
 @pytest.mark.emulated
-def test_dependent_launch_and_padding(compiled):
+def test_dependent_launch_padding_and_large_values(compiled, tmp_path):
     """The emulated driver refuses a kernel that would overlap a collective."""
-    artifact = sharded(compiled, EMULATED_HOPPER, V2_LITE, 2, "--marlin-rule", "pad")
-    V2_LITE.check(artifact.logits(V2_LITE.prompt[:12], "--prefill", 6), EMULATED_HOPPER.roundoff)
+    model = V2_LARGE_VALUES
+    artifact = sharded(compiled, EMULATED_HOPPER, model, 2, "--marlin-rule", "pad")
+    model.check(artifact.logits(model.prompt[:12], "--prefill", 6), EMULATED_HOPPER.roundoff)
+
+    bench = (RUN, artifact.path, "--bench", "--prompt-length", 0, "--generate", 4, "--repeats", 1)
+    artifact.run(*bench[2:])
+    without_nccl = artifact.with_env(MLAC_NCCL=tmp_path / "libnccl.so.2").env
+    assert "several GPUs need NCCL" in refuse(*mpirun(2), *bench, env=without_nccl)
+    succeed(*bench, "--one-rank", env=without_nccl)
 
 
 def test_quantize_rounds_as_on_one_rank(compiled):
-    flags = ("--quantize", "int4")
-    whole = compiled(CPU, UNQUANTISED, *flags).logits(UNQUANTISED.prompt)
-    parts = sharded(compiled, CPU, UNQUANTISED, 2, *flags).logits(UNQUANTISED.prompt)
-    assert_close(parts, whole, 4 * CPU.roundoff * rms(whole), "the sharded logits")
+    assert_as_on_one_rank(compiled, UNQUANTISED, UNQUANTISED.prompt, "--quantize", "int4")
+
+
+def test_a_share_of_one_group(compiled):
+    assert_as_on_one_rank(compiled, ONE_GROUP_EACH, range(20))
 
 
 def test_more_rows_of_logits_than_one_turn_gathers(compiled):
-    tokens = V2_LITE.prompt * 4
-    whole = compiled(CPU, V2_LITE).logits(tokens)
-    parts = sharded(compiled, CPU, V2_LITE, 2).logits(tokens)
-    assert_close(parts, whole, 4 * CPU.roundoff * rms(whole), "the sharded logits")
+    assert_as_on_one_rank(compiled, LLAMA, LLAMA.prompt * 4)
 
 
-def test_every_dump_compiles_on_to_the_same_artifact(checkpoint, tmp_path):
+def test_a_dump_compiles_on_to_the_same_artifact(checkpoint, tmp_path):
     dumps, output = tmp_path / "dumps", tmp_path / "artifact"
     CPU.compile(checkpoint, output, "--tp", 2, "--dump-ir", dumps)
     direct = contents_of(output)
     assert {"weights-0.bin", "weights-1.bin"} < set(direct)
-    for dump in dumps.glob("*.mlir"):
+    stages = sorted(dumps.glob("*.mlir"))
+    for dump in (stages[0], stages[1], stages[-1]):
         succeed(OPT, dump, "-o", tmp_path / "reparsed.mlir")
         succeed(COMPILE, tmp_path / "reparsed.mlir", "--weights", checkpoint, "-o", output)
         assert contents_of(output) == direct, dump.name

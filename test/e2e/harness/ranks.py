@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.devices import Artifact
+from harness.devices import EMULATOR, Artifact
 from harness.server import SERVE, Server
 from harness.tools import RUN, Argument, Result, environment, succeed
 
@@ -35,7 +35,8 @@ class Sharded(Artifact):
 
     @classmethod
     def of(cls, artifact: Artifact, ranks: int) -> "Sharded":
-        return cls(artifact.path, artifact.env, ranks)
+        nccl = {"MLAC_NCCL": EMULATOR / "libnccl.so.2"} if "EMULATED_KERNELS" in artifact.env else {}
+        return cls(artifact.path, {**artifact.env, **nccl}, ranks)
 
     def run(self, *arguments: Argument) -> Result:
         return succeed(*mpirun(self.ranks), *AS_OWN_HOST, RUN, self.path, *arguments, env=self.env)

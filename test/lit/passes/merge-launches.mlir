@@ -107,3 +107,17 @@ plan.program @a_full_group_is_followed_by_another max_tokens 1 {
   plan.launch @copy ["9"] blocks(tokens) reads() writes()
   plan.launch @copy ["10"] blocks(tokens) reads() writes()
 }
+
+// -----
+
+// CHECK-LABEL: @no_group_spans_a_collective
+// CHECK-NOT: plan.together
+// CHECK: ["after"]
+plan.kernel @copy = "copy" threads 32 {}
+plan.program @no_group_spans_a_collective max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  %b = plan.buffer 64 bytes
+  plan.launch @copy ["before"] blocks(tokens) reads() writes(output = %a)
+  plan.all_reduce %a rows(tokens) stride 64
+  plan.launch @copy ["after"] blocks(tokens) reads() writes(output = %b)
+}

@@ -114,3 +114,17 @@ plan.weight @third plain {
   %w = model.weight.constant [1.0] : tensor<1xf32>
   plan.yield %w : tensor<1xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_collective_keeps_its_buffer_alive
+// CHECK-NEXT: plan.buffer 256 bytes at 0
+// CHECK-NEXT: plan.buffer 256 bytes at 256
+plan.kernel @copy = "copy" threads 32 {}
+plan.program @a_collective_keeps_its_buffer_alive max_tokens 1 {
+  %a = plan.buffer 256 bytes
+  %b = plan.buffer 256 bytes
+  plan.launch @copy [] blocks(tokens) reads() writes(output = %a)
+  plan.launch @copy [] blocks(tokens) reads() writes(output = %b)
+  plan.all_reduce %a rows(tokens) stride 256
+}
