@@ -156,7 +156,12 @@ int enqueueCollective(const std::function<void()> &work) {
 
 int cuStreamCreate(void **stream, unsigned) { return answer(stream, nullptr); }
 int cuStreamDestroy_v2(void *) { return 0; }
-int cuStreamSynchronize(void *) { return capture ? kInvalidValue : 0; }
+
+int cuStreamSynchronize(void *) {
+  followsCollective = false;
+  return capture ? kInvalidValue : 0;
+}
+
 int cuStreamQuery(void *stream) { return cuStreamSynchronize(stream); }
 
 int cuStreamBeginCapture_v2(void *, int) {
