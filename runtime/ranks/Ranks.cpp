@@ -31,10 +31,7 @@ int countOf(size_t items) {
 } // namespace
 
 bool Ranks::areLaunched() {
-  // Open MPI's own launcher sets this. Slurm's srun speaks PMIx.
   const std::string count = environment("OMPI_COMM_WORLD_SIZE");
-  if (count.empty() && !environment("PMIX_RANK").empty())
-    return environment("SLURM_STEP_NUM_TASKS") != "1";
   return !count.empty() && count != "1";
 }
 

@@ -26,7 +26,7 @@ enum class Order : uint8_t {
 /// This process's place among those that mpirun started. There is one in a process, for one thread at a time.
 class Ranks {
 public:
-  /// Whether a launcher has started this process as one of several. This loads nothing.
+  /// Whether Open MPI's mpirun has started this process as one of several. This loads nothing.
   static bool areLaunched();
 
   /// Loads MPI, and waits for the others.

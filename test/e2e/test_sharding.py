@@ -156,6 +156,13 @@ def test_cuts_fall_between_groups(tmp_path):
     assert rows[f"{EXPERTS}.down_proj"]["shares"] == [384, 256]
 
 
+def test_cuts_fall_between_fp8_blocks(tmp_path):
+    wide = FP8.config | {"intermediate_size": 18432, "first_k_dense_replace": 2, "num_attention_heads": 64}
+    (tmp_path / "config.json").write_text(json.dumps(wide))
+    _, rows = full_size_report(tmp_path, "--tp", 32, config=tmp_path / "config.json")
+    assert rows["model.layers.0.mlp.down_proj"]["shares"] == [640] * 16 + [512] * 16
+
+
 def test_the_ranks_share_one_plan_and_its_kernels(compiled):
     two, four = (compiled(CPU, LLAMA, "--tp", count).path for count in ("2", "4"))
     plans = [json.loads((artifact / "plan-0.json").read_text()) for artifact in (two, four)]

@@ -4,6 +4,7 @@
 #include "passes/Passes.h"
 #include "runtime/EngineSizes.h"
 #include "runtime/support/Error.h"
+#include "tools/compile/WithoutWarnings.h"
 
 #include "mlir/Pass/PassManager.h"
 
@@ -18,10 +19,7 @@ Plan planFor(ModuleOp unsharded, int64_t ranks) {
   OwningOpRef<ModuleOp> module = unsharded.clone();
   const model::OptionsAttr options = model::optionsOf(unsharded).withRanks(ranks);
   module.get()->setAttr(model::kOptionsName, options);
-  // These warnings would be about a compile that nobody asked for.
-  const ScopedDiagnosticHandler quiet(unsharded.getContext(), [](Diagnostic &diagnostic) {
-    return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
-  });
+  const WithoutWarnings quiet(*unsharded.getContext());
   PassManager manager(unsharded.getContext());
   manager.enableVerifier(false);
   for (std::unique_ptr<Pass> &pass : createPipeline(options))

@@ -3,12 +3,15 @@
 #include "frontends/DeclaredWeights.h"
 #include "frontends/Frontend.h"
 #include "frontends/hub/Hub.h"
+#include "passes/Passes.h"
 #include "runtime/support/Units.h"
 #include "tools/compile/Options.h"
 #include "tools/compile/ProgressBar.h"
+#include "tools/compile/WithoutWarnings.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
 
@@ -87,6 +90,20 @@ void refuseOtherWeights(const Path &folder) {
   }
 }
 
+/// Refuses what a config alone shows to be impossible, before the weights are downloaded.
+void checkConfig(MLIRContext &context, const Path &folder, model::OptionsAttr options) {
+  const ModelFiles files(folder);
+  if (options.getRanks() == 1)
+    return;
+  const WithoutWarnings quiet(context); // the compile itself gives them
+  const OwningOpRef<ModuleOp> module = files.import(context, nullptr);
+  module.get()->setAttr(model::kOptionsName, options);
+  PassManager manager(&context);
+  manager.addPass(createShard());
+  if (failed(manager.run(*module)))
+    fail("the weights were not downloaded");
+}
+
 Input readModel(MLIRContext &context, const CompileArguments &arguments) {
   const model::OptionsAttr options = chooseOptions(context, arguments);
   const ModelFiles files(arguments.model);
@@ -121,13 +138,13 @@ void fetchModel(MLIRContext &context, CompileArguments &arguments) {
       failUsage("--revision is for a model on the hub, and " + arguments.model + " is a path");
     return;
   }
-  chooseOptions(context, arguments); // refuses wrong flags before the download
+  const model::OptionsAttr options = chooseOptions(context, arguments); // refuses wrong flags before the download
   ProgressBar bar;
   const HubRequest request = {
       .model = arguments.model,
       .revision = arguments.revision,
       .wantsWeights = !arguments.randomSeed && arguments.weights.empty() && !arguments.printPipeline,
-      .checkConfig = [](const Path &folder) { const ModelFiles supported(folder); },
+      .checkConfig = [&](const Path &folder) { checkConfig(context, folder, options); },
       .progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); }};
   const Path folder = fetchFromHub(request);
   arguments.model = request.wantsWeights ? folder : folder / "config.json";
