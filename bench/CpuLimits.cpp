@@ -50,20 +50,27 @@ double bestRate(double amount, int threads, const std::function<void(int64_t, in
   return best;
 }
 
+/// Each thread reads from several places at once, which is faster than from one. How many are best differs.
 double readRate(int threads) {
   constexpr int64_t kWords = int64_t{1} << 27; // 1 GiB, far beyond any cache
   constexpr int64_t kLineWords = 8;
   const std::vector<uint64_t> memory(kWords, 1);
   std::vector<uint64_t> sums(threads);
-  const int64_t share = kWords / threads;
-  return bestRate(8.0 * kWords, threads, [&](int64_t index, int) {
-    uint64_t sum = 0;
-    for (int64_t word = index * share; word < (index + 1) * share; word += kLineWords) {
-      __builtin_prefetch(&memory[(word + 32 * kLineWords) % kWords]);
-      sum += memory[word]; // brings in its whole line
-    }
-    sums[index] += sum;
-  });
+  double best = 0;
+  for (const int streams : {1, 2, 4}) {
+    const int64_t length = kWords / threads / streams;
+    best = std::max(best, bestRate(8.0 * kWords, threads, [&](int64_t index, int) {
+                      uint64_t sum = 0;
+                      for (int64_t offset = 0; offset < length; offset += kLineWords)
+                        for (int stream = 0; stream < streams; ++stream) {
+                          const int64_t word = (index * streams + stream) * length + offset;
+                          __builtin_prefetch(&memory[(word + 16 * kLineWords) % kWords]);
+                          sum += memory[word]; // brings in its whole line
+                        }
+                      sums[index] += sum;
+                    }));
+  }
+  return best;
 }
 
 double multiplyRate(int threads) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times a CPU artifact and ik_llama.cpp's llama-bench in turn, and prints the median of the rounds' ratios.
 
-Build the target cpu-limits first. docs/performance.md describes the method.
+Build the target cpu-limits first. docs/cpu.md describes the method.
 """
 
 import argparse
@@ -88,11 +88,16 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     cases = [CASES[name] for name in arguments.cases]
-    limits = output_of(arguments.build / "bench/cpu-limits", arguments.threads)
-    print(f"Limits: {limits['read_gb_per_second']:.1f} GB/s, and {limits['int8_gop_per_second']:.0f} int8 GOP/s")
     rounds: dict[Case, list[tuple[float, float, float]]] = {case: [] for case in cases}
     for _ in range(arguments.rounds):
-        for case, peer in zip(cases, run_peer(cases, arguments), strict=True):
+        peers = run_peer(cases, arguments)
+        # A shared machine's limits move, so each round measures them.
+        limits = output_of(arguments.build / "bench/cpu-limits", arguments.threads)
+        print(
+            f"Limits: {limits['read_gb_per_second']:.1f} GB/s, and {limits['int8_gop_per_second']:.0f} int8 GOP/s",
+            flush=True,
+        )
+        for case, peer in zip(cases, peers, strict=True):
             rate, step_bytes = run_mlac(case, arguments)
             share = rate * (
                 arguments.token_gop / limits["int8_gop_per_second"]
