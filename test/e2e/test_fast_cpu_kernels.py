@@ -1,4 +1,7 @@
-"""The kernels of the CPU's `fast` precision, on inputs that it rounds without loss, and so to float32's tolerance."""
+"""The kernels of the CPU's `fast` precision, and the processors that they run on.
+
+Their inputs round without loss, so the results are held to float32's tolerance.
+"""
 
 import json
 import platform
@@ -10,6 +13,7 @@ import numpy as np
 import pytest
 from harness.checkpoint import BF16, Checkpoint, awq, fp8
 from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, require_cpu_architecture
+from harness.models import V2_LITE
 from harness.numbers import FLOAT32_ROUNDOFF, assert_close
 from harness.routing import Router
 from harness.suite import Suite, steps_of
@@ -104,6 +108,13 @@ def test_kernels(tmp_path, arch, suite):
     outcome = suite.run(replace(CPU_FAST, flags=(*CPU_FAST.flags, "--arch", arch), roundoff=CPU.roundoff), tmp_path)
     for case in suite.cases:
         outcome.check(case)
+
+
+@pytest.mark.cpu
+def test_the_thread_count_changes_no_bit(compiled):
+    artifact = compiled(CPU_FAST, V2_LITE)
+    one, five = (artifact.logits(V2_LITE.prompt, "--prefill", 20, "--threads", count) for count in (1, 5))
+    np.testing.assert_array_equal(one, five)
 
 
 HEAD = """
