@@ -70,10 +70,10 @@ private:
     if (!takesBytes && kernel.integer("run_columns") == 0) {
       emitAnyShape(tile);
     } else if (tileRows == 1) {
-      emitLoneRow(tile);
-    } else { // in a batch of decodes, most experts have one row
-      onlyIf(tile.count < 2, [&] { emitLoneRow(tile); });
-      onlyIf(tile.count > 1, [&] { emitPanel(tile); });
+      emitFewRows({tile.matrix, tile.first, kernel.index(1)});
+    } else {
+      onlyIf(tile.count < kernel.count("few_rows") + 1, [&] { emitFewRows(tile); });
+      onlyIf(tile.count > kernel.count("few_rows"), [&] { emitPanel(tile); });
     }
   }
 
@@ -88,29 +88,31 @@ private:
     });
   }
 
-  /// One row waits for memory alone, and a core reads faster from several places at once. So the matrix is cut into
+  /// So few rows wait for memory alone, and a core reads faster from several places at once. So the matrix is cut into
   /// `streams` parts, and a block takes its strips from all of them in turn.
-  void emitLoneRow(const Tile &tile) {
+  void emitFewRows(const Tile &tile) {
     const int64_t streams = kernel.count("streams");
     if (blockStrips % streams != 0)
       kernel.reject("needs 'block_strips' that its 'streams' share evenly");
     const int64_t partStrips = divideUp(geometry.bands, streams);
-    const Pointer input = inputOf(tile, kernel.index(0));
-    const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), streams * kLanes);
+    const int64_t streamSums = std::min(tileRows, kernel.count("few_rows")) * kLanes;
+    const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), streams * streamSums);
     const Number end = lesser((firstStrip + blockStrips) / streams, partStrips);
     loop(firstStrip / streams, end, 1, {}, [&](Number first, const Numbers &) {
-      const auto forStreams = [&](function_ref<void(Number number, Pointer sum)> body) {
+      const auto forStreams = [&](function_ref<void(Number number, Pointer own)> body) {
         repeat((kernel.index(geometry.bands - 1) - first) / partStrips + 1,
-               [&](Number stream) { body(first + stream * partStrips, sums + stream * kLanes); });
+               [&](Number stream) { body(first + stream * partStrips, sums + stream * streamSums); });
       };
-      sums.store(kernel.real(0, streams * kLanes));
+      sums.store(kernel.real(0, streams * streamSums));
       repeat(kernel.index(kernel.count("depth") / runColumnsOf(kernel)), [&](Number run) {
-        forStreams([&](Number number, Pointer sum) {
-          (takesBytes ? addByteRun : addFloatRun)(kernel, stripOf(tile, number), run, input, sum);
+        forStreams([&](Number number, Pointer own) {
+          repeat(tile.count, [&](Number row) {
+            (takesBytes ? addByteRun : addFloatRun)(kernel, stripOf(tile, number), run, inputOf(tile, row),
+                                                    own + row * kLanes);
+          });
         });
       });
-      forStreams(
-          [&](Number number, Pointer sum) { finishStrip({tile.matrix, tile.first, kernel.index(1)}, number, sum); });
+      forStreams([&](Number number, Pointer own) { finishStrip(tile, number, own); });
       return Numbers();
     });
   }

@@ -9,7 +9,7 @@ using namespace mlac::model;
 namespace mlac {
 namespace {
 
-/// The places from which a block of one row reads at once. On Zen 3, two are faster than one or four.
+/// The places from which a block of few rows reads at once. On Zen 3, two are faster than one or four.
 constexpr int64_t kStreams = 2;
 
 /// How a linear is cut into blocks.
@@ -71,6 +71,9 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
     linear.set("bits", bitsOf(weight.coding())).set("float_codes", weight.coding() == Coding::Fp8);
   linear.set("run_columns", runColumns).set("tile_rows", tileRows).set("block_strips", blockStrips);
   linear.set("streams", kStreams).set("chains", isFast && (tileRows == 1 || runColumns != 0) ? 4 : 1);
+  // Up to so many rows, decoding a weight again for each costs less than storing it once.
+  const bool decodesCheaply = takesBytes || !weight.isQuantised() || weight.coding() == Coding::Int8;
+  linear.set("few_rows", decodesCheaply ? 3 : 1);
   linear.read("input", input).read("weights", packed(op.getWeight(), plan::Layout::Strips));
   SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.space).ceilDiv(tileRows) * weight.matrices()};
   if (op.getRouting()) {

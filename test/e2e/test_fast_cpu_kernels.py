@@ -3,6 +3,7 @@
 Their inputs round without loss, so the results are held to float32's tolerance.
 """
 
+import itertools
 import json
 import platform
 import re
@@ -147,7 +148,9 @@ def test_the_head_is_rounded_to_bytes_with_a_scale_for_each_128(tmp_path, width)
     source = checkpoint.write(tmp_path) / "head.mlir"
     source.write_text(HEAD.format(matrix=f"tensor<40x{width}xf32>", rows=f"tensor<?x{width}xf32>"))
 
-    logits = CPU_FAST.compile(source, tmp_path / "artifact", "--weights", tmp_path).logits(range(40), "--prefill", 35)
+    artifact = CPU_FAST.compile(source, tmp_path / "artifact", "--weights", tmp_path)
+    chunks = [{0: list(range(first, end))} for first, end in itertools.pairwise([0, 34, 37, 39, 40])]
+    logits, _ = artifact.run_steps(chunks, shuffle_pages=False)
     head = codes * steps
     assert_close(logits, table @ head.T, FLOAT32_ROUNDOFF * np.sqrt(width * table**2 @ head.T**2))
 
