@@ -1,4 +1,4 @@
-// A product in f32, for any format. Each weight vector is decoded once for all of the rows. Every length is a constant,
+// Products in f32, for any format. Each weight vector is decoded once for all of the rows. Every length is a constant,
 // so an odd K or group only adds a short tail to the code.
 #include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
@@ -17,6 +17,13 @@ Number widenFloat8(Number bytes) {
   const Number normal = ((magnitude << 20) + ((127 - 7) << 23)).bitsAs(f32);
   const Number value = choose(magnitude < 8, magnitude.as(f32) * 0x1p-9, normal);
   return (value.bitsAs(bits.element()) | (bits & 0x80) << 24).bitsAs(f32);
+}
+
+/// The same in fewer instructions. With a 0 before its exponent, a code is an f16 of 1/256 of its value.
+Number widenFloat8ByHalves(Number bytes) {
+  OpBuilder &builder = bytes.builder();
+  const Number bits = shiftSigned(bytes.as(builder.getI16Type()) << 8, 1) & ~0x4000;
+  return bits.bitsAs(builder.getF16Type()).as(builder.getF32Type()) * 256;
 }
 
 Number widenInt8(Number bytes) {
@@ -148,7 +155,8 @@ private:
 
   /// FP8 or int8 codes, without their scale.
   RunDecoder decodeCodes(Pointer first) const {
-    const auto widen = codingOf(kernel) == Coding::Fp8 ? widenFloat8 : widenInt8;
+    const auto widenFp8 = kernel.processor.convertsHalves ? widenFloat8ByHalves : widenFloat8;
+    const auto widen = codingOf(kernel) == Coding::Fp8 ? widenFp8 : widenInt8;
     return [=](Number word) -> WordDecoder {
       const Pointer codes = wordAt(first, word, kCodesPerWord * kLanes);
       return [=](int64_t offset) { return widen((codes + offset * kLanes).load(kLanes)); };
