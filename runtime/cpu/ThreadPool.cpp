@@ -37,8 +37,9 @@ void ThreadPool::drain(int thread) {
   for (size_t turn = 0; turn < shares.size(); ++turn) {
     Share &share = shares[(thread + turn) % shares.size()];
     // Looking first leaves the line of a finished share in every thread's cache.
-    for (int block = 0; share.next < share.end && (block = share.next++) < share.end;)
-      (*job)(block);
+    if (share.next < share.end)
+      for (int block = share.next++; block < share.end; block = share.next++)
+        (*job)(block);
   }
 }
 
