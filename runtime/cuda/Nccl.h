@@ -6,7 +6,7 @@
 namespace mlac::nccl {
 
 using Status = int;
-using Communicator = struct OpaqueCommunicator *;
+using Communicator = struct OpaqueNcclCommunicator *;
 
 /// Rank 0 makes it, and the others find each other through it.
 struct UniqueId {

@@ -63,10 +63,14 @@ void Ranks::abandon() {
   watchdog->fallSilent();
 }
 
-void Ranks::order(Order order, std::span<const std::byte> details) {
-  const OrderHeader header = {static_cast<int64_t>(order), std::ssize(details)};
+void Ranks::announce(Order order, int64_t detailBytes) {
+  const OrderHeader header = {static_cast<int64_t>(order), detailBytes};
   for (int other = 1; other < size; ++other)
     mpi->send(header.data(), header.size(), mpi->int64, other, mpi::kOrderTag, mpi->world);
+}
+
+void Ranks::order(Order order, std::span<const std::byte> details) {
+  announce(order, std::ssize(details));
   broadcast({const_cast<std::byte *>(details.data()), details.size()}); // rank 0 only reads them
 }
 

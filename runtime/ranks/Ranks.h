@@ -44,7 +44,8 @@ public:
   int countOnHost() const { return hostSize; }
 
   /// For rank 0.
-  void order(Order order, std::span<const std::byte> details = {});
+  void order(Order order) { announce(order, 0); }
+  void order(Order order, std::span<const std::byte> details);
   /// For the others. A long wait takes next to no processor time.
   Order awaitOrder(std::vector<std::byte> &details);
 
@@ -72,6 +73,7 @@ public:
   void allGather(std::span<std::byte> parts);
 
 private:
+  void announce(Order order, int64_t detailBytes);
   void abandon();
 
   std::unique_ptr<const mpi::Library> mpi;

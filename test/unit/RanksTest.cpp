@@ -69,7 +69,8 @@ TEST(StepMessage, CarriesAllThatAStepDependsOn) {
                                             Outputs::Last, FieldsAre(0.5F, 40, 0.75F, 0.25F, 123U)));
   EXPECT_THAT(step.requests()[1], FieldsAre(testing::Pointee(FieldsAre(0, ElementsAre(2))), ElementsAre(5, 6, 7),
                                             Outputs::None, testing::_));
-  EXPECT_THAT([&] { return DecodedStep(std::span(message).first(message.size() - 1)).isProfiled(); }, refuses("ends early"));
+  EXPECT_THAT([&] { return DecodedStep(std::span(message).first(message.size() - 1)).isProfiled(); },
+              refuses("ends early"));
 }
 
 } // namespace
