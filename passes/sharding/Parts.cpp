@@ -26,8 +26,8 @@ std::optional<Needs> needsOfLinear(LinearOp op, const Part &part) {
   if (part.along != Width || op.getGated() || op.getResidual())
     return std::nullopt;
   Needs needs = {{&op.getWeightMutable(), {Rows, part.cut}}};
-  for (OpOperand &bias : op.getBiasMutable())
-    needs.push_back({&bias, {Rows, part.cut}});
+  if (op.getBias())
+    needs.push_back({&op.getBiasMutable()[0], {Rows, part.cut}});
   return needs;
 }
 

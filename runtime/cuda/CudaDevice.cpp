@@ -58,8 +58,7 @@ public:
     const bool cubinFits = builtFor / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
-    if (artifact.manifest().ranks.size() > 1)
-      connect(artifact);
+    connect(artifact);
     freeBytes = measureFreeBytes(artifact.ranks());
   }
 
@@ -154,11 +153,7 @@ public:
     return [this, executable] { driver.check(driver.launchGraph(executable, stream), "replay a step"); };
   }
 
-  void finish() override {
-    if (transport)
-      return transport->finish();
-    driver.check(driver.synchronise(stream), "finish a step");
-  }
+  void finish() override { transport->finish(); }
 
   std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) override {
     std::vector<LaunchTimes> times(std::ranges::count(launches, nullptr, &BoundLaunch::collective));
@@ -194,7 +189,7 @@ private:
     const int64_t part = bytes / ranks->count();
     transport->allReduce({reinterpret_cast<float *>(staging.data()), staging.size() / sizeof(float)});
     transport->allGather(staging.subspan(ranks->own() * part, part), staging.first(ranks->count() * part));
-    finish();
+    transport->finish();
   }
 
   int64_t measureFreeBytes(Ranks *ranks) const {
@@ -241,7 +236,7 @@ private:
   Stream stream = nullptr;
   bool overlapsLaunches = false, pacesTokens = false, followsCollective = false;
   int64_t freeBytes = 0;
-  NcclTransport *transport = nullptr; ///< among the resources, where the artifact is sharded
+  NcclTransport *transport = nullptr; ///< among the resources
   std::unique_ptr<Collectives> collectives;
   std::vector<LoadedKernel> kernels;
 };

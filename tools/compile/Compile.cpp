@@ -109,6 +109,7 @@ std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend,
   writer.add(manifest.ranks.front().plan, exported.plan.serialise());
   if (const std::optional<WeightReader> &weights = input.weights) {
     std::vector<std::string> names;
+    names.reserve(manifest.ranks.size());
     for (Manifest::Rank &rank : manifest.ranks)
       names.push_back(rank.weights.emplace(concat("weights-", names.size(), ".bin")));
     writer.add(names, exported.plan.weightBytes, [&](std::span<const File *const> files) {

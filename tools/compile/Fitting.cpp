@@ -16,7 +16,7 @@ namespace {
 constexpr int kStepTokens = 128, kCacheTokens = 4096;
 
 Plan planFor(ModuleOp unsharded, int64_t ranks) {
-  OwningOpRef<ModuleOp> module = unsharded.clone();
+  const OwningOpRef<ModuleOp> module = unsharded.clone();
   const model::OptionsAttr options = model::optionsOf(unsharded).withRanks(ranks);
   module.get()->setAttr(model::kOptionsName, options);
   const WithoutWarnings quiet(*unsharded.getContext());
