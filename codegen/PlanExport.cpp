@@ -1,6 +1,7 @@
 #include "codegen/PlanExport.h"
 
 #include "dialects/plan/Layouts.h"
+#include "dialects/plan/WorkAttribute.h"
 #include "runtime/Step.h"
 #include "runtime/support/Error.h"
 
@@ -120,6 +121,8 @@ private:
         llvm::any_of(entries, [&](const EntryPoint &other) { return other.name == entry.name; }))
       entry.name = concat(entry.name.substr(0, kMaxName), "_entry", entries.size());
     exported.plan.kernels.push_back({entry.name, static_cast<int>(entry.parts.front().kernel.getThreads()), 0, 0});
+    for (const EntryPoint::Part &part : entry.parts)
+      exported.plan.kernels.back().work.push_back(plan::workOf(part.kernel));
     entries.push_back(std::move(entry));
     return static_cast<int>(entries.size()) - 1;
   }

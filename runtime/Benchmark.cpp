@@ -64,10 +64,13 @@ private:
     for (size_t i = 0; i < static_cast<size_t>(batch); ++i)
       requests.push_back(
           {&sequences[i], std::span(tokens).subspan(i * tokensEach, tokensEach), Outputs::Last, samplers[i].draw()});
-    Profile made;
-    engine.step(requests, &made);
-    rewindTo(options.depth);
-    return made;
+    std::vector<Profile> made(options.profiles ? options.repeats : 1);
+    for (Profile &each : made) {
+      engine.step(requests, &each);
+      rewindTo(options.depth);
+    }
+    std::ranges::sort(made, {}, &Profile::nanoseconds);
+    return made[made.size() / 2];
   }
 
   void rewindTo(int length) {
@@ -103,7 +106,7 @@ BenchmarkResult runBenchmark(Engine &engine, const BenchmarkOptions &options) {
   BenchmarkResult result;
   if (options.promptLength > 0)
     result.prefillTokensPerSecond = benchmark.prefillRate();
-  if (options.promptLength > 0 && options.profilePrompt)
+  if (options.promptLength > 0 && options.profiles)
     result.prompt = benchmark.profilePrompt();
   if (options.decodeSteps > 0) {
     result.decodeTokensPerSecond = benchmark.decodeRate();

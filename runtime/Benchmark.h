@@ -6,12 +6,12 @@
 namespace mlac {
 
 struct BenchmarkOptions {
-  int promptLength = 0; ///< of the timed prompt; may be 0
-  int decodeSteps = 0;  ///< may be 0
-  int depth = 0;        ///< tokens that each sequence has in the cache beforehand
-  int batch = 1;        ///< sequences in a decode step
-  int repeats = 5;      ///< timed runs, after one warm-up
-  bool profilePrompt = false;
+  int promptLength = 0;  ///< of the timed prompt; may be 0
+  int decodeSteps = 0;   ///< may be 0
+  int depth = 0;         ///< tokens that each sequence has in the cache beforehand
+  int batch = 1;         ///< sequences in a decode step
+  int repeats = 5;       ///< timed runs, after one warm-up
+  bool profiles = false; ///< also profile the prompt, and take the median of `repeats` for each profile
   SamplingOptions sampling = {};
 };
 

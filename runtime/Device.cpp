@@ -22,7 +22,7 @@ void checkSameArtifact(const Artifact &artifact, Ranks &ranks) {
 std::unique_ptr<Device> openForTarget(const Artifact &artifact, const DeviceOptions &options) {
   const std::string &target = artifact.manifest().target;
   if (target == "cuda")
-    return openCudaDevice(artifact, options.index);
+    return openCudaDevice(artifact, options);
   if (target == "cpu")
     return openCpuDevice(artifact, options.threads);
   fail(artifact.folder().string(), " was built for the unknown target '", target, "'");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/EngineSizes.h"
+#include "runtime/Profile.h"
 #include "runtime/Step.h"
 
 #include <cstddef>
@@ -26,6 +27,7 @@ struct BoundLaunch {
 struct DeviceOptions {
   int index = 0;   ///< which GPU; the further ranks on a host take the next ones
   int threads = 0; ///< on a CPU; 0 is all that are available, or a rank's share of them
+  bool serial = false; ///< on a GPU, start no kernel before the last has ended
 };
 
 /// A GPU or the CPU, with one artifact's kernels loaded. Work happens in the order of the calls, but may lag behind
@@ -43,6 +45,7 @@ public:
   virtual int processors() const = 0;
   /// Of several ranks, the least that any has.
   virtual DeviceMemory memory() const = 0;
+  virtual DeviceLimits limits() const { return {}; }
 
   virtual std::byte *allocate(int64_t bytes) = 0;
   /// Memory that the host and kernels both reach at the returned address.

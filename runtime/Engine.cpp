@@ -179,6 +179,8 @@ void Engine::run(const Program &program, const Step &step) {
 /// First launch by launch, to read what each picked before its buffer is used again, and then at full speed.
 Profile Engine::runProfiled(const Program &program, const Step &step) {
   Profile profile;
+  profile.limits = device->limits();
+  const std::span sequences(reinterpret_cast<const StepSequence *>(hostInputs), step.sequences); // they come first
   int selections = 0;
   forEachLaunch(program, step, [&](const Launch &launch, const Step &turn) {
     const std::optional<BoundLaunch> bound = bind(launch, turn);
@@ -196,14 +198,13 @@ Profile Engine::runProfiled(const Program &program, const Step &step) {
       profile.selected += count;
       ++selections;
     }
+    entry.cost.bytes = static_cast<double>(entry.weightBytes);
+    for (const Work &part : plan().kernels[launch.kernel].work)
+      entry.cost += part.costIn(turn, sequences);
   });
   profile.selected /= std::max(selections, 1);
 
-  const std::vector<LaunchTimes> times = device->time(bind(program, step));
-  for (size_t i = 0; i < times.size(); ++i) {
-    profile.entries[i].start = static_cast<int64_t>(times[i].start - times.front().start);
-    profile.entries[i].end = static_cast<int64_t>(times[i].end - times.front().start);
-  }
+  profile.setTimes(device->time(bind(program, step)));
   return profile;
 }
 

@@ -32,14 +32,37 @@ static void from_json(const Json &json, Address &address) {
     address.offsetPerToken = whole(json.at(2));
 }
 
+static void to_json(Json &json, const Work &work) {
+  json = {{"op", work.op},
+          {"rows", kWorkRowsNames[static_cast<size_t>(work.rows)]},
+          {"row_bytes", work.rowBytes},
+          {"row_operations", work.rowOperations},
+          {"key_bytes", work.keyBytes},
+          {"pair_operations", work.pairOperations}};
+}
+static void from_json(const Json &json, Work &work) {
+  const auto *rows = std::ranges::find(kWorkRowsNames, json.at("rows").get<std::string>());
+  if (rows == kWorkRowsNames.end())
+    fail("a kernel works on the unknown rows ", excerpt(json.at("rows")));
+  work = {json.at("op"),
+          static_cast<WorkRows>(rows - kWorkRowsNames.begin()),
+          whole(json.at("row_bytes")),
+          whole(json.at("row_operations")),
+          whole(json.at("key_bytes")),
+          whole(json.at("pair_operations"))};
+}
+
 static void to_json(Json &json, const Kernel &kernel) {
   json = {{"name", kernel.name},
           {"threads", kernel.threads},
           {"shared_bytes", kernel.sharedBytes},
-          {"entry", kernel.entry}};
+          {"entry", kernel.entry},
+          {"work", kernel.work}};
 }
 static void from_json(const Json &json, Kernel &kernel) {
   kernel = {json.at("name"), whole(json.at("threads")), whole(json.at("shared_bytes")), whole(json.at("entry"))};
+  if (json.contains("work"))
+    kernel.work = json.at("work");
 }
 
 static void to_json(Json &json, const Selection &selection) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/Formula.h"
+#include "runtime/Work.h"
 
 #include <cstdint>
 #include <optional>
@@ -28,7 +29,8 @@ struct Kernel {
   std::string name;
   int threads = 1;
   int sharedBytes = 0;
-  int64_t entry = 0; ///< CPU: where it starts in the code image
+  int64_t entry = 0;           ///< CPU: where it starts in the code image
+  std::vector<Work> work = {}; ///< for each part
 };
 
 /// Weights of which a launch reads only those that its input picks.

@@ -3,7 +3,7 @@
 
 #include "dialects/model/Shapes.h"
 #include "dialects/plan/Plan.h"
-#include "runtime/Step.h"
+#include "runtime/Work.h"
 
 #include <numeric>
 
@@ -20,6 +20,7 @@ struct View {
   /// The elements in the widest load that a kernel may want.
   static constexpr int64_t kFullAlignment = 8;
 
+  int64_t elementBytes() const { return element.getIntOrFloatBitWidth() / 8; }
   int64_t alignment() const { return std::gcd(std::gcd(offset, kFullAlignment), std::gcd(stride, headStride)); }
   View from(int64_t first) const {
     View rest = *this;
@@ -96,11 +97,12 @@ struct Call {
   llvm::SmallVector<mlir::AffineExpr, 2> blocks; ///< the least of these
   llvm::SmallVector<Pointer> reads, writes;
   mlir::ArrayAttr layers;
+  Work work;
   model::RoutingType routing; ///< where that picks among the matrices of its `weights`
 
 private:
   static Pointer pointerTo(llvm::StringRef pointer, const View &view) {
-    return {pointer, view.base, view.offset * view.element.getIntOrFloatBitWidth() / 8};
+    return {pointer, view.base, view.offset * view.elementBytes()};
   }
   Call &add(llvm::SmallVectorImpl<Pointer> &list, const Pointer &pointer) {
     list.push_back(pointer);

@@ -74,6 +74,7 @@ CudaLowering::Partials CudaLowering::attendDecodes(AttentionOp op, const cuda::A
     decode.set("blocks_per_sm", 2); // leaves half the registers to the next kernel
   decode.set("expands", false).set("splitting", partials.splitting);
   decode.write("partials", partials.values).write("log_sums", partials.logSums);
+  decode.work.rows = WorkRows::Decodes;
   const AffineExpr unsplit = sizes.decodes * units;
   decode.blocks = {unsplit + sizes.processors * blocksPerProcessor, unsplit * kMaxSplitBlocks};
   if (const std::optional<int64_t> context = graph.getMaxContext())
@@ -91,6 +92,8 @@ void CudaLowering::mergePartials(AttentionOp op, const Partials &partials, const
   merge.layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
   merge.set("splitting", partials.splitting).set("columns", columns);
   merge.read("partials", partials.values).read("log_sums", partials.logSums).write("output", output);
+  merge.work.rows = WorkRows::Decodes;
+  merge.work.rowBytes = result.heads() * result.width() * (4 + output.elementBytes());
   merge.blocks = {sizes.decodes * (result.heads() * divideUp(result.width(), columns))};
   launch(merge);
 }
@@ -99,6 +102,7 @@ void CudaLowering::mergePartials(AttentionOp op, const Partials &partials, const
 Call CudaLowering::promptCall(const cuda::AttentionShape &shape, int64_t cachedHeads) {
   const int64_t hopperStages = isHopper ? cuda::chooseHopperAttentionStages(shape) : 0;
   Call prompts = call(hopperStages > 0 ? "hopper_attention" : "prompt_attention");
+  prompts.work.rows = WorkRows::Prompts;
   int64_t blockRows = 128;
   if (hopperStages > 0) {
     prompts.threads = 3 * cuda::kWarpgroup;
@@ -157,6 +161,9 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   prompts.read("query", alignedView(op.getOwnQuery(), bf16))
       .read("shared_query", alignedView(op.getSharedQuery(), bf16));
   prompts.read("cache", latents.from(rank)).read("keys", keys).read("values", values).write("output", output);
+  prompts.work.rowBytes = 2 * own.heads() * (keyWidth + result.width());
+  prompts.work.keyBytes = pageBytes / kPageTokens + 2 * (keyWidth - own.width());
+  prompts.work.pairOperations = 2 * own.heads() * (keyWidth + result.width());
   // What one piece leaves for the next.
   const int64_t carriedRows = maxTokens * own.heads();
   prompts.write("partials", buffer(4 * carriedRows * result.width())).write("log_sums", buffer(4 * carriedRows));

@@ -1,5 +1,7 @@
 #include "passes/lowering/Declarations.h"
 
+#include "dialects/plan/WorkAttribute.h"
+
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -38,6 +40,7 @@ plan::KernelOp Declarations::kernel(const Call &call) {
   if (!op) {
     op = plan::KernelOp::create(builder, builder.getUnknownLoc(), freshName(call.name), call.kind, call.threads,
                                 constants);
+    plan::setWork(op, call.work);
     symbols.insert(op);
     firstKernel = firstKernel ? firstKernel : op;
   }

@@ -19,6 +19,8 @@ int64_t startOf(OpOperand &operand) {
   return start;
 }
 
+int64_t rowBytes(Tensor type) { return type.heads() * type.width() * bytesOf(type.floatKind()); }
+
 bool isSamePlace(const View &a, const View &b) {
   return a.base == b.base && a.offset == b.offset && a.attribute() == b.attribute();
 }
@@ -79,6 +81,7 @@ LogicalResult GraphLowering::lower(Operation *op) {
   // Weights are packed by the launches that read them, and a routing is worked out by those that need it.
   if (op->getName().getStringRef().starts_with("model.weight.") || isa<RouteOp, SampleOp>(op))
     return success();
+  currentOp = op;
   const auto always = [](auto lowering) { return [=](auto each) { return lowering(each), success(); }; };
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](AnyLinear linear) -> LogicalResult {
@@ -113,6 +116,12 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case<SwigluOp>(always([&](SwigluOp swiglu) { lowerPair("swiglu", swiglu); }))
       .Case<CombineOp>(always([&](CombineOp combine) { lowerCombine(combine); }))
       .Default([](Operation *other) { return other->emitOpError("cannot stand in a model.graph"); });
+}
+
+Call GraphLowering::call(StringRef kind) const {
+  Call made(context(), kind);
+  made.work.op = currentOp->getName().getStringRef();
+  return made;
 }
 
 Value GraphLowering::buffer(int64_t bytes) { return plan::BufferOp::create(builder, graph.getLoc(), bytes, nullptr); }
@@ -296,6 +305,7 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
   Call sample = call("sample");
   sample.set("width", Tensor(scores).width()).read("input", viewOf(scores));
   sample.write("output", plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1));
+  sample.work = {SampleOp::getOperationName().str(), WorkRows::Outputs, rowBytes(scores)};
   shapeDecisionGrid(sample, sizes.outputs);
   launch(sample);
   return success();
@@ -305,6 +315,9 @@ void GraphLowering::describeProduct(Call &call, Tensor weight, const View &outpu
   call.name += ("_" + Twine(weight.columns()) + "x" + Twine(weight.rows())).str();
   call.set("depth", weight.columns()).set("channels", weight.rows()).set("row_space", output.space);
   call.set("gated", false).set("has_bias", false).set("has_residual", false).write("output", output);
+  call.work.rows = static_cast<WorkRows>(output.space);
+  call.work.rowBytes = (weight.columns() + weight.matrices() * weight.rows()) * output.elementBytes();
+  call.work.rowOperations = 2 * weight.getNumElements();
 }
 
 void GraphLowering::describeLinear(Call &call, AnyLinear op) {
@@ -318,8 +331,11 @@ void GraphLowering::describeLinear(Call &call, AnyLinear op) {
     call.read("bias", packedVector(op.getBias()));
   if (op.getResidual())
     call.read("residual", viewOf(op.getResidual()));
-  if (op.getRouting())
+  call.work.rowBytes = rowBytes(op.getInput()) + rowBytes(op.getOutput()) * (op.getResidual() ? 2 : 1);
+  if (op.getRouting()) {
     call.routing = op.getRouting().getType();
+    call.work.rowOperations = call.work.rowOperations / call.routing.getMatrices() * call.routing.getSlots();
+  }
 }
 
 void GraphLowering::describeAttention(Call &call, AttentionOp op, const View &query) {
@@ -328,6 +344,10 @@ void GraphLowering::describeAttention(Call &call, AttentionOp op, const View &qu
   call.set("key_width", Tensor(op.getQuery()).width()).set("value_width", Tensor(op.getType()).width());
   call.set("value_offset", op.getValueOffset()).set("scale", op.getScaleAttr());
   call.read("query", query).read("cache", viewOf(op.getHistory()));
+  const Tensor result(op.getType());
+  call.work.rowBytes = rowBytes(op.getQuery()) + rowBytes(result);
+  call.work.keyBytes = rowBytes(op.getHistory().getDefiningOp<CacheOp>().getRows());
+  call.work.pairOperations = 2 * result.heads() * (Tensor(op.getQuery()).width() + result.width());
 }
 
 } // namespace mlac

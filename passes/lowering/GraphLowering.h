@@ -35,7 +35,7 @@ protected:
   virtual mlir::LogicalResult lowerAttention(model::AttentionOp op) = 0;
   virtual mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) = 0;
 
-  Call call(llvm::StringRef kind) const { return {context(), kind}; }
+  Call call(llvm::StringRef kind) const;
   plan::LaunchOp launch(const Call &call);
   mlir::Value buffer(int64_t bytes);
   mlir::Value packed(mlir::Value weight, plan::Layout layout);
@@ -107,6 +107,7 @@ private:
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Tiles> tiles;
   llvm::StringSet<> cachesWritten;
   mlir::Value logits;
+  mlir::Operation *currentOp = nullptr;
 };
 
 } // namespace mlac

@@ -12,12 +12,15 @@ void GraphLowering::launchRows(Call &call, Tensor type, RowSpace space) {
   // A thread takes up to four neighbours, where every operand keeps them aligned.
   int64_t lanes = std::gcd(type.width(), 4);
   for (const NamedAttribute constant : call.constants.attribute()) {
-    if (const auto rows = dyn_cast<plan::RowsAttr>(constant.getValue()))
+    if (const auto rows = dyn_cast<plan::RowsAttr>(constant.getValue())) {
       lanes = std::gcd(lanes, rows.getAlign());
+      call.work.rowBytes += type.heads() * type.width() * rows.getElement().getIntOrFloatBitWidth() / 8;
+    }
     if (constant.getName() == "input_width")
       lanes = std::gcd(lanes, cast<IntegerAttr>(constant.getValue()).getInt());
   }
   call.set("heads", type.heads()).set("width", type.width()).set("row_space", space);
+  call.work.rows = static_cast<WorkRows>(space);
   shapeRowGrid(call, rowCount(space), type, lanes);
   launch(call);
 }
@@ -106,6 +109,8 @@ void GraphLowering::lowerCombine(CombineOp op) {
   combine.read("input", viewOf(op.getInput())).read("slot_weights", choicesOf(op.getRouting()).weights);
   if (op.getResidual())
     combine.read("residual", viewOf(op.getResidual()));
+  combine.work.rowBytes = // the slots past the first
+      (op.getRouting().getType().getSlots() - 1) * Tensor(op.getType()).width() * viewOf(op.getInput()).elementBytes();
   launchRows(combine.write("output", output), op.getType(), kTokenRows);
 }
 
@@ -130,6 +135,8 @@ GraphLowering::Choices GraphLowering::choicesOf(Value routing) {
   Call route = call("route");
   describeRoute(route, routing);
   route.write("slot_experts", made.experts).write("slot_weights", made.weights);
+  route.work = {RouteOp::getOperationName().str(), WorkRows::Tokens,
+                4 * cast<RoutingType>(routing.getType()).getExperts() + 2 * bytes / maxTokens};
   shapeDecisionGrid(route, sizes.tokens);
   launch(route);
   return choices[routing] = made;
@@ -152,6 +159,7 @@ GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
       .set("slots", type.getSlots())
       .set("tile_rows", tileRows);
   sort.read("slot_experts", experts).write("order", made.order).write("tiles", made.table);
+  sort.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 8 * type.getSlots()};
   shapeDecisionGrid(sort, builder.getAffineConstantExpr(1));
   launch(sort);
   return tiles[{routing, tileRows}] = made;

@@ -47,13 +47,13 @@ constexpr unsigned kPacedSharedBytes = 80 * kKiB;
 
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const Artifact &artifact, Gpu chosen, int builtFor) : gpu(std::move(chosen)) {
+  CudaDevice(const Artifact &artifact, Gpu chosen, int builtFor, bool serial) : gpu(std::move(chosen)) {
     driver.check(driver.retainContext(&context, gpu.handle), "open the GPU");
     resources.keep(gpu.handle, driver.releaseContext);
     driver.check(driver.setContext(context), "open the GPU");
     stream = createStream(resources);
     // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
-    overlapsLaunches = builtFor >= kHopperCapability && gpu.driverVersion >= 12030;
+    overlapsLaunches = !serial && builtFor >= kHopperCapability && gpu.driverVersion >= 12030;
     pacesTokens = overlapsLaunches && gpu.capability == kHopperCapability;
     const bool cubinFits = builtFor / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
@@ -69,6 +69,8 @@ public:
   int processors() const override { return gpu.multiprocessors; }
 
   DeviceMemory memory() const override { return {name(), freeBytes, true}; }
+
+  DeviceLimits limits() const override { return {gpu.peakBytes(), gpu.peakOperations()}; }
 
   std::byte *allocate(int64_t bytes) override {
     std::byte *address = nullptr;
@@ -243,7 +245,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index) {
+std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, const DeviceOptions &options) {
   const std::string name = artifact.folder().string();
   const std::string &arch = artifact.manifest().arch;
   const std::optional<int> builtFor = parseCapability(arch);
@@ -252,9 +254,9 @@ std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index) {
 
   Gpu gpu;
   try {
-    gpu = Gpu::at(index);
+    gpu = Gpu::at(options.index);
     if (const Ranks *ranks = artifact.ranks()) // a launcher may show each rank only its own
-      gpu = Gpu::at((index + ranks->ownOnHost()) % Gpu::count());
+      gpu = Gpu::at((options.index + ranks->ownOnHost()) % Gpu::count());
   } catch (const Error &error) {
     fail(name, " was built for a CUDA GPU (", arch, "), and none can be used: ", error.what(),
          ". To run without one, compile the model with --target cpu");
@@ -264,7 +266,7 @@ std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index) {
   if (gpu.capability < *builtFor || (*builtFor == kHopperCapability && gpu.capability != *builtFor))
     fail(name, " was built for ", arch, ", and the ", gpu.name, " is sm_", gpu.capability,
          ". Compile the model again with --arch sm_", gpu.capability);
-  return std::make_unique<CudaDevice>(artifact, gpu, *builtFor);
+  return std::make_unique<CudaDevice>(artifact, gpu, *builtFor, options.serial);
 }
 
 } // namespace mlac

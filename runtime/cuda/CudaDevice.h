@@ -4,6 +4,6 @@
 
 namespace mlac {
 
-std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, int index);
+std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, const DeviceOptions &options);
 
 } // namespace mlac

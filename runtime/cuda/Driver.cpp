@@ -38,16 +38,30 @@ Gpu Gpu::at(int index) {
   driver.check(driver.getDevice(&gpu.handle, index), "open the GPU");
   driver.check(driver.getDeviceName(name.data(), name.size() - 1, gpu.handle), "name the GPU");
   driver.check(driver.getVersion(&gpu.driverVersion), "tell its version");
-  const auto attribute = [&](int which) {
-    int value = 0;
-    driver.check(driver.getDeviceAttribute(&value, which, gpu.handle), "describe the GPU");
-    return value;
-  };
   gpu.name = name.data();
-  gpu.capability = 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor);
-  gpu.multiprocessors = attribute(kMultiprocessorCount);
-  gpu.place = int64_t{attribute(kPciDomain)} << 32 | attribute(kPciBus);
+  gpu.capability = 10 * gpu.attribute(kCapabilityMajor) + gpu.attribute(kCapabilityMinor);
+  gpu.multiprocessors = gpu.attribute(kMultiprocessorCount);
+  gpu.place = int64_t{gpu.attribute(kPciDomain)} << 32 | gpu.attribute(kPciBus);
   return gpu;
+}
+
+int Gpu::attribute(int which) const {
+  int value = 0;
+  Inquiry::get().check(Inquiry::get().getDeviceAttribute(&value, which, handle), "describe the GPU");
+  return value;
+}
+
+/// The memory moves data on both edges of its clock.
+double Gpu::peakBytes() const { return 2e3 * attribute(kMemoryKilohertz) * attribute(kMemoryBusBits) / 8; }
+
+double Gpu::peakOperations() const {
+  // For an SM in one clock. The driver does not tell it, so these follow from the data sheets.
+  const int each = capability / 10 == 10 || capability / 10 == 11 ? 8192
+                   : capability == kHopperCapability              ? 4096
+                   : capability == kOldestCapability              ? 2048
+                   : name.find("GeForce") == std::string::npos    ? 1024
+                                                                  : 512;
+  return 1e3 * attribute(kClockKilohertz) * multiprocessors * each;
 }
 
 std::optional<Gpu> Gpu::first() {

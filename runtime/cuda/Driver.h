@@ -22,6 +22,7 @@ using ExecutableGraph = struct OpaqueExecutableGraph *;
 // The values of cuda.h's enumerations.
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr int kPciBus = 33, kPciDomain = 50;
+constexpr int kClockKilohertz = 13, kMemoryKilohertz = 36, kMemoryBusBits = 37;
 constexpr int kMaxDynamicSharedBytes = 8, kPreferredSharedCarveout = 9;
 constexpr int kProgrammaticStreamSerialization = 6;
 constexpr unsigned kNonBlockingStream = 1, kMappedHostMemory = 2;
@@ -124,6 +125,11 @@ struct Gpu {
   static Gpu at(int index);
   static std::optional<Gpu> first();
   void checkSupported() const;
+
+  int attribute(int which) const;
+  /// In a second, at the highest clocks. The operations are the tensor cores', on 16 bits with sums in 32.
+  double peakBytes() const;
+  double peakOperations() const;
 };
 
 /// 90 for "sm_90"; nothing for any other text.

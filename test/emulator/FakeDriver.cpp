@@ -95,6 +95,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int) {
   const auto capability = static_cast<int>(setting("EMULATED_CAPABILITY", 80));
   if (attribute == cuda::kMultiprocessorCount)
     return answer(value, static_cast<int>(setting("EMULATED_SMS", 5)));
+  if (attribute == cuda::kClockKilohertz || attribute == cuda::kMemoryKilohertz || attribute == cuda::kMemoryBusBits)
+    return answer(value, attribute == cuda::kMemoryBusBits ? 256 : 1'000'000);
   return answer(value, attribute == cuda::kCapabilityMajor ? capability / 10 : capability % 10);
 }
 

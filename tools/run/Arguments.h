@@ -23,7 +23,7 @@ struct SamplingFlags {
 
 /// mlac-run's command line. An empty string is a flag that was not given.
 struct RunArguments {
-  std::string artifact, tokens, logits, promptFile, perplexityFile;
+  std::string artifact, tokens, logits, promptFile, perplexityFile, trace;
   std::optional<std::string> prompt, suffix, system;
   std::vector<std::string> stops;
   std::optional<int> prefill, generate, context;

@@ -1,5 +1,6 @@
 // Times a prompt and decode steps, and prints the figures.
 #include "runtime/Benchmark.h"
+#include "runtime/Trace.h"
 #include "runtime/support/Json.h"
 #include "tools/run/Jobs.h"
 
@@ -8,8 +9,56 @@
 #include <iostream>
 
 namespace mlac {
+namespace {
+
+using nlohmann::ordered_json;
+
+ordered_json kernelsOf(const Profile &profile, const Plan &plan) {
+  ordered_json kernels = ordered_json::array();
+  for (const Profile::Row &row : profile.rows()) {
+    const Kernel &kernel = plan.kernels[row.first->kernel];
+    kernels.push_back({{"kernel", symbolsOf(kernel)},
+                       {"op", opsOf(kernel)},
+                       {"first_layers", row.first->label},
+                       {"launches", std::llround(row.launches)},
+                       {"microseconds", row.nanoseconds / row.launches / 1e3},
+                       {"bytes", row.cost.bytes / row.launches},
+                       {"operations", row.cost.operations / row.launches}});
+  }
+  return kernels;
+}
+
+void printJson(const BenchmarkResult &result, const Engine &engine, bool withProfiles) {
+  ordered_json json = {{"device", engine.deviceName()},
+                       {"prefill_tokens_per_second", result.prefillTokensPerSecond},
+                       {"decode_tokens_per_second", result.decodeTokensPerSecond},
+                       {"weight_bytes_per_token", std::llround(result.weightBytesPerToken)},
+                       {"experts_per_layer", result.expertsPerLayer}};
+  if (withProfiles) {
+    json["prompt_kernels"] = kernelsOf(result.prompt, engine.plan());
+    json["decode_kernels"] = kernelsOf(result.decode, engine.plan());
+  }
+  std::cout << json.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
+}
+
+void printText(const BenchmarkResult &result, const Engine &engine, std::span<const TracedStep> steps) {
+  std::cout << std::fixed << std::setprecision(1) << "device                     " << engine.deviceName()
+            << "\nprefill_tokens_per_second  " << result.prefillTokensPerSecond << "\ndecode_tokens_per_second   "
+            << result.decodeTokensPerSecond << "\nweight_bytes_per_token     "
+            << std::llround(result.weightBytesPerToken) << "\nexperts_per_layer          " << result.expertsPerLayer
+            << '\n';
+  for (const TracedStep &step : steps) {
+    std::cout << '\n' << step.title << '\n';
+    step.profile->printTable(engine.plan(), std::cout);
+  }
+}
+
+} // namespace
 
 void printBenchmark(const RunArguments &arguments, const Artifact &artifact) {
+  std::optional<OutputFile> trace;
+  if (!arguments.trace.empty())
+    trace.emplace(arguments.trace);
   const BenchmarkOptions options = {
       arguments.promptLength, arguments.generate.value_or(128), arguments.depth, arguments.batch, arguments.repeats,
       arguments.profile,      arguments.sampling.over({})};
@@ -19,25 +68,16 @@ void printBenchmark(const RunArguments &arguments, const Artifact &artifact) {
       {options.batch, context, std::max({options.promptLength, options.depth, options.batch}), options.batch});
   const BenchmarkResult result = runBenchmark(engine, options);
 
-  if (arguments.json) {
-    std::cout << nlohmann::ordered_json{{"device", engine.deviceName()},
-                                        {"prefill_tokens_per_second", result.prefillTokensPerSecond},
-                                        {"decode_tokens_per_second", result.decodeTokensPerSecond},
-                                        {"weight_bytes_per_token", std::llround(result.weightBytesPerToken)},
-                                        {"experts_per_layer", result.expertsPerLayer}}
-              << '\n';
-    return;
+  std::vector<TracedStep> steps = {{"Prompt", &result.prompt}, {"Decode step", &result.decode}};
+  std::erase_if(steps, [&](const TracedStep &step) { return !arguments.profile || step.profile->entries.empty(); });
+  if (trace) {
+    trace->append(traceOf(steps, engine.plan()));
+    trace->commit();
   }
-  std::cout << std::fixed << std::setprecision(1) << "device                     " << engine.deviceName()
-            << "\nprefill_tokens_per_second  " << result.prefillTokensPerSecond << "\ndecode_tokens_per_second   "
-            << result.decodeTokensPerSecond << "\nweight_bytes_per_token     "
-            << std::llround(result.weightBytesPerToken) << "\nexperts_per_layer          " << result.expertsPerLayer
-            << '\n';
-  for (const auto &[title, profile] : {std::pair("Prompt", &result.prompt), std::pair("Decode step", &result.decode)})
-    if (arguments.profile && !profile->entries.empty()) {
-      std::cout << '\n' << title << '\n';
-      profile->printTable(engine.plan(), std::cout);
-    }
+  if (arguments.json)
+    printJson(result, engine, arguments.profile);
+  else
+    printText(result, engine, steps);
 }
 
 } // namespace mlac

@@ -12,6 +12,7 @@ using namespace mlac;
 namespace {
 
 constexpr int kMaxBatch = 4096, kMaxThreads = 1024;
+constexpr const char *kBenchmarkGroup = "Benchmark";
 constexpr const char *kSamplingGroup = "Sampling (for text, the defaults are the model's; otherwise greedy)";
 
 /// CLI11 would take -1 for the largest seed.
@@ -70,7 +71,7 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
       ->check(CLI::Range(1, kMaxThreads));
   app.add_option("--device", arguments.device.index, "Which GPU to use; further ranks take the next ones (default 0)")
       ->check(CLI::NonNegativeNumber);
-  auto *json = app.add_flag("--json", arguments.json, "Print the figures of --bench or --perplexity as JSON");
+  app.add_flag("--json", arguments.json, "Print the figures of --bench or --perplexity as JSON");
 
   declareTextOptions(app, arguments);
   declareSamplingOptions(app, arguments.sampling);
@@ -88,25 +89,23 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
   app.add_option("--batch", arguments.batch, "Sequences in each step, with --logits or --bench")
       ->check(CLI::Range(1, kMaxBatch));
 
-  app.option_defaults()->group("Benchmark");
-  auto *bench =
-      app.add_flag("--bench", arguments.bench, "Time a prompt and 128 decode steps of random tokens")->excludes(tokens);
-  app.add_option("--prompt-length", arguments.promptLength, "Tokens in the timed prompt (default 512)")
-      ->check(count)
-      ->needs(bench);
-  app.add_option("--depth", arguments.depth, "Tokens that each sequence has in the cache beforehand")
-      ->check(count)
-      ->needs(bench);
+  app.option_defaults()->group(kBenchmarkGroup);
+  app.add_flag("--bench", arguments.bench, "Time a prompt and 128 decode steps of random tokens");
+  app.add_flag("--profile", arguments.profile, "The same, with each kernel's time, bytes and operations");
+  app.add_option("--trace", arguments.trace, "The same, and write the kernels' times for Perfetto")
+      ->type_name("OUT.json");
+  app.add_option("--prompt-length", arguments.promptLength, "Tokens in the timed prompt (default 512)")->check(count);
+  app.add_option("--depth", arguments.depth, "Tokens that each sequence has in the cache beforehand")->check(count);
   app.add_option("--repeats", arguments.repeats, "Timed runs, of which the median counts (default 5)")
-      ->check(CLI::Range(1, 1000))
-      ->needs(bench);
-  app.add_flag("--profile", arguments.profile, "Also print each kernel's time")->needs(bench)->excludes(json);
-  app.add_flag("--one-rank", arguments.oneRank, "Time rank 0 of a sharded artifact alone, without its collectives")
-      ->needs(bench);
+      ->check(CLI::Range(1, 1000));
+  app.add_flag("--serial", arguments.device.serial, "On a GPU, start no kernel before the last has ended");
+  app.add_flag("--one-rank", arguments.oneRank, "Time rank 0 of a sharded artifact alone, without its collectives");
 
-  app.get_option("--perplexity")->excludes(bench, generate);
+  app.get_option("--perplexity")->excludes(generate);
   for (const char *name : {"--chat", "--prompt", "--prompt-file"})
-    app.get_option(name)->excludes(bench, tokens, "--perplexity");
+    app.get_option(name)->excludes(tokens, "--perplexity");
+  for (const char *name : {"--bench", "--profile", "--trace"})
+    app.get_option(name)->excludes(tokens, "--perplexity", "--chat", "--prompt", "--prompt-file");
 }
 
 using Job = void (*)(const RunArguments &, const Artifact &);
@@ -118,7 +117,7 @@ Job chooseJob(const CLI::App &app, const RunArguments &arguments) {
     return continuePrompt;
   if (app.count("--perplexity") > 0)
     return printPerplexity;
-  if (arguments.bench)
+  if (arguments.bench || arguments.profile)
     return printBenchmark;
   if (!arguments.logits.empty())
     return writeLogits;
@@ -143,9 +142,12 @@ void checkUsage(const CLI::App &app, const RunArguments &arguments, Job job) {
   require(!arguments.suffix || job == continuePrompt, "--suffix goes with --prompt");
   require(job != printPerplexity || arguments.perplexityFile.empty() != arguments.tokens.empty(),
           "--perplexity takes either a text file or --tokens");
-  for (const CLI::Option *option : app.get_options())
+  for (const CLI::Option *option : app.get_options()) {
     require(!scores || option->get_group() != kSamplingGroup || option->empty(),
             option->get_name() + " has no effect on --logits or --perplexity");
+    require(job == printBenchmark || option->get_group() != kBenchmarkGroup || option->empty(),
+            option->get_name() + " requires --bench");
+  }
   try {
     arguments.sampling.over({}).check(0);
     TextStream(arguments.stops).finish();
@@ -161,6 +163,7 @@ int main(int argc, char **argv) {
   RunArguments arguments;
   declareOptions(app, arguments);
   return toolMain(app, argc, argv, [&] {
+    arguments.profile |= !arguments.trace.empty();
     const Job job = chooseJob(app, arguments);
     checkUsage(app, arguments, job);
     if (arguments.oneRank)

@@ -1,0 +1,41 @@
+#include "runtime/Work.h"
+
+#include <algorithm>
+
+namespace mlac {
+namespace {
+
+/// The (token, key) pairs among the keys below `endKey`, for a sequence's first `tokens` tokens.
+double causalPairs(double tokens, double endKey) {
+  const double keys = std::min(tokens, endKey);
+  return keys * (keys + 1) / 2 + (tokens - keys) * keys;
+}
+
+} // namespace
+
+Cost Work::costIn(const Step &step, std::span<const StepSequence> sequences) const {
+  const std::array counts = {step.tokens, step.outputs, step.decodes, step.piecePages * kPageTokens,
+                             step.tokens - step.decodes};
+  const double count = counts[static_cast<size_t>(rows)];
+  Cost cost = {count * static_cast<double>(rowBytes), count * static_cast<double>(rowOperations)};
+
+  if (rows != WorkRows::Tokens)
+    sequences = rows == WorkRows::Decodes ? sequences.first(step.decodes) : sequences.subspan(step.decodes);
+  for (const StepSequence &sequence : sequences) {
+    const auto pairsBelow = [&](int key) {
+      return causalPairs(sequence.context, key) - causalPairs(sequence.context - sequence.tokens, key);
+    };
+    int firstKey = 0;
+    int endKey = sequence.context;
+    if (rows == WorkRows::Prompts) {
+      const int pieceKey = (step.pieceStart - sequence.firstPage) * kPageTokens;
+      firstKey = std::clamp(pieceKey, 0, sequence.context);
+      endKey = std::clamp(pieceKey + step.piecePages * kPageTokens, 0, sequence.context);
+    }
+    cost += {static_cast<double>(keyBytes) * (endKey - firstKey),
+             static_cast<double>(pairOperations) * (pairsBelow(endKey) - pairsBelow(firstKey))};
+  }
+  return cost;
+}
+
+} // namespace mlac

@@ -1,0 +1,37 @@
+// What a kernel must read, write and compute, so that a profile can set its time against the device's limits.
+#pragma once
+
+#include "runtime/Step.h"
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace mlac {
+
+/// The rows that a kernel works on. The first four are those of RowSpace.
+enum class WorkRows : uint8_t { Tokens, Outputs, Decodes, Piece, Prompts };
+constexpr std::array<std::string_view, 5> kWorkRowsNames = {"tokens", "outputs", "decodes", "piece", "prompts"};
+
+/// What the result needs, whatever the kernel pads or reads twice. An operation is a product's multiply or add.
+struct Cost {
+  double bytes = 0, operations = 0;
+
+  Cost &operator+=(const Cost &other) { return *this = {bytes + other.bytes, operations + other.operations}; }
+};
+
+/// The weights are counted apart, since a launch may pick among them.
+struct Work {
+  std::string op; ///< of the model dialect, such as "model.linear"
+  WorkRows rows = WorkRows::Tokens;
+  int64_t rowBytes = 0, rowOperations = 0;
+  int64_t keyBytes = 0;       ///< of attention, for each cached token
+  int64_t pairOperations = 0; ///< of attention, for each token and each key that it sees
+
+  /// `sequences` is the host's copy of the step's list.
+  Cost costIn(const Step &step, std::span<const StepSequence> sequences) const;
+};
+
+} // namespace mlac
