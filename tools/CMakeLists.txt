@@ -11,7 +11,9 @@ add_subdirectory(serve)
 
 add_library(mlac-driver STATIC
   compile/Compile.cpp compile/Fitting.cpp compile/Input.cpp compile/Options.cpp compile/ProgressBar.cpp
-  compile/Report.cpp compile/TextFiles.cpp)
+  compile/Report.cpp compile/TextFiles.cpp
+  compile/tuning/Search.cpp compile/tuning/ShortModel.cpp compile/tuning/TrialBuilder.cpp compile/tuning/TrialSteps.cpp
+  compile/tuning/Tuning.cpp)
 target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes)
 mlac_use_dialects(mlac-driver)
 

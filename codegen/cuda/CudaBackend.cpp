@@ -32,7 +32,7 @@ KernelUsage usageOf(const std::string &name, const CompiledKernel &kernel) {
 class CudaBackend final : public Backend {
 public:
   explicit CudaBackend(const CudaBackendOptions &options)
-      : templates(loadTemplates(options.kernelFolder)),
+      : capability(options.capability), templates(loadTemplates(options.kernelFolder)),
         nvrtc(Nvrtc::find(options.nvrtc, options.capability, options.gpu)),
         flags({concat("--gpu-architecture=sm_", options.capability, options.capability == kHopperCapability ? "a" : ""),
                "--std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose"}) {
@@ -68,7 +68,7 @@ public:
 
 private:
   CompiledKernel compile(const EntryPoint &entry, bool sharesSm, const DumpSink &dump) const {
-    const std::string source = emitSource(entry, sharesSm);
+    const std::string source = emitSource(entry, capability, sharesSm);
     if (dump)
       dump(entry.name + ".cu", source);
     std::optional<CompiledKernel> kernel = cache.find(keyPrefix + source);
@@ -81,6 +81,7 @@ private:
     return *kernel;
   }
 
+  int capability;
   Headers templates;
   Nvrtc nvrtc;
   std::vector<std::string> flags;

@@ -6,12 +6,17 @@
 
 namespace mlac::cuda {
 
-KernelCache::KernelCache() {
+Path cacheFolder() {
   for (const auto &[variable, below] :
-       {std::pair("MLAC_CACHE_DIR", "kernels"), std::pair("XDG_CACHE_HOME", "mlac/kernels"),
-        std::pair("HOME", ".cache/mlac/kernels")})
-    if (const std::string root = environment(variable); folder.empty() && !root.empty())
-      folder = Path(root) / below;
+       {std::pair("MLAC_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "mlac"), std::pair("HOME", ".cache/mlac")})
+    if (const std::string root = environment(variable); !root.empty())
+      return Path(root) / below;
+  return {};
+}
+
+KernelCache::KernelCache() : folder(cacheFolder()) {
+  if (!folder.empty())
+    folder /= "kernels";
 }
 
 std::optional<CompiledKernel> KernelCache::find(std::string_view key) const {

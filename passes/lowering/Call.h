@@ -98,6 +98,7 @@ struct Call {
   llvm::SmallVector<Pointer> reads, writes;
   mlir::ArrayAttr layers;
   Work work;
+  mlir::Attribute site;       ///< in a trial for tuning
   model::RoutingType routing; ///< where that picks among the matrices of its `weights`
 
 private:

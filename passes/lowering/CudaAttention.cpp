@@ -2,6 +2,7 @@
 #include "passes/lowering/CudaLowering.h"
 
 #include "runtime/support/Arithmetic.h"
+#include "runtime/support/Error.h"
 #include "runtime/support/Units.h"
 
 using namespace mlir;
@@ -16,7 +17,7 @@ LogicalResult checkWidths(Operation *op, Value history, const cuda::AttentionSha
     return op->emitOpError("needs a cache of bf16; run assign-precision first");
   if (std::gcd(std::gcd(shape.keyWidth, shape.valueWidth), std::gcd(shape.valueOffset, seam)) % 8 != 0 ||
       !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Prompts) ||
-      !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Decode))
+      !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Decodes))
     return emitError(op->getLoc())
            << cache.getName() << " has keys of " << shape.keyWidth << " and values of " << shape.valueWidth
            << ". The CUDA attention takes multiples of 8, in a cached row of up to 1,280; use --target cpu";
@@ -57,26 +58,38 @@ LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
 CudaLowering::Partials CudaLowering::attendDecodes(AttentionOp op, const cuda::AttentionShape &shape,
                                                    const View &query) {
   constexpr int64_t kMaxSplitBlocks = 320; // sizes the partial results, whatever the GPU
-  const auto use = graph.getMaxContext() ? cuda::AttentionUse::ShortDecode : cuda::AttentionUse::Decode;
-  const cuda::AttentionTile tile = cuda::chooseAttentionTile(shape, use).value_or(cuda::AttentionTile{});
+  const auto use = graph.getMaxContext() ? cuda::AttentionUse::ShortDecode
+                   : maxTokens == 1      ? cuda::AttentionUse::LoneDecode
+                                         : cuda::AttentionUse::Decodes;
   const int64_t heads = Tensor(op.getQuery()).heads();
+  // Steps with prompts have as many decoding sequences as a batch.
+  const std::string extent = use == cuda::AttentionUse::Decodes
+                                 ? concat("up to ", std::min<int64_t>(maxTokens, 128), " rows")
+                             : use == cuda::AttentionUse::LoneDecode ? "1 row"
+                                                                     : "1 row, short";
+  const auto [tile, site] =
+      pick(cuda::nameOf(shape, heads / shape.groupHeads) + ", " + extent, cuda::decodeVariants(shape, use, isHopper));
   const int64_t units = heads / shape.groupHeads * divideUp(shape.groupHeads, 16 * tile.rowWarps);
-  const int64_t blocksPerProcessor = maxTokens == 1 || tile.rowWarps > 1 ? 1 : 2;
   const int64_t rows = heads * std::max(maxRows(kDecodeRows), kMaxSplitBlocks / units);
-  Partials partials = {Constants(context(), "splitting"), buffer(4 * rows * shape.valueWidth), buffer(4 * rows)};
+  Partials partials = {Constants(context(), "splitting"), buffer(4 * rows * shape.valueWidth), buffer(4 * rows), site};
   partials.splitting.set("heads", heads).set("width", shape.valueWidth).set("tile_keys", tile.keys).set("units", units);
-  partials.splitting.set("blocks_per_processor", blocksPerProcessor).set("max_blocks", kMaxSplitBlocks);
+  partials.splitting.set("blocks_per_processor", tile.blocksPerProcessor).set("max_blocks", kMaxSplitBlocks);
 
-  Call decode = call("decode_attention");
-  describeTile(decode, tile);
+  Call decode = call(tile.usesWgmma ? "hopper_latent_attention" : "decode_attention");
+  decode.site = site;
+  if (tile.usesWgmma)
+    decode.threads = 3 * cuda::kWarpgroup;
+  else
+    describeTile(decode, tile);
   describeAttention(decode, op, query);
-  if (use == cuda::AttentionUse::ShortDecode)
-    decode.set("blocks_per_sm", 2); // leaves half the registers to the next kernel
+  // One token leaves half the registers to the next kernel.
+  if (!tile.usesWgmma && (use == cuda::AttentionUse::ShortDecode || tile.blocksPerProcessor == 2))
+    decode.set("blocks_per_sm", 2);
   decode.set("expands", false).set("splitting", partials.splitting);
   decode.write("partials", partials.values).write("log_sums", partials.logSums);
   decode.work.rows = WorkRows::Decodes;
   const AffineExpr unsplit = sizes.decodes * units;
-  decode.blocks = {unsplit + sizes.processors * blocksPerProcessor, unsplit * kMaxSplitBlocks};
+  decode.blocks = {unsplit + sizes.processors * tile.blocksPerProcessor, unsplit * kMaxSplitBlocks};
   if (const std::optional<int64_t> context = graph.getMaxContext())
     decode.blocks.push_back(unsplit * divideUp(*context, tile.keys));
   launch(decode);
@@ -88,6 +101,7 @@ void CudaLowering::mergePartials(AttentionOp op, const Partials &partials, const
   // One sequence has a split for each SM, so its blocks take few columns and share out the splits.
   const int64_t columns = std::min<int64_t>(result.width(), maxTokens == 1 ? 64 : maxTokens <= 16 ? 256 : 512);
   Call merge = call("merge");
+  merge.site = partials.site;
   merge.threads = maxTokens <= 16 ? 256 : 128;
   merge.layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
   merge.set("splitting", partials.splitting).set("columns", columns);

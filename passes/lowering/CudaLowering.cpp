@@ -2,6 +2,7 @@
 #include "passes/lowering/CudaLowering.h"
 
 #include "runtime/support/Arithmetic.h"
+#include "runtime/support/Error.h"
 
 using namespace mlir;
 using namespace mlac::model;
@@ -94,7 +95,15 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
 
 void CudaLowering::lowerMatvec(AnyLinear op) {
   const Tensor input(op.getInput());
-  const cuda::MatvecTile tile = cuda::chooseMatvecTile(Linear(op));
+  const auto partials = unmerged.find(op.getInput());
+  const bool merges = partials != unmerged.end();
+  const auto [tile, site] =
+      pick(cuda::nameOfMatrices(op.getWeight(), op.getRouting() ? op.getRouting().getType() : nullptr) +
+               (op.getCombined()                      ? ", combined"
+                : op.getRouting() && input.hasHeads() ? ", apart"
+                                                      : "") +
+               (merges ? ", merging" : "") + ", 1 row",
+           cuda::matvecVariants(Linear(op), isHopper));
   const int64_t slots = op.getRouting() ? op.getRouting().getType().getSlots() : 1;
   // A set is a matrix with an input of its own. Experts either share the input or sum into one output, or are sets.
   const int64_t summed = op.getCombined() ? slots : 1;
@@ -102,6 +111,7 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   const int64_t sets = input.heads() / summed;
 
   Call matvec = call("matvec");
+  matvec.site = site;
   matvec.threads = kWarp * cuda::MatvecTile::kWarps;
   matvec.set("blocks_per_sm", 2); // leaves half the registers to the next kernel
   matvec.set("sets", sets).set("spread_slots", spread).set("summed_slots", summed).set("combined", op.getCombined());
@@ -109,9 +119,8 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
       .set("run_chunks", tile.runChunks)
       .set("ring_runs", tile.ringRuns)
       .set("block_strips", tile.blockStrips);
-  const auto partials = unmerged.find(op.getInput());
-  matvec.set("merges", partials != unmerged.end());
-  if (partials != unmerged.end())
+  matvec.set("merges", merges);
+  if (merges)
     matvec.set("splitting", partials->second.splitting)
         .read("partials", partials->second.values)
         .read("log_sums", partials->second.logSums);
@@ -143,17 +152,20 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
 Call CudaLowering::matmulCall(const Product &product, const View &input, int64_t maxRows) {
   const Tensor weight(product.weight);
   const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
-  const std::optional<cuda::HopperTile> hopper =
-      isHopper ? cuda::chooseHopperTile(weight, routing, maxRows) : std::nullopt;
-  const cuda::MatmulTile tile = cuda::chooseMatmulTile(weight, routing, maxRows);
-  const int64_t rows = hopper ? hopper->rows : tile.rows();
+  const auto [chosen, site] = pick(concat(cuda::nameOfMatrices(weight, routing), ", up to ", maxRows, " rows"),
+                                   cuda::productVariants(weight, routing, maxRows, isHopper));
+  const auto *hopper = std::get_if<cuda::HopperTile>(&chosen);
+  const int64_t rows = hopper ? hopper->rows : std::get<cuda::MatmulTile>(chosen).rows();
+  const int64_t channels = std::visit([](const auto &tile) { return tile.channels(); }, chosen);
 
   Call matmul = call(hopper ? "hopper_matmul" : "matmul");
+  matmul.site = site;
   if (hopper) {
     matmul.threads = cuda::kWarpgroup * (hopper->consumers + 1);
     matmul.set("group_bands", hopper->groupBands).set("stages", hopper->stages);
     matmul.blocks = {sizes.processors};
   } else {
+    const auto &tile = std::get<cuda::MatmulTile>(chosen);
     matmul.threads = kWarp * tile.channelWarps * tile.depthWarps;
     matmul.set("warp_strips", tile.warpStrips).set("depth_warps", tile.depthWarps);
     matmul.set("warp_chunks", tile.warpChunks).set("stages", tile.stages);
@@ -167,7 +179,7 @@ Call CudaLowering::matmulCall(const Product &product, const View &input, int64_t
     tileCounts = sorted.bounds;
   }
   for (const AffineExpr count : tileCounts)
-    matmul.blocks.push_back(count * divideUp(weight.rows(), hopper ? hopper->channels() : tile.channels()));
+    matmul.blocks.push_back(count * divideUp(weight.rows(), channels));
   return matmul;
 }
 

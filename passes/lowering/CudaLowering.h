@@ -1,7 +1,8 @@
 #pragma once
 
-#include "passes/lowering/CudaTiles.h"
+#include "passes/lowering/CudaVariants.h"
 #include "passes/lowering/GraphLowering.h"
+#include "passes/tuning/Sites.h"
 
 namespace mlac {
 
@@ -15,6 +16,7 @@ private:
   struct Partials {
     Constants splitting;
     mlir::Value values, logSums;
+    mlir::Attribute site;
   };
 
   void shapeRowGrid(Call &call, mlir::AffineExpr rows, model::Tensor type, int64_t lanes) override;
@@ -29,6 +31,15 @@ private:
     mlir::Value weight, routing;
   };
 
+  /// The tile for a site, and the site's description in a trial. Every layer asks, so the answers are kept.
+  template <class Tile> std::pair<Tile, mlir::Attribute> pick(const std::string &site, const std::vector<Tile> &tiles) {
+    const auto [entry, isNew] = picks.try_emplace(site);
+    if (isNew)
+      entry->second = pickVariant(graph->getParentOfType<mlir::ModuleOp>(), site, tiles.size(),
+                                  [&](size_t index) { return cuda::nameOf(tiles[index]); });
+    return {tiles[entry->second.first], entry->second.second};
+  }
+
   void describeWeights(Call &call, const Product &product);
   void describeNorm(Call &call, model::AnyLinear op);
   void lowerMatvec(model::AnyLinear op);
@@ -41,6 +52,7 @@ private:
 
   const bool isHopper = model::optionsOf(graph).getArch() == "sm_90";
   llvm::DenseMap<mlir::Value, Partials> unmerged;
+  llvm::StringMap<std::pair<size_t, mlir::Attribute>> picks;
 };
 
 } // namespace mlac

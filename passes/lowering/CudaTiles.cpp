@@ -1,7 +1,6 @@
 #include "passes/lowering/CudaTiles.h"
 
 #include "runtime/support/Arithmetic.h"
-#include "runtime/support/Units.h"
 
 #include <bit>
 
@@ -10,8 +9,6 @@ using namespace mlac::model;
 namespace mlac::cuda {
 namespace {
 
-/// Consumer cards give a block 99 KiB. Each kernel also has a few small tables.
-constexpr int64_t kSharedBytes = 98 * kKiB, kHopperSharedBytes = 226 * kKiB;
 constexpr int64_t kMaxMatvecInputBytes = 48 * kKiB;
 
 int64_t floorToPowerOfTwo(int64_t value) {
@@ -43,14 +40,28 @@ int64_t matvecInputBytes(const Linear &linear) {
   return 2 * kChunkDepth * runChunks(linear.weight) * summedRuns(linear);
 }
 
-int64_t rowsPerExpert(RoutingType routing, int64_t tokens) {
-  return divideUp(tokens * routing.getChosen(), routing.getExperts());
+/// Sized so that 128 SMs take a block each. Where that makes too many partial sums, or SMs are fewer, they take more.
+int64_t matvecBlockStrips(const Linear &linear) {
+  constexpr int64_t kMaxBlockStrips = 13;
+  const int64_t strips = divideUp(Tensor(linear.weight).rows(), kStripChannels) * Tensor(linear.outputType()).heads();
+  return std::min(divideUp(strips, 128), kMaxBlockStrips);
+}
+
+/// The runs that the busiest warp takes.
+int64_t matvecTurns(const Linear &linear, int64_t depthWarps) {
+  return divideUp(summedRuns(linear), depthWarps) *
+         divideUp(matvecBlockStrips(linear), MatvecTile::kWarps / depthWarps);
+}
+
+/// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
+bool attentionFitsRegisters(const AttentionShape &shape, int64_t columnWarps) {
+  return shape.keyWidth / 4 + shape.valueWidth / 2 <= 128 * columnWarps;
 }
 
 MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) {
   constexpr int64_t kMaxOctets = 12; // with 16, two strips of sums spill on some architectures
   if (routing) {
-    const int64_t rows = rowsPerExpert(routing, maxRows);
+    const int64_t rows = rowsPerMatrix(routing, maxRows);
     // With few rows the weights' bytes set the pace, and many small blocks keep the most of them in flight.
     if (rows <= 16)
       return {1, 4, 1, 1, 2};
@@ -79,45 +90,51 @@ bool usesMatvec(const Linear &linear, int64_t maxTokens) {
 }
 
 MatvecTile chooseMatvecTile(const Linear &linear) {
-  const Tensor weight(linear.weight);
-  const int64_t runs = summedRuns(linear);
-  MatvecTile tile = {floorToPowerOfTwo(std::min(runs, MatvecTile::kWarps)), runChunks(weight), 0, 0};
-  const int64_t strips = divideUp(weight.rows(), kStripChannels) * Tensor(linear.outputType()).heads();
-  // Sized so that 128 SMs take a block each. Where that makes too many partial sums, or SMs are fewer, they take more.
-  constexpr int64_t kMaxBlockStrips = 13;
-  const int64_t blockStrips = std::min(divideUp(strips, 128), kMaxBlockStrips);
-  const auto turnsWith = [&](int64_t depthWarps) {
-    return divideUp(runs, depthWarps) * divideUp(blockStrips, MatvecTile::kWarps / depthWarps);
-  };
-  for (int64_t fewer = tile.depthWarps / 2; fewer >= 4; fewer /= 2)
-    if (turnsWith(fewer) < turnsWith(tile.depthWarps))
-      tile.depthWarps = fewer;
+  int64_t depthWarps = floorToPowerOfTwo(std::min(summedRuns(linear), MatvecTile::kWarps));
+  for (int64_t fewer = depthWarps / 2; fewer >= 4; fewer /= 2)
+    if (matvecTurns(linear, fewer) < matvecTurns(linear, depthWarps))
+      depthWarps = fewer;
+  return fitMatvecTile(linear, depthWarps, kSharedBytes);
+}
 
-  tile.blockStrips = blockStrips;
+MatvecTile fitMatvecTile(const Linear &linear, int64_t depthWarps, int64_t sharedBytes) {
+  const Tensor weight(linear.weight);
+  MatvecTile tile = {floorToPowerOfTwo(std::min(summedRuns(linear), depthWarps)), runChunks(weight), 0,
+                     matvecBlockStrips(linear)};
   // The merge of an attention's splits borrows the partial sums' memory.
   const bool mayMerge = weight.isStack() && !linear.routing;
-  const int64_t partialBytes = mayMerge ? 12 * kKiB : tile.blockStrips * tile.depthWarps * kStripChannels * 4;
-  const int64_t room = kSharedBytes - matvecInputBytes(linear) - partialBytes -
-                       16 * blockStrips * (linear.combined ? Tensor(linear.input).heads() : 1);
+  const int64_t partialBytes =
+      std::max(mayMerge ? 12 * kKiB : 0, tile.blockStrips * tile.depthWarps * kStripChannels * 4);
+  const int64_t room = sharedBytes - matvecInputBytes(linear) - partialBytes -
+                       16 * tile.blockStrips * (linear.combined ? Tensor(linear.input).heads() : 1);
   tile.ringRuns = std::clamp<int64_t>(room / (MatvecTile::kWarps * tile.runChunks * chunkBytes(weight)), 1,
-                                      turnsWith(tile.depthWarps));
+                                      matvecTurns(linear, tile.depthWarps));
   return tile;
 }
 
+int64_t rowsPerMatrix(RoutingType routing, int64_t maxRows) {
+  return routing ? divideUp(maxRows * routing.getChosen(), routing.getExperts()) : maxRows;
+}
+
 MatmulTile chooseMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) {
-  const int64_t chunks = divideUp(weight.columns(), kChunkDepth);
   MatmulTile tile = idealMatmulTile(weight, routing, maxRows);
+  tile.stages = tile.depthWarps > 1 ? 8 : 4;
+  return fitMatmulTile(weight, tile).value_or(MatmulTile{1, 4, 1, 1, 1, 2});
+}
+
+std::optional<MatmulTile> fitMatmulTile(Tensor weight, MatmulTile tile) {
+  const int64_t chunks = divideUp(weight.columns(), kChunkDepth);
   tile.depthWarps = floorToPowerOfTwo(std::min(tile.depthWarps, chunks));
   const int64_t stageChunks = tile.depthWarps * tile.warpChunks;
   const int64_t stageBytes =
       stageChunks * (tile.channelWarps * tile.warpStrips * chunkBytes(weight) + tile.rows() * 2 * kChunkDepth);
-  const int64_t wanted = tile.depthWarps > 1 ? 8 : 4;
-  tile.stages = std::max<int64_t>(std::min({wanted, kSharedBytes / stageBytes, divideUp(chunks, stageChunks) + 1}), 2);
-  return tile;
+  const int64_t partialBytes = tile.depthWarps == 1 ? 0 : 4 * tile.depthWarps * tile.rows() * tile.channels();
+  tile.stages = std::min({tile.stages, kSharedBytes / stageBytes, divideUp(chunks, stageChunks) + 1});
+  return tile.stages >= 2 && partialBytes <= kSharedBytes ? std::optional(tile) : std::nullopt;
 }
 
 std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows) {
-  const int64_t rows = routing ? rowsPerExpert(routing, maxRows) : maxRows;
+  const int64_t rows = rowsPerMatrix(routing, maxRows);
   if (rows <= (routing ? 16 : 128))
     return std::nullopt;
   HopperTile tile = {128, 2, 2};
@@ -126,34 +143,50 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
   // An expert's few rows leave the tensor cores waiting for the dequantisation, so more warps share that.
   if (routing)
     tile = rows <= 128 ? HopperTile{64, 4, 1} : HopperTile{128, 3, 1};
-  else if (weight.rows() <= 128 || (!routing && channels * rows < 128 * 256 * 256))
+  else if (weight.rows() <= 128 || channels * rows < 128 * 256 * 256)
     tile = {channels * rows < 96 * 128 * 256 ? 64 : 128, 2, 1};
+  return fitHopperTile(weight, tile);
+}
+
+std::optional<HopperTile> fitHopperTile(Tensor weight, HopperTile tile) {
   const int64_t stageBytes =
       roundUp(tile.channels() / kStripChannels * chunkBytes(weight) + tile.rows * 2 * kChunkDepth, kKiB);
-  tile.stages = std::min<int64_t>(kHopperSharedBytes / stageBytes, 6);
-  return tile;
+  // A small stage is soon consumed, so more of them must be in flight.
+  const int64_t wanted = std::clamp<int64_t>(96 * kKiB / stageBytes, 6, 12);
+  tile.stages = std::min(kHopperSharedBytes / stageBytes, wanted);
+  return tile.stages >= 3 ? std::optional(tile) : std::nullopt;
 }
 
 std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, AttentionUse use) {
+  constexpr int64_t kMaxWarps = 8;
   const bool isDecode = use != AttentionUse::Prompts;
-  // A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
-  constexpr int64_t kMaxRegisters = 128, kMaxWarps = 8;
   // Over a short context the time is that of one warp's instructions, so more warps take smaller tiles.
   const bool isShort = use == AttentionUse::ShortDecode && shape.groupHeads <= 16;
   int64_t columnWarps = isShort ? 8 : isDecode ? 4 : 1;
-  while (shape.keyWidth / 4 + shape.valueWidth / 2 > kMaxRegisters * columnWarps)
+  while (!attentionFitsRegisters(shape, columnWarps))
     columnWarps *= 2;
   if (columnWarps > kMaxWarps)
     return std::nullopt;
   const int64_t rowWarps = std::min(kMaxWarps / columnWarps, isDecode ? divideUp(shape.groupHeads, 16) : kMaxWarps);
-
-  const int64_t rowBytes = 2 * (std::max(shape.keyWidth, shape.valueOffset + shape.valueWidth) + 24);
-  const int64_t scoreBytes = columnWarps == 1 ? 0 : rowWarps * columnWarps * 16 * 4;
-  for (const int64_t keys : {64, 32, 16})
-    if (const int64_t stages = (kSharedBytes - keys * scoreBytes) / (keys * rowBytes);
-        stages >= 2 && (!isShort || keys == 16))
-      return AttentionTile{rowWarps, columnWarps, keys, std::min<int64_t>(stages, isShort ? 2 : 4)};
+  const int64_t blocks = use == AttentionUse::Decodes && rowWarps == 1 ? 2 : 1;
+  for (int64_t keys = isShort ? 16 : 64; keys >= 16; keys /= 2)
+    if (const auto tile = fitAttentionTile(shape, {rowWarps, columnWarps, keys, isShort ? 2 : 4, blocks}, kSharedBytes))
+      return tile;
   return std::nullopt;
+}
+
+std::optional<AttentionTile> fitAttentionTile(const AttentionShape &shape, AttentionTile tile, int64_t sharedBytes) {
+  const int64_t rowBytes = 2 * (std::max(shape.keyWidth, shape.valueOffset + shape.valueWidth) + 24);
+  const int64_t scoreBytes = tile.columnWarps == 1 ? 0 : tile.rowWarps * tile.columnWarps * 16 * 4;
+  tile.stages = std::min(tile.stages, (sharedBytes - tile.keys * scoreBytes) / (tile.keys * rowBytes));
+  return tile.stages >= 2 && attentionFitsRegisters(shape, tile.columnWarps) ? std::optional(tile) : std::nullopt;
+}
+
+std::optional<AttentionTile> chooseHopperLatentTile(const AttentionShape &shape) {
+  if (shape.keyWidth % 64 != 0 || shape.keyWidth > 576 || shape.valueOffset != 0 ||
+      (shape.valueWidth != 256 && shape.valueWidth != 512) || shape.valueWidth > shape.keyWidth)
+    return std::nullopt;
+  return AttentionTile{.rowWarps = 4, .columnWarps = 2, .keys = 64, .usesWgmma = true};
 }
 
 int64_t chooseHopperAttentionStages(const AttentionShape &shape) {

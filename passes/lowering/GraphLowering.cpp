@@ -1,6 +1,7 @@
 // The walk over a graph, and where each value goes.
 #include "passes/lowering/GraphLowering.h"
 
+#include "passes/tuning/Sites.h"
 #include "runtime/support/Arithmetic.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -160,6 +161,8 @@ plan::LaunchOp GraphLowering::launch(const Call &call) {
   auto op = plan::LaunchOp::create(builder, loc, declarations.kernel(call).getSymName(),
                                    call.layers ? call.layers : builder.getArrayAttr({}), sizes.leastOf(call.blocks),
                                    reads, names(call.reads), writes, names(call.writes), nullptr, nullptr);
+  if (call.site)
+    op->setAttr(kSiteName, call.site);
   if (call.routing) {
     op.setRoutedMatrices(call.routing.getExperts());
     op.setPicks(call.routing.getChosen());

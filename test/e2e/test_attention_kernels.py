@@ -105,6 +105,27 @@ LONG = Suite(
 )
 
 
+def many_heads_steps(max_tokens):
+    """Three pages go round Hopper's two stages. The others' contexts are split, or end at a page's edge."""
+    return cut_to_fit([{0: 130, 1: 63}, {0: 1, 1: 1, 2: 1}, {1: 1}] if max_tokens > 16 else [{0: 2}, {0: 1, 1: 1}], max_tokens)
+
+
+# More heads than one block takes, and enough for Hopper to use wgmma.
+MANY_HEADS = Suite(
+    {"latent_72_heads": latent(72, 256, 0), "negative_scale": latent(33, 256, 64, sharpness=-1)},
+    many_heads_steps,
+    length=131,
+    texts=2,
+    noise_width=73 * 256,
+    shuffle_pages=True,
+)
+
+
+@pytest.mark.parametrize("case", MANY_HEADS.cases)
+def test_many_heads(run_suite, case):
+    run_suite(MANY_HEADS).check(case)
+
+
 @pytest.mark.parametrize("case", SHAPES.cases)
 def test_shapes(run_suite, case):
     run_suite(SHAPES).check(case)

@@ -17,6 +17,8 @@ struct CompileArguments {
   std::optional<int> ranks;
   std::vector<std::string> forceFallback;
   std::string nvrtc, kernelFolder;
+  bool tune = false;
+  std::string tuningFile;
 
   std::string dumpFolder, stopAfter, report;
   bool printPipeline = false;

@@ -9,6 +9,7 @@
 #include "tools/compile/ProgressBar.h"
 #include "tools/compile/Report.h"
 #include "tools/compile/TextFiles.h"
+#include "tools/compile/tuning/Tuning.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
@@ -150,7 +151,9 @@ void compile(CompileArguments arguments) {
   warnOfIdleFlags(module, arguments);
   if (arguments.printPipeline)
     return printPipeline(model::optionsOf(module));
+  Tuning tuning(module, arguments);
   if (!arguments.stopAfter.empty()) {
+    tuning.apply();
     runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder));
     std::cout << printed(module);
     return;
@@ -163,8 +166,9 @@ void compile(CompileArguments arguments) {
     for (const std::string &warning : text.emplace(arguments).warnings())
       emitWarning(UnknownLoc::get(&context), warning);
     writer.emplace(arguments.output);
-    backend = createBackend(model::optionsOf(module), arguments);
   }
+  if (writer || arguments.tune)
+    backend = createBackend(model::optionsOf(module), arguments);
   const DumpSink dump = dumpsInto(arguments.dumpFolder);
   std::optional<OutputFile> reportFile;
   if (!arguments.report.empty()) {
@@ -174,6 +178,15 @@ void compile(CompileArguments arguments) {
   }
 
   const OwningOpRef<ModuleOp> unsharded = arguments.gpuBytes ? copyForFitting(module) : nullptr;
+  if (arguments.tune)
+    tuning.tune(*backend, [](ModuleOp trial) {
+      // The model's own compile says all that there is to say.
+      const ScopedDiagnosticHandler quiet(trial.getContext(), [](Diagnostic &diagnostic) {
+        return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
+      });
+      runPipeline(trial, "", nullptr);
+    });
+  tuning.apply();
   runPipeline(module, "", dump);
   ExportedPlan exported = exportPlan(module);
   std::optional<Fit> fit;
@@ -199,6 +212,8 @@ void compile(CompileArguments arguments) {
       emitWarning(UnknownLoc::get(&context))
           << "the kernel " << kernel.name << " spills " << kernel.spillBytes << " bytes, and will be slow";
   report.summarise(std::cout);
+  if (!tuning.summary().empty())
+    std::cout << "Tuning    " << tuning.summary() << '\n';
   if (writer)
     std::cout << "Artifact  " << arguments.output << (input.weights ? "" : ", without weights") << '\n';
 }

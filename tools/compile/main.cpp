@@ -54,6 +54,11 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
       ->allow_extra_args(false);
   app.add_option("--nvrtc", arguments.nvrtc, "The NVRTC library, or a folder that holds it")->type_name("PATH");
   app.add_option("--kernel-dir", arguments.kernelFolder, "Take CUDA templates from this folder")->type_name("DIR");
+  app.add_flag("--tune", arguments.tune,
+               "Time each kernel's variants on this GPU, and keep the fastest for later compiles");
+  app.add_option("--tuning", arguments.tuningFile,
+                 "The tuning file to use, or none (default: the one that --tune keeps)")
+      ->type_name("FILE");
 }
 
 void addSize(CLI::App &app, const std::string &name, std::optional<int64_t> &bytes, const std::string &help) {
@@ -88,11 +93,12 @@ int main(int argc, char **argv) {
   return toolMain(app, argc, argv, [&] {
     if (arguments.model.empty() && !arguments.printPipeline)
       failUsage("the model is required");
+    if (arguments.tune && !arguments.stopAfter.empty())
+      failUsage("--tune does not go with --stop-after");
     if (arguments.output.empty() && arguments.report.empty() && !arguments.cacheBytes && !arguments.gpuBytes &&
-        arguments.stopAfter.empty() && !arguments.printPipeline)
-      failUsage("-o ARTIFACT is required, unless --report, --cache-memory, --gpu-memory, --stop-after or "
-                "--print-pipeline is all "
-                "that is wanted");
+        arguments.stopAfter.empty() && !arguments.printPipeline && !arguments.tune)
+      failUsage("-o ARTIFACT is required, unless --tune, --report, --cache-memory, --gpu-memory, --stop-after or "
+                "--print-pipeline is all that is wanted");
     compile(arguments);
   });
 }

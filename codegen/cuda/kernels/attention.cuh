@@ -4,8 +4,7 @@
 // the key, they add their scores through shared memory, and each then weighs a part of the value.
 #pragma once
 
-#include "merge.cuh"
-#include "softmax.cuh"
+#include "decode_split.cuh"
 
 namespace mlac {
 
@@ -75,8 +74,8 @@ public:
     }
   }
 
-  template <class Locate, class Note> MLAC_DEVICE void finishSplit(Locate locate, Note note) const {
-    softmax.template finish<2>(tile, laneRow, firstColumn, place.lane, locate, note);
+  template <class Split> MLAC_DEVICE void finishSplit(const Split &split) const {
+    split.finish(softmax, pointers, laneRow, firstColumn, place.lane);
   }
   MLAC_DEVICE void finishPrompt() const {
     softmax.finishPrompt(step, pointers, tile, laneRow, firstColumn, place.lane);
@@ -183,34 +182,16 @@ private:
 template <class C> struct DecodeAttention {
   using Core = Attention<C>;
   using Shared = typename Core::Shared;
-  using Splitting = typename C::Splitting;
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const typename C::Pointers &pointers,
                               Shared &shared) {
     ptx::releaseNext();
-    const int unit = place.block % Splitting::kUnits;
-    const int index = place.block / Splitting::kUnits % step.decodes;
-    const int split = place.block / Splitting::kUnits / step.decodes;
-    const StepSequence sequence = step.sequenceList[index];
-    const Splitting splitting(step, index, sequence.context);
-    if (split >= splitting.used)
+    const DecodeSplit<C, Core::kBlockRows> split(step, place.block);
+    if (split.isEmpty())
       return idle();
-
-    const int keysEach = splitting.tilesEach * C::kTileKeys;
-    const typename Core::Tile tile = {{sequence.firstToken, 1, sequence.context, sequence.firstPage},
-                                      unit % C::kCachedHeads,
-                                      unit / C::kCachedHeads * Core::kBlockRows,
-                                      split * keysEach,
-                                      lesser((split + 1) * keysEach, sequence.context)};
-    Core attention(step, place, pointers, shared, tile);
+    Core attention(step, place, pointers, shared, split.tile);
     attention.attend();
-    attention.finishSplit(
-        [&](int row) {
-          return static_cast<float *>(pointers.partials) + splitting.rowOf(split, tile.headOf(row)) * C::kValueWidth;
-        },
-        [&](int row, float log) {
-          static_cast<float *>(pointers.logSums)[splitting.rowOf(split, tile.headOf(row))] = log;
-        });
+    attention.finishSplit(split);
   }
 };
 

@@ -18,8 +18,6 @@ template <class C> struct HopperAttention {
   static_assert(C::kValueWidth == 128);
   using Tile = QueryTile<C, 64 * kConsumers>;
 
-  /// 64 columns of each key. Piece p of key r lies at p ^ (r % 8): wgmma's 128-byte swizzle.
-  using Panel = Vector<unsigned, 4>[kKeys][8];
   struct alignas(1024) Stage {
     Panel panels[kKeyPanels + kValuePanels];
   };

@@ -4,6 +4,7 @@
 #include "attention.cuh"
 #include "elementwise.cuh"
 #include "hopper_attention.cuh"
+#include "hopper_latent_attention.cuh"
 #include "hopper_matmul.cuh"
 #include "matmul.cuh"
 #include "matvec.cuh"

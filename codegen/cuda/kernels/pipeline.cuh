@@ -7,6 +7,9 @@ namespace mlac {
 
 constexpr int kGroupWarps = 4, kGroupThreads = kGroupWarps * kWarpLanes;
 
+/// 64 columns of 64 rows. Piece p of row r lies at p ^ (r % 8): wgmma's 128-byte swizzle.
+using Panel = Vector<unsigned, 4>[64][8];
+
 template <class Stage, int kStages> struct Ring {
   Stage stages[kStages];
   ptx::Barrier filled[kStages], drained[kStages];
@@ -33,6 +36,12 @@ template <class Stage, int kStages> struct Ring {
     /// The stage counts as filled when the asynchronous copies of all the producer's threads have landed.
     MLAC_DEVICE void finishFilling() {
       ptx::arriveAfterCopies(ring.filled[index]);
+      advance();
+    }
+
+    /// The same for a stage that the threads have written themselves.
+    MLAC_DEVICE void finishWriting() {
+      ptx::arrive(ring.filled[index]);
       advance();
     }
 

@@ -141,6 +141,16 @@ template <class C, int kValueOctets> struct RunningSoftmax {
       weights[i / 8][i / 2 % 4] = ptx::roundPair<BFloat16>(scores[i], scores[i + 1]);
   }
 
+  /// Makes all that one of the two rows has summed so far relative to `top`.
+  MLAC_DEVICE void raiseTop(int half, float top) {
+    const float kept = ptx::exp2((tops[half] - top) * kFactor);
+    tops[half] = top;
+    totals[half] *= kept;
+#pragma unroll
+    for (int i = 0; i < 2 * kValueOctets; ++i)
+      sums[i / 2 * 4 + 2 * half + i % 2] *= kept;
+  }
+
   /// Stores the lane's results in `locate(row)`, a multiple of `kAlign` elements, and calls `note(row, log2 of the
   /// total weight)` on one lane for each row.
   template <int kAlign, class Tile, class Locate, class Note>
@@ -213,18 +223,13 @@ private:
       top = ptx::larger(top, scores[i / 2 * 4 + 2 * half + i % 2]);
     top = ptx::larger(top, ptx::shuffleXor(top, 1));
     top = ptx::larger(top, ptx::shuffleXor(top, 2));
-    const float kept = ptx::exp2((tops[half] - top) * kFactor);
-    tops[half] = top;
-    totals[half] *= kept;
+    raiseTop(half, top);
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) {
       float &value = scores[i / 2 * 4 + 2 * half + i % 2];
       value = ptx::exp2(ptx::fma(value, kFactor, -top * kFactor));
       totals[half] += value;
     }
-#pragma unroll
-    for (int i = 0; i < 2 * kValueOctets; ++i)
-      sums[i / 2 * 4 + 2 * half + i % 2] *= kept;
   }
 };
 

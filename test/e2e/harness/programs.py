@@ -1,7 +1,8 @@
 """Takes apart the programs that the compiler makes for the ranges of token counts."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,3 +48,31 @@ def set_piece_pages(path: Path, pages: int) -> None:
     """Lowers the module at `path`, and makes its loops take the cache in pieces of so many pages."""
     plan = succeed(COMPILE, path, "--stop-after", "lower-to-plan").stdout
     path.write_text(re.sub(r"(plan\.for_pieces\D*)\d+", rf"\g<1>{pages}", plan))
+
+
+def sites_of(path: Path) -> dict[str, list[str]]:
+    """The variants of each site of the module at `path`, which has not been lowered yet."""
+    trial = path.with_suffix(".trial.mlir")
+    trial.write_text(path.read_text().replace("module attributes {", "module attributes {plan.trial = 0, ", 1))
+    plan = succeed(COMPILE, trial, "--stop-after", "lower-to-plan").stdout
+    return {site: variants for site, _, variants in map(json.loads, re.findall(r"site = (\[.*?\]\])", plan))}
+
+
+def write_tuning(path: Path, arch: str, variants: Mapping[str, str]) -> Path:
+    sites = {site: {"variant": variant} for site, variant in variants.items()}
+    path.write_text(json.dumps({"format": "mlac-tuning", "version": 1, "arch": arch, "sites": sites}))
+    return path
+
+
+def spread_variants(path: Path) -> Path:
+    """A tuning file in which the sites of each kind take one variant after another, until all have been taken."""
+    kinds: dict[tuple[bool, bool], dict[str, list[str]]] = {}
+    for site, variants in sites_of(path).items():
+        kinds.setdefault(("attention" in site, "experts" in site), {})[site] = variants
+    chosen = {}
+    for sites in kinds.values():
+        for number, (site, variants) in enumerate(sites.items()):
+            assert len(variants) <= len(sites), f"too few cases for the {len(variants)} variants of {site}"
+            chosen[site] = variants[number % len(variants)]
+    arch = re.findall(r'arch = "(\w+)"', path.read_text())[0]
+    return write_tuning(path.with_suffix(".tuning.json"), arch, chosen)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.devices import EMULATED_HOPPER, Device
+from harness.devices import EMULATED, EMULATED_HOPPER, Device
 from harness.graph import Graph, Value
 from harness.numbers import Floats, Integers, assert_close
 from harness.parallel import map_in_parallel
-from harness.programs import Program, SplitModule, set_piece_pages
+from harness.programs import Program, SplitModule, set_piece_pages, spread_variants
 
 Case = Callable[[Graph], Value]
 # For each step, how many tokens it appends to each sequence.
@@ -69,6 +69,7 @@ class Suite:
     shuffle_pages: bool = False
     runs_long: bool = True
     piece_pages: int = 0  # in place of the plan's own, which only very long contexts would fill
+    spreads_variants: bool = False  # gives each case another of the tiles that tuning may choose
 
     def run(self, device: Device, folder: Path) -> Outcome:
         graph = Graph(device.roundoff, self.texts, self.length, self.noise_width)
@@ -82,7 +83,12 @@ class Suite:
         graph.checkpoint.write(folder)
 
         module = SplitModule(folder / "graph.mlir", device.flags)
-        programs = module.programs_unlike("sm_80", folder) if device is EMULATED_HOPPER else module.programs
+        programs = module.programs
+        if self.spreads_variants:
+            # The first is like the second. Hopper has all of the portable variants but those for prompts.
+            programs = programs[-1:] if device is EMULATED else programs[1:]
+        elif device is EMULATED_HOPPER:
+            programs = module.programs_unlike("sm_80", folder)
         runs = map_in_parallel(lambda program: list(self.run_program(device, module, program, folder)), programs)
         return Outcome(expected, list(itertools.chain(*runs)))
 
@@ -91,7 +97,8 @@ class Suite:
         source.write_text(module.with_only(program))
         if self.piece_pages:
             set_piece_pages(source, self.piece_pages)
-        artifact = device.compile(source, folder / program.name, "--weights", folder, runs_long=self.runs_long)
+        flags = ("--weights", folder, *(("--tuning", spread_variants(source)) if self.spreads_variants else ()))
+        artifact = device.compile(source, folder / program.name, *flags, runs_long=self.runs_long)
         schedules = {USUAL_SMS: self.schedule}
         if device.emulated_capability and self.other_sms_schedule:
             schedules |= dict.fromkeys(OTHER_SMS, self.other_sms_schedule)

@@ -1,0 +1,28 @@
+// The tiles that tuning may choose among. In each list, the first is the one that follows from the shapes alone.
+#pragma once
+
+#include "passes/lowering/CudaTiles.h"
+
+#include <variant>
+
+namespace mlac::cuda {
+
+using ProductTile = std::variant<MatmulTile, HopperTile>;
+
+std::vector<MatvecTile> matvecVariants(const model::Linear &linear, bool isHopper);
+std::vector<ProductTile> productVariants(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
+                                         bool isHopper);
+/// The shape must have a portable tile.
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, bool isHopper);
+
+// Tuning files hold the names below, so a name must keep its meaning.
+
+std::string nameOf(const MatvecTile &tile);
+std::string nameOf(const ProductTile &tile);
+std::string nameOf(const AttentionTile &tile);
+
+/// Such as "2048x2816 int4/64, 8 of 66 experts".
+std::string nameOfMatrices(model::Tensor weight, model::RoutingType routing);
+std::string nameOf(const AttentionShape &shape, int64_t cachedHeads);
+
+} // namespace mlac::cuda

@@ -1,0 +1,35 @@
+#include "runtime/Work.h"
+
+#include <gmock/gmock.h>
+
+using namespace mlac;
+
+namespace {
+
+/// One sequence decodes its 10th token. Another adds 100 tokens to 50, in the pages 1 to 3 of the step's list.
+constexpr std::array<StepSequence, 2> kSequences = {{{0, 1, 10, 0}, {1, 100, 150, 1}}};
+
+Cost costOf(WorkRows rows, int pieceStart = 1, int piecePages = 3) {
+  Step step = {};
+  step.tokens = 101;
+  step.decodes = 1;
+  step.pieceStart = pieceStart;
+  step.piecePages = piecePages;
+  return Work{"", rows, 0, 0, 1, 1}.costIn(step, kSequences);
+}
+
+TEST(Work, CountsKeysAndCausalPairs) {
+  constexpr double kPromptPairs = (51 + 150) * 100 / 2.0;
+  EXPECT_THAT(costOf(WorkRows::Decodes), testing::FieldsAre(10, 10));
+  EXPECT_THAT(costOf(WorkRows::Prompts), testing::FieldsAre(150, kPromptPairs));
+  EXPECT_THAT(costOf(WorkRows::Tokens), testing::FieldsAre(160, 10 + kPromptPairs));
+}
+
+TEST(Work, PiecesAddUpToTheWhole) {
+  Cost sum = costOf(WorkRows::Prompts, 1, 2);
+  EXPECT_THAT(costOf(WorkRows::Prompts, 3, 1), testing::FieldsAre(22, 22 * 23 / 2));
+  sum += costOf(WorkRows::Prompts, 3, 1);
+  EXPECT_THAT(sum, testing::FieldsAre(150, costOf(WorkRows::Prompts).operations));
+}
+
+} // namespace

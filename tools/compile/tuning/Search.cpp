@@ -1,0 +1,115 @@
+#include "tools/compile/tuning/Search.h"
+
+#include "runtime/support/Error.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace mlac {
+namespace {
+
+/// Variants differ in the order of their sums, and so in how bf16 rounds them. That moves a row by under 1%.
+constexpr double kMaxRowError = 0.02;
+/// A smaller gain may be noise.
+constexpr double kLeastGain = 0.02;
+
+bool agree(const std::vector<float> &row, const std::vector<float> &reference) {
+  double errors = 0;
+  double squares = 0;
+  for (size_t i = 0; i < row.size(); ++i) {
+    errors += std::pow(double{row[i]} - reference[i], 2);
+    squares += std::pow(double{reference[i]}, 2);
+  }
+  return errors <= kMaxRowError * kMaxRowError * squares;
+}
+
+class Search {
+public:
+  explicit Search(const RunTrial &run) : run(run), first(run(0, {})) {
+    if (!isRight(first))
+      fail("the model's logits are not finite with random weights, so its kernels cannot be checked");
+    for (const auto &[name, own] : first.sites) {
+      result.sites[name].variant = own.site.variants.front();
+      record(own);
+    }
+  }
+
+  size_t trials() const {
+    size_t most = 1;
+    for (const auto &[name, own] : first.sites)
+      most = std::max(most, own.site.variants.size());
+    return most;
+  }
+
+  /// Where the logits are wrong, each site runs alone to show whose variant it was.
+  void tryVariants(size_t number) {
+    const Trial together = run(number, {});
+    const bool allRight = isRight(together);
+    for (const auto &[name, own] : together.sites) {
+      if (own.site.taken == 0)
+        continue;
+      const std::string &variant = own.site.variants[own.site.taken];
+      if (allRight || isRight(run(0, {{name, variant}})))
+        record(own);
+      else
+        result.wrong.emplace_back(name, variant);
+    }
+  }
+
+  /// Neighbouring kernels share the memory system, so one's gain can be another's loss. A step that has become slower
+  /// as a whole gets its first variants back.
+  SearchResult confirm() {
+    const Trial winners = run(0, TuningFile{"", result.sites}.variants());
+    if (!isRight(winners))
+      fail("the fastest variants give wrong logits together, so none of them is kept");
+    const auto isSlower = [&](size_t step) {
+      return winners.stepMicroseconds[step] > (1 + kLeastGain) * first.stepMicroseconds[step];
+    };
+    for (const auto &[name, own] : winners.sites)
+      if (std::ranges::all_of(own.microseconds, [&](const auto &time) { return isSlower(time.first); }))
+        result.sites[name].variant = own.site.variants.front();
+      else
+        result.changed += own.site.taken == 0 ? 0 : 1;
+    return result;
+  }
+
+private:
+  bool isRight(const Trial &trial) const { return std::ranges::equal(trial.logits, first.logits, agree); }
+
+  /// Each size of step counts alike, however long it takes.
+  void record(const Trial::SiteRun &own) {
+    const std::string &variant = own.site.variants[own.site.taken];
+    TuningFile::Entry &entry = result.sites[own.site.name];
+    double ratio = 0;
+    for (const auto &[step, time] : own.microseconds) {
+      entry.microseconds[variant].push_back(std::round(100 * time) / 100);
+      ratio +=
+          time / first.sites.at(own.site.name).microseconds.at(step) / static_cast<double>(own.microseconds.size());
+    }
+    double &best = bestRatios.try_emplace(own.site.name, 1 - kLeastGain).first->second;
+    if (ratio < best && !own.spills) {
+      best = ratio;
+      entry.variant = variant;
+    }
+  }
+
+  const RunTrial &run;
+  const Trial first;
+  std::map<std::string, double> bestRatios;
+  SearchResult result;
+};
+
+} // namespace
+
+SearchResult searchVariants(const RunTrial &run, const std::function<void(size_t done, size_t total)> &progress) {
+  Search search(run);
+  for (size_t number = 1; number < search.trials(); ++number) {
+    progress(number, search.trials() + 1);
+    search.tryVariants(number);
+  }
+  SearchResult result = search.confirm();
+  progress(search.trials() + 1, search.trials() + 1);
+  return result;
+}
+
+} // namespace mlac

@@ -1,0 +1,93 @@
+#include "tools/compile/tuning/TrialBuilder.h"
+
+#include "codegen/weights/WeightFile.h"
+#include "frontends/DeclaredWeights.h"
+#include "passes/tuning/Sites.h"
+#include "runtime/support/Checksum.h"
+#include "runtime/support/Error.h"
+#include "tools/compile/ProgressBar.h"
+#include "tools/compile/tuning/ShortModel.h"
+#include "tools/compile/tuning/TrialSteps.h"
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+constexpr const char *kPlanName = "plan-0.json", *kWeightsName = "weights-0.bin";
+
+/// In the order of the exported plan, where launches that share a grid are one.
+LaunchSites sitesOf(ModuleOp lowered) {
+  LaunchSites sites;
+  for (plan::ProgramOp program : lowered.getOps<plan::ProgramOp>()) {
+    auto &own = sites.emplace_back();
+    program.walk([&](plan::LaunchOp launch) {
+      if (!isa<plan::TogetherOp>(launch->getParentOp()) || !launch->getPrevNode())
+        own.emplace_back();
+      if (!own.back())
+        own.back() = siteOf(launch);
+    });
+  }
+  return sites;
+}
+
+} // namespace
+
+TrialBuilder::TrialBuilder(ModuleOp model, Backend &backend, FinishPasses finishPasses)
+    : shortened(model.clone()), backend(backend), finishPasses(std::move(finishPasses)) {
+  shortenModel(*shortened);
+  clearVariants(*shortened);
+  std::string name = std::filesystem::temp_directory_path() / "mlac-tune-XXXXXX";
+  if (!mkdtemp(name.data()))
+    fail("cannot make the folder ", name, ": ", lastSystemError());
+  folder = name;
+  manifest.target = "cuda";
+  manifest.arch = model::optionsOf(model).getArch();
+  manifest.ranks = {{kPlanName, kWeightsName}};
+}
+
+TrialBuilder::~TrialBuilder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
+}
+
+void TrialBuilder::add(const std::string &name, std::string_view bytes) {
+  std::filesystem::create_directories((folder / name).parent_path());
+  writeFile(folder / name, bytes);
+  manifest.files[name] = {std::ssize(bytes), checksumOf(bytes)};
+}
+
+void TrialBuilder::packWeights(ModuleOp lowered, int64_t bytes) {
+  const WeightReader weights = drawRandomWeights(lowered, /*seed=*/1);
+  Rounder rounder;
+  const File file = File::create(folder / kWeightsName);
+  file.reserve(bytes);
+  writeWeights(lowered, {weights, rounder}, file, [](auto...) { ProgressBar::stopIfInterrupted(); });
+  manifest.files[kWeightsName] = {bytes, checksumOf(file)};
+}
+
+Trial TrialBuilder::run(size_t number, const Variants &pinned) {
+  const OwningOpRef<ModuleOp> module = shortened.get().clone();
+  setTrial(*module, static_cast<int64_t>(number));
+  setVariants(*module, pinned);
+  finishPasses(*module);
+  ExportedPlan exported = exportPlan(*module);
+  const GeneratedCode code =
+      backend.generate(exported, manifest, nullptr, [](auto...) { ProgressBar::stopIfInterrupted(); });
+  for (const auto &[name, bytes] : code.files)
+    add(name, bytes);
+  add(kPlanName, exported.plan.serialise());
+  if (!manifest.files.contains(kWeightsName))
+    packWeights(*module, exported.plan.weightBytes);
+  writeFile(folder / kManifestName, manifest.serialise());
+
+  const LaunchSites sites = sitesOf(*module);
+  Trial trial = runTrialSteps(Artifact(folder), sites);
+  for (const auto [program, launchSites] : llvm::zip_equal(exported.plan.programs, sites))
+    for (const auto [launch, site] : llvm::zip_equal(program.launches, launchSites))
+      if (site && code.usage[launch.kernel].spillBytes > 0 && trial.sites.contains(site->name))
+        trial.sites.at(site->name).spills = true;
+  return trial;
+}
+
+} // namespace mlac

@@ -1,0 +1,138 @@
+#include "tools/compile/tuning/TrialSteps.h"
+
+#include "runtime/Generation.h"
+#include "runtime/support/Arithmetic.h"
+
+#include <algorithm>
+
+namespace mlac {
+namespace {
+
+/// Programs up to this size mostly serve decoding sequences, and larger ones prompts.
+constexpr int kLargestBatch = 128;
+constexpr int kShortContext = 128, kBatchContext = 1024, kLongContext = 8192, kLargestPrompt = 8192;
+/// A prompt is checked at this many tokens past the program before, so that its last tile is partial.
+constexpr int kRaggedTokens = 3, kMaxCheckedRows = 1024 + kRaggedTokens;
+
+EngineSizes sizesFor(const Plan &plan) {
+  const int context = std::min(plan.maxContext, std::max(kLongContext + 1, kLargestPrompt));
+  const int tokens = std::min(plan.programs.back().maxTokens, kLargestPrompt);
+  return {kLargestBatch, context, tokens, std::min(tokens, kMaxCheckedRows),
+          kLargestBatch * roundUp(kBatchContext + 1, kPageTokens) + roundUp(context, kPageTokens)};
+}
+
+class TrialSteps {
+public:
+  TrialSteps(const Artifact &artifact, const LaunchSites &sites)
+      : plan(artifact.plan()), sites(sites), engine(artifact, Device::open(artifact, {}), sizesFor(plan)) {}
+
+  Trial run() {
+    int covered = 0; // by the programs before
+    for (size_t index = 0; index < plan.programs.size(); ++index) {
+      const Program &program = plan.programs[index];
+      const int most = std::min(program.maxTokens, engine.maxStepTokens());
+      if (most == 1) {
+        timeDecodes(std::span(&lone, 1), program.maxContext ? kShortContext : kLongContext);
+        engine.truncate(lone, 0);
+      }
+      for (const int tokens : {most / 4, most / 2, most})
+        if (tokens > std::max(covered, 1) && most <= kLargestBatch)
+          timeDecodes(std::span(batch).first(tokens), kBatchContext);
+        else if (tokens > covered && most > kLargestBatch && tokens <= plan.maxContext)
+          timePrompt(tokens);
+      if (const int tokens = covered + kRaggedTokens;
+          most > 1 && tokens <= std::min({most, engine.maxStepOutputs(), plan.maxContext}))
+        checkPrompt(tokens);
+      covered = most;
+    }
+    return std::move(trial);
+  }
+
+private:
+  void timeDecodes(std::span<Sequence> sequences, int context) {
+    context = std::min(context, plan.maxContext - 1);
+    for (Sequence &sequence : sequences)
+      if (const std::vector<int> tokens = randomTokens(plan, context - sequence.length, random); !tokens.empty())
+        runRequests(engine, std::array{Request{&sequence, tokens, Outputs::None}});
+    const std::vector<int> tokens = randomTokens(plan, static_cast<int>(sequences.size()), random);
+    std::vector<Request> requests;
+    for (Sequence &sequence : sequences)
+      requests.push_back({&sequence, std::span(tokens).subspan(requests.size(), 1)});
+    time(requests);
+    keepLogits(static_cast<int>(requests.size()));
+  }
+
+  void timePrompt(int count) {
+    const std::vector<int> tokens = randomTokens(plan, count, random);
+    time(std::array{Request{&lone, tokens}});
+    keepLogits(1);
+  }
+
+  void checkPrompt(int count) {
+    const std::vector<int> tokens = randomTokens(plan, count, random);
+    engine.step(std::array{Request{&lone, tokens, Outputs::All}});
+    engine.truncate(lone, 0);
+    keepLogits(count);
+  }
+
+  /// The start of each row shows the layers' faults, and the whole of the last row the output head's.
+  void keepLogits(int rows) {
+    constexpr int kColumns = 512;
+    for (int row = 0; row < rows; ++row)
+      engine.readLogits(
+          row, trial.logits.emplace_back(row + 1 == rows ? plan.vocabulary : std::min(plan.vocabulary, kColumns)));
+  }
+
+  void time(std::span<const Request> requests) {
+    constexpr size_t kRepeats = 7;
+    std::array<Profile, kRepeats> profiles;
+    for (Profile &profile : profiles) {
+      engine.step(requests, &profile);
+      for (const Request &request : requests)
+        engine.truncate(*request.sequence, request.sequence->length - request.size());
+    }
+
+    // A launch without variants counts towards the next that has some, whose tile may be the reason for it.
+    std::map<std::string, std::pair<double, int>> totals;
+    double pending = 0;
+    double whole = 0;
+    for (size_t index = 0; index < profiles.front().entries.size(); ++index) {
+      std::array<int64_t, kRepeats> times = {};
+      std::ranges::transform(profiles, times.begin(), [&](const Profile &each) { return each.entries[index].charged; });
+      std::ranges::sort(times);
+      const int64_t median = times[kRepeats / 2];
+      pending += static_cast<double>(median) / 1e3;
+      if (const std::optional<Site> &site = siteOf(profiles.front().entries[index].launch)) {
+        trial.sites.try_emplace(site->name, Trial::SiteRun{*site});
+        auto &[microseconds, launches] = totals[site->name];
+        microseconds += pending;
+        whole += std::exchange(pending, 0);
+        ++launches;
+      }
+    }
+    for (const auto &[name, total] : totals)
+      trial.sites.at(name).microseconds[trial.stepMicroseconds.size()] = total.first / total.second;
+    trial.stepMicroseconds.push_back(whole);
+  }
+
+  const std::optional<Site> &siteOf(const Launch *launch) const {
+    const auto program = std::ranges::find_if(plan.programs, [&](const Program &each) {
+      return std::less_equal()(each.launches.data(), launch) && std::less_equal()(launch, &each.launches.back());
+    });
+    return sites[program - plan.programs.begin()][launch - program->launches.data()];
+  }
+
+  const Plan &plan;
+  const LaunchSites &sites;
+  Engine engine;
+  Sequence lone;
+  std::vector<Sequence> batch{kLargestBatch};
+  std::mt19937 random{plan.programs.size()};
+  Trial trial;
+};
+
+} // namespace
+
+Trial runTrialSteps(const Artifact &artifact, const LaunchSites &sites) { return TrialSteps(artifact, sites).run(); }
+
+} // namespace mlac
