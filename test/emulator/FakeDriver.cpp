@@ -83,6 +83,8 @@ extern "C" {
 int cuInit(unsigned) { return 0; }
 int cuDriverGetVersion(int *version) { return answer(version, static_cast<int>(setting("EMULATED_DRIVER", 13000))); }
 int cuGetErrorString(int, const char **text) { return answer(text, "the emulator refuses"); }
+// NVRTC calls this without a check wherever it finds a driver.
+int cuGetExportTable(const void **, const void *) { return kNotFound; }
 int cuDeviceGetCount(int *count) { return answer(count, 1); }
 int cuDeviceGet(int *device, int index) { return answer(device, index); }
 

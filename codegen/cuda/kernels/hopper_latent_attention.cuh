@@ -61,16 +61,15 @@ template <class C> struct HopperLatentAttention {
 private:
   using Tile = QueryTile<C, kRows>;
 
-  /// `rowAt(row)` is where a row starts. Those from `rows` on become zeros, since a key's weight of 0 would not cancel
-  /// a NaN in an unused slot.
-  template <class RowAt> static MLAC_DEVICE void fetch(Stage &stage, int rows, int thread, RowAt rowAt) {
+  /// `rowAt(row)` is where a row starts.
+  template <class RowAt> static MLAC_DEVICE void fetch(Stage &stage, int thread, RowAt rowAt) {
     const int piece = thread % 8;
 #pragma unroll 2
     for (int row = thread / 8; row < kRows; row += kGroupThreads / 8) {
       const BFloat16 *from = rowAt(row) + 8 * piece;
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel)
-        ptx::copyAsync16(&stage.panels[panel][row][piece ^ thread / 8 % 8], from + 64 * panel, row < rows ? 16 : 0);
+        ptx::copyAsync16(&stage.panels[panel][row][piece ^ thread / 8 % 8], from + 64 * panel);
     }
   }
 
@@ -87,14 +86,16 @@ private:
     };
     prefetch(tile.firstKey);
     ptx::awaitPrevious();
-    fetch(shared.query, Tile::kGroupHeads - tile.firstRow, thread,
+    fetch(shared.query, thread,
           [&](int row) { return C::Query::from(pointers.query, tile.tokenOf(0), tile.headOf(tile.firstRow + row)); });
 
     typename KeyRing::Cursor cursor = {shared.keys};
 #pragma unroll 1
     for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
       const BFloat16 *rows = rowsAt(key);
-      fetch(cursor.awaitFree(), tile.endKey - key, thread, [&](int row) { return rows + row * C::Cache::kStride; });
+      // Keys past the end repeat the last, since their weight of 0 would not cancel a NaN in an unused slot.
+      fetch(cursor.awaitFree(), thread,
+            [&](int row) { return rows + lesser(row, tile.endKey - 1 - key) * C::Cache::kStride; });
       cursor.finishFilling();
       prefetch(key + kKeys);
     }

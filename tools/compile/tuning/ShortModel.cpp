@@ -53,7 +53,7 @@ void shortenModel(ModuleOp module) {
   for (GraphOp graph : module.getOps<GraphOp>()) {
     bypassRepeatedBlocks(graph);
     routeByEmbeddings(graph);
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(graph.getBody()->without_terminator())))
+    for (Operation &op : llvm::make_early_inc_range(llvm::drop_begin(llvm::reverse(*graph.getBody()))))
       if (op.use_empty())
         op.erase();
   }
