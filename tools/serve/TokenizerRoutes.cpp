@@ -1,6 +1,7 @@
 #include "tools/serve/TokenizerRoutes.h"
 
 #include "runtime/TextSettings.h"
+#include "runtime/support/PythonJson.h"
 #include "tools/serve/Prompts.h"
 #include "tools/serve/Unsupported.h"
 
@@ -47,7 +48,7 @@ Reply detokenize(const Fields &body, const ServedModel &model) {
 Reply describeTokenizer(const Artifact &artifact, const ModelText &text) {
   Json info = Json::object();
   if (const std::string file = textFile(kTokenizerConfigFile); artifact.manifest().files.contains(file))
-    info = parseJsonObject(artifact.read(file), file);
+    info = parsePythonJsonObject(artifact.read(file), file);
   // lm-evaluation-harness takes a server without the key `eos_token` for one without a tokenizer.
   for (const char *key : {"bos_token", "eos_token", "chat_template"})
     info[key] = nullptr;

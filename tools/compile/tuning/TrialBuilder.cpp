@@ -14,17 +14,19 @@ using namespace mlir;
 namespace mlac {
 namespace {
 
-constexpr const char *kPlanName = "plan-0.json", *kWeightsName = "weights-0.bin";
+constexpr const char *kPlanName = "plan-0.json";
 
 /// In the order of the exported plan, where launches that share a grid are one.
 LaunchSites sitesOf(ModuleOp lowered) {
   LaunchSites sites;
   for (plan::ProgramOp program : lowered.getOps<plan::ProgramOp>()) {
     auto &own = sites.emplace_back();
-    program.walk([&](plan::LaunchOp launch) {
-      if (!isa<plan::TogetherOp>(launch->getParentOp()) || !launch->getPrevNode())
+    program.walk([&](Operation *op) {
+      auto launch = dyn_cast<plan::LaunchOp>(op);
+      const bool joinsLast = isa<plan::TogetherOp>(op->getParentOp()) && op->getPrevNode();
+      if ((launch && !joinsLast) || isa<plan::AllReduceOp, plan::AllGatherOp>(op))
         own.emplace_back();
-      if (!own.back())
+      if (launch && !own.back())
         own.back() = siteOf(launch);
     });
   }
@@ -43,7 +45,8 @@ TrialBuilder::TrialBuilder(ModuleOp model, Backend &backend, FinishPasses finish
   folder = name;
   manifest.target = "cuda";
   manifest.arch = model::optionsOf(model).getArch();
-  manifest.ranks = {{kPlanName, kWeightsName}};
+  for (const int64_t rank : llvm::seq<int64_t>(model::optionsOf(model).getRanks()))
+    manifest.ranks.push_back({kPlanName, concat("weights-", rank, ".bin")});
 }
 
 TrialBuilder::~TrialBuilder() {
@@ -60,10 +63,16 @@ void TrialBuilder::add(const std::string &name, std::string_view bytes) {
 void TrialBuilder::packWeights(ModuleOp lowered, int64_t bytes) {
   const WeightReader weights = drawRandomWeights(lowered, /*seed=*/1);
   Rounder rounder;
-  const File file = File::create(folder / kWeightsName);
-  file.reserve(bytes);
-  writeWeights(lowered, {weights, rounder}, file, [](auto...) { ProgressBar::stopIfInterrupted(); });
-  manifest.files[kWeightsName] = {bytes, checksumOf(file)};
+  // Only the first rank runs, but the packer writes all shards at once.
+  std::vector<std::unique_ptr<File>> owners;
+  std::vector<const File *> files;
+  for (const Manifest::Rank &rank : manifest.ranks) {
+    // NOLINTNEXTLINE(modernize-make-unique): a File cannot be moved
+    files.push_back(owners.emplace_back(new File(File::create(folder / rank.weights.value_or("")))).get());
+    files.back()->reserve(bytes);
+  }
+  writeWeights(lowered, {weights, rounder}, files, [](auto...) { ProgressBar::stopIfInterrupted(); });
+  manifest.files[files.front()->path().filename()] = {bytes, checksumOf(*files.front())};
 }
 
 Trial TrialBuilder::run(size_t number, const Variants &pinned) {
@@ -76,13 +85,13 @@ Trial TrialBuilder::run(size_t number, const Variants &pinned) {
       backend.generate(exported, manifest, nullptr, [](auto...) { ProgressBar::stopIfInterrupted(); });
   for (const auto &[name, bytes] : code.files)
     add(name, bytes);
-  add(kPlanName, exported.plan.serialise());
-  if (!manifest.files.contains(kWeightsName))
+  if (!manifest.files.contains(kPlanName))
     packWeights(*module, exported.plan.weightBytes);
+  add(kPlanName, exported.plan.serialise());
   writeFile(folder / kManifestName, manifest.serialise());
 
   const LaunchSites sites = sitesOf(*module);
-  Trial trial = runTrialSteps(Artifact(folder), sites);
+  Trial trial = runTrialSteps(Artifact::firstRankAlone(folder), sites);
   for (const auto [program, launchSites] : llvm::zip_equal(exported.plan.programs, sites))
     for (const auto [launch, site] : llvm::zip_equal(program.launches, launchSites))
       if (site && code.usage[launch.kernel].spillBytes > 0 && trial.sites.contains(site->name))
