@@ -25,8 +25,9 @@ int64_t chooseGroup(int64_t k) {
 
 /// Routers and the head decide on small differences. An absorbed matrix is no longer the checkpoint's.
 bool shouldQuantise(LinearOp op) {
-  return op.getWeight().getDefiningOp<LoadOp>() && !isa_and_present<Int4Attr>(op.getWeight().getType().getEncoding()) &&
-         !op.getPrecise() && llvm::none_of(op->getUsers(), llvm::IsaPred<OutputOp>);
+  return isa<LoadOp, ShardOp>(op.getWeight().getDefiningOp()) &&
+         !isa_and_present<Int4Attr>(op.getWeight().getType().getEncoding()) && !op.getPrecise() &&
+         !isLogits(op.getOutput());
 }
 
 struct QuantiseWeights : RecordedPass<impl::QuantiseWeightsBase<QuantiseWeights>> {

@@ -1,71 +1,12 @@
 #include "codegen/cuda/Nvrtc.h"
 
-#include "runtime/support/Environment.h"
+#include "runtime/cuda/LibrarySearch.h"
 
 #include <algorithm>
-#include <array>
 
 namespace mlac::cuda {
-namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::array kLibraryNames = {"libnvrtc.so.13", "libnvrtc.so.12"};
-
-/// The entries of `folder` whose names start with `prefix`, the last in order first.
-std::vector<Path> entriesNamed(const Path &folder, std::string_view prefix) {
-  std::vector<Path> found;
-  std::error_code ignored;
-  for (const auto &entry : fs::directory_iterator(folder, ignored))
-    if (entry.path().filename().string().starts_with(prefix))
-      found.push_back(entry.path());
-  std::ranges::sort(found, std::greater());
-  return found;
-}
-
-/// Adds the libraries under a toolkit, a conda or Python environment, a site-packages folder, or their own folder.
-void searchPrefix(const Path &prefix, std::vector<Path> &found) {
-  std::vector<Path> folders = {prefix, prefix / "lib64", prefix / "lib"};
-  std::vector<Path> sites = {prefix};
-  for (const Path &python : entriesNamed(prefix / "lib", "python3"))
-    sites.insert(sites.end(), {python / "site-packages", python / "dist-packages"});
-  for (const Path &site : sites)
-    folders.insert(folders.end(), {site / "nvidia/cu13/lib", site / "nvidia/cuda_nvrtc/lib"});
-  std::error_code ignored;
-  for (const Path &folder : folders)
-    for (const char *name : kLibraryNames)
-      if (fs::exists(folder / name, ignored))
-        found.push_back(folder / name);
-}
-
-std::vector<Path> splitPaths(const char *variable) {
-  std::vector<Path> paths;
-  std::istringstream list(environment(variable));
-  for (std::string path; std::getline(list, path, ':');)
-    if (path.starts_with('/')) // a library is code, so never one from the current folder
-      paths.emplace_back(path);
-  return paths;
-}
-
-/// What the user has chosen or activated comes before what is merely installed.
-std::vector<Path> searchUsualPlaces() {
-  std::vector<Path> found;
-  for (const char *variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "PYTHONPATH"})
-    for (const Path &prefix : splitPaths(variable))
-      searchPrefix(prefix, found);
-  found.insert(found.end(), kLibraryNames.begin(), kLibraryNames.end()); // wherever the dynamic loader looks
-  for (const Path &programs : splitPaths("PATH"))
-    searchPrefix((programs / "..").lexically_normal(), found);
-  for (const Path &home : splitPaths("HOME"))
-    searchPrefix(home / ".local", found);
-  for (const Path &prefix : {Path("/usr/local/cuda"), Path("/opt/cuda"), Path("/usr/local")})
-    searchPrefix(prefix, found);
-  for (const Path &toolkit : entriesNamed("/usr/local", "cuda-"))
-    searchPrefix(toolkit, found);
-  return found;
-}
-
-} // namespace
 
 Nvrtc::Nvrtc(const Path &path) : library(path) {
   getVersion(&major, &minor);
@@ -90,11 +31,12 @@ void Nvrtc::checkUsable(int capability, const std::optional<Gpu> &gpu) const {
 }
 
 Nvrtc Nvrtc::find(const Path &location, int capability, const std::optional<Gpu> &gpu) {
+  const LibrarySearch search = {{"libnvrtc.so.13", "libnvrtc.so.12"}, {"nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"}};
   std::vector<Path> candidates;
   if (location.empty())
-    candidates = searchUsualPlaces();
+    candidates = search.inUsualPlaces();
   else if (fs::is_directory(location))
-    searchPrefix(fs::absolute(location), candidates);
+    candidates = search.under(fs::absolute(location));
   else
     candidates = {fs::absolute(location)};
 
