@@ -45,8 +45,9 @@ std::vector<HopperTile> hopperCandidates(bool isRouted, int64_t rows) {
 std::vector<MatvecTile> matvecVariants(const Linear &linear, bool isHopper) {
   std::vector<MatvecTile> tiles = {chooseMatvecTile(linear)};
   // Hopper's SM holds two kernels of one token at a time, so one may be large beside small neighbours.
-  for (const int64_t bytes : {kSharedBytes, 64 * kKiB, isHopper ? 136 * kKiB : kSharedBytes})
-    for (const int64_t depthWarps : {16, 8, 4})
+  for (const int64_t depthWarps : {tiles.front().depthWarps, int64_t{16}, int64_t{8}})
+    for (const int64_t bytes :
+         {kSharedBytes, 64 * kKiB, isHopper ? 112 * kKiB : kSharedBytes, isHopper ? 136 * kKiB : kSharedBytes})
       addIfNew(tiles, std::optional(fitMatvecTile(linear, depthWarps, bytes)));
   return tiles;
 }

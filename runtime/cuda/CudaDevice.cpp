@@ -2,6 +2,7 @@
 
 #include "runtime/Artifact.h"
 #include "runtime/cuda/NcclTransport.h"
+#include "runtime/cuda/Pacing.h"
 #include "runtime/support/Arithmetic.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Parallel.h"
@@ -38,12 +39,6 @@ public:
 private:
   std::vector<std::function<void()>> releases;
 };
-
-/// Blocks of an early launch go wherever there is room, so some SMs would get two of a kernel and others none, and a
-/// step of one token would wait for those. It is paced instead: every launch has a block for each SM, idle if need
-/// be, and a block takes over a third of Hopper's shared memory. An SM then holds one block of the running kernel and
-/// one of the next, and each block that ends makes room for exactly one.
-constexpr unsigned kPacedSharedBytes = 80 * kKiB;
 
 class CudaDevice final : public Device {
 public:
@@ -122,6 +117,8 @@ public:
 
   void run(std::span<const BoundLaunch> launches) override {
     const LaunchAttribute overlap = {kProgrammaticStreamSerialization, {1}};
+    const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
+    const std::vector<unsigned> sharedBytes = sharedBytesOf(launches, isPaced);
     for (const BoundLaunch &launch : launches) {
       // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.
       const bool overlaps = !std::exchange(followsCollective, launch.collective != nullptr) && overlapsLaunches;
@@ -130,11 +127,10 @@ public:
         continue;
       }
       const LoadedKernel &kernel = kernels[launch.kernel];
-      const bool isPaced = pacesTokens && launch.parameters.step.tokens == 1;
       const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
       const LaunchConfig config = {{static_cast<unsigned>(blocks), 1, 1},
                                    {kernel.threads, 1, 1},
-                                   isPaced ? std::max(kernel.sharedBytes, kPacedSharedBytes) : kernel.sharedBytes,
+                                   sharedBytes[&launch - launches.data()],
                                    stream,
                                    &overlap,
                                    overlaps ? 1U : 0U};
@@ -214,6 +210,14 @@ private:
     return owner.keep(address, driver.freeOnHost);
   }
 
+  std::vector<unsigned> sharedBytesOf(std::span<const BoundLaunch> launches, bool isPaced) const {
+    std::vector<unsigned> needed(launches.size());
+    std::ranges::transform(launches, needed.begin(), [&](const BoundLaunch &launch) {
+      return launch.collective ? 0 : kernels[launch.kernel].sharedBytes;
+    });
+    return isPaced ? paceSharedBytes(needed) : needed;
+  }
+
   void loadKernel(const Kernel &kernel, const std::string &code) {
     const std::string action =
         concat("load the kernel ", kernel.name, " (compiling the model on this machine may help)");
@@ -223,7 +227,7 @@ private:
     driver.check(driver.getFunction(&function, resources.keep(module, driver.unloadModule), kernel.name.c_str()),
                  action.c_str());
     driver.check(driver.setFunctionAttribute(function, kMaxDynamicSharedBytes,
-                                             std::max<int>(kernel.sharedBytes, kPacedSharedBytes)),
+                                             std::max<int>(kernel.sharedBytes, pacesTokens ? kOverHalf : 0)),
                  action.c_str());
     // An SM must drain before it divides L1 and shared memory anew, so kernels that are to overlap ask for one split.
     if (overlapsLaunches)

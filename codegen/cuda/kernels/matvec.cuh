@@ -46,6 +46,10 @@ private:
   /// It can then read the routing, and fetch its experts, before its own wait.
   static constexpr bool kRoutesLate = C::kRouted && !C::kRoutingSettled;
 
+  using Product = OneToken<Weights, C::kRunChunks>;
+  /// Whether the ring takes all of a warp's runs before the wait.
+  static constexpr bool kHoldsAll = !kRoutesLate && C::kRingRuns >= kTurns * ceilDiv(C::kBlockStrips, kStripWarps);
+
   MLAC_DEVICE Matvec(const Step &step, const Place &place, const Pointers &pointers, Shared &shared)
       : step(step), place(place), pointers(pointers), shared(shared),
         set(static_cast<unsigned>(place.block) % C::kSets), firstStrip(static_cast<unsigned>(place.block) / C::kSets),
@@ -84,6 +88,8 @@ private:
     }
     const Result result = resultOf(place.thread);
     const auto residual = Epilogue<C>::loadResidual(pointers, 0, result.exists ? result.channel : 0);
+    if constexpr (kHoldsAll)
+      ptx::awaitCopies<0>();
     ptx::syncBlock();
     if constexpr (kRoutesLate)
 #pragma unroll 1
@@ -164,39 +170,51 @@ private:
 
   MLAC_DEVICE float weightOf(const Run &run) const { return C::kCombined ? shared.slotWeights[run.slot] : 1.0F; }
 
+  MLAC_DEVICE void loadInputs(Product &product, int firstTurn) const {
+    product.load(place.lane, [&](OctetOperands &b, int ahead, int own) {
+      const Run run = runAt(firstTurn + ahead);
+      const int number = run.exists && (kTurns == 1 || firstTurn + ahead < kTurns) ? run.slot * kRuns + run.number : 0;
+      shared.input.operands(b, number * C::kRunChunks + own, place.lane);
+    });
+  }
+
   MLAC_DEVICE void multiply() {
+    // Where one load serves all turns, it also serves all strips.
+    constexpr bool kLoadsOnce = kTurns <= Product::kTurnsHeld;
+    constexpr int kSummingLanes = lesser(kTurns, Product::kTurnsHeld);
+    Product product;
+    if constexpr (kLoadsOnce)
+      loadInputs(product, 0);
     int position = 0;
-    // With one turn for each strip, a warp always meets the same inputs.
-    OneToken<Weights> inputs[C::kRunChunks];
-    const auto loadInputs = [&](const Run &run) {
-#pragma unroll
-      for (int i = 0; i < C::kRunChunks; ++i) {
-        shared.input.operands(inputs[i].b[0], (run.slot * kRuns + run.number) * C::kRunChunks + i, place.lane);
-        inputs[i].prepare();
-      }
-    };
-    if (kTurns == 1 && runAt(0).exists)
-      loadInputs(runAt(0));
 #pragma unroll 1
     for (int index = stripWarp; index < strips; index += kStripWarps) {
       float sums[1][4] = {};
 #pragma unroll 1
       for (int turn = 0; turn < kTurns; ++turn) {
+        if (!kLoadsOnce && turn % Product::kTurnsHeld == 0)
+          loadInputs(product, turn);
         typename Weights::Chunk *chunks = shared.ring[place.warp][position];
-        ptx::awaitCopies<C::kRingRuns - 1>();
-        ptx::syncWarp();
-        if (const Run run = runAt(turn); run.exists) {
-          if (kTurns > 1)
-            loadInputs(run);
+        if constexpr (!kHoldsAll) {
+          ptx::awaitCopies<C::kRingRuns - 1>();
+          ptx::syncWarp();
+        }
+        if (const Run run = runAt(turn); run.exists)
 #pragma unroll
           for (int i = 0; i < C::kRunChunks; ++i)
             if (Weights::kChunks % C::kRunChunks == 0 || run.number * C::kRunChunks + i < Weights::kChunks)
-              inputs[i].accumulate(sums, chunks[i], run.number * C::kRunChunks + i, place.lane,
-                                   kSlotWarps > 0 ? 1.0F : weightOf(run));
+              product.accumulate(sums, chunks[i], i, run.number * C::kRunChunks + i, place.lane,
+                                 kSlotWarps > 0 ? 1.0F : weightOf(run),
+                                 kSummingLanes == 1 || (place.lane ^ turn) % 4 == 0);
+        if constexpr (!kHoldsAll) {
+          ptx::syncWarp();
+          fetchInto(chunks);
         }
-        ptx::syncWarp();
-        fetchInto(chunks);
         position = position + 1 == C::kRingRuns ? 0 : position + 1;
+      }
+#pragma unroll
+      for (int mask = 1; mask < kSummingLanes; mask *= 2) {
+        sums[0][0] += ptx::shuffleXor(sums[0][0], mask);
+        sums[0][2] += ptx::shuffleXor(sums[0][2], mask);
       }
       if (const float weight = kSlotWarps > 0 ? weightOf(runAt(0)) : 1.0F; place.lane % 4 == 0)
         shared.partials[index][depthWarp][place.lane / 4] = {sums[0][0] * weight, sums[0][2] * weight};
@@ -224,7 +242,7 @@ private:
       sums = {sums.at[0] + partial.at[0], sums.at[1] + partial.at[1]};
     }
     const float factor = shared.input.remainingFactor();
-    return {sums.at[0] * OneToken<Weights>::kEvenScale * factor, sums.at[1] * OneToken<Weights>::kOddScale * factor};
+    return {sums.at[0] * Product::kEvenScale * factor, sums.at[1] * Product::kOddScale * factor};
   }
 
   const Step &step;

@@ -10,7 +10,7 @@ namespace mlac {
 template <class C, int kSlots, int kSlotDepth> struct StagedInput {
   using Pointers = typename C::Pointers;
   using Operand = typename C::Weights::Operand;
-  static constexpr float kScale = OneToken<typename C::Weights>::kInputScale;
+  static constexpr float kScale = OneToken<typename C::Weights, C::kRunChunks>::kInputScale;
   static constexpr int kSize = kSlots * kSlotDepth;
   /// bf16 has the range to take a norm's factor after the product, which saves a pass and a barrier. f16 has not.
   static constexpr bool kScaledFirst = C::kHasNorm && kIsSame<Operand, Float16>;
@@ -62,7 +62,7 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
     return 1;
   }
 
-  /// All 8 columns of the B operand get the one token.
+  /// A lane's part of a chunk, as a column of the B operand.
   MLAC_DEVICE void operands(OctetOperands &b, int chunk, int lane) const {
     const Words *words = reinterpret_cast<const Words *>(values) + (8 * chunk + ((lane ^ chunk) & 3) * 2);
     const Words halves[2] = {words[0], words[1]};

@@ -11,7 +11,7 @@ namespace mlac {
 struct Trial {
   struct SiteRun {
     Site site;
-    std::map<size_t, double> microseconds = {}; ///< for one launch, by the number of the step
+    std::map<size_t, double> microseconds = {}; ///< for one layer, by the number of the step
     bool spills = false;
   };
 

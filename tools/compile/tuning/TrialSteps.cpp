@@ -4,6 +4,7 @@
 #include "runtime/support/Arithmetic.h"
 
 #include <algorithm>
+#include <set>
 
 namespace mlac {
 namespace {
@@ -19,6 +20,17 @@ EngineSizes sizesFor(const Plan &plan) {
   const int tokens = std::min(plan.programs.back().maxTokens, kLargestPrompt);
   return {kLargestBatch, context, tokens, std::min(tokens, kMaxCheckedRows),
           kLargestBatch * roundUp(kBatchContext + 1, kPageTokens) + roundUp(context, kPageTokens)};
+}
+
+using Profiles = std::array<Profile, 7>;
+
+/// In microseconds.
+template <class Nanoseconds> double median(const Profiles &profiles, Nanoseconds nanoseconds) {
+  std::vector<int64_t> times(profiles.size());
+  std::ranges::transform(profiles, times.begin(), nanoseconds);
+  std::ranges::sort(times);
+  const int64_t middle = times[times.size() / 2];
+  return static_cast<double>(middle) / 1e3;
 }
 
 class TrialSteps {
@@ -84,35 +96,32 @@ private:
   }
 
   void time(std::span<const Request> requests) {
-    constexpr size_t kRepeats = 7;
-    std::array<Profile, kRepeats> profiles;
+    Profiles profiles;
     for (Profile &profile : profiles) {
       engine.step(requests, &profile);
       for (const Request &request : requests)
         engine.truncate(*request.sequence, request.sequence->length - request.size());
     }
 
-    // A launch without variants counts towards the next that has some, whose tile may be the reason for it.
-    std::map<std::string, std::pair<double, int>> totals;
-    double pending = 0;
-    double whole = 0;
+    // Sorting tokens by expert counts towards the next launch, whose tile may be the reason for it.
+    std::map<std::string, double> totals;
+    std::map<std::string, std::set<std::string>> layers;
+    double routing = 0;
     for (size_t index = 0; index < profiles.front().entries.size(); ++index) {
-      std::array<int64_t, kRepeats> times = {};
-      std::ranges::transform(profiles, times.begin(), [&](const Profile &each) { return each.entries[index].charged; });
-      std::ranges::sort(times);
-      const int64_t median = times[kRepeats / 2];
-      pending += static_cast<double>(median) / 1e3;
-      if (const std::optional<Site> &site = siteOf(profiles.front().entries[index].launch)) {
+      const double microseconds = median(profiles, [&](const Profile &each) { return each.entries[index].charged; });
+      const Launch &launch = *profiles.front().entries[index].launch;
+      if (const std::optional<Site> &site = siteOf(&launch)) {
         trial.sites.try_emplace(site->name, Trial::SiteRun{*site});
-        auto &[microseconds, launches] = totals[site->name];
-        microseconds += pending;
-        whole += std::exchange(pending, 0);
-        ++launches;
+        totals[site->name] += microseconds + std::exchange(routing, 0);
+        layers[site->name].insert(launch.label);
+      } else if (opsOf(plan.kernels[launch.kernel]) == "model.route") {
+        routing += microseconds;
       }
     }
     for (const auto &[name, total] : totals)
-      trial.sites.at(name).microseconds[trial.stepMicroseconds.size()] = total.first / total.second;
-    trial.stepMicroseconds.push_back(whole);
+      trial.sites.at(name).microseconds[trial.stepMicroseconds.size()] =
+          total / static_cast<double>(layers[name].size());
+    trial.stepMicroseconds.push_back(median(profiles, &Profile::nanoseconds));
   }
 
   const std::optional<Site> &siteOf(const Launch *launch) const {
