@@ -109,7 +109,8 @@ class Module:
         for index, result in enumerate(self.results):
             flat = self.reshape(result, math.prod(result.shape))
             width = share + (VOCABULARY % len(self.results) if index == 0 else 0)
-            parts.append(self.value(f"model.slice {flat.name} from {flat.shape[0] - width} : {flat.type}", width))
+            end = self.value(f"model.slice {flat.name} from {flat.shape[0] - width} : {flat.type}", width)
+            parts.append(self.fresh(end))
         names, types = ", ".join(part.name for part in parts), ", ".join(part.type for part in parts)
         whole = self.value(f"model.concat {names} : {types}", VOCABULARY)
         logits = self.value(f"model.output_rows {whole.name} : {whole.type}", VOCABULARY)

@@ -53,6 +53,19 @@ int64_t matvecTurns(const Linear &linear, int64_t depthWarps) {
          divideUp(matvecBlockStrips(linear), MatvecTile::kWarps / depthWarps);
 }
 
+/// In nanoseconds, from measurements on an H100. An SM's time for a band of a chunk is that of the tensor cores plus
+/// that of the dequantisation, since the two hardly overlap.
+double estimateTime(Tensor weight, const HopperTile &tile, int64_t rows) {
+  constexpr int64_t kProcessors = 132;
+  constexpr double kForEachRow = 1.15, kForEachBand = 50, kForEachChunk = 140, kForEachLaunch = 2500;
+  const int64_t tiles = divideUp(rows, tile.rows) * weight.matrices() * divideUp(weight.rows(), tile.channels());
+  const double bandTime = kForEachRow * static_cast<double>(tile.rows) + kForEachBand;
+  const double chunkTime = static_cast<double>(tile.consumers * tile.groupBands) * bandTime + kForEachChunk;
+  // Storing a tile's results takes about as long as three chunks.
+  const int64_t chunks = divideUp(tiles, kProcessors) * (divideUp(weight.columns(), kChunkDepth) + 3);
+  return kForEachLaunch + chunkTime * static_cast<double>(chunks);
+}
+
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
 bool attentionFitsRegisters(const AttentionShape &shape, int64_t columnWarps) {
   return shape.keyWidth / 4 + shape.valueWidth / 2 <= 128 * columnWarps;
@@ -63,8 +76,10 @@ MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) 
   if (routing) {
     const int64_t rows = rowsPerMatrix(routing, maxRows);
     // With few rows the weights' bytes set the pace, and many small blocks keep the most of them in flight.
-    if (rows <= 16)
+    if (rows <= 4)
       return {1, 4, 1, 1, 2};
+    if (rows <= 16)
+      return {2, 4, 2, 1, 1};
     return {rows <= 128 ? 8 : kMaxOctets, 4, 2, 1, 1};
   }
   if (maxRows > 128)
@@ -135,17 +150,21 @@ std::optional<MatmulTile> fitMatmulTile(Tensor weight, MatmulTile tile) {
 
 std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows) {
   const int64_t rows = rowsPerMatrix(routing, maxRows);
-  if (rows <= (routing ? 16 : 128))
+  // With few rows wgmma needs a band for most SMs, since its blocks do not divide K.
+  constexpr int64_t kWideChannels = 96 * 64;
+  if (rows <= 16 || (!routing && rows <= 128 && weight.matrices() * weight.rows() < kWideChannels))
     return std::nullopt;
-  HopperTile tile = {128, 2, 2};
-  // Tiles shrink until half of the largest step still gives each of about 128 SMs one.
-  const int64_t channels = weight.matrices() * weight.rows();
-  // An expert's few rows leave the tensor cores waiting for the dequantisation, so more warps share that.
   if (routing)
-    tile = rows <= 128 ? HopperTile{64, 4, 1} : HopperTile{128, 3, 1};
-  else if (weight.rows() <= 128 || channels * rows < 128 * 256 * 256)
-    tile = {channels * rows < 96 * 128 * 256 ? 64 : 128, 2, 1};
-  return fitHopperTile(weight, tile);
+    return fitHopperTile(weight, rows <= 128 ? HopperTile{64, 4, 1} : HopperTile{128, 2, 2});
+
+  constexpr HopperTile kTiles[] = {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1},
+                                   {128, 2, 1}, {128, 3, 1}, {128, 2, 2}, {256, 2, 1}};
+  // A program's steps have any number of rows, so small ones count as much as large ones.
+  const auto cost = [&](const HopperTile &tile) {
+    return estimateTime(weight, tile, maxRows / 4) * estimateTime(weight, tile, maxRows / 2) *
+           estimateTime(weight, tile, maxRows);
+  };
+  return fitHopperTile(weight, std::ranges::min(kTiles, {}, cost));
 }
 
 std::optional<HopperTile> fitHopperTile(Tensor weight, HopperTile tile) {
@@ -153,7 +172,7 @@ std::optional<HopperTile> fitHopperTile(Tensor weight, HopperTile tile) {
       roundUp(tile.channels() / kStripChannels * chunkBytes(weight) + tile.rows * 2 * kChunkDepth, kKiB);
   // A small stage is soon consumed, so more of them must be in flight.
   const int64_t wanted = std::clamp<int64_t>(96 * kKiB / stageBytes, 6, 12);
-  tile.stages = std::min(kHopperSharedBytes / stageBytes, wanted);
+  tile.stages = std::min((kHopperSharedBytes / tile.blocksPerProcessor() - kKiB) / stageBytes, wanted);
   return tile.stages >= 3 ? std::optional(tile) : std::nullopt;
 }
 

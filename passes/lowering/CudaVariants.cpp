@@ -16,8 +16,8 @@ template <class Tile, class Fitted> void addIfNew(std::vector<Tile> &tiles, cons
 /// Each is {octets, channel warps, warp strips, depth warps, warp chunks, stages}.
 std::vector<MatmulTile> portableCandidates(bool isRouted, int64_t rows) {
   if (isRouted && rows <= 16)
-    return {{1, 4, 1, 1, 2, 3}, {1, 4, 1, 1, 2, 6}, {1, 4, 1, 1, 4, 3}, {1, 4, 2, 1, 1, 4}, {1, 4, 2, 1, 2, 3},
-            {1, 4, 1, 2, 2, 3}, {2, 4, 1, 1, 2, 4}, {2, 4, 2, 1, 1, 4}, {2, 4, 2, 1, 2, 3}};
+    return {{1, 4, 1, 1, 2, 4}, {1, 4, 1, 1, 2, 3}, {1, 4, 1, 1, 2, 6}, {1, 4, 1, 1, 4, 3}, {1, 4, 2, 1, 1, 4},
+            {1, 4, 2, 1, 2, 3}, {1, 4, 1, 2, 2, 3}, {2, 4, 1, 1, 2, 4}, {2, 4, 2, 1, 1, 4}, {2, 4, 2, 1, 2, 3}};
   if (rows <= 16)
     return {{2, 1, 1, 8, 1, 4}, {2, 1, 2, 8, 1, 4}, {2, 2, 1, 4, 1, 8}, {2, 2, 1, 4, 2, 4}, {2, 2, 2, 4, 1, 4},
             {2, 2, 2, 8, 1, 3}, {2, 4, 1, 2, 1, 8}, {2, 4, 1, 4, 2, 3}, {2, 4, 2, 2, 1, 4}, {2, 4, 1, 1, 2, 4}};
@@ -31,11 +31,11 @@ std::vector<MatmulTile> portableCandidates(bool isRouted, int64_t rows) {
 /// there are three, and for 32 where there are four.
 std::vector<HopperTile> hopperCandidates(bool isRouted, int64_t rows) {
   if (rows <= 16)
-    return {{16, isRouted ? 4 : 2, 1}, {16, isRouted ? 2 : 1, isRouted ? 2 : 1}};
+    return {};
   if (rows <= 128 && isRouted)
     return {{32, 4, 1}, {64, 4, 1}, {64, 2, 2}, {64, 3, 2}, {128, 2, 2}, {128, 3, 1}};
   if (rows <= 128)
-    return {{16, 1, 1}, {32, 1, 1}, {32, 2, 1}, {64, 1, 1}, {64, 2, 1}, {64, 3, 1}, {64, 4, 1}};
+    return {{32, 1, 1}, {64, 1, 1}, {64, 2, 1}, {64, 3, 1}, {64, 4, 1}};
   return {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1}, {128, 1, 1},
           {128, 2, 1}, {128, 2, 2}, {128, 3, 1}, {256, 2, 1}};
 }
@@ -56,7 +56,7 @@ std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int
   const std::optional<HopperTile> hopper = isHopper ? chooseHopperTile(weight, routing, maxRows) : std::nullopt;
   std::vector<ProductTile> tiles = {hopper ? ProductTile(*hopper) : chooseMatmulTile(weight, routing, maxRows)};
   const int64_t rows = rowsPerMatrix(routing, maxRows);
-  if (!hopper)
+  if (!hopper || (!routing && rows <= 128))
     for (const MatmulTile &tile : portableCandidates(static_cast<bool>(routing), rows))
       addIfNew(tiles, fitMatmulTile(weight, tile));
   if (isHopper)

@@ -51,6 +51,7 @@ inline void copyAsync8If(bool wanted, void *to, const void *from) {
 template <int kPending> void awaitCopies() { emulator::awaitCopies(kPending); }
 
 template <class T> T *settled(T *address) { return address; }
+inline void keepLoadsAbove() {}
 /// Reads the byte, so that a stray address faults.
 inline void prefetch(const void *address) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char *>(address);

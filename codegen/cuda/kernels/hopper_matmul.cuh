@@ -15,7 +15,7 @@ template <class C> struct HopperMatmul {
   using Weights = typename C::Weights;
 
   static constexpr int kConsumers = C::kThreads / kGroupThreads - 1, kBands = kConsumers * C::kGroupBands;
-  static constexpr int kRows = 8 * C::kOctets;
+  static constexpr int kRows = 8 * C::kOctets, kBatchSteps = 1;
   using Job = Tile<C, kRows, kBands * kBandStrips>;
 
   struct alignas(1024) Stage {
@@ -69,50 +69,41 @@ private:
                                   int group, typename Shared::Cursor &cursor) {
     const int strip = place.warp % kGroupWarps;
     const ResultWriter<C, kRows, Job> writer(step, pointers, tile, place.lane);
+    const int lane = ptx::shuffle(place.lane, place.lane) & 31; // or ptxas would derive its offsets anew for each chunk
     float sums[C::kGroupBands][4 * C::kOctets] = {};
-    // A unit is one band of one chunk. While the tensor cores read one unit's operands, the next one's are made.
-    constexpr int kUnits = Weights::kChunks * C::kGroupBands;
-    static_assert(C::kGroupBands <= 2 && C::kStages >= 3, "a consumer holds three stages");
-    typename Shared::Cursor trailing = cursor;
-    const auto multiply = [&](int unit, int band, unsigned (&a)[kChunkSteps][4]) {
-      const Stage &stage = cursor.stage();
-#pragma unroll
-      for (int i = 0; i < kChunkSteps; ++i) {
-        Weights::operands(a[i], stage.weights[group * C::kGroupBands + band][strip], unit / C::kGroupBands, i,
-                          place.lane);
-        ptx::pin(a[i]);
-      }
-      // The next stage is awaited here, because that loop keeps ptxas from moving the wait below ahead of the work
-      // above.
-      if (band == C::kGroupBands - 1)
-        cursor.advance();
-      if (unit + 1 < kUnits)
-        cursor.awaitFilled();
-      ptx::awaitGroupMma<0>();
-      ptx::pin(sums[band]);
-      if (band == 0 && unit > 0)
-        trailing.finishReading();
-      ptx::beginGroupMma();
-#pragma unroll
-      for (int i = 0; i < kChunkSteps; ++i)
-        ptx::groupMma<typename Weights::Operand>(sums[band], a[i], ptx::describeLines(stage.input) + 2 * i);
-      ptx::commitGroupMma();
-    };
-
-    unsigned even[kChunkSteps][4];
-    unsigned odd[kChunkSteps][4];
-    cursor.awaitFilled();
+    // While the tensor cores read the operands of some steps, those of the next are made.
+    unsigned a[kChunkSteps][4];
+    unsigned lastStage = 0;
 #pragma unroll 1
-    for (int unit = 0; unit + 1 < kUnits; unit += 2) {
-      multiply(unit, 0, even);
-      multiply(unit + 1, C::kGroupBands - 1, odd);
+    for (int chunk = 0; chunk < Weights::kChunks; ++chunk) {
+      const Stage &stage = cursor.awaitFilled();
+      const unsigned long long lines = ptx::describeLines(stage.input);
+#pragma unroll
+      for (int band = 0; band < C::kGroupBands; ++band) {
+        typename Weights::Reader reader = {stage.weights[group * C::kGroupBands + band][strip], chunk, lane};
+#pragma unroll
+        for (int first = 0; first < kChunkSteps; first += kBatchSteps) {
+          ptx::awaitGroupMma<kChunkSteps / kBatchSteps - 1>();
+          if (band == 0 && first + kBatchSteps == kChunkSteps && chunk > 0)
+            cursor.finishReading(lastStage);
+#pragma unroll
+          for (int i = first; i < first + kBatchSteps; ++i) {
+            reader.operands(a[i], i);
+            ptx::pin(a[i]);
+          }
+          ptx::beginGroupMma();
+#pragma unroll
+          for (int i = first; i < first + kBatchSteps; ++i)
+            ptx::groupMma<typename Weights::Operand>(sums[band], a[i], lines + 2 * i);
+          ptx::commitGroupMma();
+        }
+      }
+      lastStage = cursor.leave();
     }
-    if constexpr (kUnits % 2 != 0)
-      multiply(kUnits - 1, 0, even);
     ptx::awaitGroupMma<0>();
     for (auto &bandSums : sums)
       ptx::pin(bandSums);
-    trailing.finishReading();
+    cursor.finishReading(lastStage);
 #pragma unroll
     for (int band = 0; band < C::kGroupBands; ++band)
       writer.template write<C::kOctets>(sums[band], (group * C::kGroupBands + band) * kBandStrips + strip, 0);

@@ -132,13 +132,15 @@ private:
 
   MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips,
                                 int own) const {
+    static_assert(kStrips <= 2);
+    typename Weights::Reader readers[2] = {{strips[0][own], chunk, place.lane},
+                                           {strips[kStrips - 1][own], chunk, place.lane}};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned a[2][kStrips][4];
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i)
-        Weights::operands(a[i / kStrips][i % kStrips], strips[i % kStrips][own], chunk, 2 * half + i / kStrips,
-                          place.lane);
+        readers[i % kStrips].operands(a[i / kStrips][i % kStrips], 2 * half + i / kStrips);
 #pragma unroll
       for (int octet = 0; octet < C::kOctets; ++octet) {
         unsigned b[4];

@@ -126,6 +126,8 @@ private:
         if constexpr (C::kHasNorm)
           norms[i] = load<kLanes>(static_cast<const float *>(pointers.norm) + column);
       }
+      if constexpr (kBatch > 1)
+        ptx::keepLoadsAbove();
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         for (const Element value : stored[i].at)

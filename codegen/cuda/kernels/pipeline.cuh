@@ -22,44 +22,57 @@ template <class Stage, int kStages> struct Ring {
     }
   }
 
-  /// Each thread's own place in the ring.
+  /// Each thread's own place in the ring. Every instruction here is taken from the tensor cores' time, so it keeps
+  /// offsets rather than an index to multiply.
   struct Cursor {
     Ring &ring;
-    int index = 0;
+    unsigned stageOffset = 0, barrierOffset = 0;
     unsigned lap = 0; ///< its lowest bit
 
     /// On the first lap every stage is free at once.
     MLAC_DEVICE Stage &awaitFree() const {
-      ptx::awaitBarrier(ring.drained[index], lap ^ 1);
-      return ring.stages[index];
+      ptx::awaitBarrier(at(ring.drained, barrierOffset), lap ^ 1);
+      return at(ring.stages, stageOffset);
     }
     /// The stage counts as filled when the asynchronous copies of all the producer's threads have landed.
     MLAC_DEVICE void finishFilling() {
-      ptx::arriveAfterCopies(ring.filled[index]);
+      ptx::arriveAfterCopies(at(ring.filled, barrierOffset));
       advance();
     }
-
     /// The same for a stage that the threads have written themselves.
     MLAC_DEVICE void finishWriting() {
-      ptx::arrive(ring.filled[index]);
+      ptx::arrive(at(ring.filled, barrierOffset));
       advance();
     }
 
-    MLAC_DEVICE const Stage &stage() const { return ring.stages[index]; }
     MLAC_DEVICE const Stage &awaitFilled() const {
-      ptx::awaitBarrier(ring.filled[index], lap);
+      ptx::awaitBarrier(at(ring.filled, barrierOffset), lap);
       ptx::showToTensorCores();
-      return ring.stages[index];
+      return at(ring.stages, stageOffset);
     }
     /// Every thread arrives for itself. One for each warp would do, but compute-sanitizer cannot follow that.
     MLAC_DEVICE void finishReading() {
-      ptx::arrive(ring.drained[index]);
+      ptx::arrive(at(ring.drained, barrierOffset));
       advance();
+    }
+    /// For a reader that moves on before it has finished. It later passes the result to `finishReading`.
+    MLAC_DEVICE unsigned leave() {
+      const unsigned left = barrierOffset;
+      advance();
+      return left;
+    }
+    MLAC_DEVICE void finishReading(unsigned left) const { ptx::arrive(at(ring.drained, left)); }
+
+  private:
+    template <class T> static MLAC_DEVICE T &at(T *first, unsigned bytes) {
+      return *reinterpret_cast<T *>(reinterpret_cast<char *>(first) + bytes);
     }
 
     MLAC_DEVICE void advance() {
-      lap ^= index + 1 == kStages ? 1 : 0;
-      index = index + 1 == kStages ? 0 : index + 1;
+      const bool wraps = barrierOffset == (kStages - 1) * sizeof(ptx::Barrier);
+      lap ^= wraps ? 1 : 0;
+      stageOffset = wraps ? 0 : stageOffset + static_cast<unsigned>(sizeof(Stage));
+      barrierOffset = wraps ? 0 : barrierOffset + static_cast<unsigned>(sizeof(ptx::Barrier));
     }
   };
 };

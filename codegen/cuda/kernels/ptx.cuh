@@ -119,6 +119,9 @@ template <class T> MLAC_DEVICE T *settled(T *address) {
   return address;
 }
 
+/// Keeps the compiler from moving earlier loads down to their uses, where each would wait for the one before.
+MLAC_DEVICE void keepLoadsAbove() { asm volatile("bar.warp.sync %0;" ::"r"(__activemask()) : "memory"); }
+
 MLAC_DEVICE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// Bypasses the L1 cache, which may still hold what an earlier kernel read at this address.
@@ -238,15 +241,14 @@ template <class T, int kCount> MLAC_DEVICE void pin(T (&registers)[kCount]) {
 /// Lines of 128 bytes with the 128-byte swizzle, from a multiple of 1024 on. Adding 1 moves 16 bytes on. A transposed
 /// operand of more than 64 columns finds its next 64 at `panelBytes`.
 MLAC_DEVICE unsigned long long describeLines(const void *lines, unsigned panelBytes = 16) {
-  return 0x4000004000000000ULL | (panelBytes >> 4 << 16 | sharedAddress(lines) >> 4);
+  return 0x4000004000000000ULL | ((panelBytes >> 4 << 16) + (sharedAddress(lines) >> 4));
 }
 
 #define MLAC_SUMS_8(i)                                                                                                 \
   "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), "+f"(sums[i + 5]),        \
       "+f"(sums[i + 6]), "+f"(sums[i + 7])
 #define MLAC_SUMS_32(i) MLAC_SUMS_8(i), MLAC_SUMS_8(i + 8), MLAC_SUMS_8(i + 16), MLAC_SUMS_8(i + 24)
-#define MLAC_LIST_8 "%0,%1,%2,%3,%4,%5,%6,%7"
-#define MLAC_LIST_16 MLAC_LIST_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define MLAC_LIST_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define MLAC_LIST_32 MLAC_LIST_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define MLAC_LIST_64                                                                                                   \
   MLAC_LIST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56," \
@@ -260,9 +262,7 @@ MLAC_DEVICE unsigned long long describeLines(const void *lines, unsigned panelBy
                : __VA_ARGS__                                                                                           \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds ? 1 : 0), "n"(kTransposed ? 1 : 0))
 #define MLAC_GROUP_MMA_OF(type)                                                                                        \
-  if constexpr (kCount == 8)                                                                                           \
-    MLAC_GROUP_MMA("m64n16k16", type, "{" MLAC_LIST_8 "}, {%8,%9,%10,%11}, %12, %13, 1, 1, %14", MLAC_SUMS_8(0));      \
-  else if constexpr (kCount == 16)                                                                                     \
+  if constexpr (kCount == 16)                                                                                          \
     MLAC_GROUP_MMA("m64n32k16", type, "{" MLAC_LIST_16 "}, {%16,%17,%18,%19}, %20, %21, 1, 1, %22", MLAC_SUMS_8(0),    \
                    MLAC_SUMS_8(8));                                                                                    \
   else if constexpr (kCount == 32)                                                                                     \
@@ -278,7 +278,7 @@ MLAC_DEVICE unsigned long long describeLines(const void *lines, unsigned panelBy
 /// `kTransposed` a depth's columns. Without `kAdds` the product replaces the sums.
 template <class Operand, bool kTransposed = false, bool kAdds = true, int kCount>
 MLAC_DEVICE void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigned long long b) {
-  static_assert(kCount >= 8 && kCount <= 128 && (kCount & (kCount - 1)) == 0);
+  static_assert(kCount >= 16 && kCount <= 128 && (kCount & (kCount - 1)) == 0);
   if constexpr (kIsSame<Operand, Float16>) {
     MLAC_GROUP_MMA_OF("f16");
   } else {

@@ -8,8 +8,8 @@ namespace mlac {
 
 constexpr unsigned kNegativeZeros = 0x80008000U;
 
-/// A codec has a strip's `Group`, a lane's `Codes` for a chunk, and `unpack`, which gives a step's A fragment before
-/// the group's scale, and divided by `kSumScale`.
+/// A codec has a strip's `Group`, a lane's `Codes` for a chunk and `Zeros` for a group, and `unpack`, which gives a
+/// step's A fragment before the group's scale, and divided by `kSumScale`.
 template <int kBits, class Scale> struct Codec;
 
 template <class Scale> struct Codec<4, Scale> {
@@ -22,16 +22,24 @@ template <class Scale> struct Codec<4, Scale> {
   static constexpr float kSumScale = 128;
 
   /// Read as a bf16, the low byte n of a half is n * 2^-133, through the subnormals and the first binade. So either
-  /// of its nibbles needs only a mask, and one exact multiply-add then gives (code - zero) / 128.
-  static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, const Group &group, int lane) {
+  /// of its nibbles needs only a mask, and one exact multiply-add then gives (code - zero) / 128. The factors are
+  /// 2^126, and 2^122 for the high nibble.
+  static MLAC_DEVICE constexpr unsigned maskOf(int r) { return r % 2 == 0 ? 0x000f000fU : 0x00f000f0U; }
+  static MLAC_DEVICE constexpr unsigned factorOf(int r) { return r % 2 == 0 ? 0x7e807e80U : 0x7c807c80U; }
+
+  struct Zeros {
+    unsigned negated[2];
+  };
+  static MLAC_DEVICE Zeros zerosOf(const Group &group, int lane) {
     const unsigned zeros = group.zeros[lane / 4] * 0x10001U;
+    return {{ptx::fmaPairs(zeros & maskOf(0), factorOf(0) | kNegativeZeros, kNegativeZeros),
+             ptx::fmaPairs(zeros & maskOf(1), factorOf(1) | kNegativeZeros, kNegativeZeros)}};
+  }
+
+  static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, const Zeros &zeros) {
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const unsigned mask = r % 2 == 0 ? 0x000f000fU : 0x00f000f0U;
-      const unsigned factor = r % 2 == 0 ? 0x7e807e80U : 0x7c807c80U; // 2^126, and 2^122 for the high nibble
-      const unsigned negatedZero = ptx::fmaPairs(zeros & mask, factor | kNegativeZeros, kNegativeZeros);
-      a[r] = ptx::fmaPairs(codes[0].at[step] >> 8 * (r / 2) & mask, factor, negatedZero);
-    }
+    for (int r = 0; r < 4; ++r)
+      a[r] = ptx::fmaPairs(codes[0].at[step] >> 8 * (r / 2) & maskOf(r), factorOf(r), zeros.negated[r % 2]);
   }
 };
 
@@ -43,8 +51,11 @@ template <> struct Codec<8, float> {
   };
   static constexpr float kSumScale = 1;
 
+  struct Zeros {};
+  static MLAC_DEVICE Zeros zerosOf(const Group &, int) { return {}; }
+
   /// With its exponent and mantissa moved into a bf16's, an e4m3 is 2^-120 times its value, also if it is subnormal.
-  static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, const Group &, int) {
+  static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, Zeros) {
     constexpr unsigned kFactors = 0x7b807b80U; // 2^120
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
@@ -144,32 +155,54 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
   static_assert(C::kGroup % 16 == 0 || Base::kGroups == 1);
   static constexpr bool kChunkIsOneInt4Group = C::kChunkGroups == 1 && C::kBits == 4;
   static constexpr float kSumScale = Decoder::kSumScale;
+  /// The steps that are sure to share a group.
+  static constexpr int kRunSteps = C::kChunkGroups == 1 ? kChunkSteps : commonDivisor(C::kGroup, kChunkDepth) / 16;
 
   /// For many tokens, which make it cheaper to scale the weights than the sums. A wider scale is the sum of two bf16,
   /// so each weight is rounded once.
-  static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {
-    const Group &group = Base::groupAt(chunk, index, 16 * step);
-    typename Decoder::Codes codes;
-    Base::loadCodes(codes, chunk, lane);
-    const Floats<2> scales = load<2>(group.scales[lane / 4].at);
-    Decoder::unpack(a, codes, step, group, lane);
-#pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const float scale = scales.at[r % 2] * kSumScale;
-      const unsigned high = ptx::roundPair<BFloat16>(scale, scale);
-      const float rest = scale - ptx::floatOf(high << 16);
-      const unsigned low = kIsSame<typename C::Element, BFloat16>
-                               ? kNegativeZeros
-                               : ptx::fmaPairs(a[r], ptx::roundPair<BFloat16>(rest, rest), kNegativeZeros);
-      a[r] = ptx::fmaPairs(a[r], high, low);
+  class Reader {
+  public:
+    MLAC_DEVICE Reader(const Chunk &chunk, int index, int lane) : chunk(chunk), index(index), lane(lane) {
+      Base::loadCodes(codes, chunk, lane);
+      readGroup(0);
     }
-  }
+
+    MLAC_DEVICE void operands(unsigned (&a)[4], int step) {
+      if (step > 0 && step % kRunSteps == 0)
+        readGroup(step);
+      Decoder::unpack(a, codes, step, zeros);
+#pragma unroll
+      for (int r = 0; r < 4; ++r)
+        a[r] = ptx::fmaPairs(a[r], highs[r % 2],
+                             kIsSame<typename C::Element, BFloat16> ? kNegativeZeros
+                                                                    : ptx::fmaPairs(a[r], lows[r % 2], kNegativeZeros));
+    }
+
+  private:
+    MLAC_DEVICE void readGroup(int step) {
+      const Group &group = Base::groupAt(chunk, index, 16 * step);
+      const Floats<2> scales = load<2>(group.scales[lane / 4].at);
+      zeros = Decoder::zerosOf(group, lane);
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const float scale = scales.at[i] * kSumScale;
+        highs[i] = ptx::roundPair<BFloat16>(scale, scale);
+        const float rest = scale - ptx::floatOf(highs[i] << 16);
+        lows[i] = ptx::roundPair<BFloat16>(rest, rest);
+      }
+    }
+
+    const Chunk &chunk;
+    int index, lane;
+    typename Decoder::Codes codes = {};
+    typename Decoder::Zeros zeros = {};
+    unsigned highs[2] = {}, lows[2] = {};
+  };
 
   /// For few tokens: the tensor cores sum the codes, which bf16 holds exactly, and each group's sum is scaled in f32.
   template <int kOctets>
   static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
                                      const OctetOperands (&b)[kOctets], float factor) {
-    constexpr int kRunSteps = C::kChunkGroups == 1 ? kChunkSteps : commonDivisor(C::kGroup, kChunkDepth) / 16;
     typename Decoder::Codes codes;
     Base::loadCodes(codes, chunk, lane);
 #pragma unroll
@@ -180,7 +213,7 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
 #pragma unroll
       for (int step = first; step < first + kRunSteps; ++step) {
         unsigned a[4];
-        Decoder::unpack(a, codes, step, group, lane);
+        Decoder::unpack(a, codes, step, Decoder::zerosOf(group, lane));
 #pragma unroll
         for (int octet = 0; octet < kOctets; ++octet)
           ptx::mma<BFloat16>(products[octet], a, b[octet][2 * step], b[octet][2 * step + 1]);
@@ -196,6 +229,7 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
 template <class C> struct AnyGroupWeights : QuantisedWeights<C> {
   using Base = QuantisedWeights<C>;
   using typename Base::Chunk;
+  using Reader = StepReader<AnyGroupWeights, Chunk>;
   static constexpr float kSumScale = 1;
 
   static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {

@@ -6,8 +6,8 @@
 // A matrix is [band of 4 strips][chunk][strip], padded with zeros to whole bands and chunks.
 //
 // Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
-// copy of a chunk; `operands`, which gives a step's A fragment; and `accumulate`, a whole chunk's product with few
-// tokens, whose sums must in the end be multiplied by `kSumScale`.
+// copy of a chunk; `Reader`, whose `operands` gives the A fragments of a chunk's steps, in order; and `accumulate`, a
+// whole chunk's product with few tokens, whose sums must in the end be multiplied by `kSumScale`.
 #pragma once
 
 #include "common.cuh"
@@ -40,6 +40,14 @@ MLAC_DEVICE void fetchChunks(typename Format::Chunk *to, const typename Format::
     Format::template fetch<greater(kLast, 1)>(to, from, index, lane);
 }
 
+/// The reader of a format whose steps share no work.
+template <class Format, class Chunk> struct StepReader {
+  const Chunk &chunk;
+  int index, lane;
+
+  MLAC_DEVICE void operands(unsigned (&a)[4], int step) const { Format::operands(a, chunk, index, step, lane); }
+};
+
 /// Adds `factor` times a chunk's product, through `Format::operands`.
 template <class Format, int kOctets>
 MLAC_DEVICE void accumulateOperands(float (&sums)[kOctets][4], const typename Format::Chunk &chunk, int index, int lane,
@@ -67,6 +75,7 @@ template <class C> struct DenseWeights : MatrixShape<C> {
   };
   static constexpr Offset kMatrixBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Chunk);
 
+  using Reader = StepReader<DenseWeights, Chunk>;
   static constexpr float kSumScale = 1;
 
   /// A strip's first chunk.
