@@ -57,13 +57,17 @@ int64_t matvecTurns(const Linear &linear, int64_t depthWarps) {
 /// that of the dequantisation, since the two hardly overlap.
 double estimateTime(Tensor weight, const HopperTile &tile, int64_t rows) {
   constexpr int64_t kProcessors = 132;
-  constexpr double kForEachRow = 1.15, kForEachBand = 50, kForEachChunk = 140, kForEachLaunch = 2500;
+  constexpr double kForEachRow = 1.15, kForEachBand = 50, kForEachChunk = 130, kForSecondBlock = 40,
+                   kForEachLaunch = 2500;
   const int64_t tiles = divideUp(rows, tile.rows) * weight.matrices() * divideUp(weight.rows(), tile.channels());
   const double bandTime = kForEachRow * static_cast<double>(tile.rows) + kForEachBand;
-  const double chunkTime = static_cast<double>(tile.consumers * tile.groupBands) * bandTime + kForEachChunk;
+  // Blocks that share an SM hide each other's waits.
+  const int64_t each = divideUp(tiles, kProcessors);
+  const double chunkTime = static_cast<double>(each * tile.consumers * tile.groupBands) * bandTime +
+                           static_cast<double>(divideUp(each, tile.blocksPerProcessor())) * kForEachChunk +
+                           static_cast<double>(each - divideUp(each, tile.blocksPerProcessor())) * kForSecondBlock;
   // Storing a tile's results takes about as long as three chunks.
-  const int64_t chunks = divideUp(tiles, kProcessors) * (divideUp(weight.columns(), kChunkDepth) + 3);
-  return kForEachLaunch + chunkTime * static_cast<double>(chunks);
+  return kForEachLaunch + chunkTime * static_cast<double>(divideUp(weight.columns(), kChunkDepth) + 3);
 }
 
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.

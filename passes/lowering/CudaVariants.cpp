@@ -19,8 +19,9 @@ std::vector<MatmulTile> portableCandidates(bool isRouted, int64_t rows) {
     return {{1, 4, 1, 1, 2, 4}, {1, 4, 1, 1, 2, 3}, {1, 4, 1, 1, 2, 6}, {1, 4, 1, 1, 4, 3}, {1, 4, 2, 1, 1, 4},
             {1, 4, 2, 1, 2, 3}, {1, 4, 1, 2, 2, 3}, {2, 4, 1, 1, 2, 4}, {2, 4, 2, 1, 1, 4}, {2, 4, 2, 1, 2, 3}};
   if (rows <= 16)
-    return {{2, 1, 1, 8, 1, 4}, {2, 1, 2, 8, 1, 4}, {2, 2, 1, 4, 1, 8}, {2, 2, 1, 4, 2, 4}, {2, 2, 2, 4, 1, 4},
-            {2, 2, 2, 8, 1, 3}, {2, 4, 1, 2, 1, 8}, {2, 4, 1, 4, 2, 3}, {2, 4, 2, 2, 1, 4}, {2, 4, 1, 1, 2, 4}};
+    return {{2, 1, 1, 8, 1, 4}, {2, 1, 2, 8, 1, 4}, {2, 2, 1, 4, 1, 8}, {2, 2, 1, 4, 2, 4},
+            {2, 2, 2, 4, 1, 4}, {2, 4, 1, 2, 1, 8}, {2, 4, 1, 2, 2, 4}, {2, 4, 2, 2, 2, 3},
+            {2, 4, 1, 1, 2, 4}, {2, 2, 1, 2, 2, 4}, {2, 2, 2, 2, 2, 3}, {2, 1, 2, 4, 2, 3}};
   if (rows <= 128)
     return {{2, 2, 2, 4, 1, 4}, {2, 4, 1, 4, 1, 4}, {4, 2, 1, 4, 1, 8}, {4, 2, 2, 4, 1, 4},
             {4, 4, 2, 1, 1, 4}, {8, 4, 1, 1, 1, 4}, {8, 4, 2, 1, 1, 4}};
@@ -71,7 +72,12 @@ std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, Attention
   // wgmma takes 64 heads at once, and with that many the portable kernel is bound by arithmetic.
   if (shape.groupHeads > 32 && use != AttentionUse::ShortDecode)
     addIfNew(tiles, hopper);
-  addIfNew(tiles, chooseAttentionTile(shape, use));
+  const std::optional<AttentionTile> portable = chooseAttentionTile(shape, use);
+  // One block with a third stage keeps more bytes in flight than two blocks, and leaves half as many splits to merge.
+  if (isHopper && portable && use != AttentionUse::ShortDecode && portable->stages < 3)
+    addIfNew(tiles, fitAttentionTile(shape, {portable->rowWarps, portable->columnWarps, portable->keys, 3},
+                                     kHopperSharedBytes));
+  addIfNew(tiles, portable);
   addIfNew(tiles, hopper);
 
   const int64_t largest = isHopper ? kHopperSharedBytes : kSharedBytes;

@@ -15,7 +15,9 @@ template <class C> struct HopperMatmul {
   using Weights = typename C::Weights;
 
   static constexpr int kConsumers = C::kThreads / kGroupThreads - 1, kBands = kConsumers * C::kGroupBands;
-  static constexpr int kRows = 8 * C::kOctets, kBatchSteps = 1;
+  static constexpr int kRows = 8 * C::kOctets;
+  /// The steps that go to the tensor cores together.
+  static constexpr int kBatchSteps = 2;
   using Job = Tile<C, kRows, kBands * kBandStrips>;
 
   struct alignas(1024) Stage {

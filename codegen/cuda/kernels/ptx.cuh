@@ -21,9 +21,10 @@ MLAC_DEVICE int blockIndex() { return blockIdx.x & 0x7fffffff; }
 MLAC_DEVICE void syncBlock() { __syncthreads(); }
 MLAC_DEVICE void syncWarp() { __syncwarp(); }
 
+/// Every lane of the warp calls it. Without the shuffle, ptxas would ask for the address again inside loops.
 MLAC_DEVICE void *sharedMemory() {
   extern __shared__ __align__(1024) char memory[];
-  return memory;
+  return __cvta_shared_to_generic(__shfl_sync(kAllLanes, static_cast<unsigned>(__cvta_generic_to_shared(memory)), 0));
 }
 MLAC_DEVICE unsigned sharedAddress(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 

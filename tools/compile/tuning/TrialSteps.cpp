@@ -22,10 +22,8 @@ EngineSizes sizesFor(const Plan &plan) {
           kLargestBatch * roundUp(kBatchContext + 1, kPageTokens) + roundUp(context, kPageTokens)};
 }
 
-using Profiles = std::array<Profile, 7>;
-
 /// In microseconds.
-template <class Nanoseconds> double median(const Profiles &profiles, Nanoseconds nanoseconds) {
+template <class Nanoseconds> double median(const std::vector<Profile> &profiles, Nanoseconds nanoseconds) {
   std::vector<int64_t> times(profiles.size());
   std::ranges::transform(profiles, times.begin(), nanoseconds);
   std::ranges::sort(times);
@@ -96,7 +94,7 @@ private:
   }
 
   void time(std::span<const Request> requests) {
-    Profiles profiles;
+    std::vector<Profile> profiles(requests.front().size() == 1 ? 7 : 3); // a prompt is long, and so less noisy
     for (Profile &profile : profiles) {
       engine.step(requests, &profile);
       for (const Request &request : requests)
