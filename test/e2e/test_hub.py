@@ -241,6 +241,12 @@ def test_an_unsupported_model_is_refused_before_its_weights(user, hub, files):
     assert hub.downloads(WEIGHTS) == []
 
 
+def test_too_many_ranks_are_refused_before_the_weights(user, hub, files):
+    hub.publish(files)
+    assert "The counts that work: 1, 2\n" in user.refusal("--tp", "3")
+    assert hub.downloads(WEIGHTS) == []
+
+
 def test_a_model_without_safetensors(user, hub, files):
     hub.publish({"config.json": files["config.json"], "pytorch_model.bin": b"pickle"})
     assert "no .safetensors file" in user.refusal()
