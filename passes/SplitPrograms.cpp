@@ -23,6 +23,9 @@ struct Range {
 
 constexpr Range kCudaRanges[] = {{"token_early", 1, 512}, {"token", 1},    {"few", 16},
                                  {"batch", 128},          {"chunk", 1024}, {"prompt", 8192}};
+/// Hopper's kernels for prompts have one block on each SM, so a tile that suits 512 tokens leaves half idle at 256.
+constexpr Range kHopperRanges[] = {{"token_early", 1, 512}, {"token", 1},    {"few", 16},     {"batch", 128},
+                                   {"short_chunk", 256},    {"chunk", 1024}, {"prompt", 8192}};
 constexpr Range kCpuRanges[] = {{"token", 1}, {"prompt", 512}};
 
 /// About four activations of the largest size are live at once, so this keeps the scratch memory near 1 GiB.
@@ -60,7 +63,10 @@ struct SplitPrograms : RecordedPass<impl::SplitProgramsBase<SplitPrograms>> {
     const auto graphs = llvm::to_vector(module.getOps<GraphOp>());
     if (graphs.size() != 1)
       return emitError(module.getLoc(), "split-programs needs one graph, not ") << graphs.size();
-    split(graphs.front(), optionsOf(module).getTarget() == Target::Cuda ? ArrayRef(kCudaRanges) : ArrayRef(kCpuRanges));
+    const OptionsAttr options = optionsOf(module);
+    split(graphs.front(), options.getTarget() == Target::Cpu ? ArrayRef(kCpuRanges)
+                          : options.getArch() == "sm_90"     ? ArrayRef(kHopperRanges)
+                                                             : ArrayRef(kCudaRanges));
     return success();
   }
 };

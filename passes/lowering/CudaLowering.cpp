@@ -163,8 +163,7 @@ Call CudaLowering::matmulCall(const Product &product, const View &input, int64_t
   if (hopper) {
     matmul.threads = cuda::kWarpgroup * (hopper->consumers + 1);
     matmul.set("group_bands", hopper->groupBands).set("stages", hopper->stages);
-    matmul.set("blocks_per_sm", hopper->blocksPerProcessor());
-    matmul.blocks = {sizes.processors * hopper->blocksPerProcessor()};
+    matmul.blocks = {sizes.processors};
   } else {
     const auto &tile = std::get<cuda::MatmulTile>(chosen);
     matmul.threads = kWarp * tile.channelWarps * tile.depthWarps;

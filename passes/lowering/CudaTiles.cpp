@@ -57,17 +57,13 @@ int64_t matvecTurns(const Linear &linear, int64_t depthWarps) {
 /// that of the dequantisation, since the two hardly overlap.
 double estimateTime(Tensor weight, const HopperTile &tile, int64_t rows) {
   constexpr int64_t kProcessors = 132;
-  constexpr double kForEachRow = 1.15, kForEachBand = 50, kForEachChunk = 130, kForSecondBlock = 40,
-                   kForEachLaunch = 2500;
+  constexpr double kForEachRow = 1.15, kForEachBand = 50, kForEachChunk = 130, kForEachLaunch = 2500;
   const int64_t tiles = divideUp(rows, tile.rows) * weight.matrices() * divideUp(weight.rows(), tile.channels());
   const double bandTime = kForEachRow * static_cast<double>(tile.rows) + kForEachBand;
-  // Blocks that share an SM hide each other's waits.
-  const int64_t each = divideUp(tiles, kProcessors);
-  const double chunkTime = static_cast<double>(each * tile.consumers * tile.groupBands) * bandTime +
-                           static_cast<double>(divideUp(each, tile.blocksPerProcessor())) * kForEachChunk +
-                           static_cast<double>(each - divideUp(each, tile.blocksPerProcessor())) * kForSecondBlock;
+  const double chunkTime = static_cast<double>(tile.consumers * tile.groupBands) * bandTime + kForEachChunk;
   // Storing a tile's results takes about as long as three chunks.
-  return kForEachLaunch + chunkTime * static_cast<double>(divideUp(weight.columns(), kChunkDepth) + 3);
+  const int64_t chunks = divideUp(tiles, kProcessors) * (divideUp(weight.columns(), kChunkDepth) + 3);
+  return kForEachLaunch + chunkTime * static_cast<double>(chunks);
 }
 
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
@@ -90,6 +86,9 @@ MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) 
     return {maxRows <= 1024 ? 8 : kMaxOctets, 4, 2, 1, 1};
   // A narrow matrix fills the GPU only if its blocks are narrow too, so their warps divide K instead.
   const bool isWide = weight.matrices() * weight.rows() >= 8192;
+  // A deep one goes round its pipeline so often that the instructions count, which two strips for a warp save.
+  if (maxRows <= 16 && weight.columns() >= 4096)
+    return isWide ? MatmulTile{2, 4, 2, 2, 2} : MatmulTile{2, 1, 2, 8, 1};
   if (maxRows <= 16)
     return isWide ? MatmulTile{2, 4, 1, 2, 1} : MatmulTile{2, 2, 1, 4, 1};
   return isWide ? MatmulTile{8, 4, 1, 1, 1} : MatmulTile{4, 2, 1, 4, 1};
@@ -159,14 +158,22 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
   if (rows <= 16 || (!routing && rows <= 128 && weight.matrices() * weight.rows() < kWideChannels))
     return std::nullopt;
   if (routing)
-    return fitHopperTile(weight, rows <= 128 ? HopperTile{64, 4, 1} : HopperTile{128, 2, 2});
+    return fitHopperTile(weight, rows <= 24    ? HopperTile{32, 4, 1}
+                                 : rows <= 128 ? HopperTile{64, 4, 1}
+                                               : HopperTile{128, 2, 2});
 
   constexpr HopperTile kTiles[] = {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1},
                                    {128, 2, 1}, {128, 3, 1}, {128, 2, 2}, {256, 2, 1}};
-  // A program's steps have any number of rows, so small ones count as much as large ones.
+  // A program serves a range of steps, in which the small ones count as much as the large.
+  const int64_t fewest = maxRows <= 128    ? maxRows / 4
+                         : maxRows <= 256  ? maxRows
+                         : maxRows <= 1024 ? maxRows / 2
+                                           : maxRows / 4;
   const auto cost = [&](const HopperTile &tile) {
-    return estimateTime(weight, tile, maxRows / 4) * estimateTime(weight, tile, maxRows / 2) *
-           estimateTime(weight, tile, maxRows);
+    double product = 1;
+    for (int64_t count = maxRows; count >= fewest; count /= 2)
+      product *= estimateTime(weight, tile, count);
+    return product;
   };
   return fitHopperTile(weight, std::ranges::min(kTiles, {}, cost));
 }
@@ -174,9 +181,10 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
 std::optional<HopperTile> fitHopperTile(Tensor weight, HopperTile tile) {
   const int64_t stageBytes =
       roundUp(tile.channels() / kStripChannels * chunkBytes(weight) + tile.rows * 2 * kChunkDepth, kKiB);
-  // A small stage is soon consumed, so more of them must be in flight.
-  const int64_t wanted = std::clamp<int64_t>(96 * kKiB / stageBytes, 6, 12);
-  tile.stages = std::min((kHopperSharedBytes / tile.blocksPerProcessor() - kKiB) / stageBytes, wanted);
+  // A small stage is soon consumed, so more of them must be in flight. Taking over half of the SM also keeps two blocks
+  // from landing on one.
+  const int64_t wanted = std::max<int64_t>(divideUp(115 * kKiB, stageBytes), 6);
+  tile.stages = std::min(kHopperSharedBytes / stageBytes, wanted);
   return tile.stages >= 3 ? std::optional(tile) : std::nullopt;
 }
 

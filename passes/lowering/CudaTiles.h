@@ -58,8 +58,6 @@ struct HopperTile {
   int64_t stages = 0;
 
   int64_t channels() const { return 64 * consumers * groupBands; }
-  /// One consumer alone would leave the tensor cores idle while it dequantises.
-  int64_t blocksPerProcessor() const { return consumers == 1 ? 2 : 1; }
   bool operator==(const HopperTile &) const = default;
 };
 /// Nothing where the rows are too few for wgmma to pay.

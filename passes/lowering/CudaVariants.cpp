@@ -45,10 +45,9 @@ std::vector<HopperTile> hopperCandidates(bool isRouted, int64_t rows) {
 
 std::vector<MatvecTile> matvecVariants(const Linear &linear, bool isHopper) {
   std::vector<MatvecTile> tiles = {chooseMatvecTile(linear)};
-  // Hopper's SM holds two kernels of one token at a time, so one may be large beside small neighbours.
+  // Hopper's SM holds two kernels of one token at a time, so each may have half of it.
   for (const int64_t depthWarps : {tiles.front().depthWarps, int64_t{16}, int64_t{8}})
-    for (const int64_t bytes :
-         {kSharedBytes, 64 * kKiB, isHopper ? 112 * kKiB : kSharedBytes, isHopper ? 136 * kKiB : kSharedBytes})
+    for (const int64_t bytes : {kSharedBytes, 64 * kKiB, isHopper ? 112 * kKiB : kSharedBytes})
       addIfNew(tiles, std::optional(fitMatvecTile(linear, depthWarps, bytes)));
   return tiles;
 }
@@ -74,7 +73,7 @@ std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, Attention
     addIfNew(tiles, hopper);
   const std::optional<AttentionTile> portable = chooseAttentionTile(shape, use);
   // One block with a third stage keeps more bytes in flight than two blocks, and leaves half as many splits to merge.
-  if (isHopper && portable && use != AttentionUse::ShortDecode && portable->stages < 3)
+  if (isHopper && portable && use == AttentionUse::Decodes && portable->stages < 3)
     addIfNew(tiles, fitAttentionTile(shape, {portable->rowWarps, portable->columnWarps, portable->keys, 3},
                                      kHopperSharedBytes));
   addIfNew(tiles, portable);

@@ -44,6 +44,10 @@ inline void loadMatrices(unsigned *to, const void *row) { emulator::loadMatrices
 inline void loadMatricesTransposed(unsigned *to, const void *row) { emulator::loadMatrices(true, to, row); }
 
 inline void copyAsync16(void *to, const void *from, int bytes = 16) { emulator::copyAsync(to, from, 16, bytes); }
+inline void copyAsync16If(bool wanted, void *to, const void *from) {
+  if (wanted)
+    copyAsync16(to, from);
+}
 inline void copyAsync8If(bool wanted, void *to, const void *from) {
   if (wanted)
     emulator::copyAsync(to, from, 8, 8);

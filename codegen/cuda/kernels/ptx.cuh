@@ -96,7 +96,13 @@ MLAC_DEVICE void copyAsync16(void *to, const void *from, int bytes) {
                : "memory");
 }
 
-/// Predicated, where the compiler would branch.
+/// These two are predicated, where the compiler would branch.
+MLAC_DEVICE void copyAsync16If(bool wanted, void *to, const void *from) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(sharedAddress(to)),
+      "l"(from), "r"(static_cast<int>(wanted))
+      : "memory");
+}
 MLAC_DEVICE void copyAsync8If(bool wanted, void *to, const void *from) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 8; }" ::"r"(sharedAddress(to)),

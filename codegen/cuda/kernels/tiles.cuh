@@ -62,13 +62,16 @@ template <class C, int kRows, int kStrips> struct Tile : ExpertTile {
   MLAC_DEVICE int headOf(unsigned item) const { return kRouted ? item % greater(C::kSlots, 1) : matrix; }
 };
 
-/// One thread's share of copying a tile's inputs, `kChunks` at a time, among `kThreads`.
+/// One thread's share of copying a tile's inputs, `kChunks` at a time, among `kThreads`. Lines past the tile's end
+/// keep whatever they hold, which reaches only results that are dropped. Filling them from the last row would have all
+/// SMs queue for the same few lines of the L2 cache, which can double a kernel's time.
 template <class C, int kRows, int kChunks, int kThreads> class InputFetcher {
 public:
   template <class TileType>
   MLAC_DEVICE InputFetcher(const Step &step, const typename C::Pointers &pointers, const TileType &tile,
                            unsigned thread)
-      : input(static_cast<const Operand *>(pointers.input)), firstLine(thread / 8), piece(thread % 8) {
+      : input(static_cast<const Operand *>(pointers.input)), firstLine(thread / 8), piece(thread % 8),
+        rowsLeft(tile.count - static_cast<int>(firstLine % kRows)) {
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
       const unsigned item = tile.itemAt(pointers, (firstLine + i * kLinesAtOnce) % kRows);
@@ -88,9 +91,10 @@ public:
         break;
       const Words *from =
           reinterpret_cast<const Words *>(input) + (offsets[first / kLinesAtOnce % kOwnRows] + 8 * chunk);
+      const bool exists = first / kLinesAtOnce % kOwnRows * kLinesAtOnce < rowsLeft;
       if constexpr (C::kDepth % kChunkDepth == 0) {
-        ptx::copyAsync16(to + 8 * first, from);
-      } else {
+        ptx::copyAsync16If(exists, to + 8 * first, from);
+      } else if (exists) {
         const int entries = lesser(C::kDepth - chunk * kChunkDepth - 8 * static_cast<int>(piece), 8);
         ptx::copyAsync16(to + 8 * first, entries > 0 ? static_cast<const void *>(from) : input,
                          2 * greater(entries, 0));
@@ -106,6 +110,7 @@ private:
 
   const Operand *input;
   unsigned firstLine, piece;
+  int rowsLeft;                    ///< in the tile, from the thread's first on
   unsigned offsets[kOwnRows] = {}; ///< in pieces, which reach 64 GiB
 };
 

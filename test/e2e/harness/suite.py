@@ -85,8 +85,9 @@ class Suite:
         module = SplitModule(folder / "graph.mlir", device.flags)
         programs = module.programs
         if self.spreads_variants:
-            # The first is like the second. Hopper has all of the portable variants but those for prompts.
-            programs = programs[-1:] if device is EMULATED else programs[1:]
+            # Hopper has all of the portable variants but those for prompts, and some programs repeat others'.
+            repeats = ("token_early", "short_chunk")
+            programs = programs[-1:] if device is EMULATED else [each for each in programs if each.name not in repeats]
         elif device is EMULATED_HOPPER:
             programs = module.programs_unlike("sm_80", folder)
         runs = map_in_parallel(lambda program: list(self.run_program(device, module, program, folder)), programs)
