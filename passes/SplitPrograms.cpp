@@ -23,9 +23,10 @@ struct Range {
 
 constexpr Range kCudaRanges[] = {{"token_early", 1, 512}, {"token", 1},    {"few", 16},
                                  {"batch", 128},          {"chunk", 1024}, {"prompt", 8192}};
-/// Hopper's kernels for prompts have one block on each SM, so a tile that suits 512 tokens leaves half idle at 256.
-constexpr Range kHopperRanges[] = {{"token_early", 1, 512}, {"token", 1},    {"few", 16},     {"batch", 128},
-                                   {"short_chunk", 256},    {"chunk", 1024}, {"prompt", 8192}};
+/// Hopper's kernels for prompts have one block on each SM, so a tile that suits 512 tokens leaves half idle at 256,
+/// and makes two rounds of 1,024.
+constexpr Range kHopperRanges[] = {{"token_early", 1, 512}, {"token", 1},        {"few", 16},     {"batch", 128},
+                                   {"quarter_chunk", 256},  {"half_chunk", 512}, {"chunk", 1024}, {"prompt", 8192}};
 constexpr Range kCpuRanges[] = {{"token", 1}, {"prompt", 512}};
 
 /// About four activations of the largest size are live at once, so this keeps the scratch memory near 1 GiB.

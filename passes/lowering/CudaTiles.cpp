@@ -76,21 +76,18 @@ MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) 
   if (routing) {
     const int64_t rows = rowsPerMatrix(routing, maxRows);
     // With few rows the weights' bytes set the pace, and many small blocks keep the most of them in flight.
-    if (rows <= 4)
-      return {1, 4, 1, 1, 2};
     if (rows <= 16)
-      return {2, 4, 2, 1, 1};
+      return {rows <= 4 ? 1 : 2, 4, 1, 1, 2};
     return {rows <= 128 ? 8 : kMaxOctets, 4, 2, 1, 1};
   }
   if (maxRows > 128)
     return {maxRows <= 1024 ? 8 : kMaxOctets, 4, 2, 1, 1};
   // A narrow matrix fills the GPU only if its blocks are narrow too, so their warps divide K instead.
   const bool isWide = weight.matrices() * weight.rows() >= 8192;
-  // A deep one goes round its pipeline so often that the instructions count, which two strips for a warp save.
-  if (maxRows <= 16 && weight.columns() >= 4096)
-    return isWide ? MatmulTile{2, 4, 2, 2, 2} : MatmulTile{2, 1, 2, 8, 1};
+  if (maxRows <= 16 && isWide)
+    return weight.columns() >= 4096 ? MatmulTile{2, 4, 1, 1, 2} : MatmulTile{2, 4, 1, 2, 1};
   if (maxRows <= 16)
-    return isWide ? MatmulTile{2, 4, 1, 2, 1} : MatmulTile{2, 2, 1, 4, 1};
+    return {2, 1, weight.matrices() * weight.rows() > 4096 ? 2 : 1, 8, 1};
   return isWide ? MatmulTile{8, 4, 1, 1, 1} : MatmulTile{4, 2, 1, 4, 1};
 }
 
@@ -136,7 +133,7 @@ int64_t rowsPerMatrix(RoutingType routing, int64_t maxRows) {
 
 MatmulTile chooseMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) {
   MatmulTile tile = idealMatmulTile(weight, routing, maxRows);
-  tile.stages = tile.depthWarps > 1 ? 8 : 4;
+  tile.stages = tile.depthWarps == 2 || tile.depthWarps == 4 ? 8 : 4;
   return fitMatmulTile(weight, tile).value_or(MatmulTile{1, 4, 1, 1, 1, 2});
 }
 
@@ -155,20 +152,18 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
   const int64_t rows = rowsPerMatrix(routing, maxRows);
   // With few rows wgmma needs a band for most SMs, since its blocks do not divide K.
   constexpr int64_t kWideChannels = 96 * 64;
-  if (rows <= 16 || (!routing && rows <= 128 && weight.matrices() * weight.rows() < kWideChannels))
+  if (routing ? rows < 16 : rows <= 16 || (rows <= 128 && weight.matrices() * weight.rows() < kWideChannels))
     return std::nullopt;
+  // The tile holds most experts' rows, which vary about their mean.
   if (routing)
-    return fitHopperTile(weight, rows <= 24    ? HopperTile{32, 4, 1}
-                                 : rows <= 128 ? HopperTile{64, 4, 1}
-                                               : HopperTile{128, 2, 2});
+    return fitHopperTile(weight, rows <= 24   ? HopperTile{32, 4, 1}
+                                 : rows <= 56 ? HopperTile{64, 4, 1}
+                                              : HopperTile{128, 2, 2});
 
-  constexpr HopperTile kTiles[] = {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1},
+  constexpr HopperTile kTiles[] = {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1}, {128, 1, 1},
                                    {128, 2, 1}, {128, 3, 1}, {128, 2, 2}, {256, 2, 1}};
-  // A program serves a range of steps, in which the small ones count as much as the large.
-  const int64_t fewest = maxRows <= 128    ? maxRows / 4
-                         : maxRows <= 256  ? maxRows
-                         : maxRows <= 1024 ? maxRows / 2
-                                           : maxRows / 4;
+  // Where a program serves a wide range of steps, the small ones count as much as the large.
+  const int64_t fewest = maxRows <= 128 || maxRows > 1024 ? maxRows / 4 : maxRows;
   const auto cost = [&](const HopperTile &tile) {
     double product = 1;
     for (int64_t count = maxRows; count >= fewest; count /= 2)

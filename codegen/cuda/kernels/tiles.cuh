@@ -73,7 +73,7 @@ public:
       : input(static_cast<const Operand *>(pointers.input)), firstLine(thread / 8), piece(thread % 8),
         rowsLeft(tile.count - static_cast<int>(firstLine % kRows)) {
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) {
+    for (int i = 0; i < kListedRows; ++i) {
       const unsigned item = tile.itemAt(pointers, (firstLine + i * kLinesAtOnce) % kRows);
       const int row = kFromCache ? step.pages[step.pieceStart + item / kPageTokens] * kPageTokens + item % kPageTokens
                                  : tile.rowOf(item);
@@ -89,9 +89,10 @@ public:
       if ((C::Weights::kChunks % kChunks != 0 && chunk >= C::Weights::kChunks) ||
           (kChunks * kRows % kLinesAtOnce != 0 && first + firstLine >= kChunks * kRows))
         break;
-      const Words *from =
-          reinterpret_cast<const Words *>(input) + (offsets[first / kLinesAtOnce % kOwnRows] + 8 * chunk);
-      const bool exists = first / kLinesAtOnce % kOwnRows * kLinesAtOnce < rowsLeft;
+      const int own = first / kLinesAtOnce % kOwnRows;
+      const Words *from = reinterpret_cast<const Words *>(input) + (offsets[own % kListedRows] + 8 * chunk) +
+                          own / kListedRows * kLinesAtOnce * (C::Input::kStride / 8);
+      const bool exists = own * kLinesAtOnce < rowsLeft;
       if constexpr (C::kDepth % kChunkDepth == 0) {
         ptx::copyAsync16If(exists, to + 8 * first, from);
       } else if (exists) {
@@ -106,12 +107,14 @@ private:
   using Operand = typename C::Input::Element;
   static constexpr bool kFromCache = C::kRowSpace == kPieceRows;
   static constexpr int kLinesAtOnce = kThreads / 8, kOwnRows = ceilDiv(kRows, kLinesAtOnce);
+  /// Rows that follow each other in memory are found from the first.
+  static constexpr int kListedRows = kFromCache || C::kSlots > 0 ? kOwnRows : 1;
   static_assert(kRows % kLinesAtOnce == 0 || kLinesAtOnce % kRows == 0);
 
   const Operand *input;
   unsigned firstLine, piece;
-  int rowsLeft;                    ///< in the tile, from the thread's first on
-  unsigned offsets[kOwnRows] = {}; ///< in pieces, which reach 64 GiB
+  int rowsLeft;                       ///< in the tile, from the thread's first on
+  unsigned offsets[kListedRows] = {}; ///< in pieces, which reach 64 GiB
 };
 
 /// Stores a warp's sums. It is made before the product, so that looking up the items costs no time.

@@ -86,7 +86,7 @@ class Suite:
         programs = module.programs
         if self.spreads_variants:
             # Hopper has all of the portable variants but those for prompts, and some programs repeat others'.
-            repeats = ("token_early", "short_chunk")
+            repeats = ("token_early", "quarter_chunk", "chunk")
             programs = programs[-1:] if device is EMULATED else [each for each in programs if each.name not in repeats]
         elif device is EMULATED_HOPPER:
             programs = module.programs_unlike("sm_80", folder)
