@@ -150,9 +150,10 @@ std::optional<MatmulTile> fitMatmulTile(Tensor weight, MatmulTile tile) {
 
 std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows) {
   const int64_t rows = rowsPerMatrix(routing, maxRows);
-  // With few rows wgmma needs a band for most SMs, since its blocks do not divide K.
-  constexpr int64_t kWideChannels = 96 * 64;
-  if (routing ? rows < 16 : rows <= 16 || (rows <= 128 && weight.matrices() * weight.rows() < kWideChannels))
+  // With few rows wgmma needs a band for most SMs, since its blocks do not divide K, and enough depth to pay for its
+  // start.
+  const bool isLarge = weight.matrices() * divideUp(weight.rows(), 64) >= 96 && weight.columns() >= 1024;
+  if (routing ? rows < 16 : rows <= 16 || (rows <= 128 && !isLarge))
     return std::nullopt;
   // The tile holds most experts' rows, which vary about their mean.
   if (routing)

@@ -80,11 +80,13 @@ def test_tuning_needs_a_gpu_and_leaves_the_file_alone(tuning):
     assert "--target cuda" in refuse(COMPILE, TINY, "--target", "cpu", "--tune", status=2)
 
 
-def test_the_shipped_tuning_names_real_variants(tmp_path):
+def test_the_shipped_tuning_names_real_variants_and_is_used(tmp_path):
     shipped = json.loads((ROOT / "passes/tuning/h100.json").read_text())["sites"]
-    known = {site: variants for site, variants in list_sites(V2_LITE_CONFIG, tmp_path).items() if site in shipped}
-    assert known
-    assert [site for site, variants in known.items() if shipped[site]["variant"] not in variants] == []
+    sites = list_sites(V2_LITE_CONFIG, tmp_path)
+    known = {site: shipped[site]["variant"] for site in sites if site in shipped}
+    assert [site for site, variant in known.items() if variant not in sites[site]] == []
+    by_rules = write_tuning(tmp_path / "rules.json", "sm_90", {site: sites[site][0] for site in known})
+    assert kernels_of(plan_of(V2_LITE_CONFIG)) != kernels_of(plan_of(V2_LITE_CONFIG, "--tuning", by_rules))
 
 
 @pytest.mark.gpu
