@@ -23,7 +23,7 @@ EXPERTS, CHOSEN = 64, 6
 RANK, ROPE = 512, 64
 FALLBACK_DEPTH, PADDED_DEPTH = 10944, 11008
 
-# Microseconds on an H100 80GB HBM3, by the same method. Marlin is vLLM's commit 4c7c69b4e, in f16 with AWQ groups of 64.
+# Microseconds on an H100 80GB HBM3, by the same method. Marlin is vLLM's commit 4c7c69b4e, in f16 with groups of 64.
 LINEAR_TOKENS = (1, 16, 64, 256, 2048)
 MARLIN = {
     (2048, 3072): (7.9, 8.1, 13.3, 20.4, 82.3),
@@ -177,7 +177,9 @@ class Runner:
     def times(self, name: str, **sizes: int) -> dict[str, float]:
         """The microseconds of each case's launches, by its label."""
         flags = [f"--{flag.replace('_', '-')}={size}" for flag, size in sizes.items()]
-        result = json.loads(call(self.tools / "mlac-run", self.folder / name, "--profile", "--serial", "--json", *flags))
+        result = json.loads(
+            call(self.tools / "mlac-run", self.folder / name, "--profile", "--serial", "--json", *flags)
+        )
         self.device = result["device"]
         times: dict[str, float] = {}
         for kernel in result["prompt_kernels"] + result["decode_kernels"]:

@@ -107,7 +107,9 @@ LONG = Suite(
 
 def many_heads_steps(max_tokens):
     """Three pages go round Hopper's two stages. The others' contexts are split, or end at a page's edge."""
-    return cut_to_fit([{0: 130, 1: 63}, {0: 1, 1: 1, 2: 1}, {1: 1}] if max_tokens > 16 else [{0: 2}, {0: 1, 1: 1}], max_tokens)
+    return cut_to_fit(
+        [{0: 130, 1: 63}, {0: 1, 1: 1, 2: 1}, {1: 1}] if max_tokens > 16 else [{0: 2}, {0: 1, 1: 1}], max_tokens
+    )
 
 
 # More heads than one block takes, and enough for Hopper to use wgmma.

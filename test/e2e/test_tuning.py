@@ -75,7 +75,9 @@ def test_a_bad_file_is_refused(tuning, change, cause):
 
 def test_tuning_needs_a_gpu_and_leaves_the_file_alone(tuning):
     before = tuning.read_text()
-    assert "--tune times kernels on a GPU" in refuse(COMPILE, TINY, "--arch", "sm_90", "--tune", "--tuning", tuning, env=NO_GPU)
+    assert "--tune times kernels on a GPU" in refuse(
+        COMPILE, TINY, "--arch", "sm_90", "--tune", "--tuning", tuning, env=NO_GPU
+    )
     assert tuning.read_text() == before
     assert "--target cuda" in refuse(COMPILE, TINY, "--target", "cpu", "--tune", status=2)
 
@@ -90,12 +92,20 @@ def test_the_shipped_tuning_names_real_variants_and_is_used(tmp_path):
 
 
 @pytest.mark.gpu
-def test_tune_keeps_winners_that_give_the_right_logits(checkpoint, tmp_path):
+def test_tune_finds_a_faulty_variant_and_keeps_winners_that_are_right(checkpoint, tmp_path):
     GPU.require()
+    # One tile of decoding attention, which is never the first variant, loses the values of its first keys.
+    line = "addValues(weights, shared.stages[i]);"
+    source = (ROOT / "codegen/cuda/kernels/attention.cuh").read_text()
+    assert line in source
+    faulty = source.replace(line, f"if (C::kColumnWarps != 8 || C::kTileKeys != 32 || key > 0) {line}")
+    (tmp_path / "attention.cuh").write_text(faulty)
+
     file, artifact = tmp_path / "tuning.json", Artifact(tmp_path / "artifact")
-    result = succeed(COMPILE, checkpoint, "-o", artifact.path, "--tune", "--tuning", file)
-    assert "wrong results" not in result.stderr
+    result = succeed(COMPILE, checkpoint, "-o", artifact.path, "--tune", "--tuning", file, "--kernel-dir", tmp_path)
+    named = [warning for warning in result.stderr.splitlines() if "wrong results" in warning]
+    assert named
+    assert [warning for warning in named if "x8 keys=32" not in warning] == []
     sites = json.loads(file.read_text())["sites"].values()
-    assert sites
     assert all(min(site["microseconds"][site["variant"]]) > 0 for site in sites)
     V2_LITE.check(artifact.logits(V2_LITE.prompt, "--prefill", 60), GPU.roundoff)

@@ -128,7 +128,7 @@ private:
       ptx::groupMmaOfLines</*kAdds=*/false>(scores, queries, keys);
 #pragma unroll
       for (int i = 1; i < 4 * kPanels; ++i) {
-        const int offset = i / 4 * (sizeof(Panel) / 16) + i % 4 * 2;
+        const unsigned offset = i / 4 * (sizeof(Panel) / 16) + i % 4 * 2;
         ptx::groupMmaOfLines</*kAdds=*/true>(scores, queries + offset, keys + offset);
       }
       ptx::commitGroupMma();

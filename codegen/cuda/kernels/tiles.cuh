@@ -82,7 +82,6 @@ public:
   }
 
   MLAC_DEVICE void fetch(InputLine *lines, int firstChunk) const {
-    Words *to = &lines[firstLine][piece ^ firstLine % 8];
 #pragma unroll
     for (int first = 0; first < kChunks * kRows; first += kLinesAtOnce) {
       const int chunk = firstChunk + (kChunks == 1 ? 0 : (first + firstLine) / kRows);
@@ -92,6 +91,7 @@ public:
       const int own = first / kLinesAtOnce % kOwnRows;
       const Words *from = reinterpret_cast<const Words *>(input) + (offsets[own % kListedRows] + 8 * chunk) +
                           own / kListedRows * kLinesAtOnce * (C::Input::kStride / 8);
+      Words *to = &lines[firstLine][piece ^ (firstLine + first % 8) % 8];
       const bool exists = own * kLinesAtOnce < rowsLeft;
       if constexpr (C::kDepth % kChunkDepth == 0) {
         ptx::copyAsync16If(exists, to + 8 * first, from);

@@ -98,7 +98,8 @@ class Suite:
         source.write_text(module.with_only(program))
         if self.piece_pages:
             set_piece_pages(source, self.piece_pages)
-        flags = ("--weights", folder, *(("--tuning", spread_variants(source)) if self.spreads_variants else ()))
+        flags: tuple[str | Path, ...]
+        flags = ("--weights", folder, "--tuning", spread_variants(source) if self.spreads_variants else "none")
         artifact = device.compile(source, folder / program.name, *flags, runs_long=self.runs_long)
         schedules = {USUAL_SMS: self.schedule}
         if device.emulated_capability and self.other_sms_schedule:

@@ -41,19 +41,18 @@ public:
     return most;
   }
 
-  /// Where the logits are wrong, each site runs alone to show whose variant it was.
   void tryVariants(size_t number) {
     const Trial together = run(number, {});
-    const bool allRight = isRight(together);
-    for (const auto &[name, own] : together.sites) {
-      if (own.site.taken == 0)
-        continue;
-      const std::string &variant = own.site.variants[own.site.taken];
-      if (allRight || isRight(run(0, {{name, variant}})))
-        record(own);
-      else
+    Variants tried;
+    for (const auto &[name, own] : together.sites)
+      if (own.site.taken != 0)
+        tried[name] = own.site.variants[own.site.taken];
+    const Variants wrong = isRight(together) ? Variants() : findWrong(tried);
+    for (const auto &[name, variant] : tried)
+      if (wrong.contains(name))
         result.wrong.emplace_back(name, variant);
-    }
+      else
+        record(together.sites.at(name));
   }
 
   /// Neighbouring kernels share the memory system, so one's gain can be another's loss. A step that has become slower
@@ -75,6 +74,18 @@ public:
 
 private:
   bool isRight(const Trial &trial) const { return std::ranges::equal(trial.logits, first.logits, agree); }
+
+  /// Halves the `suspects`, which give wrong logits together, to find whose fault that is.
+  Variants findWrong(const Variants &suspects) const {
+    if (suspects.size() <= 1)
+      return suspects;
+    const auto middle = std::next(suspects.begin(), std::ssize(suspects) / 2);
+    Variants wrong;
+    for (const Variants &half : {Variants(suspects.begin(), middle), Variants(middle, suspects.end())})
+      if (!isRight(run(0, half)))
+        wrong.merge(findWrong(half));
+    return wrong;
+  }
 
   /// Each size of step counts alike, however long it takes.
   void record(const Trial::SiteRun &own) {

@@ -53,6 +53,8 @@ void shortenModel(ModuleOp module) {
   for (GraphOp graph : module.getOps<GraphOp>()) {
     bypassRepeatedBlocks(graph);
     routeByEmbeddings(graph);
+    for (AttentionOp attention : graph.getOps<AttentionOp>())
+      attention.setScaleAttr(Builder(graph).getF32FloatAttr(2 * attention.getScale().convertToFloat()));
     for (Operation &op : llvm::make_early_inc_range(llvm::drop_begin(llvm::reverse(*graph.getBody()))))
       if (op.use_empty())
         op.erase();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace mlac {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 /// Programs up to this size mostly serve decoding sequences, and larger ones prompts.
 constexpr int kLargestBatch = 128;
 constexpr int kShortContext = 128, kBatchContext = 1024, kLongContext = 8192, kLargestPrompt = 8192;
+/// These end in partial tiles. The second is past the program for short contexts.
+constexpr int kCheckedContext = 70, kCheckedLongContext = 530;
 /// A prompt is checked at this many tokens past the program before, so that its last tile is partial.
 constexpr int kRaggedTokens = 3, kMaxCheckedRows = 1024 + kRaggedTokens;
 
@@ -19,7 +22,8 @@ EngineSizes sizesFor(const Plan &plan) {
   const int context = std::min(plan.maxContext, std::max(kLongContext + 1, kLargestPrompt));
   const int tokens = std::min(plan.programs.back().maxTokens, kLargestPrompt);
   return {kLargestBatch, context, tokens, std::min(tokens, kMaxCheckedRows),
-          kLargestBatch * roundUp(kBatchContext + 1, kPageTokens) + roundUp(context, kPageTokens)};
+          kLargestBatch * (roundUp(kBatchContext + 1, kPageTokens) + roundUp(kCheckedContext + 1, kPageTokens)) +
+              roundUp(context, kPageTokens)};
 }
 
 /// In microseconds.
@@ -38,17 +42,14 @@ public:
 
   Trial run() {
     int covered = 0; // by the programs before
-    for (size_t index = 0; index < plan.programs.size(); ++index) {
-      const Program &program = plan.programs[index];
+    for (const Program &program : plan.programs) {
       const int most = std::min(program.maxTokens, engine.maxStepTokens());
-      if (most == 1) {
-        timeDecodes(std::span(&lone, 1), program.maxContext ? kShortContext : kLongContext);
-        engine.truncate(lone, 0);
-      }
+      if (most == 1)
+        runLone(program.maxContext.has_value());
+      else if (most <= kLargestBatch)
+        runBatches(covered, most);
       for (const int tokens : {most / 4, most / 2, most})
-        if (tokens > std::max(covered, 1) && most <= kLargestBatch)
-          timeDecodes(std::span(batch).first(tokens), kBatchContext);
-        else if (tokens > covered && most > kLargestBatch && tokens <= plan.maxContext)
+        if (most > kLargestBatch && tokens > covered && tokens <= plan.maxContext)
           timePrompt(tokens);
       if (const int tokens = covered + kRaggedTokens;
           most > 1 && tokens <= std::min({most, engine.maxStepOutputs(), plan.maxContext}))
@@ -59,7 +60,21 @@ public:
   }
 
 private:
-  void timeDecodes(std::span<Sequence> sequences, int context) {
+  void runLone(bool isEarly) {
+    // Over a long context attention averages out, and would hide a fault.
+    decode(std::span(&lone, 1), isEarly ? kCheckedContext : kCheckedLongContext, /*isTimed=*/false);
+    decode(std::span(&lone, 1), isEarly ? kShortContext : kLongContext, /*isTimed=*/true);
+    engine.truncate(lone, 0);
+  }
+
+  void runBatches(int covered, int most) {
+    decode(std::span(checked).first(std::min(covered + kRaggedTokens, most)), kCheckedContext, /*isTimed=*/false);
+    for (const int count : {most / 4, most / 2, most})
+      if (count > std::max(covered, 1))
+        decode(std::span(batch).first(count), kBatchContext, /*isTimed=*/true);
+  }
+
+  void decode(std::span<Sequence> sequences, int context, bool isTimed) {
     context = std::min(context, plan.maxContext - 1);
     for (Sequence &sequence : sequences)
       if (const std::vector<int> tokens = randomTokens(plan, context - sequence.length, random); !tokens.empty())
@@ -68,8 +83,17 @@ private:
     std::vector<Request> requests;
     for (Sequence &sequence : sequences)
       requests.push_back({&sequence, std::span(tokens).subspan(requests.size(), 1)});
-    time(requests);
+    if (isTimed)
+      time(requests);
+    else
+      stepAndRewind(requests, nullptr);
     keepLogits(static_cast<int>(requests.size()));
+  }
+
+  void stepAndRewind(std::span<const Request> requests, Profile *profile) {
+    engine.step(requests, profile);
+    for (const Request &request : requests)
+      engine.truncate(*request.sequence, request.sequence->length - request.size());
   }
 
   void timePrompt(int count) {
@@ -80,8 +104,7 @@ private:
 
   void checkPrompt(int count) {
     const std::vector<int> tokens = randomTokens(plan, count, random);
-    engine.step(std::array{Request{&lone, tokens, Outputs::All}});
-    engine.truncate(lone, 0);
+    stepAndRewind(std::array{Request{&lone, tokens, Outputs::All}}, nullptr);
     keepLogits(count);
   }
 
@@ -95,11 +118,8 @@ private:
 
   void time(std::span<const Request> requests) {
     std::vector<Profile> profiles(requests.front().size() == 1 ? 7 : 3); // a prompt is long, and so less noisy
-    for (Profile &profile : profiles) {
-      engine.step(requests, &profile);
-      for (const Request &request : requests)
-        engine.truncate(*request.sequence, request.sequence->length - request.size());
-    }
+    for (Profile &profile : profiles)
+      stepAndRewind(requests, &profile);
 
     // Sorting tokens by expert counts towards the next launch, whose tile may be the reason for it.
     std::map<std::string, double> totals;
@@ -133,7 +153,7 @@ private:
   const LaunchSites &sites;
   Engine engine;
   Sequence lone;
-  std::vector<Sequence> batch{kLargestBatch};
+  std::vector<Sequence> batch{kLargestBatch}, checked{kLargestBatch};
   std::mt19937 random{plan.programs.size()};
   Trial trial;
 };
