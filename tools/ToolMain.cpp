@@ -1,5 +1,7 @@
 #include "tools/ToolMain.h"
 
+#include "runtime/support/Environment.h"
+
 #include <csignal>
 #include <iostream>
 
@@ -11,8 +13,11 @@ int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &
   (void)std::signal(SIGXFSZ, SIG_IGN);
   app.set_version_flag("--version", app.get_name() + " " MLAC_VERSION);
   const auto complain = [&](std::string_view message) {
-    std::cerr << app.get_name() << ": error: " << message << '\n';
+    std::cerr << app.get_name() + ": error: " + std::string(message) + '\n'; // in one piece, among other ranks' lines
   };
+  // Under mpirun all ranks have the same command line, and the first one speaks about it.
+  const std::string rank = environment("OMPI_COMM_WORLD_RANK");
+  const bool speaks = rank.empty() || rank == "0";
   try {
     app.parse(argc, argv);
     work();
@@ -20,10 +25,10 @@ int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &
       return 0;
     complain("cannot write to standard output");
   } catch (const CLI::Success &request) {
-    return app.exit(request);
+    return speaks ? app.exit(request) : 0;
   } catch (const CLI::ParseError &error) {
-    complain(error.what());
-    std::cerr << "Run " << app.get_name() << " --help for the options.\n";
+    if (speaks)
+      complain(std::string(error.what()) + "\nRun " + app.get_name() + " --help for the options.");
     return 2;
   } catch (const std::bad_alloc &) {
     complain("out of memory");

@@ -157,3 +157,9 @@ def test_two_network_namespaces(halves, two_hosts, tmp_path):
     flags = ("--tokens", halves.token_file(V2_LITE.prompt), "--prefill", 62, "--logits", output)
     succeed(*launcher, RUN, halves.path, *flags, env=env)
     V2_LITE.check(read_logits(output), CPU.roundoff)
+
+
+def test_one_rank_speaks_about_the_command_line(halves):
+    assert succeed(*mpirun(2), RUN, "--version").stdout.count("mlac-run") == 1
+    message = refuse(*mpirun(2), RUN, halves.path, *BENCH, "--one-rank", status=2)
+    assert message.count("--one-rank runs without mpirun") == 1

@@ -19,6 +19,7 @@ struct FakeVariant {
   float error = 0;
   bool spills = false;
   double costToOthers = 0;
+  double withNeighbours = 0;
 };
 
 SearchResult search(const std::map<std::string, std::vector<FakeVariant>> &sites) {
@@ -32,7 +33,7 @@ SearchResult search(const std::map<std::string, std::vector<FakeVariant>> &sites
         site.variants.push_back(variant.name);
       }
       const FakeVariant &taken = variants[site.taken];
-      trial.sites[name] = {site, {{0, taken.microseconds}}, taken.spills};
+      trial.sites[name] = {site, {{0, taken.microseconds}}, taken.spills, taken.withNeighbours};
       trial.stepMicroseconds[0] += taken.microseconds + taken.costToOthers;
       trial.logits[0][0] += taken.error;
     }
@@ -68,6 +69,13 @@ TEST(Search, AGainAtTheStepsCostIsTakenBack) {
   const SearchResult result = search({{"a", {{"0"}, {"1", 8, 0, false, 4}}}});
   EXPECT_EQ(result.sites.at("a").variant, "0");
   EXPECT_EQ(result.changed, 0);
+}
+
+TEST(Search, OneTokenMustGainWithItsNeighbours) {
+  const SearchResult result = search({{"moves", {{"0", 10, 0, false, 0, 30}, {"1", 8, 0, false, 0, 30}}},
+                                      {"saves", {{"0", 10, 0, false, 0, 30}, {"1", 8, 0, false, 0, 28}}}});
+  EXPECT_EQ(result.sites.at("moves").variant, "0");
+  EXPECT_EQ(result.sites.at("saves").variant, "1");
 }
 
 TEST(Search, NothingIsCheckedAgainstNaN) {

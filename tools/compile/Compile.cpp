@@ -9,6 +9,7 @@
 #include "tools/compile/ProgressBar.h"
 #include "tools/compile/Report.h"
 #include "tools/compile/TextFiles.h"
+#include "tools/compile/WithoutWarnings.h"
 #include "tools/compile/tuning/Tuning.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -180,10 +181,7 @@ void compile(CompileArguments arguments) {
   const OwningOpRef<ModuleOp> unsharded = arguments.gpuBytes ? copyForFitting(module) : nullptr;
   if (arguments.tune)
     tuning.tune(*backend, [](ModuleOp trial) {
-      // The model's own compile says all that there is to say.
-      const ScopedDiagnosticHandler quiet(trial.getContext(), [](Diagnostic &diagnostic) {
-        return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
-      });
+      const WithoutWarnings quiet(*trial.getContext()); // the model's own compile gives them
       runPipeline(trial, "", nullptr);
     });
   tuning.apply();

@@ -28,7 +28,8 @@ struct RunArguments {
   std::vector<std::string> stops;
   std::optional<int> prefill, generate, context;
   int batch = 1, promptLength = 512, depth = 0, repeats = 5;
-  bool ignoreEos = false, chat = false, bench = false, json = false, profile = false, oneRank = false;
+  bool ignoreEos = false, chat = false, interactive = false, bench = false, json = false, profile = false,
+       oneRank = false;
   SamplingFlags sampling;
   DeviceOptions device;
 

@@ -78,10 +78,12 @@ private:
 };
 
 /// Hands each line of standard input to `answer`. At a terminal, a refused line does not end the talk.
-void converse(const std::function<void(std::string_view question)> &answer) {
-  const bool atTerminal = isatty(STDIN_FILENO) != 0;
+void converse(bool isInteractive, const std::function<void(std::string_view question)> &answer) {
+  const bool getsKeys = isatty(STDIN_FILENO) != 0;
+  const bool atTerminal = getsKeys || isInteractive;
   if (atTerminal)
-    std::cerr << "Type a message on one line. Ctrl-C stops an answer, and Ctrl-D ends the chat.\n";
+    std::cerr << "Type a message on one line. " << (getsKeys ? "Ctrl-C stops an answer, and " : "")
+              << "Ctrl-D ends the chat.\n";
   // Two Ctrl-Cs in a row end a piped chat, which would otherwise need one for each line.
   for (int number = 1, interruptions = 0; atTerminal || interruptions < 2; ++number) {
     std::cerr << (atTerminal ? "\n> " : "");
@@ -120,7 +122,7 @@ void chat(const RunArguments &arguments, const Artifact &artifact) {
     speaker.speak(dialogue.ask(*onlyQuestion), answerTokens);
     return;
   }
-  converse([&](std::string_view question) {
+  converse(arguments.interactive, [&](std::string_view question) {
     dialogue.addAnswer(speaker.speak(dialogue.ask(question), answerTokens, Interruption::happened));
   });
 }

@@ -1,5 +1,6 @@
 // mlac-run: chats, generates, scores or benchmarks with an artifact.
 #include "runtime/ranks/Job.h"
+#include "runtime/ranks/Ranks.h"
 #include "runtime/support/Error.h"
 #include "runtime/text/TextStream.h"
 #include "tools/ToolMain.h"
@@ -26,6 +27,7 @@ void declareTextOptions(CLI::App &app, RunArguments &arguments) {
   app.option_defaults()->group("Text");
   auto *chat = app.add_flag("--chat", arguments.chat, "Converse on standard input, or answer --prompt alone");
   app.add_option("--system", arguments.system, "The chat's system message")->needs(chat);
+  app.add_flag("--interactive", arguments.interactive, "Chat as at a terminal, which mpirun hides")->needs(chat);
   auto *prompt = app.add_option_function<std::string>(
       "--prompt", [&](const std::string &text) { arguments.prompt = text; }, "Print the continuation of this text");
   app.add_option("--prompt-file", arguments.promptFile, "The same for a UTF-8 file; - is standard input")
@@ -138,6 +140,7 @@ void checkUsage(const CLI::App &app, const RunArguments &arguments, Job job) {
   require(arguments.batch == 1 || job == writeLogits || job == printBenchmark, "--batch goes with --logits or --bench");
   require(!arguments.json || job == printBenchmark || job == printPerplexity,
           "--json goes with --bench or --perplexity");
+  require(!arguments.oneRank || !Ranks::areLaunched(), "--one-rank runs without mpirun");
   require(arguments.stops.empty() || speaks, "--stop goes with --prompt or --chat");
   require(!arguments.suffix || job == continuePrompt, "--suffix goes with --prompt");
   require(job != printPerplexity || arguments.perplexityFile.empty() != arguments.tokens.empty(),

@@ -78,18 +78,18 @@ template <class Stage, int kStages> struct Ring {
 };
 
 /// Runs `produce` on the block's last warpgroup and `consume(number)` on each of the others. Two consumers get most
-/// of the producer's registers: the block starts with 3 x 168, and 2 x 224 + 56 is the same.
+/// of the producer's registers: the block starts with 3 x 168, and 2 x 216 + 72 is the same.
 template <int kConsumers, class Produce, class Consume>
 MLAC_DEVICE void takeRoles(const Place &place, Produce produce, Consume consume) {
   if (const int group = place.warp / kGroupWarps; group == kConsumers) {
     if constexpr (kConsumers == 2)
-      ptx::lowerRegisters<56>();
+      ptx::lowerRegisters<72>();
     produce();
     ptx::commitCopies();
     ptx::awaitCopies<0>();
   } else {
     if constexpr (kConsumers == 2)
-      ptx::raiseRegisters<224>();
+      ptx::raiseRegisters<216>();
     consume(group);
   }
 }

@@ -55,6 +55,17 @@ public:
         record(together.sites.at(name));
   }
 
+  /// The kernels of one token overlap so far that a variant may only move its time to a neighbour. So each of their
+  /// winners runs again among first variants, and must gain together with its neighbours.
+  void confirmOverlapping() {
+    for (auto &[name, entry] : result.sites) {
+      const Trial::SiteRun &before = first.sites.at(name);
+      if (before.withNeighbours > 0 && entry.variant != before.site.variants.front() &&
+          run(0, {{name, entry.variant}}).sites.at(name).withNeighbours > (1 - kLeastGain) * before.withNeighbours)
+        entry.variant = before.site.variants.front();
+    }
+  }
+
   /// Neighbouring kernels share the memory system, so one's gain can be another's loss. A step that has become slower
   /// as a whole gets its first variants back.
   SearchResult confirm() {
@@ -118,6 +129,7 @@ SearchResult searchVariants(const RunTrial &run, const std::function<void(size_t
     progress(number, search.trials() + 1);
     search.tryVariants(number);
   }
+  search.confirmOverlapping();
   SearchResult result = search.confirm();
   progress(search.trials() + 1, search.trials() + 1);
   return result;

@@ -13,6 +13,8 @@ struct Trial {
     Site site;
     std::map<size_t, double> microseconds = {}; ///< for one layer, by the number of the step
     bool spills = false;
+    /// In steps of one token, over all layers and with the launches before and after. Elsewhere 0.
+    double withNeighbours = 0;
   };
 
   std::map<std::string, SiteRun> sites;

@@ -125,11 +125,17 @@ private:
     std::map<std::string, double> totals;
     std::map<std::string, std::set<std::string>> layers;
     double routing = 0;
-    for (size_t index = 0; index < profiles.front().entries.size(); ++index) {
-      const double microseconds = median(profiles, [&](const Profile &each) { return each.entries[index].charged; });
+    std::vector<double> times(profiles.front().entries.size());
+    for (size_t index = 0; index < times.size(); ++index)
+      times[index] = median(profiles, [&](const Profile &each) { return each.entries[index].charged; });
+    const bool isOneToken = requests.size() == 1 && requests.front().size() == 1;
+    for (size_t index = 0; index < times.size(); ++index) {
+      const double microseconds = times[index];
       const Launch &launch = *profiles.front().entries[index].launch;
       if (const std::optional<Site> &site = siteOf(&launch)) {
-        trial.sites.try_emplace(site->name, Trial::SiteRun{*site});
+        Trial::SiteRun &own = trial.sites.try_emplace(site->name, Trial::SiteRun{*site}).first->second;
+        if (isOneToken && index > 0 && index + 1 < times.size())
+          own.withNeighbours += times[index - 1] + microseconds + times[index + 1];
         totals[site->name] += microseconds + std::exchange(routing, 0);
         layers[site->name].insert(launch.label);
       } else if (opsOf(plan.kernels[launch.kernel]) == "model.route") {
