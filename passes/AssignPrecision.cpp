@@ -2,6 +2,8 @@
 #include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
 
+#include <fnmatch.h>
+
 using namespace mlir;
 using namespace mlac::model;
 
@@ -103,12 +105,19 @@ void narrowForTensorCores(GraphOp graph) {
     matchWeightToInput(linear);
 }
 
+bool isForcedToFallback(LinearOp op) {
+  const ArrayAttr globs = optionsOf(op).getForceFallback();
+  return globs && llvm::any_of(globs.getAsValueRange<StringAttr>(), [&](StringRef glob) {
+           return fnmatch(glob.str().c_str(), cast<StringAttr>(op.getLayers()[0]).str().c_str(), 0) == 0;
+         });
+}
+
 /// absorb-mla decodes a 4-bit matrix and cuts it into heads. Where it only takes whole rows, they can stay in 4 bits.
 LogicalResult keepFourBits(LinearOp op) {
   auto rows = op.getWeight().getDefiningOp<TakeRowsOp>();
   auto heads = rows ? rows.getInput().getDefiningOp<SplitOp>() : nullptr;
   auto decoded = heads && heads.getAxis() == Axis::Rows ? heads.getInput().getDefiningOp<DecodeOp>() : nullptr;
-  if (!decoded)
+  if (!decoded || isForcedToFallback(op))
     return failure();
   const Tensor stored(decoded.getInput());
   const auto asStored = [&](Tensor type) -> Tensor {

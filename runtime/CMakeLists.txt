@@ -10,7 +10,7 @@ add_library(mlac-runtime STATIC
   Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp EngineSizes.cpp Formula.cpp Generation.cpp Manifest.cpp
   ModelText.cpp PagePool.cpp Perplexity.cpp Plan.cpp Profile.cpp Sampling.cpp StepBuilder.cpp TextSettings.cpp
   Trace.cpp Work.cpp
-  cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/ThreadPool.cpp
+  cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/LargeStack.cpp cpu/ThreadPool.cpp
   cuda/CudaDevice.cpp cuda/Driver.cpp cuda/LibrarySearch.cpp cuda/Nccl.cpp cuda/NcclTransport.cpp
   ranks/Collectives.cpp ranks/Job.cpp ranks/Ranks.cpp ranks/StepMessage.cpp ranks/Watchdog.cpp)
 target_link_libraries(mlac-runtime PUBLIC mlac-jinja mlac-support mlac-text)

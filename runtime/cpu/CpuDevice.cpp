@@ -24,7 +24,7 @@ void checkProcessor(const Artifact &artifact) {
   const Manifest &manifest = artifact.manifest();
   if (manifest.machine != hostMachine())
     fail(artifact.folder().string(), " was built for ", manifest.machine, ", and this machine is ", hostMachine(),
-         ". Compile the model again here");
+         ". Compile the model again here with --arch native");
   const std::vector<std::string> present = hostCpuFeatures();
   for (const std::string &feature : manifest.cpuFeatures)
     if (std::ranges::find(present, feature) == present.end())

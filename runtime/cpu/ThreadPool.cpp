@@ -1,5 +1,7 @@
 #include "runtime/cpu/ThreadPool.h"
 
+#include "runtime/cpu/LargeStack.h"
+
 #include <chrono>
 
 namespace mlac {
@@ -48,7 +50,7 @@ void ThreadPool::serve(int thread) {
     waitForChange(round, seen);
     if (!job)
       return;
-    drain(thread);
+    withLargeStack([&] { drain(thread); });
     if (--busyWorkers == 0)
       busyWorkers.notify_one();
   }
@@ -57,7 +59,7 @@ void ThreadPool::serve(int thread) {
 void ThreadPool::run(int blocks, const std::function<void(int)> &work) {
   if (blocks <= 1) {
     if (blocks == 1)
-      work(0);
+      withLargeStack([&] { work(0); });
     return;
   }
   job = &work;
@@ -68,7 +70,7 @@ void ThreadPool::run(int blocks, const std::function<void(int)> &work) {
   busyWorkers = workers.size();
   ++round;
   round.notify_all();
-  drain(0);
+  withLargeStack([&] { drain(0); });
   for (uint32_t busy = busyWorkers; busy != 0; busy = busyWorkers)
     waitForChange(busyWorkers, busy);
 }

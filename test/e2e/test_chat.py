@@ -57,6 +57,12 @@ def test_a_message_that_cannot_be_taken(babbler):
     assert "line 2 of standard input is not valid UTF-8" in result.stderr
 
 
+def test_an_interactive_chat_outlasts_a_bad_line_without_a_terminal(babbler):
+    result = talk(babbler, *CHAT, "--interactive", lines=b"\xff\none\n")
+    assert result.stdout == answer_to(babbler, "user: one") + "\n"
+    assert "\n> " in result.stderr
+
+
 def test_a_templates_own_refusal(tmp_path):
     strict = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}" + TEMPLATE
     artifact = compile_with_text(BABBLER, tmp_path, {"chat_template.jinja": strict})
