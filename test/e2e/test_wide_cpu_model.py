@@ -6,7 +6,9 @@ from harness.devices import CPU_FAST, read_logits
 from harness.models import V2_LITE
 from harness.tools import COMPILE, RUN, V2_LITE_CONFIG, succeed
 
-MANY_HEADS = V2_LITE.with_config(num_attention_heads=128, num_key_value_heads=128, kv_lora_rank=512, num_hidden_layers=1)
+MANY_HEADS = V2_LITE.with_config(
+    num_attention_heads=128, num_key_value_heads=128, kv_lora_rank=512, num_hidden_layers=1
+)
 
 
 def test_a_small_stack_is_enough(tmp_path):
