@@ -25,8 +25,8 @@ struct BoundLaunch {
 };
 
 struct DeviceOptions {
-  int index = 0;   ///< which GPU; the further ranks on a host take the next ones
-  int threads = 0; ///< on a CPU; 0 is all that are available, or a rank's share of them
+  int index = 0;       ///< which GPU; the further ranks on a host take the next ones
+  int threads = 0;     ///< on a CPU; 0 is all that are available, or a rank's share of them
   bool serial = false; ///< on a GPU, start no kernel before the last has ended
 };
 

@@ -141,7 +141,7 @@ void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigned long long 
 template <bool kAdds> void groupMmaOfLines(float (&sums)[32], unsigned long long a, unsigned long long b) {
   const int lane = threadIndex() % emulator::kLanes;
   const int row = threadIndex() / emulator::kLanes % 4 * 16 + lane % 16;
-  const unsigned long long offset = 16 * ((a & 0x3fff) + 8 * row + lane / 16);
+  const unsigned long long offset = 16 * ((a & 0x3fff) + 8ULL * row + lane / 16);
   unsigned fragment[4];
   loadMatrices(fragment, static_cast<const char *>(sharedMemory()) + (offset ^ (offset >> 7 & 7) << 4));
   groupMma<BFloat16, false, kAdds>(sums, fragment, b);

@@ -27,15 +27,16 @@ Plan samplePlan() {
                          .selections = {{512, 6, std::nullopt}, {256, 0, Address{Space::Scratch, 16}}},
                          .loopLength = 1,
                          .loopPages = 32};
-  return {.vocabulary = 100,
-          .maxContext = 2048,
-          .endTokens = {2, 99},
-          .weightBytes = kWeightBytes,
-          .cacheBytesPerToken = 1152,
-          .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64}},
-          .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}},
-          .contextKey = "index_topk",
-          .drawsTokens = true};
+  return {
+      .vocabulary = 100,
+      .maxContext = 2048,
+      .endTokens = {2, 99},
+      .weightBytes = kWeightBytes,
+      .cacheBytesPerToken = 1152,
+      .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64, {{"model.linear", WorkRows::Piece, 3, 5, 7, 11}}}},
+      .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}},
+      .contextKey = "index_topk",
+      .drawsTokens = true};
 }
 
 auto parsing(const std::string &text) {
@@ -65,7 +66,9 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                 1, 32, testing::Eq(std::nullopt));
   EXPECT_THAT(parsing(samplePlan().serialise())(),
               FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
-                        ElementsAre(FieldsAre("norm", 128, 0, 0), FieldsAre("matmul", 256, 49152, 64)),
+                        ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
+                                    FieldsAre("matmul", 256, 49152, 64,
+                                              ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11)))),
                         ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch)),
                                     FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty())),
                         "index_topk", true));
