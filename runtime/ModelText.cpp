@@ -1,14 +1,12 @@
 #include "runtime/ModelText.h"
 
 #include "runtime/TextSettings.h"
-#include "runtime/jinja/Template.h"
+#include "runtime/jinja/Markers.h"
 
 #include <algorithm>
 
 namespace mlac {
 namespace {
-
-using OrderedJson = nlohmann::ordered_json;
 
 /// The tokens that go before the prefix, before the suffix and after it.
 using FillTokens = std::array<std::string_view, 3>;
@@ -62,20 +60,25 @@ void markFinalMessage(OrderedJson &messages, std::string_view mark) {
   text->get_ref<std::string &>() += mark;
 }
 
+TracedText render(const jinja::Template &chatTemplate, const OrderedJson &variables, bool traces) {
+  return chatTemplate.trace(variables, traces ? jinja::sourcesIn(variables) : std::vector<jinja::Source>());
+}
+
 /// Cuts off whatever the template writes after the final message's text, such as an end token.
-std::string renderUnfinished(const jinja::Template &chatTemplate, OrderedJson variables) {
+TracedText renderUnfinished(const jinja::Template &chatTemplate, OrderedJson variables, bool traces) {
   // The space at its end shows whether the template trims messages. If so, the text is trimmed too.
   constexpr std::string_view kMark = "MLAC_CONTINUES_HERE ";
   markFinalMessage(variables["messages"], kMark);
-  std::string text = chatTemplate.render(variables);
+  TracedText chat = render(chatTemplate, variables, traces);
+  const std::string &text = chat.text;
   const size_t place = text.rfind(kMark.substr(0, kMark.size() - 1));
   if (place == std::string::npos)
     throw jinja::Rejection("the chat template leaves out the final message, so it cannot be continued");
   const bool trims = text.compare(place, kMark.size(), kMark) != 0;
-  text.resize(place);
+  chat.truncate(place);
   if (trims)
-    text.resize(text.find_last_not_of(" \t\r\n") + 1);
-  return text;
+    chat.truncate(text.find_last_not_of(" \t\r\n") + 1);
+  return chat;
 }
 
 } // namespace
@@ -86,12 +89,16 @@ struct ModelText::Parts {
   std::optional<int> idOfSpecial(const std::string &key) const;
   const FillTokens *fillTokens() const;
   const jinja::Template &templateFor(const Conversation &conversation) const;
+  TracedText renderChat(const Conversation &conversation, bool traces) const;
+  std::vector<bool> findMarkers(const Tokenizer &encoder) const;
 
   std::string name;
   TextSettings settings;
   Usable<Tokenizer> tokenizer;
   std::map<std::string, Usable<jinja::Template>> templates;
   std::vector<int> promptStart, endTokens;
+  /// For each id, whether it is special or any template uses it.
+  std::vector<bool> markers;
 };
 
 ModelText::Parts::Parts(const TextFiles &files, std::string name, const std::vector<int> &configuredEndTokens)
@@ -123,6 +130,26 @@ ModelText::Parts::Parts(const TextFiles &files, std::string name, const std::vec
     for (const int token : list)
       if (token >= 0 && std::ranges::find(endTokens, token) == endTokens.end())
         endTokens.push_back(token);
+
+  if (tokenizer.part)
+    markers = findMarkers(*tokenizer.part);
+}
+
+std::vector<bool> ModelText::Parts::findMarkers(const Tokenizer &encoder) const {
+  std::vector<bool> found(encoder.size());
+  for (int id = 0; id < encoder.size(); ++id)
+    found[id] = encoder.isSpecial(id);
+  const auto flag = [&](std::string_view spelling) {
+    if (const std::optional<int> id = encoder.idOf(spelling))
+      found[*id] = true;
+  };
+  for (const auto &[key, spelling] : settings.specialTokens)
+    flag(spelling);
+  std::ranges::for_each(settings.furtherSpecialTokens, flag);
+  for (const auto &[label, entry] : templates)
+    if (entry.part)
+      jinja::flagMarkers(found, encoder, *entry.part, settings.specialTokens);
+  return found;
 }
 
 std::optional<int> ModelText::Parts::idOfSpecial(const std::string &key) const {
@@ -150,6 +177,19 @@ const jinja::Template &ModelText::Parts::templateFor(const Conversation &convers
   if (!chosen.part)
     fail(chosen.obstacle, ". Raw prompts and token ids still work");
   return *chosen.part;
+}
+
+TracedText ModelText::Parts::renderChat(const Conversation &conversation, bool traces) const {
+  const jinja::Template &chatTemplate = templateFor(conversation);
+  JsonEntries entries(settings.specialTokens.begin(), settings.specialTokens.end());
+  entries.emplace_back("documents", nullptr);
+  appendEntries(entries, conversation.variables);
+  entries.emplace_back("messages", conversation.messages);
+  entries.emplace_back("tools", conversation.tools);
+  entries.emplace_back("add_generation_prompt", conversation.addGenerationPrompt && !conversation.continueFinalMessage);
+  OrderedJson variables = objectOf(std::move(entries));
+  return conversation.continueFinalMessage ? renderUnfinished(chatTemplate, std::move(variables), traces)
+                                           : render(chatTemplate, variables, traces);
 }
 
 ModelText::ModelText(const Artifact &artifact) {
@@ -188,7 +228,10 @@ const Tokenizer &ModelText::tokenizer() const {
 std::span<const int> ModelText::promptStart() const { return parts->promptStart; }
 
 std::vector<int> ModelText::encodePrompt(std::string_view text) const {
-  std::vector<int> tokens = tokenizer().encode(text);
+  return withPromptStart(tokenizer().encode(text));
+}
+
+std::vector<int> ModelText::withPromptStart(std::vector<int> tokens) const {
   const std::vector<int> &start = parts->promptStart;
   if (std::ranges::mismatch(start, tokens).in1 != start.end())
     tokens.insert(tokens.begin(), start.begin(), start.end());
@@ -201,21 +244,29 @@ bool ModelText::hasChatTemplate() const {
 }
 
 std::string ModelText::renderChat(const Conversation &conversation) const {
-  const jinja::Template &chatTemplate = parts->templateFor(conversation);
-  OrderedJson variables = parts->settings.specialTokens;
-  variables["documents"] = nullptr;
-  if (conversation.variables.is_object())
-    variables.update(conversation.variables);
-  variables["messages"] = conversation.messages;
-  variables["tools"] = conversation.tools;
-  variables["add_generation_prompt"] = conversation.addGenerationPrompt && !conversation.continueFinalMessage;
-  return conversation.continueFinalMessage ? renderUnfinished(chatTemplate, std::move(variables))
-                                           : chatTemplate.render(variables);
+  return parts->renderChat(conversation, /*traces=*/false).text;
+}
+
+TracedText ModelText::traceChat(const Conversation &conversation) const {
+  return parts->renderChat(conversation, /*traces=*/!conversation.parseMarkers);
+}
+
+std::vector<int> ModelText::encodeTraced(const TracedText &chat) const {
+  const Tokenizer &encoder = tokenizer();
+  std::vector<std::string_view> guarded;
+  for (const Passage &passage : chat.passages)
+    if (passage.author == Author::Other)
+      guarded.push_back(std::string_view(chat.text).substr(passage.begin, passage.end - passage.begin));
+  // The conversation's own roles and variables may have led the template to further markers.
+  std::vector<bool> markers = parts->markers;
+  if (!guarded.empty())
+    jinja::flagMarkers(markers, encoder, chat);
+  return encoder.encode(chat.text, MarkerGuard(markers, guarded));
 }
 
 std::vector<int> ModelText::encodeChat(const Conversation &conversation) const {
-  const Tokenizer &encoder = tokenizer(); // first, since a missing tokenizer is the greater fault
-  return encoder.encode(renderChat(conversation));
+  tokenizer(); // first, since a missing tokenizer is the greater fault
+  return encodeTraced(traceChat(conversation));
 }
 
 bool ModelText::canFillInTheMiddle() const { return parts->fillTokens() != nullptr; }

@@ -4,6 +4,7 @@
 #include "runtime/Artifact.h"
 #include "runtime/Sampling.h"
 #include "runtime/text/Tokenizer.h"
+#include "runtime/text/TracedText.h"
 
 #include <nlohmann/json.hpp>
 
@@ -21,6 +22,7 @@ struct Conversation {
   nlohmann::ordered_json variables = nlohmann::ordered_json::object(); ///< any further ones, such as "thinking"
   bool addGenerationPrompt = true;                                     ///< end with the start of an answer
   bool continueFinalMessage = false; ///< end inside the last message. It overrides `addGenerationPrompt`
+  bool parseMarkers = false;         ///< let every message spell special tokens and the template's markers
 };
 
 /// Nothing changes after construction, so several threads may use one at once.
@@ -49,11 +51,17 @@ public:
   std::span<const int> promptStart() const;
   /// `text` as a raw prompt: after one BOS where the model wants one, also if `text` spells it out.
   std::vector<int> encodePrompt(std::string_view text) const;
+  /// The same for a text's tokens.
+  std::vector<int> withPromptStart(std::vector<int> tokens) const;
 
   bool hasChatTemplate() const;
   std::string renderChat(const Conversation &conversation) const;
-  /// The rendered text's tokens. The template alone decides on a BOS.
+  /// The rendered text's tokens. The template alone decides on a BOS, and only it and the assistant can write a
+  /// special token or a marker. Encoding the result of `renderChat` gives no such protection.
   std::vector<int> encodeChat(const Conversation &conversation) const;
+  /// The two halves of `encodeChat`, for a caller that looks at the text between them.
+  TracedText traceChat(const Conversation &conversation) const;
+  std::vector<int> encodeTraced(const TracedText &chat) const;
 
   bool canFillInTheMiddle() const;
   /// The prompt whose continuation belongs between `prefix` and `suffix`.

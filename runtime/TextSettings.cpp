@@ -63,6 +63,16 @@ void readSpecialTokens(const SettingsFile &file, std::map<std::string, std::stri
   }
 }
 
+void readFurtherSpecialTokens(const SettingsFile &file, std::vector<std::string> &tokens) {
+  for (const char *key : {"additional_special_tokens", "extra_special_tokens", "added_tokens_decoder"})
+    for (const Json &token : file[key])
+      if (token.is_string())
+        tokens.push_back(token);
+      else if (token.is_object() && token.value("content", Json()).is_string() &&
+               token.value("special", Json(key != std::string_view("added_tokens_decoder"))) == true)
+        tokens.push_back(token["content"]);
+}
+
 Json readAddedTokens(const SettingsFile &config) {
   const std::string key = "added_tokens_decoder";
   Json tokens = Json::array();
@@ -163,6 +173,8 @@ TextSettings TextSettings::read(const TextFiles &files) {
   const bool mapRules = config["added_tokens_decoder"].is_null();
   readSpecialTokens(mapRules ? config : tokenMap, settings.specialTokens);
   readSpecialTokens(mapRules ? tokenMap : config, settings.specialTokens);
+  for (const SettingsFile *file : {&config, &tokenMap})
+    readFurtherSpecialTokens(*file, settings.furtherSpecialTokens);
   settings.addsBos = config.flag("add_bos_token");
   settings.addedTokens = readAddedTokens(config);
   settings.templates = readTemplates(files, config);

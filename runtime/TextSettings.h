@@ -28,6 +28,7 @@ struct TextSettings {
   };
 
   std::map<std::string, std::string> specialTokens; ///< "bos_token" and the like, as templates see them
+  std::vector<std::string> furtherSpecialTokens;    ///< which have no name
   bool addsBos = false;
   Json addedTokens = Json::array();                ///< in the form that tokenizer.json has for them
   std::map<std::string, TemplateSource> templates; ///< by name. A lone one is "default"

@@ -2,15 +2,13 @@
 
 #include "runtime/Engine.h"
 #include "runtime/c/Boundary.h"
-#include "runtime/support/Json.h"
+#include "runtime/text/OrderedJson.h"
 #include "runtime/text/Utf8.h"
 
 using namespace mlac;
 using namespace mlac::c;
 
 namespace {
-
-using OrderedJson = nlohmann::ordered_json;
 
 const Model &modelOf(const mlac_model *model) { return *required(model, "model")->shared; }
 
@@ -48,19 +46,18 @@ std::string_view checkedText(std::string_view text, const std::string &name) {
 }
 
 OrderedJson parseExtra(const char *json, const std::string &name) {
-  if (!json)
-    return OrderedJson::object();
-  parseJsonObject(json, name); // for its limits and its errors; its result has lost the order of the keys
-  return OrderedJson::parse(json, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  return json ? parseOrderedObject(json, name) : OrderedJson::object();
 }
 
 OrderedJson readMessage(const mlac_message &message, const std::string &name) {
   const std::string role = name + ".role";
-  OrderedJson entry = {{"role", checkedText(required(message.role, role.c_str()), role)}, {"content", nullptr}};
+  JsonEntries entries;
+  entries.emplace_back("role", checkedText(required(message.role, role.c_str()), role));
+  entries.emplace_back("content", nullptr);
   if (message.content)
-    entry["content"] = checkedText(message.content, name + ".content");
-  entry.update(parseExtra(message.extra_json, name + ".extra_json"));
-  return entry;
+    entries.emplace_back("content", checkedText(message.content, name + ".content"));
+  appendEntries(entries, parseExtra(message.extra_json, name + ".extra_json"));
+  return objectOf(std::move(entries));
 }
 
 Conversation readChat(const mlac_chat *given) {
@@ -72,9 +69,9 @@ Conversation readChat(const mlac_chat *given) {
     conversation.messages.push_back(readMessage(message, concat("messages[", conversation.messages.size(), "]")));
   conversation.variables = parseExtra(chat.extra_json, "chat->extra_json");
   conversation.tools = conversation.variables.value("tools", OrderedJson());
-  conversation.variables.erase("tools");
   conversation.addGenerationPrompt = chat.ending == MLAC_START_ANSWER;
   conversation.continueFinalMessage = chat.ending == MLAC_CONTINUE_FINAL_MESSAGE;
+  conversation.parseMarkers = chat.parse_markers != 0;
   return conversation;
 }
 

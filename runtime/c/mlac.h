@@ -94,12 +94,14 @@ typedef struct mlac_chat {
   size_t message_count;
   const char *extra_json; /* null, or an object of further variables for the template, such as "tools" */
   int64_t ending;         /* an mlac_chat_ending */
+  int64_t parse_markers;  /* nonzero lets every message spell special tokens and the template's markers */
 } mlac_chat;
 
 /* The text that the model's chat template makes. Free `*text` with mlac_free. `length` may be null. */
 mlac_status mlac_render_chat(const mlac_model *model, const mlac_chat *chat, char **text, size_t *length);
 
-/* That text's tokens. Free `*tokens` with mlac_free. */
+/* That text's tokens. Unlike mlac_tokenize, it lets only the template and the assistant write a special token or a
+ * marker. Free `*tokens` with mlac_free. */
 mlac_status mlac_tokenize_chat(const mlac_model *model, const mlac_chat *chat, int32_t **tokens, size_t *count);
 
 /* Stands in arrays, and so never grows. */

@@ -55,12 +55,13 @@ Value sliceString(Workspace &space, Value string, Value start, Value stop, int64
   const Range range = resolveSlice(lengthOf(space, string), start, stop, step);
   const size_t cut = offsetOf(space, text, step > 0 ? range.start : range.start + 1);
   std::string_view rest = step > 0 ? text.substr(cut) : text.substr(0, cut);
-  std::string result;
+  TracedText result;
   for (int64_t walked = 0; walked < (range.stop - range.start) * (step > 0 ? 1 : -1); ++walked) {
     space.spend();
-    const char32_t character = step > 0 ? takeCharacter(rest) : takeLastCharacter(rest);
+    const std::string_view character = step > 0 ? firstCharacter(rest) : lastCharacter(rest);
+    rest = rest.substr(step > 0 ? character.size() : 0, rest.size() - character.size());
     if (walked % step == 0)
-      appendCharacter(result, character);
+      space.append(result, character);
   }
   return space.string(result, string.isMarkup());
 }
@@ -188,6 +189,9 @@ int64_t lengthOf(Workspace &space, Value value) {
 }
 
 const Value *findEntry(Workspace &space, Values entries, Value key) {
+  constexpr size_t kMostToScan = 64;
+  if (entries.size() > kMostToScan && key.is(Kind::String))
+    return space.findIndexed(entries, key.asText());
   for (size_t i = 0; i < entries.size(); i += 2)
     if (equal(space, entries[i], key))
       return &entries[i + 1];

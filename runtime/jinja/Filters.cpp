@@ -63,7 +63,7 @@ Value indent(const Call &call) {
   Workspace &space = call.space;
   const std::string_view margin = width.is(Kind::String) ? width.asText() : repeat(space, " ", width.asInteger());
   const std::vector<Value> lines = splitLines(space, space.join(call.self.asText(), "\n"), false);
-  std::string result;
+  TracedText result;
   for (size_t i = 0; i < lines.size(); ++i) {
     space.append(result, i > 0 ? "\n" : "");
     if (i == 0 ? first.isTrue() : blank.isTrue() || lines[i].isTrue())

@@ -191,7 +191,7 @@ std::string_view fillField(const Call &call, std::string_view field, size_t &nex
 }
 
 /// Moves the text before the next of `marks` from `rest` to `result`, and returns that mark, or 0 at the end.
-char copyUntil(Workspace &space, std::string &result, std::string_view &rest, std::string_view marks) {
+char copyUntil(Workspace &space, TracedText &result, std::string_view &rest, std::string_view marks) {
   const std::string_view plain = rest.substr(0, rest.find_first_of(marks));
   space.append(result, plain);
   rest.remove_prefix(plain.size());
@@ -210,10 +210,10 @@ std::string_view patternOf(Workspace &space, Value pattern) {
 Value formatWithPercent(Workspace &space, Value pattern, Value arguments) {
   Values unused = arguments.is(Kind::Tuple) ? arguments.items() : Values(&arguments, 1);
   std::string_view rest = patternOf(space, pattern);
-  std::string result;
+  TracedText result;
   while (copyUntil(space, result, rest, "%")) {
     if (takeOneOf(rest, "%")) {
-      space.append(result, "%");
+      space.append(result, {rest.data() - 1, 1});
       continue;
     }
     const Value *value = nullptr;
@@ -237,11 +237,11 @@ Value formatWithPercent(Workspace &space, Value pattern, Value arguments) {
 
 Value formatWithBraces(const Call &call) {
   std::string_view rest = patternOf(call.space, call.self);
-  std::string result;
+  TracedText result;
   size_t nextPosition = 0;
   while (const char brace = copyUntil(call.space, result, rest, "{}")) {
     if (takeOneOf(rest, {&brace, 1}))
-      call.space.append(result, {&brace, 1});
+      call.space.append(result, {rest.data() - 1, 1});
     else if (brace == '{')
       call.space.append(result, fillField(call, takeUntil(rest, '}'), nextPosition));
     else

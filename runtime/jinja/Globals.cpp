@@ -95,13 +95,14 @@ Value formatNow(const Call &call) {
   localtime_r(&seconds, &time);
 
   call.space.spend(16 * (1 + format.size())); // The C library is slow at this.
-  std::string result;
+  TracedText result;
   for (std::string_view rest = format; !rest.empty();) {
     const size_t letter = rest.starts_with('%') ? rest.find_first_not_of("-_^#EO0123456789", 1) : kNowhere;
     const size_t length = letter == kNowhere ? firstCharacter(rest).size() : firstCharacters(rest, letter + 1).size();
     const std::string piece(rest.substr(0, length));
     const int64_t microseconds = now / std::chrono::microseconds(1) % 1'000'000;
-    call.space.append(result, letter == kNowhere ? piece : formatDirective(piece, time, microseconds));
+    call.space.appendInPlaceOf(result, letter == kNowhere ? piece : formatDirective(piece, time, microseconds),
+                               rest.substr(0, length));
     rest.remove_prefix(length);
   }
   return call.space.string(result);

@@ -11,8 +11,8 @@ class Interpreter {
 public:
   explicit Interpreter(Workspace &space) : space(space) {}
 
-  /// `variables` is a dict.
-  std::string render(const Statement &root, Value variables);
+  /// `variables` are names and values in turn.
+  TracedText render(const Statement &root, Values variables);
   /// Where it has got to, for an error. 0 before it starts.
   int line() const { return currentLine; }
 
@@ -50,7 +50,7 @@ private:
 
   Workspace &space;
   /// Captured text is written here too, and taken off the end, so that one limit covers it at any depth.
-  std::string output;
+  TracedText output;
   Value blockText;
   int currentLine = 0, callDepth = 0;
 };

@@ -75,7 +75,7 @@ public:
       write(scalarText(value));
   }
 
-  std::string text;
+  TracedText text;
 
 private:
   void write(std::string_view more) { space.append(text, more); }
@@ -132,23 +132,20 @@ private:
       const size_t plain = std::ranges::find_if(string, needsEscape) - string.begin();
       write(string.substr(0, plain));
       string.remove_prefix(plain);
-      if (!string.empty())
-        writeEscape(takeCharacter(string));
+      if (const std::string_view character = firstCharacter(string); !character.empty())
+        space.appendInPlaceOf(text, escapeOf(takeCharacter(string)), character);
     }
     write("\"");
   }
 
-  void writeEscape(char32_t code) {
+  static std::string escapeOf(char32_t code) {
     constexpr std::u32string_view kSpecial = U"\"\\\b\f\n\r\t";
     constexpr std::string_view kLetters = "\"\\bfnrt", kHex = "0123456789abcdef";
-    if (const size_t index = kSpecial.find(code); index != kNowhere) {
-      write(std::string{'\\', kLetters[index]});
-    } else if (code > 0xffff) { // A pair of UTF-16 surrogates.
-      writeEscape(0xd800 + ((code - 0x10000) >> 10));
-      writeEscape(0xdc00 + (code & 0x3ff));
-    } else {
-      write(std::string{'\\', 'u', kHex[code >> 12], kHex[code >> 8 & 15], kHex[code >> 4 & 15], kHex[code & 15]});
-    }
+    if (const size_t index = kSpecial.find(code); index != kNowhere)
+      return {'\\', kLetters[index]};
+    if (code > 0xffff) // A pair of UTF-16 surrogates.
+      return escapeOf(0xd800 + ((code - 0x10000) >> 10)) + escapeOf(0xdc00 + (code & 0x3ff));
+    return {'\\', 'u', kHex[code >> 12], kHex[code >> 8 & 15], kHex[code >> 4 & 15], kHex[code & 15]};
   }
 
   Workspace &space;
@@ -158,7 +155,7 @@ private:
 
 } // namespace
 
-Value fromJson(Workspace &space, const OrderedJson &json) { return importAt(space, json, 0); }
+Value fromJson(Workspace &space, const OrderedJson &json) { return importAt(space, json, 1); }
 
 Value toJson(const Call &call) {
   JsonWriter writer(call);

@@ -7,7 +7,7 @@
 
 namespace mlac::jinja {
 
-/// The result refers to the strings of `json`.
+/// One of the variables. The result refers to the strings of `json`.
 Value fromJson(Workspace &space, const nlohmann::ordered_json &json);
 
 /// The filter `tojson` of transformers: Python's `json.dumps`, which unlike Jinja's own escapes no HTML and sorts no

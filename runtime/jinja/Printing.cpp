@@ -46,7 +46,7 @@ public:
     }
   }
 
-  std::string text;
+  TracedText text;
 
 private:
   void write(std::string_view more) { space.append(text, more); }
@@ -74,12 +74,12 @@ private:
       const std::string_view character = firstCharacter(string);
       const char32_t code = takeCharacter(string);
       if (const size_t index = kSpecial.find(character); index != kNowhere || character == delimiter) {
-        write("\\");
-        write(character == delimiter ? delimiter : kLetters.substr(index, 1));
+        const char escape[] = {'\\', character == delimiter ? delimiter.front() : kLetters[index]};
+        space.appendInPlaceOf(text, {escape, sizeof escape}, character);
       } else if (isPrintable(code)) {
         write(character);
       } else {
-        write(pythonEscape(code));
+        space.appendInPlaceOf(text, pythonEscape(code), character);
       }
     }
     write(delimiter);

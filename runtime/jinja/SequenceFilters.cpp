@@ -92,7 +92,7 @@ Value join(const Call &call) {
   const auto [separator, attribute] = call.bind({{"d", Value::string("")}, {"attribute", Value::none()}});
   const Values parts = pick(call.space, iterate(call.space, call.self), attribute);
   const std::string_view between = toText(call.space, separator);
-  std::string result;
+  TracedText result;
   for (const Value &part : parts) {
     call.space.append(result, &part == parts.data() ? "" : between);
     call.space.append(result, toText(call.space, part));

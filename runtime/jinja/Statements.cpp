@@ -32,10 +32,10 @@ private:
 
 } // namespace
 
-std::string Interpreter::render(const Statement &root, Value variables) {
+TracedText Interpreter::render(const Statement &root, Values variables) {
   Scope &scope = makeScope(nullptr);
-  for (int64_t i = 0; i < variables.size(); i += 2)
-    scope.set(variables.at(i).asText(), variables.at(i + 1));
+  for (size_t i = 0; i < variables.size(); i += 2)
+    scope.set(variables[i].asText(), variables[i + 1]);
   run(root.body, scope);
   return std::move(output);
 }
@@ -119,7 +119,7 @@ bool Interpreter::admits(const Statement &loop, Scope &scope, Value item) {
 
 Interpreter::Flow Interpreter::runCapture(const Statement &statement, Scope &scope) {
   Scope &inner = makeScope(&scope);
-  const size_t start = output.size();
+  const size_t start = output.text.size();
   const Flow flow = run(statement.body, inner);
   blockText = takeOutput(start);
   if (flow != Flow::Onward)
@@ -140,15 +140,15 @@ Interpreter::Flow Interpreter::runScope(const Statement &statement, Scope &scope
 }
 
 Value Interpreter::takeOutput(size_t start) {
-  const Value text = space.string(std::string_view(output).substr(start));
-  output.resize(start);
+  const Value text = space.string(output, /*markup=*/false, start);
+  output.truncate(start);
   return text;
 }
 
 template <class Body> Value Interpreter::captureCall(Body body) {
   if (++callDepth > kMaxCallDepth)
     fail("calls nest deeper than the limit of ", kMaxCallDepth, " levels");
-  const size_t start = output.size();
+  const size_t start = output.text.size();
   const int callersLine = currentLine;
   body();
   currentLine = callersLine;

@@ -163,7 +163,7 @@ Value splitLinesMethod(const Call &call) {
 
 Value join(const Call &call) {
   const Values items = iterate(call.space, call.bind({"iterable"})[0]);
-  std::string result;
+  TracedText result;
   for (const Value &item : items) {
     call.space.append(result, &item == items.data() ? "" : call.self.asText());
     call.space.append(result, inserted(call, item));

@@ -32,7 +32,7 @@ size_t findLastText(Workspace &space, std::string_view text, std::string_view wa
 
 std::string_view replace(Workspace &space, std::string_view text, std::string_view from, std::string_view to,
                          int64_t count) {
-  std::string result;
+  TracedText result;
   int64_t done = 0;
   for (; done != count; ++done) {
     size_t offset = findText(space, text, from);
@@ -41,7 +41,7 @@ std::string_view replace(Workspace &space, std::string_view text, std::string_vi
     if (offset == kNowhere)
       break;
     space.append(result, text.substr(0, offset));
-    space.append(result, to);
+    space.appendInPlaceOf(result, to, text.substr(offset, from.size()));
     text.remove_prefix(offset + from.size());
   }
   if (done == 0)
@@ -51,13 +51,7 @@ std::string_view replace(Workspace &space, std::string_view text, std::string_vi
 }
 
 std::string_view repeat(Workspace &space, std::string_view text, int64_t times) {
-  const size_t size = text.size() * std::clamp<int64_t>(times, 0, INT32_MAX);
-  const std::span<char> result = space.characters(size);
-  for (size_t done = 0; done < size;) {
-    const std::string_view piece = done == 0 ? text : std::string_view(result.data(), std::min(done, size - done));
-    done += piece.copy(&result[done], piece.size());
-  }
-  return size == 0 ? "" : std::string_view(result.data(), size);
+  return space.repeat(text, std::clamp<int64_t>(times, 0, INT32_MAX));
 }
 
 Value strip(Workspace &space, Value string, Value characters, Side side) {
@@ -102,12 +96,12 @@ std::vector<Value> splitLines(Workspace &space, std::string_view text, bool keep
 
 Value changeCase(Workspace &space, Value string, Case initial, Case rest, bool (*separates)(char32_t)) {
   const std::string_view text = string.asText();
-  space.spend(text.size());
-  std::string result;
+  TracedText result;
   bool startsWord = true;
   for (std::string_view unread = text; !unread.empty();) {
-    appendInCase(result, text, text.size() - unread.size(), startsWord ? initial : rest);
-    space.checkText(result.size());
+    std::string changed;
+    appendInCase(changed, text, text.size() - unread.size(), startsWord ? initial : rest);
+    space.appendInPlaceOf(result, changed, firstCharacter(unread));
     const char32_t character = takeCharacter(unread);
     startsWord = separates && separates(character);
   }

@@ -2,16 +2,26 @@
 
 #include "runtime/jinja/Limits.h"
 #include "runtime/support/Error.h"
+#include "runtime/text/TracedText.h"
 
 #include <nlohmann/json_fwd.hpp>
 
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
 #include <string_view>
 
 namespace mlac::jinja {
 
+struct Expression;
 struct Statement;
+
+/// A string or a key in the variables, where it lies, and who wrote it.
+struct Source {
+  std::string_view text;
+  Author author;
+};
 
 /// The template called `raise_exception`: it works, and refuses this conversation. `what()` holds its message.
 class Rejection : public Error {
@@ -29,10 +39,22 @@ public:
   /// `variables` is an object: messages, tools, add_generation_prompt, bos_token and so on. Its strings are data, and
   /// are never evaluated. Many threads may render at once.
   std::string render(const nlohmann::ordered_json &variables, const Limits &limits = {}) const;
+  /// The same text, with the passages that come from `sources`, however the template has cut, joined or changed them.
+  TracedText trace(const nlohmann::ordered_json &variables, std::span<const Source> sources,
+                   const Limits &limits = {}) const;
+
+  /// The strings and the plain text in its source.
+  const std::vector<std::string_view> &literals() const { return texts; }
 
 private:
+  void survey(const Statement &statement);
+  void survey(const Expression *expression);
+
   std::string origin;
   std::shared_ptr<const Statement> body;
+  // These point into `body`.
+  std::vector<std::string_view> texts;
+  std::set<std::string_view> names;
 };
 
 } // namespace mlac::jinja

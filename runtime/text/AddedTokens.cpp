@@ -38,7 +38,7 @@ AddedTokens::AddedTokens(const std::vector<AddedToken> &all) {
   }
 }
 
-const AddedToken *AddedTokens::longestAtStartOf(std::string_view text) const {
+const AddedToken *AddedTokens::longestAtStartOf(std::string_view text, const MarkerGuard &guard) const {
   if (!firstBytes[static_cast<uint8_t>(text[0])])
     return nullptr;
   // The candidates agree with the text so far. One that ends here sorts first.
@@ -48,18 +48,19 @@ const AddedToken *AddedTokens::longestAtStartOf(std::string_view text) const {
     const auto byteOf = [i](const AddedToken &token) { return static_cast<uint8_t>(token.content[i]); };
     candidates = std::ranges::equal_range(candidates, static_cast<uint8_t>(text[i]), {}, byteOf);
     if (!candidates.empty() && candidates.front().content.size() == i + 1) {
-      longest = &candidates.front();
+      if (guard.allows(candidates.front().id, text.substr(0, i + 1)))
+        longest = &candidates.front();
       candidates = candidates.subspan(1);
     }
   }
   return longest;
 }
 
-void AddedTokens::encode(std::string_view text, std::vector<int32_t> &ids,
+void AddedTokens::encode(std::string_view text, const MarkerGuard &guard, std::vector<int32_t> &ids,
                          const std::function<void(std::string_view)> &encodeRest) const {
   size_t done = 0, spaceEnd = 0;
   for (size_t position = 0; position < text.size();) {
-    const AddedToken *token = longestAtStartOf(text.substr(position));
+    const AddedToken *token = longestAtStartOf(text.substr(position), guard);
     const size_t start = position;
     position += token ? token->content.size() : 1;
     if (!token || (token->isWholeWord && touchesWord(text.substr(0, start), text.substr(position))))

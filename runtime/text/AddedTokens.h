@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/text/MarkerGuard.h"
+
 #include <bitset>
 #include <cstdint>
 #include <functional>
@@ -27,12 +29,12 @@ public:
   explicit AddedTokens(const std::vector<AddedToken> &all);
 
   /// Goes through `text` in order. It appends the id of each added token, leftmost first and then longest, and hands
-  /// each stretch between them to `encodeRest`.
-  void encode(std::string_view text, std::vector<int32_t> &ids,
+  /// each stretch between them to `encodeRest`. A token that `guard` does not allow is no token there.
+  void encode(std::string_view text, const MarkerGuard &guard, std::vector<int32_t> &ids,
               const std::function<void(std::string_view)> &encodeRest) const;
 
 private:
-  const AddedToken *longestAtStartOf(std::string_view text) const;
+  const AddedToken *longestAtStartOf(std::string_view text, const MarkerGuard &guard) const;
 
   std::vector<AddedToken> tokens; ///< sorted by content
   std::bitset<256> firstBytes;

@@ -31,9 +31,10 @@ std::optional<std::pair<std::string, std::string>> halvesOf(const Json &merge) {
 /// The tokens of a piece as a linked list, and the merges that they allow in a heap. One serves many pieces in turn.
 class Bpe::Piece {
 public:
-  explicit Piece(const Bpe &bpe) : bpe(bpe) {}
+  Piece(const Bpe &bpe, const MarkerGuard &guard) : bpe(bpe), guard(guard) {}
 
   void encode(std::string_view bytes, std::vector<int32_t> &ids) {
+    source = bytes;
     spell(bytes);
     for (int32_t position = 0; position < end(); ++position)
       offer(position);
@@ -74,9 +75,9 @@ private:
   void offer(int32_t position) {
     Symbol &symbol = symbols[position];
     const Merge merge = symbol.next == end() ? Merge() : bpe.merges[bpe.slotOf(symbol.id, symbols[symbol.next].id)];
-    symbol.rank = merge.rank;
+    symbol.rank = merge.rank != kNone && guard.allows(merge.result, source) ? merge.rank : kNone;
     symbol.result = merge.result;
-    if (merge.rank != kNone)
+    if (symbol.rank != kNone)
       candidates.push(static_cast<uint64_t>(merge.rank) << 32 | position);
   }
 
@@ -94,6 +95,8 @@ private:
   }
 
   const Bpe &bpe;
+  MarkerGuard guard;
+  std::string_view source;
   std::vector<Symbol> symbols;
   /// The rank in the high half and the position in the low one, so the least is the merge to make.
   std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> candidates;
@@ -166,10 +169,11 @@ size_t Bpe::slotOf(int32_t left, int32_t right) const {
   }
 }
 
-void Bpe::encode(std::span<const std::string_view> pieces, std::vector<int32_t> &ids) const {
-  Piece piece(*this);
+void Bpe::encode(std::span<const std::string_view> pieces, const MarkerGuard &guard, std::vector<int32_t> &ids) const {
+  Piece piece(*this, guard);
   for (const std::string_view bytes : pieces) {
-    if (const auto whole = prefersWholePieces ? vocabulary.findInModel(spellBytes(bytes)) : std::nullopt)
+    const auto whole = prefersWholePieces ? vocabulary.findInModel(spellBytes(bytes)) : std::nullopt;
+    if (whole && guard.allows(*whole, bytes))
       ids.push_back(*whole);
     else
       piece.encode(bytes, ids);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/text/MarkerGuard.h"
 #include "runtime/text/Vocabulary.h"
 
 #include <array>
@@ -16,8 +17,8 @@ public:
 
   Bpe(const Setting &model, const Vocabulary &vocabulary);
 
-  /// Takes time n log n for a piece of n bytes.
-  void encode(std::span<const std::string_view> pieces, std::vector<int32_t> &ids) const;
+  /// Takes time n log n for a piece of n bytes. A merge that `guard` does not allow in a piece is not made.
+  void encode(std::span<const std::string_view> pieces, const MarkerGuard &guard, std::vector<int32_t> &ids) const;
 
 private:
   static constexpr int32_t kNone = -1;

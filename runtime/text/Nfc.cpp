@@ -1,5 +1,6 @@
 #include "runtime/text/Nfc.h"
 
+#include "runtime/text/Trim.h"
 #include "runtime/text/Unicode.h"
 #include "runtime/text/Utf8.h"
 
@@ -74,6 +75,16 @@ std::string toNfc(std::string_view text) {
   }
   appendComposed(normal, pending);
   return normal;
+}
+
+size_t firstNfcBoundary(std::string_view text) {
+  // Only marks, and the vowels and final consonants of Hangul, join a character before them or change places.
+  const auto clings = [](char32_t character) {
+    const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(character));
+    return (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME) ||
+           (character >= 0x1160 && character <= 0x11ff);
+  };
+  return text.size() - withoutLeading(text, clings).size();
 }
 
 } // namespace mlac

@@ -87,6 +87,29 @@ struct Tokenizer::Parts {
     normalTokens = AddedTokens(normal);
   }
 
+  /// Appends their ids, and calls `encodeRest` with each normalised stretch between them and its guard.
+  template <class EncodeRest>
+  void cutAtAddedTokens(std::string_view text, const MarkerGuard &guard, std::vector<int32_t> &ids,
+                        const EncodeRest &encodeRest) const {
+    std::string normal;
+    std::vector<std::string_view> stretches;
+    rawTokens.encode(text, guard, ids, [&](std::string_view raw) {
+      const MarkerGuard inner = normalises ? guard.normalise(raw, normal, stretches) : guard;
+      normalTokens.encode(normalises ? normal : raw, inner, ids,
+                          [&](std::string_view plain) { encodeRest(plain, inner.within(plain)); });
+    });
+  }
+
+  void encodePlain(std::string_view plain, const MarkerGuard &guard, std::vector<int32_t> &ids) const {
+    std::string storage;
+    const std::vector<std::string_view> pieces = preTokenizer.split(plain, storage);
+    if (storage.empty())
+      return bpe.encode(pieces, guard, ids);
+    // Some pieces have been copied, and no longer show where they were.
+    for (const std::string_view &piece : pieces)
+      bpe.encode({&piece, 1}, guard.overAllOf(piece), ids);
+  }
+
   bool normalises;
   PreTokenizer preTokenizer;
   Vocabulary vocabulary;
@@ -109,20 +132,22 @@ Tokenizer::Tokenizer(std::string_view json, const std::string &origin) {
   }
 }
 
-std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+std::vector<int32_t> Tokenizer::encode(std::string_view text, const MarkerGuard &guard) const {
   if (text.size() > kMaxTextBytes)
     fail("the text has ", formatBytes(std::ssize(text)), ", and the limit is ", formatBytes(kMaxTextBytes));
   if (const std::optional<size_t> offset = findInvalidUtf8(text))
     fail("the text is not valid UTF-8 at byte ", *offset, "; convert it to UTF-8");
 
   std::vector<int32_t> ids;
-  std::string storage;
-  const std::function<void(std::string_view)> encodePlain = [&](std::string_view plain) {
-    parts->bpe.encode(parts->preTokenizer.split(plain, storage), ids);
-  };
-  parts->rawTokens.encode(text, ids, [&](std::string_view raw) {
-    parts->normalTokens.encode(parts->normalises ? toNfc(raw) : raw, ids, encodePlain);
+  parts->cutAtAddedTokens(text, guard, ids, [&](std::string_view plain, const MarkerGuard &plainGuard) {
+    parts->encodePlain(plain, plainGuard, ids);
   });
+  return ids;
+}
+
+std::vector<int32_t> Tokenizer::addedTokensIn(std::string_view text) const {
+  std::vector<int32_t> ids;
+  parts->cutAtAddedTokens(text, {}, ids, [](std::string_view, const MarkerGuard &) {});
   return ids;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/support/Units.h"
+#include "runtime/text/MarkerGuard.h"
 
 #include <cstdint>
 #include <memory>
@@ -25,7 +26,10 @@ public:
   Tokenizer(std::string_view json, const std::string &origin);
 
   /// Adds neither `prefix` nor `suffix`. An added token in the text becomes its id. Refuses text that is not UTF-8.
-  std::vector<int32_t> encode(std::string_view text) const;
+  /// Where `guard` does not allow a token, the text is encoded as if the vocabulary lacked it.
+  std::vector<int32_t> encode(std::string_view text, const MarkerGuard &guard = {}) const;
+  /// The added tokens among those of `text`, which is valid UTF-8.
+  std::vector<int32_t> addedTokensIn(std::string_view text) const;
   /// Always UTF-8: broken bytes become U+FFFD.
   std::string decode(std::span<const int32_t> ids, Specials specials = Specials::Keep) const;
 

@@ -106,6 +106,14 @@ def test_the_chat_template(model, ending, end):
     assert model.tokens("tokenize_chat", chat) == texts.encode(expected)
 
 
+def test_a_message_spells_a_special_token_only_on_request(model):
+    chat = make_chat((b"tool", b"</s>"), ending=c_api.END_AFTER_MESSAGES)
+    assert model.tokens("tokenize_chat", chat) == [BOS, *b"tool: </s>", EOS]
+    grown = type("Chat", (c_api.Chat,), {"_fields_": [("parse_markers", ctypes.c_int64)]})
+    trusting = grown(messages=chat.messages, message_count=1, ending=chat.ending, parse_markers=1)
+    assert model.tokens("tokenize_chat", trusting) == [BOS, *b"tool: ", EOS, EOS]
+
+
 def test_further_keys_reach_the_template_in_their_order(reciting_model):
     calls, tools = {"tool_calls": [{"z": 1, "a": 2}]}, [{"name": "f", "about": "x"}]
     extra = json.dumps({"tools": tools, "thinking": "hard"}).encode()

@@ -101,13 +101,13 @@ TEST(Template, AFaultGivesItsCauseAndLine) {
 }
 
 TEST(Template, RefusesVariablesThatItCannotHold) {
-  EXPECT_THAT(refusal("", {{"a", "\xff"}}), HasSubstr("not UTF-8"));
+  EXPECT_THAT(refusal("{{ a }}", {{"a", "\xff"}}), HasSubstr("not UTF-8"));
   EXPECT_THAT(refusal("", Variables::array()), HasSubstr("must be an object"));
   const auto nested = [](int depth) {
     return Variables::parse(repeated("{\"a\":", depth) + "1" + repeated("}", depth));
   };
   EXPECT_EQ(render("{{ a | tojson | length }}", nested(kMaxValueDepth)), "694");
-  EXPECT_THAT(refusal("", nested(kMaxValueDepth + 1)), HasSubstr("limit of 100 levels"));
+  EXPECT_THAT(refusal("{{ a }}", nested(kMaxValueDepth + 1)), HasSubstr("limit of 100 levels"));
 }
 
 TEST(Template, LimitsItsSource) {

@@ -1,5 +1,6 @@
 #include "tools/serve/Prompts.h"
 
+#include "runtime/text/OrderedJson.h"
 #include "runtime/text/Utf8.h"
 
 namespace mlac::serve {
@@ -44,22 +45,38 @@ Prompt readPrompt(const Json &value, const Fields &body, const ServedModel &mode
   return {readTokenIds(value, "prompt", model.vocabulary), std::nullopt};
 }
 
-/// Joins text parts with newlines, as vLLM does.
-std::string readContent(const Fields &message) {
-  const Json &content = message.require("content");
+/// A message's content, and the thoughts that a client has put among its parts.
+struct Content {
+  std::string text, thoughts;
+};
+
+std::string_view requireText(const Fields &part, std::string_view name) {
+  const std::optional<std::string_view> text = part.text(name);
+  if (!text)
+    part.refuse(name, "is required");
+  return *text;
+}
+
+/// Joins parts with newlines, as vLLM does.
+Content readContent(const Fields &message, std::string_view name, bool mayHaveThoughts) {
+  const Json &content = message.require(name);
   if (content.is_string())
-    return content;
+    return {content.get<std::string>(), ""};
   if (!content.is_array())
-    message.refuse("content", "must be a string or a list of text parts, not ", excerpt(content));
-  std::string joined;
-  for (size_t i = 0; i < content.size(); ++i) {
-    const Fields part(content[i], concat(message.pathOf("content"), '[', i, ']'));
-    if (part.require("type") != "text")
-      part.refuse("type", "is ", excerpt(part.require("type")), ", and only parts of type \"text\" are supported");
-    const std::optional<std::string_view> text = part.text("text");
-    if (!text)
-      part.refuse("text", "is required");
-    joined.append(i == 0 ? "" : "\n").append(*text);
+    message.refuse(name, "must be a string or a list of text parts, not ", excerpt(content));
+  Content joined;
+  for (size_t i = 0, texts = 0; i < content.size(); ++i) {
+    const Fields part(content[i], concat(message.pathOf(name), '[', i, ']'));
+    const Json &type = part.require("type");
+    if (type == "text") {
+      joined.text.append(texts++ == 0 ? "" : "\n").append(requireText(part, "text"));
+    } else if (!mayHaveThoughts || (type != "thinking" && type != "reasoning" && type != "redacted_thinking")) {
+      part.refuse("type", "is ", excerpt(type), ", and only parts of type \"text\" are supported");
+    } else {
+      for (const char *key : {"thinking", "reasoning", "text"})
+        if (part.find(key))
+          joined.thoughts.append(joined.thoughts.empty() ? "" : "\n").append(readContent(part, key, false).text);
+    }
   }
   return joined;
 }
@@ -76,7 +93,7 @@ std::string readRole(const Fields &message) {
   return role;
 }
 
-Json readMessage(const Fields &message) {
+OrderedJson readMessage(const Fields &message) {
   if (message.flag("prefix").value_or(false)) // of DeepSeek's own API
     message.refuse("prefix", "is not supported; set `continue_final_message` in the request");
   // Templates ask whether a key is defined, and clients send back the nulls and empty lists of an earlier answer.
@@ -87,9 +104,49 @@ Json readMessage(const Fields &message) {
   for (const char *name : {"tool_calls", "function_call"})
     if (result.contains(name))
       message.refuse(name, "is not supported");
-  result["role"] = readRole(message);
-  result["content"] = message.find("content") || result["role"] != "assistant" ? readContent(message) : "";
-  return result;
+  const std::string role = readRole(message);
+  const bool isAnswer = role == "assistant";
+  Content content = message.find("content") || !isAnswer ? readContent(message, "content", isAnswer) : Content();
+  result["role"] = role;
+  result["content"] = std::move(content.text);
+  // Clients return an answer's thoughts in several places, and templates look in one.
+  if (const Json *reasoning = message.find("reasoning");
+      isAnswer && reasoning && reasoning->is_string() && *reasoning != "")
+    content.thoughts = reasoning->get<std::string>();
+  if (!content.thoughts.empty() && result.value("reasoning_content", Json("")) == "")
+    result["reasoning_content"] = std::move(content.thoughts);
+  return toOrdered(result);
+}
+
+/// Takes a value of `reasoning_effort` or of `thinking`, such as {"type": "disabled"}.
+bool asksToThink(const Json &value) {
+  static const Json refusals = {"none", "disabled", "off", "false", false, 0};
+  if (value.is_object())
+    return std::ranges::all_of(std::array{"type", "enabled"},
+                               [&](const char *key) { return !value.contains(key) || asksToThink(value[key]); });
+  return std::find(refusals.begin(), refusals.end(), value) == refusals.end();
+}
+
+/// Some templates' switch is `enable_thinking`, and others' is `thinking`, so a request sets both.
+OrderedJson readVariables(const Fields &body) {
+  const Fields given = body.nested("chat_template_kwargs");
+  const Json *effort = body.find("reasoning_effort"), *thinking = body.find("thinking");
+  JsonEntries variables;
+  if (effort || thinking) {
+    const Json *wish = nullptr;
+    for (const Json *each :
+         {given.find("enable_thinking"), given.find("thinking"), thinking, given.find("reasoning_effort"), effort})
+      wish = wish ? wish : each;
+    const bool thinks = asksToThink(*wish);
+    variables.emplace_back("enable_thinking", thinks);
+    // To a template every object is true, and so is the word "disabled".
+    const bool isLevel = thinks && wish == thinking && !thinking->is_object() && *thinking != "enabled";
+    variables.emplace_back("thinking", isLevel ? toOrdered(*thinking) : OrderedJson(thinks));
+  }
+  if (effort)
+    variables.emplace_back("reasoning_effort", toOrdered(*effort));
+  appendEntries(variables, toOrdered(given.json()));
+  return objectOf(std::move(variables));
 }
 
 Conversation readConversation(const Fields &body) {
@@ -99,7 +156,8 @@ Conversation readConversation(const Fields &body) {
   Conversation conversation;
   for (size_t i = 0; i < messages.size(); ++i)
     conversation.messages.emplace_back(readMessage(Fields(messages[i], concat("messages[", i, ']'))));
-  conversation.variables = body.nested("chat_template_kwargs").json();
+  conversation.variables = readVariables(body);
+  conversation.parseMarkers = body.flag("parse_markers").value_or(false);
   conversation.continueFinalMessage = body.flag("continue_final_message").value_or(false);
   conversation.addGenerationPrompt = body.flag("add_generation_prompt").value_or(!conversation.continueFinalMessage);
   if (conversation.continueFinalMessage && conversation.addGenerationPrompt)
@@ -135,11 +193,12 @@ std::vector<int> encodeMessages(const Fields &body, const ServedModel &model, bo
   const Conversation conversation = readConversation(body);
   const bool addsSpecials = body.flag("add_special_tokens").value_or(false);
   return encodeField("messages", [&] {
-    const Tokenizer &tokenizer = model.text.tokenizer();
-    const std::string text = model.text.renderChat(conversation);
+    std::ignore = model.text.tokenizer(); // first, since a missing tokenizer is the greater fault
+    const TracedText chat = model.text.traceChat(conversation);
     if (mustFit)
-      refuseFarPastContext(text, "messages", model);
-    return addsSpecials ? model.text.encodePrompt(text) : tokenizer.encode(text);
+      refuseFarPastContext(chat.text, "messages", model);
+    std::vector<int> tokens = model.text.encodeTraced(chat);
+    return addsSpecials ? model.text.withPromptStart(std::move(tokens)) : tokens;
   });
 }
 

@@ -7,7 +7,7 @@ namespace {
 constexpr std::string_view kNeutralValues = R"({
   // OpenAI
   "audio": [], "function_call": ["none", "auto"], "functions": [[]], "modalities": [["text"], []],
-  "reasoning_effort": ["none"], "response_format": [{"type": "text"}, {}], "tool_choice": ["none", "auto"],
+  "response_format": [{"type": "text"}, {}], "tool_choice": ["none", "auto"],
   "tools": [[]], "verbosity": ["medium"], "web_search_options": [],
 
   // vLLM
@@ -20,7 +20,7 @@ constexpr std::string_view kNeutralValues = R"({
   // llama.cpp and others
   "dry_multiplier": [0], "dynatemp_range": [0], "epsilon_cutoff": [0], "eta_cutoff": [0], "grammar": [""],
   "json_schema": [{}], "mirostat": [0], "n_predict": [-1], "no_repeat_ngram_size": [0], "num_beams": [1],
-  "penalty_alpha": [0], "regex": [""], "repeat_penalty": [1], "tfs_z": [1], "thinking": [{"type": "disabled"}],
+  "penalty_alpha": [0], "regex": [""], "repeat_penalty": [1], "tfs_z": [1],
   "top_a": [0], "top_n_sigma": [0, -1], "typical_p": [1], "xtc_probability": [0], "lora": [[]], "n_probs": [0],
   "samplers": []
 })";
