@@ -57,6 +57,11 @@ std::string_view requireText(const Fields &part, std::string_view name) {
   return *text;
 }
 
+bool hasText(const Fields &message, std::string_view name) {
+  const Json *value = message.find(name);
+  return value && value->is_string() && !value->get_ref<const std::string &>().empty();
+}
+
 /// Joins parts with newlines, as vLLM does.
 Content readContent(const Fields &message, std::string_view name, bool mayHaveThoughts) {
   const Json &content = message.require(name);
@@ -110,10 +115,9 @@ OrderedJson readMessage(const Fields &message) {
   result["role"] = role;
   result["content"] = std::move(content.text);
   // Clients return an answer's thoughts in several places, and templates look in one.
-  if (const Json *reasoning = message.find("reasoning");
-      isAnswer && reasoning && reasoning->is_string() && *reasoning != "")
-    content.thoughts = reasoning->get<std::string>();
-  if (!content.thoughts.empty() && result.value("reasoning_content", Json("")) == "")
+  if (isAnswer && hasText(message, "reasoning"))
+    content.thoughts = requireText(message, "reasoning");
+  if (!content.thoughts.empty() && !hasText(message, "reasoning_content"))
     result["reasoning_content"] = std::move(content.thoughts);
   return toOrdered(result);
 }
