@@ -11,7 +11,7 @@ constexpr std::string_view kNeutralValues = R"({
   "tools": [[]], "verbosity": ["medium"], "web_search_options": [],
 
   // vLLM
-  "allowed_token_ids": [], "bad_words": [[]], "cache_salt": [], "chat_template": [], "documents": [[]],
+  "allowed_token_ids": [], "bad_words": [[]], "chat_template": [], "documents": [[]],
   "guided_choice": [], "guided_grammar": [], "guided_json": [], "guided_regex": [], "include_reasoning": [true],
   "length_penalty": [1], "logits_processors": [[]], "logprob_token_ids": [[]], "min_tokens": [0], "prompt_embeds": [],
   "prompt_logprobs": [], "repetition_detection": [], "structural_tag": [], "structured_outputs": [{}],
