@@ -85,13 +85,29 @@ Manifest Manifest::read(const Path &artifact) {
   }
 }
 
-bool Manifest::marks(const Path &folder) {
+std::optional<Manifest> Manifest::find(const Path &folder) {
   try {
-    return std::filesystem::is_regular_file(folder / kManifestName) &&
-           readFile(folder / kManifestName, kMaxManifestBytes).find(concat('"', kFormatName, '"')) != std::string::npos;
-  } catch (const std::exception &) {
-    return false;
+    return read(folder);
+  } catch (const Error &) {
+    return std::nullopt;
   }
+}
+
+std::set<std::string> Manifest::names() const {
+  std::set<std::string> names = {std::string(kManifestName)};
+  for (const auto &entry : files)
+    names.insert(entry.first);
+  return names;
+}
+
+bool mayBeInArtifact(const Path &place) {
+  const std::string name = place;
+  const auto isLike = [&](std::string_view start, std::string_view end) {
+    return name.starts_with(start) && name.ends_with(end);
+  };
+  return name == kManifestName || isLike("plan-", ".json") || isLike("weights-", ".bin") || name == "kernels" ||
+         isLike("kernels/", ".cubin") || isLike("kernels/", ".ptx") || name == cpuImageFile() ||
+         (!place.empty() && *place.begin() == kTextFolder);
 }
 
 } // namespace mlac

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,9 +34,14 @@ struct Manifest {
 
   std::string serialise() const;
   static Manifest read(const Path &artifact);
-  /// Whether `folder` is an artifact of any version, sound or not.
-  static bool marks(const Path &folder);
+  /// Nothing where `read` would refuse.
+  static std::optional<Manifest> find(const Path &folder);
+  /// All that the artifact consists of: `files`, and the manifest itself.
+  std::set<std::string> names() const;
 };
+
+/// Whether a compile may write a file or a folder at this place in an artifact.
+bool mayBeInArtifact(const Path &place);
 
 /// Where the code is kept inside an artifact.
 inline std::string cubinFile(const std::string &kernel) { return "kernels/" + kernel + ".cubin"; }

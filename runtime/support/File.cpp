@@ -1,6 +1,7 @@
 #include "runtime/support/File.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/support/FileSystem.h"
 #include "runtime/support/Units.h"
 
 #include <array>
@@ -104,12 +105,16 @@ std::string readFile(const Path &path, int64_t limit) {
 
 OutputFile::OutputFile(Path path) : path(std::move(path)) {
   static std::atomic<int> drafts = 0;
+  const Path target = followLinks(this->path).back();
   std::error_code ignored;
-  const auto status = std::filesystem::symlink_status(this->path, ignored);
+  const auto status = std::filesystem::symlink_status(target, ignored);
   if (!std::filesystem::exists(status) || std::filesystem::is_regular_file(status))
-    draft = this->path.parent_path() / concat(".mlac-", getpid(), "-", drafts++, ".partial");
-  stream.open(draft.empty() ? this->path : draft, std::ios::binary);
+    draft = target.parent_path() / concat(".mlac-", getpid(), "-", drafts++, ".partial");
+  // Standard output may be a log that the shell has opened for appending.
+  stream.open(draft.empty() ? target : draft, std::ios::binary | (draft.empty() ? std::ios::app : std::ios::trunc));
   check(stream.good());
+  if (!draft.empty())
+    copyAccess(target, draft);
 }
 
 OutputFile::~OutputFile() {
@@ -126,7 +131,13 @@ void OutputFile::append(std::string_view bytes) { check(stream.write(bytes.data(
 
 void OutputFile::commit() {
   stream.close();
-  check(stream.good() && (draft.empty() || rename(draft.c_str(), path.c_str()) == 0));
+  check(stream.good());
+  if (draft.empty())
+    return;
+  const Path target = followLinks(path).back();
+  if (access(target.c_str(), F_OK) == 0)
+    flushToDisk(draft);
+  check(rename(draft.c_str(), target.c_str()) == 0);
   draft.clear();
 }
 

@@ -5,7 +5,7 @@ conda_prefix=$MLAC_BUILD/conda
 # MLIR's archives fit only the very LLVM that they were built with.
 conda_llvm=22.1.0
 conda_packages=("llvmdev=$conda_llvm" "clangxx=$conda_llvm" "lld=$conda_llvm" cmake ninja ccache
-  zlib zstd nlohmann_json cli11 xxhash libcurl openssl pcre2 libutf8proc libboost-devel
+  zlib zstd nlohmann_json cli11 xxhash libcurl openssl pcre2 libutf8proc libboost-devel libedit
   gtest gmock lit jinja2 numpy pytest)
 
 find_conda() { command -v "${MAMBA_EXE:-micromamba}" || command -v mamba || command -v "${CONDA_EXE:-conda}"; }

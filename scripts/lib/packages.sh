@@ -4,7 +4,7 @@
 install_build_packages() {
   install_packages clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools cmake ninja-build ccache \
     libzstd-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
-    libpcre2-dev libutf8proc-dev libboost-dev
+    libpcre2-dev libutf8proc-dev libboost-dev libedit-dev
 }
 
 install_test_packages() {

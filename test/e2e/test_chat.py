@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -48,6 +49,23 @@ def test_a_full_context_forgets_the_oldest_turns_but_not_the_system_message(babb
     result = talk(babbler, *CHAT, "--system", "S", "--context", 128, lines=f"{first}\n{second}\n".encode())
     assert result.stdout == "".join(answer_to(babbler, "system: S", f"user: {each}") + "\n" for each in (first, second))
     assert "oldest 2 messages are forgotten" in result.stderr
+
+
+@pytest.mark.parametrize("system", [1, 300])
+def test_a_full_context_forgets_half_of_its_turns_at_once(tmp_path, system):
+    # A turn has 10 tokens, and 20 of them fit beside the system message.
+    template = "{% for message in messages %}{{ message.content }}{% endfor %}o"
+    artifact = compile_with_text(reciter([[*b"ok", EOS]]), tmp_path, {"chat_template.jinja": template})
+    flags = ("--chat", "--generate", 2, "--system", "S" * system, "--context", system + 202)
+    result = talk(artifact, *flags, lines=b"123456789\n" * 300)
+    assert result.stdout == "k\n" * 300
+    assert re.findall(r"oldest (\d+) messages", result.stderr) == ["22"] * 26
+
+
+def test_the_last_turn_stays_if_it_fits(babbler):
+    questions = ["a" * 20, "b" * 150, "c" * 10]
+    answers = talk(babbler, "--chat", "--generate", 0, "--context", 220, lines="\n".join(questions).encode())
+    assert re.findall(r"oldest (\d+) messages", answers.stderr) == ["2"]
 
 
 def test_a_message_that_cannot_be_taken(babbler):

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -10,15 +11,73 @@ import time
 import pytest
 from harness.devices import CPU
 from harness.models import V2_RAGGED
+from harness.texts import write_text_files
 from harness.tools import COMPILE, V2_LITE_CONFIG, contents_of, environment, refuse
 
 
-def test_an_artifact_is_replaced_and_files_beside_it_are_kept(artifact, tmp_path):
-    (artifact.path / "notes.txt").write_text("mine")
+MINE = ["notes.txt", "kernels/mine.cubin", "kernels/deep/a.cu", "tokenizer/notes", "weights-7.bin", "plan-1.json"]
+
+
+def add_files(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+
+
+def test_an_artifact_is_replaced_and_all_that_it_does_not_list_is_kept(artifact, tmp_path):
+    add_files(artifact.path, MINE)
     replaced = CPU.compile(V2_RAGGED.write(tmp_path / "checkpoint"), artifact.path)
     assert sorted(os.listdir(tmp_path)) == ["artifact", "checkpoint"]
-    assert (artifact.path / "notes.txt").read_text() == "mine"
+    assert sorted(name for name, data in contents_of(artifact.path).items() if data == b"mine") == sorted(MINE)
     V2_RAGGED.check(replaced.logits(V2_RAGGED.prompt), CPU.roundoff)
+
+
+def test_what_the_earlier_artifact_lists_goes(checkpoint, tmp_path):
+    output = CPU.compile(write_text_files(V2_RAGGED.write(tmp_path / "earlier")), tmp_path / "artifact").path
+    CPU.compile(checkpoint, output)
+    assert sorted(os.listdir(output)) == ["kernels", "manifest.json", "plan-0.json", "weights-0.bin"]
+
+
+def test_nothing_is_deleted_through_a_link(artifact, checkpoint, tmp_path):
+    shared = (artifact.path / "kernels").rename(tmp_path / "shared")
+    (artifact.path / "kernels").symlink_to(shared)
+    CPU.compile(checkpoint, artifact.path)
+    assert os.listdir(shared) == ["cpu.bin"]
+    assert sorted(os.listdir(tmp_path)) == ["artifact", "checkpoint", "shared"]
+
+
+def test_a_file_of_the_users_that_has_a_name_of_the_new_artifact(artifact, checkpoint, tmp_path):
+    add_files(artifact.path, ["weights-1.bin"])
+    before = contents_of(tmp_path)
+    assert "weights-1.bin is no part" in refuse(COMPILE, checkpoint, *CPU.flags, "--tp", 2, "-o", artifact.path)
+    assert contents_of(tmp_path) == before
+
+
+def test_weights_are_not_replaced_with_none(artifact, checkpoint, tmp_path):
+    before = contents_of(tmp_path)
+    assert "has weights" in refuse(COMPILE, checkpoint / "config.json", *CPU.flags, "-o", artifact.path)
+    assert contents_of(tmp_path) == before
+    for model in (checkpoint / "config.json", checkpoint / "config.json", checkpoint):
+        CPU.compile(model, tmp_path / "other")
+
+
+def test_the_modes_are_kept(artifact, checkpoint):
+    modes = {".": 0o2750, "kernels": 0o500, "kernels/cpu.bin": 0o440, "weights-0.bin": 0o600, "manifest.json": 0o664}
+    for name, mode in modes.items():
+        (artifact.path / name).chmod(mode)
+    CPU.compile(checkpoint, artifact.path, "--tp", "2")
+    modes["weights-1.bin"] = 0o600
+    assert {name: (artifact.path / name).stat().st_mode & 0o7777 for name in modes} == modes
+
+
+@pytest.mark.parametrize("manifest", ["", '{"tools": ["mlac-artifact"]}', '{"format": "mlac-artifact"}', None])
+def test_only_a_real_manifest_makes_an_artifact(artifact, checkpoint, tmp_path, manifest):
+    (artifact.path / "manifest.json").unlink()
+    if manifest is not None:
+        (artifact.path / "manifest.json").write_text(manifest)
+    before = contents_of(tmp_path)
+    assert "is not an artifact" in refuse(COMPILE, checkpoint, *CPU.flags, "-o", artifact.path)
+    assert contents_of(tmp_path) == before
 
 
 @pytest.mark.parametrize("output", ["empty", "new/parents/artifact", "empty/"])
@@ -91,3 +150,29 @@ def test_a_killed_compile_keeps_the_earlier_artifact_and_the_next_tidies_up(arti
     assert contents_of(artifact.path) == before
     CPU.compile(checkpoint, artifact.path)
     assert sorted(os.listdir(artifact.path.parent)) == ["artifact", "checkpoint"]
+
+
+@pytest.mark.parametrize("arrival", ["files", "weights"])
+def test_the_destination_is_checked_again_at_the_swap(artifact, checkpoint, tmp_path, arrival):
+    output = tmp_path / "output"
+    command = [COMPILE, checkpoint / "config.json", *CPU.flags, "-o", output]
+    with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE, text=True) as compiler:
+        while compiler.poll() is None and not any(tmp_path.glob(".mlac-draft-*")):
+            time.sleep(0.001)
+        compiler.send_signal(signal.SIGSTOP)
+        if arrival == "weights":
+            artifact.path.rename(output)
+        add_files(output, MINE)
+        before = contents_of(output)
+        compiler.send_signal(signal.SIGCONT)
+        assert ("has weights" if arrival == "weights" else "is not an artifact") in compiler.stderr.read()
+    assert contents_of(output) == before
+    assert not any(tmp_path.glob(".mlac-draft-*"))
+
+
+def test_tidying_up_after_a_crash_at_the_swap_spares_the_users_files(artifact, checkpoint, tmp_path):
+    left = shutil.copytree(artifact.path, tmp_path / ".mlac-draft-1-0")
+    add_files(left, MINE)
+    for _ in range(2):
+        CPU.compile(checkpoint, artifact.path)
+        assert contents_of(left) == dict.fromkeys(MINE, b"mine")

@@ -72,12 +72,22 @@ def test_a_model_that_wants_no_bos(tmp_path):
     assert "the prompt is empty" in refuse(RUN, artifact.path, "--prompt", "")
 
 
-def test_a_prompt_from_a_file_or_a_pipe(babbler, tmp_path):
-    expected = talk(babbler, "--prompt", "é\r\nb\n", *SIXTEEN).stdout
-    contents = "\ufeffé\r\nb\n".encode()
-    (tmp_path / "prompt").write_bytes(contents)
+@pytest.mark.parametrize(
+    ("saved", "meant"),
+    [("\ufeffé\r\nb", "é\r\nb"), ("a\n", "a"), ("a\r\n", "a"), ("a\n\n", "a\n"), ("a\r", "a\r"), ("\n", "")],
+)
+def test_a_prompt_from_a_file_or_a_pipe_loses_one_final_newline(babbler, tmp_path, saved, meant):
+    expected = continuation(babbler, [BOS, *encode(meant)], 16, "--ignore-eos") + "\n"
+    (tmp_path / "prompt").write_bytes(saved.encode())
     assert talk(babbler, "--prompt-file", tmp_path / "prompt", *SIXTEEN).stdout == expected
-    assert talk(babbler, "--prompt-file", "-", *SIXTEEN, lines=contents).stdout == expected
+    assert talk(babbler, "--prompt-file", "-", *SIXTEEN, lines=saved.encode()).stdout == expected
+
+
+@pytest.mark.parametrize("job", [(), ("--chat",)])
+@pytest.mark.parametrize(("piped", "meant"), [(b"a text\n", "a text\n\nWhy?\n"), (b"", "Why?\n")])
+def test_piped_text_can_be_asked_about(babbler, job, piped, meant):
+    asked = talk(babbler, *job, "--prompt", "Why?\n", "--prompt-file", "-", *SIXTEEN, lines=piped)
+    assert asked.stdout == talk(babbler, *job, "--prompt", meant, *SIXTEEN).stdout
 
 
 @pytest.mark.parametrize(("contents", "cause"), [(b"ab\xe9c", "UTF-8 at byte 3"), ("ab".encode("utf-16"), "UTF-16")])

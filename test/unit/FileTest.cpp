@@ -52,6 +52,31 @@ TEST(OutputFile, WritesThroughALink) {
   EXPECT_EQ(contentsOf(folder / "target"), "new");
 }
 
+TEST(OutputFile, WithoutACommitLeavesTheTargetOfALink) {
+  const TemporaryFolder folder;
+  writeFile(folder / "target", "old");
+  std::filesystem::create_symlink("target", folder / "link");
+  std::filesystem::create_symlink("absent", folder / "loose");
+  OutputFile(folder / "link").append("new");
+  OutputFile(folder / "loose").append("new");
+  EXPECT_EQ(contentsOf(folder / "target"), "old");
+  EXPECT_EQ(folder.entries(), 3);
+}
+
+TEST(OutputFile, KeepsTheModeOfWhatItReplaces) {
+  const TemporaryFolder folder;
+  writeFile(folder / "report", "old");
+  std::filesystem::permissions(folder / "report", std::filesystem::perms::owner_all);
+  writeFile(folder / "report", "new");
+  EXPECT_EQ(std::filesystem::status(folder / "report").permissions(), std::filesystem::perms::owner_all);
+}
+
+TEST(OutputFile, RefusesALoopOfLinks) {
+  const TemporaryFolder folder;
+  std::filesystem::create_symlink("loop", folder / "loop");
+  EXPECT_THAT([&] { OutputFile(folder / "loop"); }, refuses("loop: Too many levels of symbolic links"));
+}
+
 TEST(OutputFile, RefusesAnImpossiblePathAtOnce) {
   const TemporaryFolder folder;
   std::filesystem::create_directory(folder / "taken");

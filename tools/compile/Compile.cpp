@@ -4,6 +4,8 @@
 #include "codegen/cuda/CudaBackend.h"
 #include "codegen/weights/WeightFile.h"
 #include "passes/Passes.h"
+#include "runtime/support/FileSystem.h"
+#include "tools/OutputGuard.h"
 #include "tools/compile/Input.h"
 #include "tools/compile/Options.h"
 #include "tools/compile/ProgressBar.h"
@@ -40,20 +42,66 @@ std::string printed(ModuleOp module) {
   return text + "\n";
 }
 
-DumpSink dumpsInto(const Path &folder) {
-  if (folder.empty())
-    return nullptr;
-  std::error_code error;
-  if (std::filesystem::create_directories(folder, error); error)
-    fail("cannot make the folder ", folder.string(), ": ", error.message());
-  return [folder](const std::string &name, std::string_view contents) { writeFile(folder / name, contents); };
-}
-
 SmallVector<StringRef> stagesOf(model::OptionsAttr options) {
   SmallVector<StringRef> stages = {kFrontend};
   for (const std::unique_ptr<Pass> &pass : createPipeline(options))
     stages.push_back(pass->getArgument());
   return stages;
+}
+
+std::string dumpName(int64_t index, StringRef stage) { return llvm::formatv("{0,0+2}-{1}.mlir", index, stage); }
+
+void protectInputs(OutputGuard &guard, const CompileArguments &arguments) {
+  const Path model = std::filesystem::absolute(arguments.model);
+  if (std::filesystem::is_directory(model))
+    guard.protectCheckpoint(model);
+  else
+    guard.protect(model, "the input " + arguments.model);
+  if (model.filename() == "config.json")
+    guard.protectCheckpoint(model.parent_path());
+  if (!arguments.weights.empty())
+    guard.protectCheckpoint(arguments.weights);
+  guard.protect(arguments.nvrtc, "the library of --nvrtc");
+  for (const Path &entry : entriesOf(arguments.kernelFolder))
+    if (entry.extension() == ".cuh")
+      guard.protect(entry, "a template of --kernel-dir");
+  if (arguments.tuningFile != "none")
+    guard.protect(arguments.tuningFile, "the file of --tuning");
+  for (const Path &entry : entriesOf(userCacheFolder()))
+    if (entry.filename().string().starts_with("tuning-"))
+      guard.protect(entry, "a tuning file");
+}
+
+/// Refuses the outputs whose names are known by now. The guard then serves for the dumps of kernels.
+OutputGuard checkOutputs(ModuleOp module, const CompileArguments &arguments) {
+  OutputGuard guard;
+  protectInputs(guard, arguments);
+  if (arguments.stopAfter.empty()) {
+    if (!arguments.output.empty())
+      guard.claimArtifact(arguments.output);
+    guard.claim("--report", arguments.report);
+  }
+  if (!arguments.dumpFolder.empty())
+    for (const auto [index, stage] : llvm::enumerate(stagesOf(model::optionsOf(module)))) {
+      guard.check("--dump-ir", Path(arguments.dumpFolder) / dumpName(static_cast<int64_t>(index), stage));
+      if (stage == arguments.stopAfter)
+        break;
+    }
+  return guard;
+}
+
+DumpSink dumpsInto(const Path &folder, const OutputGuard &guard, ArtifactWriter *writer) {
+  if (folder.empty())
+    return nullptr;
+  std::error_code error;
+  if (std::filesystem::create_directories(folder, error); error)
+    fail("cannot make the folder ", folder.string(), ": ", error.message());
+  return [folder, &guard, writer](const std::string &name, std::string_view contents) {
+    guard.check("--dump-ir", folder / name);
+    writeFile(folder / name, contents);
+    if (writer)
+      writer->expect(folder / name);
+  };
 }
 
 /// Runs the passes that the module has not had yet, up to `lastStage` or else to the end.
@@ -79,7 +127,7 @@ void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
         fail("the pass ", stage->str(), " failed");
     }
     if (dump)
-      dump(llvm::formatv("{0,0+2}-{1}.mlir", index, *stage), printed(module));
+      dump(dumpName(index, *stage), printed(module));
   }
 }
 
@@ -152,10 +200,11 @@ void compile(CompileArguments arguments) {
   warnOfIdleFlags(module, arguments);
   if (arguments.printPipeline)
     return printPipeline(model::optionsOf(module));
+  const OutputGuard guard = checkOutputs(module, arguments);
   Tuning tuning(module, arguments);
   if (!arguments.stopAfter.empty()) {
     tuning.apply();
-    runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder));
+    runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder, guard, nullptr));
     std::cout << printed(module);
     return;
   }
@@ -166,11 +215,11 @@ void compile(CompileArguments arguments) {
   if (!arguments.output.empty()) {
     for (const std::string &warning : text.emplace(arguments).warnings())
       emitWarning(UnknownLoc::get(&context), warning);
-    writer.emplace(arguments.output);
+    writer.emplace(arguments.output, input.weights.has_value());
   }
   if (writer || arguments.tune)
     backend = createBackend(model::optionsOf(module), arguments);
-  const DumpSink dump = dumpsInto(arguments.dumpFolder);
+  const DumpSink dump = dumpsInto(arguments.dumpFolder, guard, writer ? &*writer : nullptr);
   std::optional<OutputFile> reportFile;
   if (!arguments.report.empty()) {
     std::error_code ignored; // opening the file then says what is wrong
@@ -202,8 +251,11 @@ void compile(CompileArguments arguments) {
     reportFile->append(report.json());
     reportFile->commit();
   }
-  if (writer)
+  if (writer) {
+    for (const std::string &output : {arguments.report, arguments.tuningFile})
+      writer->expect(output);
     writer->commit();
+  }
 
   for (const KernelUsage &kernel : kernels)
     if (kernel.spillBytes > 0)

@@ -2,9 +2,23 @@
 
 #include "runtime/TextSettings.h"
 #include "runtime/support/Error.h"
+#include "tools/run/LineEditor.h"
 #include "tools/run/Terminal.h"
 
+#include <unistd.h>
+
 namespace mlac {
+namespace {
+
+std::string readTypedText() {
+  LineEditor editor("");
+  std::string text;
+  while (const std::optional<std::string> line = editor.readLine())
+    text += *line + '\n';
+  return text;
+}
+
+} // namespace
 
 SamplingOptions SamplingFlags::over(SamplingOptions defaults) const {
   // A filter would do nothing to a greedy choice, so asking for one asks for sampling.
@@ -27,14 +41,19 @@ int RunArguments::contextFor(int64_t needed) const {
 }
 
 std::optional<std::string> RunArguments::promptText() const {
-  if (prompt)
-    return std::string(checkedText(*prompt, "--prompt"));
-  return promptFile.empty() ? std::nullopt : std::optional(readTextFile(promptFile));
+  if (!prompt && promptFile.empty())
+    return std::nullopt;
+  const std::string typed(checkedText(prompt.value_or(""), "--prompt"));
+  std::string text = promptFile.empty() ? "" : readTextFile(promptFile);
+  if (text.ends_with('\n'))
+    text.resize(text.size() - (text.ends_with("\r\n") ? 2 : 1));
+  return text + (text.empty() || typed.empty() ? "" : "\n\n") + typed;
 }
 
 std::string readTextFile(const std::string &name) {
   const std::string path = name == "-" ? "/dev/stdin" : name;
-  return std::string(checkedText(readFile(path, kMaxTextBytes), path));
+  const bool isTyped = path == "/dev/stdin" && isatty(STDIN_FILENO);
+  return std::string(checkedText(isTyped ? readTypedText() : readFile(path, kMaxTextBytes), path));
 }
 
 } // namespace mlac

@@ -35,7 +35,7 @@ struct RunArguments {
 
   /// The context to allocate for a job that needs `needed` tokens.
   int contextFor(int64_t needed) const;
-  /// The text of --prompt or --prompt-file.
+  /// The text of --prompt-file without its final newline, and then that of --prompt, with an empty line between them.
   std::optional<std::string> promptText() const;
 };
 

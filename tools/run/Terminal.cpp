@@ -4,6 +4,7 @@
 #include "runtime/support/File.h"
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <iostream>
 
@@ -11,6 +12,7 @@ namespace mlac {
 namespace {
 
 std::atomic<bool> interrupted = false;
+struct sigaction earlier = {};
 
 } // namespace
 
@@ -41,8 +43,11 @@ std::optional<std::string> readLine() {
 Interruption::Interruption() {
   interrupted = false;
   struct sigaction action = {};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
+  action.sa_handler = [](int) {
+    interrupted = true;
+    sigaction(SIGINT, &earlier, nullptr);
+  };
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, &earlier);
 }
 

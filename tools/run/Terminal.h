@@ -3,7 +3,8 @@
 
 #include "runtime/support/Units.h"
 
-#include <csignal>
+#include <optional>
+#include <string>
 
 namespace mlac {
 
@@ -26,9 +27,6 @@ public:
   ~Interruption();
 
   static bool happened();
-
-private:
-  struct sigaction earlier = {};
 };
 
 } // namespace mlac

@@ -3,6 +3,7 @@
 #include "runtime/ranks/Ranks.h"
 #include "runtime/support/Error.h"
 #include "runtime/text/TextStream.h"
+#include "tools/OutputGuard.h"
 #include "tools/ToolMain.h"
 #include "tools/run/Jobs.h"
 
@@ -28,11 +29,11 @@ void declareTextOptions(CLI::App &app, RunArguments &arguments) {
   auto *chat = app.add_flag("--chat", arguments.chat, "Converse on standard input, or answer --prompt alone");
   app.add_option("--system", arguments.system, "The chat's system message")->needs(chat);
   app.add_flag("--interactive", arguments.interactive, "Chat as at a terminal, which mpirun hides")->needs(chat);
-  auto *prompt = app.add_option_function<std::string>(
+  app.add_option_function<std::string>(
       "--prompt", [&](const std::string &text) { arguments.prompt = text; }, "Print the continuation of this text");
-  app.add_option("--prompt-file", arguments.promptFile, "The same for a UTF-8 file; - is standard input")
-      ->type_name("FILE")
-      ->excludes(prompt);
+  app.add_option("--prompt-file", arguments.promptFile,
+                 "The same for a UTF-8 file, which comes before any --prompt; - is standard input")
+      ->type_name("FILE");
   app.add_option_function<std::string>(
          "--suffix", [&](const std::string &text) { arguments.suffix = text; },
          "Fill in the middle, between the prompt and this text")
@@ -159,6 +160,16 @@ void checkUsage(const CLI::App &app, const RunArguments &arguments, Job job) {
   }
 }
 
+void checkOutputs(const RunArguments &arguments) {
+  if (arguments.logits.empty() && arguments.trace.empty())
+    return;
+  OutputGuard guard;
+  guard.protectArtifact(arguments.artifact);
+  guard.protect(arguments.tokens, "the file of --tokens");
+  guard.claim("--logits", arguments.logits);
+  guard.claim("--trace", arguments.trace);
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
@@ -169,6 +180,7 @@ int main(int argc, char **argv) {
     arguments.profile |= !arguments.trace.empty();
     const Job job = chooseJob(app, arguments);
     checkUsage(app, arguments, job);
+    checkOutputs(arguments);
     if (arguments.oneRank)
       return job(arguments, Artifact::firstRankAlone(arguments.artifact));
     withArtifact(arguments.artifact, arguments.device, [&](const Artifact &artifact) { job(arguments, artifact); });
