@@ -2,12 +2,15 @@
 
 #include "frontends/hub/Names.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/FileSystem.h"
 #include "runtime/support/Units.h"
 
 #include <cerrno>
+#include <tuple>
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace mlac::hub {
@@ -19,12 +22,22 @@ namespace fs = std::filesystem;
   fail("cannot write ", path.string(), ": ", cause, ". HF_HOME moves the hub's cache to another folder");
 }
 
-void makeFolderOf(const Path &file) {
-  std::error_code error;
-  fs::create_directories(file.parent_path(), error);
-  if (error)
-    failToWrite(file.parent_path(), error.message());
+/// Grants `rights` on a new entry to the group or to everybody, if they may write in its folder. The umask speaks of
+/// the user's own files, and would shut the others out of a cache that was set up to be shared.
+void share(const Path &entry, mode_t rights) {
+  struct stat folder = {}, own = {};
+  if (stat(entry.parent_path().c_str(), &folder) != 0 || lstat(entry.c_str(), &own) != 0 || S_ISLNK(own.st_mode))
+    return;
+  const mode_t sharers = (folder.st_mode & S_IWGRP ? S_IRWXG : 0) | (folder.st_mode & S_IWOTH ? S_IRWXO : 0);
+  if (sharers == 0)
+    return;
+  std::ignore = lchown(entry.c_str(), static_cast<uid_t>(-1), folder.st_gid);
+  const mode_t inherited = S_ISDIR(own.st_mode) ? folder.st_mode & (S_ISGID | S_ISVTX) : 0;
+  chmod(entry.c_str(), (own.st_mode & ALLPERMS) | (rights & sharers) | inherited);
 }
+
+constexpr mode_t kReadable = 0444, kWritable = 0666;
+constexpr int kOpenFlags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 
 std::string folderName(std::string repository) {
   return "models--" + repository.replace(repository.find('/'), 1, "--");
@@ -33,7 +46,24 @@ std::string folderName(std::string repository) {
 } // namespace
 
 ModelCache::ModelCache(const Path &root, const std::string &repository)
-    : home(root / folderName(repository)), locks(root / ".locks" / folderName(repository)) {}
+    : home(root / folderName(repository)), locks(root / ".locks" / folderName(repository)),
+      top(root.filename() == "hub" ? root.parent_path() : root) {}
+
+void ModelCache::makeFolderOf(const Path &file) const {
+  const Path folder = file.parent_path();
+  std::error_code error;
+  if (fs::is_directory(folder, error))
+    return;
+  if (const Path place = placeIn(top.lexically_normal(), folder); place.empty() || place == ".") {
+    fs::create_directories(fs::absolute(folder), error);
+  } else {
+    makeFolderOf(folder);
+    if (fs::create_directory(folder, error))
+      share(folder, ACCESSPERMS);
+  }
+  if (error)
+    failToWrite(folder, error.message());
+}
 
 std::optional<Path> ModelCache::findSnapshot(const std::string &revision) const {
   const Path reference = home / "refs" / revision;
@@ -51,6 +81,7 @@ void ModelCache::recordRevision(const std::string &revision, const std::string &
     return;
   makeFolderOf(home / "refs" / revision);
   writeFile(home / "refs" / revision, commit);
+  share(home / "refs" / revision, kWritable); // huggingface_hub writes it in place
 }
 
 void ModelCache::link(const std::string &commit, const std::string &file, const std::string &blobName) const {
@@ -70,29 +101,54 @@ void ModelCache::link(const std::string &commit, const std::string &file, const 
   }
 }
 
-CacheFile::CacheFile(Path location) : path(std::move(location)) {
-  makeFolderOf(path);
-  descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
+BlobLock::BlobLock(const ModelCache &cache, const std::string &blob) {
+  const Path path = cache.lock(blob);
+  try {
+    cache.makeFolderOf(path);
+  } catch (const Error &) { // the blob's own folder may be writable all the same
+    return;
+  }
+  descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | kOpenFlags, kWritable);
+  if (descriptor >= 0) {
+    fchmod(descriptor, 0664); // as huggingface_hub does, whatever the umask
+    share(path, kWritable);
+  }
+  // Only NFS needs a file to be writable to lock it.
+  for (const int access : {O_RDWR, O_RDONLY})
+    if (descriptor < 0)
+      descriptor = open(path.c_str(), access | kOpenFlags);
+}
+
+BlobLock::~BlobLock() {
+  if (descriptor >= 0)
+    close(descriptor);
+}
+
+bool BlobLock::tryLock() const { return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+PartialBlob::PartialBlob(const ModelCache &cache, const std::string &blob) : path(cache.partialBlob(blob)) {
+  cache.makeFolderOf(path);
+  if (access(path.c_str(), W_OK) != 0) // what another user left cannot be resumed
+    unlink(path.c_str());
+  descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | kOpenFlags, kWritable);
   check(descriptor >= 0);
+  share(path, kReadable);
   length = sizeOnDisk(path);
 }
 
-CacheFile::~CacheFile() { close(descriptor); }
+PartialBlob::~PartialBlob() { close(descriptor); }
 
-void CacheFile::check(bool succeeded) const {
+void PartialBlob::check(bool succeeded) const {
   if (!succeeded)
     failToWrite(path, lastSystemError());
 }
 
-// Where the file system has no locks, the checksum still catches two writers.
-bool CacheFile::tryLock() const { return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
-
-void CacheFile::truncate(int64_t bytes) {
+void PartialBlob::truncate(int64_t bytes) {
   check(bytes == length || ftruncate(descriptor, bytes) == 0);
   length = bytes;
 }
 
-void CacheFile::append(std::string_view bytes) {
+void PartialBlob::append(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR)
@@ -103,7 +159,7 @@ void CacheFile::append(std::string_view bytes) {
   }
 }
 
-void CacheFile::renameTo(const Path &target) const {
+void PartialBlob::renameTo(const Path &target) const {
   check(fdatasync(descriptor) == 0 && rename(path.c_str(), target.c_str()) == 0);
 }
 

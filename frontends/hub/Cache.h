@@ -27,20 +27,37 @@ public:
   void recordRevision(const std::string &revision, const std::string &commit) const;
   void link(const std::string &commit, const std::string &file, const std::string &blobName) const;
 
+  /// Makes the folders that `file` lacks, each open to those who may write in its parent.
+  void makeFolderOf(const Path &file) const;
+
 private:
   Path home, locks;
+  Path top; ///< the outermost folder whose mode says who shares the cache
 };
 
-/// A lock file or a partial blob: opened for writing with its contents kept, and made with its folders if need be.
-class CacheFile {
+/// Keeps two programs from downloading one blob at once. Where no lock can be had, the checksum still catches that.
+class BlobLock {
 public:
-  explicit CacheFile(Path path);
-  CacheFile(const CacheFile &) = delete;
-  CacheFile &operator=(const CacheFile &) = delete;
-  ~CacheFile();
+  BlobLock(const ModelCache &cache, const std::string &blob);
+  BlobLock(const BlobLock &) = delete;
+  BlobLock &operator=(const BlobLock &) = delete;
+  ~BlobLock();
 
-  /// Holds until the file is closed.
+  /// Holds for as long as this exists.
   bool tryLock() const;
+
+private:
+  int descriptor = -1;
+};
+
+/// A blob that is arriving: opened for writing with its contents kept.
+class PartialBlob {
+public:
+  PartialBlob(const ModelCache &cache, const std::string &blob);
+  PartialBlob(const PartialBlob &) = delete;
+  PartialBlob &operator=(const PartialBlob &) = delete;
+  ~PartialBlob();
+
   int64_t size() const { return length; }
   void truncate(int64_t bytes);
   void append(std::string_view bytes);

@@ -12,11 +12,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kChecking = "Checking the cache";
 constexpr int64_t kMaxTextBytes = 256 * kMiB;
 /// Keeps the sum of any number of announced sizes within 64 bits.
 constexpr int64_t kMaxModelBytes = kGiB * kGiB;
 
 bool hasWrongSize(const Path &path, const RemoteFile &file) { return file.size && sizeOnDisk(path) != *file.size; }
+
+[[noreturn]] void refuseAltered(const Path &entry) {
+  fail(entry.string(), " has changed since it was downloaded. Delete it, and compile again with the hub in reach. If "
+                       "the change is yours, name its folder in place of the model");
+}
+
+/// Damage leaves a file's size as it is, and an edit seldom does.
+void allowOnlyEdit(const Path &entry, std::optional<int64_t> soundSize, const Status &status) {
+  if (!soundSize || *soundSize == sizeOnDisk(entry))
+    refuseAltered(entry);
+  status.note(concat("warning: ", entry.string(),
+                     " differs from the hub's, and is used as it is. Delete it to download it again"));
+}
 
 } // namespace
 
@@ -30,6 +44,8 @@ void Status::advance(int64_t newDone) {
   done = std::min(newDone, total - 1); // the last file's checksum is still to come
   tick();
 }
+
+void Status::advanceByPiece() { advance(done + kDigestPieceBytes); }
 
 void Status::note(const std::string &line) const {
   finish();
@@ -47,8 +63,7 @@ bool Downloader::isLinked(const RemoteFile &file) const {
 }
 
 bool Downloader::isIntact(const Path &path, const RemoteFile &file) const {
-  return fs::is_regular_file(path) && !hasWrongSize(path, file) &&
-         (!file.hasChecksum || matchesChecksum(path, file.blob, [&] { status.tick(); }));
+  return fs::is_regular_file(path) && !hasWrongSize(path, file) && isUnaltered(path, file.blob, [&] { status.tick(); });
 }
 
 bool Downloader::fetchText(const std::string &name) {
@@ -62,18 +77,40 @@ bool Downloader::fetchText(const std::string &name) {
   if (!isLinked(*file))
     fetch(*file, [&](int64_t bytes) { checkSize(std::max(bytes, file->size.value_or(0))); });
   else if (!isIntact(snapshot() / name, *file))
-    status.note(concat("warning: ", (snapshot() / name).string(),
-                       " differs from the hub's, and is used as it is. Delete it to download it again"));
+    allowOnlyEdit(snapshot() / name, file->size ? file->size : recordedSize(file->blob), status);
   return true;
 }
 
+std::set<std::string> Downloader::dropCached(std::vector<RemoteFile> &files) {
+  int64_t total = 0;
+  for (const RemoteFile &file : files)
+    total += sizeOnDisk(snapshot() / file.name);
+  status.finish();
+  status.start(kChecking, total);
+  std::set<std::string> damaged;
+  std::erase_if(files, [&](const RemoteFile &file) {
+    if (!isLinked(file))
+      return false;
+    const Path entry = snapshot() / file.name;
+    if (!hasWrongSize(entry, file) && isUnaltered(entry, file.blob, [&] { status.advanceByPiece(); }))
+      return true;
+    if (!hasWrongSize(entry, file) && !fs::is_symlink(entry)) // perhaps the only copy of the user's own weights
+      refuseAltered(entry);
+    status.note(concat("warning: ", entry.string(), " differs from the hub's, and is downloaded again"));
+    damaged.insert(file.blob);
+    return false;
+  });
+  return damaged;
+}
+
 void Downloader::fetchWeights(std::vector<RemoteFile> files) {
-  std::erase_if(files, [&](auto &file) { return isLinked(file) && !hasWrongSize(snapshot() / file.name, file); });
+  const std::set<std::string> damaged = dropCached(files);
   int64_t total = 0;
   int64_t missing = 0;
   for (const RemoteFile &file : files) {
     const int64_t size = std::min(file.size.value_or(0), kMaxModelBytes - total);
-    const int64_t present = std::max(sizeOnDisk(cache.blob(file.blob)), sizeOnDisk(cache.partialBlob(file.blob)));
+    const int64_t present = std::max(damaged.contains(file.blob) ? 0 : sizeOnDisk(cache.blob(file.blob)),
+                                     sizeOnDisk(cache.partialBlob(file.blob)));
     total += size;
     missing += std::max<int64_t>(size - present, 0);
   }
@@ -102,7 +139,7 @@ void Downloader::checkSpace(int64_t bytes) const {
 }
 
 void Downloader::fetch(const RemoteFile &file, const std::function<void(int64_t)> &onSize) {
-  const CacheFile lock(cache.lock(file.blob));
+  const BlobLock lock(cache, file.blob);
   if (!lock.tryLock())
     status.note("Waiting for another program that is downloading " + file.name);
   while (!lock.tryLock()) {
@@ -121,7 +158,7 @@ void Downloader::fetch(const RemoteFile &file, const std::function<void(int64_t)
 
 void Downloader::downloadBlob(const RemoteFile &file, const std::function<void(int64_t)> &onSize) {
   const Path path = cache.partialBlob(file.blob);
-  CacheFile partial(path);
+  PartialBlob partial(cache, file.blob);
   const auto write = [&](int64_t offset, std::string_view piece) {
     partial.truncate(offset);
     partial.append(piece);
@@ -132,8 +169,9 @@ void Downloader::downloadBlob(const RemoteFile &file, const std::function<void(i
     onSize(partial.size());
     if (!file.size || partial.size() < *file.size)
       remote.download(file, partial.size(), write);
-    if (isIntact(path, file)) {
+    if (!hasWrongSize(path, file) && (!file.hasChecksum || matchesChecksum(path, file.blob, [&] { status.tick(); }))) {
       partial.renameTo(cache.blob(file.blob));
+      recordAsSound(cache.blob(file.blob), file.blob);
       return;
     }
     partial.truncate(0);
@@ -141,6 +179,26 @@ void Downloader::downloadBlob(const RemoteFile &file, const std::function<void(i
   fs::remove(path);
   throw HubFailure(concat("what ", http.hubAddress(), " sent does not match the checksum ", file.blob,
                           ", and was discarded. Try again later, or set HF_ENDPOINT to another server"));
+}
+
+void checkSnapshot(const Path &snapshot, bool withWeights, Status &status) {
+  std::map<Path, std::string> blobs;
+  int64_t total = 0;
+  for (const Path &entry : fs::recursive_directory_iterator(snapshot)) {
+    std::error_code ignored;
+    const Path target = fs::read_symlink(entry, ignored), kind = entry.extension();
+    const bool isRead = kind == ".json" || kind == ".jinja" || (kind == ".safetensors" && withWeights);
+    if (isRead && target.parent_path().filename() == "blobs" && fs::is_regular_file(entry, ignored)) {
+      blobs[entry] = target.filename();
+      total += sizeOnDisk(entry);
+    }
+  }
+  status.finish();
+  status.start(kChecking, total);
+  for (const auto &[entry, blob] : blobs)
+    if (!isUnaltered(entry, blob, [&] { status.advanceByPiece(); }))
+      allowOnlyEdit(entry, entry.extension() == ".safetensors" ? std::nullopt : recordedSize(blob), status);
+  status.finish();
 }
 
 } // namespace mlac::hub

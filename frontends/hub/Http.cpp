@@ -160,7 +160,9 @@ private:
       line = trim(line.substr(std::min(line.find(' '), line.size())));
       std::from_chars(line.data(), line.data() + line.size(), response.status);
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      response.headers[lowercase(line.substr(0, colon))] = trim(line.substr(colon + 1));
+      const std::string name = lowercase(line.substr(0, colon));
+      std::string &value = response.headers[name];
+      value = concat(name == "ratelimit" && !value.empty() ? value + "," : "", trim(line.substr(colon + 1))); // a list
     }
   }
 

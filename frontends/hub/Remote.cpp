@@ -1,23 +1,49 @@
 #include "frontends/hub/Remote.h"
 
 #include "frontends/hub/Digest.h"
+#include "runtime/support/Checksum.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 
+#include <charconv>
+#include <iostream>
+#include <ranges>
 #include <utility>
+
+#include <unistd.h>
 
 namespace mlac::hub {
 namespace {
 
 constexpr int kFirstContactTries = 3, kTries = 5;
-constexpr Seconds kFirstPause(0.25), kLongestPause(60);
+/// The hub counts requests in windows of five minutes.
+constexpr Seconds kFirstPause(0.25), kLongestSilentPause(5), kLongestPause(301);
 constexpr int64_t kMaxListingBytes = 64 * kMiB;
-constexpr int kUnauthorized = 401, kForbidden = 403, kNotFound = 404, kPartialContent = 206, kBadRange = 416;
+constexpr int kUnauthorized = 401, kForbidden = 403, kNotFound = 404, kPartialContent = 206, kBadRange = 416,
+              kTooManyRequests = 429;
 
 bool lacksHead(const Response &response) { return response.status == 405 || response.status == 501; }
 
 std::string unquoteEtag(std::string_view etag) {
   return lowercase(trim(etag.substr(etag.starts_with("W/") ? 2 : 0), "\""));
+}
+
+/// RateLimit lists quotas such as `"api";r=0;t=55`: the requests that remain, and the seconds until there are more.
+std::optional<Seconds> timeUntilQuotasRenew(std::string header) {
+  std::erase_if(header, [](char letter) { return letter == ' ' || letter == '\t'; });
+  std::optional<Seconds> longest;
+  for (const auto letters : std::views::split(header, ',')) {
+    const std::string quota(letters.begin(), letters.end());
+    const auto number = [&](std::string_view key) {
+      int64_t value = -1;
+      if (const size_t place = quota.find(key); place != std::string::npos)
+        std::from_chars(quota.data() + place + key.size(), quota.data() + quota.size(), value);
+      return value;
+    };
+    if (number(";r=") == 0 && number(";t=") >= 0) // the seconds are rounded, perhaps down
+      longest = std::max(longest.value_or(Seconds(0)), Seconds(number(";t=")) + Seconds(1));
+  }
+  return longest;
 }
 
 Json member(const Json &object, const char *key) { return object.contains(key) ? object.at(key) : Json(); }
@@ -144,7 +170,7 @@ std::optional<RemoteFile> Remote::find(const std::string &name) {
   // Any other ETag is unfit to name a blob: it may hold a path, and two shards of one size and time may share it.
   const std::string identity = concat(commitName, " ", name, " ", facts.lfsChecksum, " ", facts.etag, " ",
                                       facts.modified, " ", size.value_or(-1));
-  return RemoteFile{name, sha1Of(identity), false, size};
+  return RemoteFile{name, digestOf(identity), false, size}; // too short to be taken for a checksum
 }
 
 void Remote::download(const RemoteFile &file, int64_t offset, const Writer &write) {
@@ -193,15 +219,22 @@ void Remote::download(const RemoteFile &file, int64_t offset, const Writer &writ
 
 void Remote::checkAvailable(const Response &response) const {
   const int status = response.status;
-  if (status == 408 || status == 429 || status >= 500)
-    throw HubFailure(concat(http.hubAddress(), status == 429 ? " limits the rate of requests" : " is not available",
-                            " (HTTP ", status, ")"),
-                     true, Seconds(response.number("retry-after").value_or(0)));
+  if (status != 408 && status != kTooManyRequests && status < 500)
+    return;
+  const bool isLimited = status == kTooManyRequests;
+  const Seconds pause = timeUntilQuotasRenew(isLimited ? response.header("ratelimit") : "")
+                            .value_or(Seconds(response.number("retry-after").value_or(0)));
+  throw HubFailure(concat(http.hubAddress(), isLimited ? " limits the rate of requests" : " is not available",
+                          " (HTTP ", status, ")",
+                          pause > Seconds(0) ? concat(" for another ", pause.count(), " s") : ""),
+                   true, pause);
 }
 
 void Remote::recover(const HubFailure &failure, int &failures, int tries) const {
   if (!failure.mayPass || ++failures >= tries || failure.pause > kLongestPause)
     throw failure;
+  if (failure.pause > kLongestSilentPause) // in place of the progress bar, which comes back below it
+    std::cerr << concat(isatty(STDERR_FILENO) ? "\r\x1b[K" : "", "Waiting, since ", failure.what(), "\n");
   http.wait(std::max(failure.pause, kFirstPause * (1 << (failures - 1))));
 }
 

@@ -7,7 +7,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <optional>
+#include <regex>
+
+#include <pwd.h>
 
 namespace mlac::hub {
 namespace {
@@ -18,12 +22,35 @@ Path homeFolder() {
   return environment("HOME");
 }
 
-/// A file of variables, such as Docker's or systemd's, leaves "~" for the program to expand.
+// NOLINTBEGIN(concurrency-mt-unsafe): mlac never changes its environment, and asks for no user elsewhere
+std::string withHomeExpanded(const std::string &path) {
+  if (!path.starts_with('~'))
+    return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  if (end == 1)
+    return homeFolder().string() + path.substr(end);
+  const passwd *user = getpwnam(path.substr(1, end - 1).c_str());
+  return user ? user->pw_dir + path.substr(end) : path;
+}
+
+/// A file of variables, such as Docker's or systemd's, leaves "~", $NAME and ${NAME} for the program to expand. As in
+/// huggingface_hub, a name that is not set stays as it is written.
+Path expanded(const std::string &path) {
+  if (path.size() > PATH_MAX)
+    fail("a path for the hub's files is longer than the limit of ", PATH_MAX, " bytes: ", path.substr(0, 40), "...");
+  static const std::regex variable(R"(\$(?:(\w+)|\{([^}]*)\}))");
+  std::string done, rest = withHomeExpanded(path);
+  for (std::smatch match; std::regex_search(rest, match, variable); rest = match.suffix().str()) {
+    const char *value = std::getenv((match.str(1) + match.str(2)).c_str());
+    done += match.prefix().str() + (value ? value : match.str());
+  }
+  return done + rest;
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
 std::optional<Path> pathIn(const char *variable) {
   const std::string value = environment(variable);
-  if (value.empty())
-    return std::nullopt;
-  return value == "~" || value.starts_with("~/") ? homeFolder().string() + value.substr(1) : value;
+  return value.empty() ? std::nullopt : std::optional(expanded(value));
 }
 
 Path hubHome() {
@@ -63,7 +90,7 @@ std::string readToken() {
       return token;
   std::optional<Path> file = pathIn("HF_TOKEN_PATH");
   if (!file && (pathIn("HF_HOME") || pathIn("XDG_CACHE_HOME") || pathIn("HOME")))
-    file = hubHome() / "token";
+    file = expanded(hubHome() / "token");
   std::error_code ignored;
   return file && std::filesystem::exists(*file, ignored) ? checkedToken(readFile(*file, 64 * kKiB), *file) : "";
 }
@@ -83,7 +110,7 @@ Path cacheFolder() {
   for (const char *variable : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"})
     if (const auto folder = pathIn(variable))
       return *folder;
-  return hubHome() / "hub";
+  return expanded(hubHome() / "hub"); // a second time, as huggingface_hub does
 }
 
 bool isOffline() { return isOn(environment("HF_HUB_OFFLINE").empty() ? "TRANSFORMERS_OFFLINE" : "HF_HUB_OFFLINE"); }

@@ -1,6 +1,8 @@
 """Models by their names, from a hub on loopback."""
 
+import fcntl
 import json
+import os
 import signal
 import subprocess
 import threading
@@ -12,7 +14,7 @@ from pathlib import Path
 import pytest
 from harness.hub import NAME, Hub, Reply, checksum, listening, running_hub
 from harness.models import V2_LITE
-from harness.tools import COMPILE, contents_of, environment, refuse, succeed
+from harness.tools import COMPILE, V2_LITE_CONFIG, contents_of, environment, refuse, succeed
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 TOKEN = "hf_made_up_for_this_test"
@@ -36,7 +38,7 @@ class User:
 
     def env(self, **changes):
         usual = {"HF_HOME": self.folder / "home", "HF_ENDPOINT": self.hub.address, "HF_HUB_OFFLINE": "0"}
-        return {**usual, "no_proxy": "*", **changes}
+        return {**usual, "MLAC_CACHE_DIR": self.folder.with_name(self.folder.name + "-own"), "no_proxy": "*", **changes}
 
     def command(self, *flags, name=NAME):
         return [str(COMPILE), name, "--target", "cpu", "--stop-after", "absorb-mla", *flags]
@@ -126,6 +128,14 @@ def wait_for_size(path, size):
         time.sleep(0.01)
 
 
+def alter_in_place(path):
+    """Changes the last byte, and leaves the size and the time of modification."""
+    before = path.stat()
+    contents = path.read_bytes()
+    path.write_bytes(contents[:-1] + bytes([contents[-1] ^ 1]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 def read_until(process, text):
     assert any(text in line for line in process.stderr), f"it ended without saying {text}"
 
@@ -178,6 +188,61 @@ def test_the_first_variable_that_is_set_places_the_cache(user, tmp_path, variabl
     order = ["HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME"]
     user.fetch(**{each: tmp_path / each if order.index(each) >= order.index(variable) else "" for each in order})
     assert list(tmp_path.rglob("refs")) == [tmp_path / variable / inside / "models--owner--model/refs"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cache"),
+    [
+        ("HF_HOME", "$PLACE/a", "a/hub"),
+        ("HF_HOME", "~/${PART}s/$PART.d", "parts/part.d/hub"),
+        ("HF_HOME", "$PLACE/$UNSET/${UNSET}$EMPTY/$", "$UNSET/${UNSET}/$/hub"),
+        ("HF_HUB_CACHE", "${PLACE}/b", "b"),
+        ("XDG_CACHE_HOME", "$HOME/c", "c/huggingface/hub"),
+    ],
+)
+def test_variables_in_a_path_are_expanded(user, tmp_path, monkeypatch, variable, value, cache):
+    monkeypatch.chdir(tmp_path)
+    user.fetch(**{"HF_HOME": "", "HOME": tmp_path, "PLACE": tmp_path, "PART": "part", "EMPTY": "", variable: value})
+    assert list(tmp_path.rglob("refs")) == [tmp_path / cache / "models--owner--model/refs"]
+
+
+@pytest.mark.parametrize(
+    ("shared", "folders", "locks", "blobs"),
+    [(0o755, 0o700, 0o664, 0o600), (0o2775, 0o2770, 0o664, 0o640), (0o1777, 0o1777, 0o666, 0o644)],
+    ids=["private", "group", "all"],
+)
+def test_a_shared_cache_stays_open_to_those_who_share_it(user, shared, folders, locks, blobs):
+    home = user.folder / "home"
+    home.mkdir()
+    home.chmod(shared)
+    subprocess.run(user.command(), env=environment(user.env()), umask=0o077, capture_output=True, check=True)
+
+    def modes(pattern):
+        return {path.stat().st_mode & 0o7777 for path in home.glob(pattern)}
+
+    assert (modes("hub/**"), modes("**/*.lock"), modes("**/blobs/*")) == ({folders}, {locks}, {blobs})
+
+
+def test_a_lock_that_is_not_writable_is_still_honoured(user, files):
+    lock = user.cache.parent / ".locks" / user.cache.name / f"{checksum(WEIGHTS, files[WEIGHTS])}.lock"
+    lock.parent.mkdir(parents=True)
+    lock.touch(0o444)
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with user.fetching() as process:
+            read_until(process, "Waiting for another program")
+            fcntl.flock(held, fcntl.LOCK_UN)
+            assert process.wait(PATIENCE) == 0
+
+
+def test_no_output_replaces_a_file_of_the_cache(user, files):
+    user.fetch()
+    before = contents_of(user.cache)
+    blob = user.cache / "blobs" / checksum(WEIGHTS, files[WEIGHTS])
+    for output in (user.snapshot() / WEIGHTS, user.snapshot() / "config.json", blob, user.cache / "refs/main"):
+        for model in (NAME, V2_LITE_CONFIG):
+            assert "would replace" in refuse(COMPILE, model, "--target", "cpu", "--report", output, env=user.env())
+    assert contents_of(user.cache) == before
 
 
 @pytest.mark.parametrize("has_index", [True, False])
@@ -267,6 +332,10 @@ def test_a_mirror_that_only_serves_files(user, hub, files):
     assert "gives no checksums" in user.fetch().stderr
     (snapshot,) = (user.cache / "snapshots").iterdir()
     assert contents_of(snapshot) == files
+    user.fetch(HF_HUB_OFFLINE="1")
+    alter_in_place(snapshot / WEIGHTS)
+    user.fetch()
+    assert contents_of(snapshot) == files
 
 
 # ---- Without the hub
@@ -320,6 +389,42 @@ def test_a_passing_fault_is_tried_again(user, hub, files, change, first_bytes):
     assert contents_of(user.snapshot()) == files
 
 
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"RateLimit": '"api";r=0;t=900'},
+        {"RateLimit": '"pages";r=4;t=2000, "api"; t=900; r=0', "Retry-After": "1"},
+        {"RateLimit": '"api";r=0;t=900', "ratelimit": '"pages";r=0;t=1'},
+        {"RateLimit": '"api";r=3;t=1', "Retry-After": "901"},
+    ],
+    ids=str,
+)
+def test_a_long_limit_on_the_rate_is_not_waited_for(user, hub, headers):
+    hub.tamper = on_weights(lambda _: Reply(429, headers))
+    assert "(HTTP 429) for another 901 s" in user.refusal()
+    assert hub.downloads(WEIGHTS) == [0]
+
+
+def test_a_short_limit_on_the_rate_is_waited_for(user, hub):
+    times = []
+
+    def limit(request, _):
+        if request.downloads(WEIGHTS):
+            times.append(time.monotonic())
+            return Reply(429, {"RateLimit": '"resolvers";r=0;t=1'}) if times[-1] < times[0] + 1 else None
+        return None
+
+    hub.tamper = limit
+    user.fetch()
+    assert hub.downloads(WEIGHTS) == [0, 0]
+
+
+def test_a_long_wait_is_announced(user, hub):
+    hub.tamper = on_weights(lambda _: Reply(429, {"RateLimit": '"resolvers";r=0;t=299'}))
+    with user.fetching() as process:
+        read_until(process, "Waiting, since")
+
+
 def test_a_silent_server_times_out_and_is_asked_for_the_rest(user, hub):
     with stalled_weights(hub):
         user.fetch(HF_HUB_DOWNLOAD_TIMEOUT="1")
@@ -362,6 +467,33 @@ def test_truncated_weights_in_the_cache_are_replaced(user, files):
     (user.snapshot() / WEIGHTS).write_bytes(files[WEIGHTS][:CUT])
     user.fetch()
     assert contents_of(user.snapshot()) == files
+
+
+def test_weights_that_were_altered_at_the_same_size_are_replaced(user, hub, files):
+    user.fetch()
+    alter_in_place(user.snapshot() / WEIGHTS)
+    assert "is downloaded again" in user.fetch().stderr
+    assert contents_of(user.snapshot()) == files
+    assert hub.downloads(WEIGHTS) == [0, 0]
+
+
+def test_a_config_that_was_altered_at_the_same_size_is_refused_and_kept(user, files):
+    user.fetch()
+    alter_in_place(user.snapshot() / "config.json")
+    assert "config.json has changed" in user.refusal()
+    assert contents_of(user.snapshot()) != files
+
+
+def test_weights_are_hashed_again_only_once_they_were_touched(user, hub, files):
+    user.fetch()
+    record = user.env()["MLAC_CACHE_DIR"] / "hub" / checksum(WEIGHTS, files[WEIGHTS])
+    first = record.stat().st_ino  # each hashing ends by replacing the record
+    user.fetch()
+    assert record.stat().st_ino == first
+    (user.snapshot() / WEIGHTS).touch()
+    user.fetch()
+    assert record.stat().st_ino != first
+    assert hub.downloads(WEIGHTS) == [0]
 
 
 def test_an_edited_config_in_the_cache_is_kept_with_a_warning(user, files):
