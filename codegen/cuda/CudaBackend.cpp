@@ -14,9 +14,12 @@ namespace {
 
 using namespace cuda;
 
-int numberIn(const std::string &text, const char *pattern) {
+int reportedNumber(const std::string &name, const CompiledKernel &kernel, const std::string &what) {
   std::smatch match;
-  return std::regex_search(text, match, std::regex(pattern)) ? std::stoi(match[1]) : 0;
+  if (!std::regex_search(kernel.log, match, std::regex(R"((\d+) )" + what)))
+    fail("NVRTC's log for ", name, " does not give its ", what, ", so a spill would go unseen. It reads:\n",
+         kernel.log);
+  return std::stoi(match[1]);
 }
 
 KernelUsage usageOf(const std::string &name, const CompiledKernel &kernel) {
@@ -24,9 +27,9 @@ KernelUsage usageOf(const std::string &name, const CompiledKernel &kernel) {
   const size_t position = kernel.ptx.find(declaration);
   if (position == std::string::npos)
     fail("the PTX of ", name, " does not state its shared memory");
-  return {name, numberIn(kernel.log, R"(Used (\d+) registers)"),
+  return {name, reportedNumber(name, kernel, "registers"),
           std::stoi(kernel.ptx.substr(position + declaration.size(), 10)),
-          numberIn(kernel.log, R"((\d+) bytes spill stores)")};
+          reportedNumber(name, kernel, "bytes spill stores")};
 }
 
 class CudaBackend final : public Backend {
@@ -36,6 +39,9 @@ public:
         nvrtc(Nvrtc::find(options.nvrtc, options.capability, options.gpu)),
         flags({concat("--gpu-architecture=sm_", options.capability, options.capability == kHopperCapability ? "a" : ""),
                "--std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose"}) {
+    // Where there is a driver, NVRTC would keep kernels too, and give them back without ptxas's report.
+    if (nvrtc.hasOwnCache())
+      flags.emplace_back("--no-cache");
     std::string shared = nvrtc.version();
     for (const std::string &flag : flags)
       shared += " " + flag;
@@ -74,6 +80,7 @@ private:
     std::optional<CompiledKernel> kernel = cache.find(keyPrefix + source);
     if (!kernel) {
       kernel = nvrtc.compile(entry.name, source, templates, flags);
+      usageOf(entry.name, *kernel); // a kernel whose log cannot be read is not kept
       cache.store(keyPrefix + source, *kernel);
     }
     if (dump)

@@ -25,6 +25,7 @@ public:
 
   /// "13.0".
   std::string version() const { return concat(major, ".", minor); }
+  bool hasOwnCache() const { return std::pair(major, minor) >= std::pair(12, 9); }
   /// Several threads may compile at once.
   CompiledKernel compile(const std::string &name, const std::string &source, const Headers &headers,
                          const std::vector<std::string> &options) const;

@@ -80,8 +80,9 @@ MatmulTile idealMatmulTile(Tensor weight, RoutingType routing, int64_t maxRows) 
       return {rows <= 4 ? 1 : 2, 4, 1, 1, 2};
     return {rows <= 128 ? 8 : kMaxOctets, 4, 2, 1, 1};
   }
+  // Unquantised operands take more registers, and with a residual 12 octets spill before sm_90.
   if (maxRows > 128)
-    return {maxRows <= 1024 ? 8 : kMaxOctets, 4, 2, 1, 1};
+    return {maxRows <= 1024 || !weight.isQuantised() ? 8 : kMaxOctets, 4, 2, 1, 1};
   // A narrow matrix fills the GPU only if its blocks are narrow too, so their warps divide K instead.
   const bool isWide = weight.matrices() * weight.rows() >= 8192;
   if (maxRows <= 16 && isWide)
