@@ -4,6 +4,7 @@
 #include "runtime/cuda/NcclTransport.h"
 #include "runtime/cuda/Pacing.h"
 #include "runtime/support/Arithmetic.h"
+#include "runtime/support/Cgroups.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Parallel.h"
 
@@ -195,6 +196,9 @@ private:
     size_t free = 0;
     size_t total = 0;
     driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
+    // Where the GPU shares the host's memory, the driver counts cached files as used, though the system can drop them.
+    if (gpu.attribute(kIntegrated) != 0)
+      free = std::min<size_t>(total, cgroups::availableMemory());
     return ranks ? ranks->least(static_cast<int64_t>(free) / sharers) : static_cast<int64_t>(free);
   }
 

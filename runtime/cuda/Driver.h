@@ -21,7 +21,7 @@ using ExecutableGraph = struct OpaqueExecutableGraph *;
 
 // The values of cuda.h's enumerations.
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr int kPciBus = 33, kPciDomain = 50;
+constexpr int kIntegrated = 18, kPciBus = 33, kPciDomain = 50;
 constexpr int kClockKilohertz = 13, kMemoryKilohertz = 36, kMemoryBusBits = 37;
 constexpr int kMaxDynamicSharedBytes = 8, kPreferredSharedCarveout = 9;
 constexpr int kProgrammaticStreamSerialization = 6;

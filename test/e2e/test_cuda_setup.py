@@ -126,6 +126,13 @@ def test_a_short_job_runs_on_another_gpu(compiled, gpu):
     V2_LITE.check(compiled(EMULATED, V2_LITE).with_env(**gpu).logits(V2_LITE.prompt[:4]), EMULATED.roundoff)
 
 
+def test_cached_files_do_not_count_as_used_where_the_gpu_shares_the_hosts_memory(compiled):
+    artifact = compiled(EMULATED, V2_LITE).with_env(EMULATED_FREE=2**18)
+    command = (RUN, artifact.path, "--tokens", artifact.token_file([1, 2]), "--generate", 1)
+    assert "the model is too large" in refuse(*command, env=artifact.env)
+    succeed(*command, env=artifact.with_env(EMULATED_INTEGRATED=1).env)
+
+
 def test_an_artifact_for_a_later_gpu_is_refused(tmp_path):
     require_nvrtc("sm_90")
     succeed(COMPILE, write_module(tmp_path), "--arch", "sm_90", "--random-weights", 1, "-o", tmp_path / "artifact")

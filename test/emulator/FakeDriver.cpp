@@ -2,7 +2,7 @@
 //
 // It ignores the cubins, and finds each kernel by name in the library that $EMULATED_KERNELS names: the artifact's
 // sources, compiled for the host. Device memory starts as NaN and ends at a page that faults. $EMULATED_CAPABILITY,
-// $EMULATED_DRIVER, $EMULATED_SMS and $EMULATED_MEMORY describe the GPU.
+// $EMULATED_DRIVER, $EMULATED_SMS, $EMULATED_MEMORY, $EMULATED_FREE and $EMULATED_INTEGRATED describe the GPU.
 #include "runtime/Step.h"
 #include "runtime/cuda/Driver.h"
 #include "runtime/support/Arithmetic.h"
@@ -95,6 +95,8 @@ int cuDeviceGetName(char *name, int size, int) {
 
 int cuDeviceGetAttribute(int *value, int attribute, int) {
   const auto capability = static_cast<int>(setting("EMULATED_CAPABILITY", 80));
+  if (attribute == cuda::kIntegrated)
+    return answer(value, static_cast<int>(setting("EMULATED_INTEGRATED", 0)));
   if (attribute == cuda::kMultiprocessorCount)
     return answer(value, static_cast<int>(setting("EMULATED_SMS", 5)));
   if (attribute == cuda::kClockKilohertz || attribute == cuda::kMemoryKilohertz || attribute == cuda::kMemoryBusBits)
@@ -106,7 +108,10 @@ int cuDevicePrimaryCtxRetain(void **context, int) { return answer(context, nullp
 int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
 int cuCtxSetCurrent(void *) { return 0; }
 
-int cuMemGetInfo_v2(size_t *free, size_t *total) { return answer(free, *total = totalBytes()); }
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+  *total = totalBytes();
+  return answer(free, setting("EMULATED_FREE", totalBytes()));
+}
 int cuMemAlloc_v2(void **address, size_t size) { return allocate(address, size); }
 int cuMemHostAlloc(void **address, size_t size, unsigned) { return allocate(address, size); }
 int cuMemFree_v2(void *address) { return release(address); }
