@@ -32,7 +32,7 @@ public:
   int maxStepTokens() const { return sizes.stepTokens; }
   int maxStepOutputs() const { return sizes.stepOutputs; }
 
-  /// Appends each request's tokens to its sequence, and returns the greedy choice for each output row.
+  /// Appends each request's tokens to its sequence, and returns the choice for each output row, or `kNoToken`.
   /// A refused step changes nothing. With a `profile` to fill in, the step runs several times over.
   /// Sequences get their pages here, unless the caller deals out all of the cache's pages itself.
   std::span<const int> step(std::span<const Request> requests, Profile *profile = nullptr);

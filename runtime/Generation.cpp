@@ -26,6 +26,13 @@ std::vector<Request> takeStep(const Engine &engine, std::span<Request> &pending)
   return step;
 }
 
+std::span<const int> runStep(Engine &engine, std::span<const Request> requests) {
+  const std::span<const int> choices = engine.step(requests);
+  if (std::ranges::find(choices, kNoToken) != choices.end())
+    fail("the model's logits are not finite: its values overflowed. Its weights may be damaged, or its config wrong");
+  return choices;
+}
+
 } // namespace
 
 std::vector<int> runRequests(Engine &engine, std::span<const Request> requests, const LogitsSink &lastLogits) {
@@ -33,7 +40,7 @@ std::vector<int> runRequests(Engine &engine, std::span<const Request> requests, 
   std::vector<int> chosen;
   for (std::span<Request> pending = remainders; !pending.empty();) {
     const std::vector<Request> step = takeStep(engine, pending);
-    const std::span<const int> next = engine.step(step);
+    const std::span<const int> next = runStep(engine, step);
     chosen.insert(chosen.end(), next.begin(), next.end());
 
     const int rows = step.back().outputCount();
@@ -54,7 +61,7 @@ std::vector<int> advance(Engine &engine, std::span<Sequence> sequences, std::spa
     requests.push_back({&sequences[i], tokens[i], Outputs::Last, samplers[i].draw()});
   std::vector<int> chosen;
   for (std::span<Request> pending = requests; !pending.empty();)
-    for (int row = 0; const int stepChoice : engine.step(takeStep(engine, pending)))
+    for (int row = 0; const int stepChoice : runStep(engine, takeStep(engine, pending)))
       chosen.push_back(samplers[chosen.size()].choose(engine, row++, stepChoice));
   return chosen;
 }

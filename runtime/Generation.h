@@ -1,4 +1,4 @@
-// Jobs of any size, cut into the steps that an engine takes.
+// Jobs of any size, cut into the steps that an engine takes. Logits that are not finite are an Error.
 #pragma once
 
 #include "runtime/Engine.h"

@@ -11,6 +11,9 @@ constexpr int kMaxDecodes = 256;
 /// The most kernels that share one launch, and the most pointers that they take together.
 constexpr int kMaxParts = 6, kMaxPointers = 28;
 
+/// The choice for a row of logits that are not all finite.
+constexpr int kNoToken = -1;
+
 /// What the rows of an activation stand for.
 enum RowSpace : unsigned char { kTokenRows, kOutputRows, kDecodeRows, kPieceRows };
 

@@ -166,6 +166,11 @@ Numbers KernelBuilder::sumVectors(int64_t width, size_t count, function_ref<Numb
   return sums;
 }
 
+Number KernelBuilder::zeroIfFinite(Pointer values, int64_t count) {
+  return sumVectors(count, 1,
+                    [&](Number index, int64_t lanes) -> Numbers { return {(values + index).load(lanes) * 0}; })[0];
+}
+
 void KernelBuilder::forRegisterTiles(Number rows, function_ref<void(Number, int64_t)> visit) {
   // Twelve registers of sums keep two multipliers busy, and leave AVX2 four for the operands. Portable code needs
   // four registers for a row, and more for its operands.

@@ -100,6 +100,8 @@ public:
   void forVectors(int64_t width, llvm::function_ref<void(Number, int64_t)> visit);
   /// Sums each of the `count` vectors that `terms(column, lanes)` gives, over all of `width`.
   Numbers sumVectors(int64_t width, size_t count, llvm::function_ref<Numbers(Number, int64_t)> terms);
+  /// And otherwise NaN.
+  Number zeroIfFinite(Pointer values, int64_t count);
   /// Calls `visit(first, height)` to cover `rows` rows of 16 sums, with as many at a time as the registers hold.
   void forRegisterTiles(Number rows, llvm::function_ref<void(Number, int64_t)> visit);
 

@@ -92,7 +92,10 @@ void emitRoute(KernelBuilder &kernel) {
                               (slotExperts + slot).store(expert);
                               return {sum[0] + (scores + expert).load()};
                             })[0];
-  const Number factor = kernel.real(rule.number("scale")) / (rule.flag("normalise") ? total : kernel.real(1));
+  // A logit that overflowed must reach the model's own, even if its expert lost.
+  const Pointer logits = kernel.rowOf("logits", kernel.block(), kernel.index(0));
+  const Number factor = kernel.real(rule.number("scale")) / (rule.flag("normalise") ? total : kernel.real(1)) +
+                        kernel.zeroIfFinite(logits, experts);
   repeat(kernel.index(slots - shared), [&](Number chosen) {
     (slotWeights + shared + chosen).store((scores + (slotExperts + shared + chosen).load()).load() * factor);
   });

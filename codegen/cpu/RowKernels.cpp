@@ -99,7 +99,8 @@ void emitNorm(KernelBuilder &kernel) {
       const Number values = (input + column).load(lanes);
       return {values * values};
     })[0];
-    const Number factor = kernel.real(1) / squareRoot(squares / width + kernel.number("epsilon"));
+    // A sum of squares that overflows would give 0, and hide the fault behind a row of zeros.
+    const Number factor = kernel.real(1) / squareRoot(squares / width + kernel.number("epsilon")) + squares * 0;
     kernel.forVectors(width, [&](Number column, int64_t lanes) {
       (output + column).store((input + column).load(lanes) * factor * (weights + column).load(lanes));
     });
@@ -136,7 +137,8 @@ void emitSample(KernelBuilder &kernel) {
                               const Number value = (row + column).load();
                               return {greater(sofar[0], value), choose(value > sofar[0], column, sofar[1])};
                             });
-  (kernel.ints("output") + kernel.block()).store(best[1]);
+  const Number isFinite = kernel.zeroIfFinite(row, kernel.count("width")) < 1;
+  (kernel.ints("output") + kernel.block()).store(choose(isFinite, best[1], kernel.index(kNoToken)));
 }
 
 } // namespace mlac::cpu

@@ -12,6 +12,7 @@ WIDTH = 4200
 # Places in one thread, in one warp and far apart. The other tokens form a tail with about a tenth of the weight.
 LIKELY = {4097: 3.0, 1: 2.5, 2: 2.0, 77: 2.0, 3000: 1.0, 4199: 0.0}
 PEAKED, WITH_HOLES, NOT_FINITE = range(3)
+NO_TOKEN = -1
 DRAWS = {EMULATED: 200, GPU: 20_000}
 
 
@@ -27,11 +28,11 @@ def draw(request, tmp_path_factory):
     graph = Graph(device.roundoff, 1, 3, 8)
     rows = graph.random.uniform(-8, -6, (3, WIDTH))
     rows[:, list(LIKELY)] = list(LIKELY.values())
-    # Weights must be finite, so the other values come from overflows.
-    rising, falling = np.zeros((2, 3, WIDTH))
-    rising[WITH_HOLES, 100:2000:2] = rising[NOT_FINITE, 500] = 1e30
-    falling[WITH_HOLES, 100:2000] = -1e30
-    overflows = graph.add(*(graph.scale(graph.input(each), 1e30) for each in (rising, falling)))
+    rows[WITH_HOLES, 100:2000] = -3e38
+    # Weights must be finite, so the infinity comes from an overflow.
+    rising = np.zeros((3, WIDTH))
+    rising[NOT_FINITE, 500] = 1e30
+    overflows = graph.scale(graph.input(rising), 1e30)
     module = graph.finish([graph.add(graph.input(rows), overflows)])
     (folder / "graph.mlir").write_text(module.replace("max_context = 3", "max_context = 512"))
     artifact = device.compile(
@@ -41,7 +42,7 @@ def draw(request, tmp_path_factory):
     def run(row, count=DRAWS[device], **settings):
         chunks = [{"sequence": key % 100, "tokens": [row], "draw": {**settings, "key": key}} for key in range(count)]
         logits, tokens = artifact.run_chunks([chunks[first : first + 100] for first in range(0, count, 100)])
-        return np.nan_to_num(logits[0], nan=-np.inf, neginf=-np.inf), tokens
+        return logits[0], tokens
 
     return run
 
@@ -78,8 +79,8 @@ def test_the_narrowest_settings_are_greedy(draw, settings):
     assert set(draw(WITH_HOLES, 4, **{"temperature": 3, **settings})[1]) == {4097}
 
 
-def test_an_infinite_logit_wins(draw):
-    assert set(draw(NOT_FINITE, 4, temperature=1, top_p=0.5)[1]) == {500}
+def test_a_row_that_is_not_finite_gives_no_token(draw):
+    assert set(draw(NOT_FINITE, 4, temperature=1, top_p=0.5)[1]) == {NO_TOKEN}
 
 
 def test_a_key_gives_its_token_in_any_step(draw):

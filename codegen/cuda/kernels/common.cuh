@@ -114,8 +114,12 @@ MLAC_DEVICE float fromOrdered(unsigned key) { return ptx::floatOf(key >> 31 ? ke
 MLAC_DEVICE float sigmoid(float x) { return ptx::reciprocal(1 + ptx::exp2(-kLog2E * x)); }
 MLAC_DEVICE float silu(float x) { return x * sigmoid(x); }
 
+/// `sum`, or NaN where `value` is not finite. It takes one instruction.
+MLAC_DEVICE float poisonedBy(float value, float sum) { return ptx::fma(value, 0, sum); }
+
+/// A sum of squares that overflows would give 0, and hide the fault behind a row of zeros.
 template <class C> MLAC_DEVICE float inverseRms(float squares, int width) {
-  return ptx::inverseRoot(squares / static_cast<float>(width) + C::kEpsilon);
+  return poisonedBy(squares, ptx::inverseRoot(squares / static_cast<float>(width) + C::kEpsilon));
 }
 
 /// Brings weights into the L2 cache while the kernel waits for the one before it.

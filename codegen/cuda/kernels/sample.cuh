@@ -53,7 +53,9 @@ private:
   MLAC_DEVICE int choose() {
     const Finding best = findLargest();
     top = best.logit;
-    if (draw.temperature == 0 || top == infinity() || top == -infinity())
+    if (best.sum != 0)
+      return kNoToken;
+    if (draw.temperature == 0)
       return best.token;
 
     const unsigned floor = draw.topK > 0 && draw.topK < C::kWidth ? toOrdered(findTopKFloor()) : 0;
@@ -72,16 +74,18 @@ private:
     return pick.token;
   }
 
-  /// The first of equal values wins, and a NaN never does.
+  /// The first of equal values wins. The sum is 0 only if all are finite.
   MLAC_DEVICE Finding findLargest() {
     Finding own = {0, -infinity(), 0};
     sweep([&](float logit, int token) {
+      own.sum = poisonedBy(logit, own.sum);
       if (logit > own.logit)
-        own = {0, logit, token};
+        own = {own.sum, logit, token};
     });
     return acrossBlock(own, [](Finding &kept, const Finding &other) {
+      kept.sum += other.sum;
       if (other.logit > kept.logit || (other.logit == kept.logit && other.token < kept.token))
-        kept = other;
+        kept = {kept.sum, other.logit, other.token};
     });
   }
 
