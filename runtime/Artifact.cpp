@@ -3,10 +3,17 @@
 #include "runtime/ranks/Ranks.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/MappedFile.h"
 
 #include <algorithm>
+#include <mutex>
 
 namespace mlac {
+
+struct Artifact::MappedWeights {
+  std::mutex mutex;
+  std::unique_ptr<MappedFile> file;
+};
 
 template <class... Parts> void Artifact::failDamaged(const Parts &...cause) const {
   fail("the artifact ", root.string(), " is damaged: ", cause..., ". Compile the model again");
@@ -43,7 +50,7 @@ Artifact::Artifact(Path folder, Ranks *ranks) : Artifact(std::move(folder), rank
 Artifact Artifact::firstRankAlone(Path folder) { return {std::move(folder), nullptr, /*isAlone=*/true}; }
 
 Artifact::Artifact(Path folder, Ranks *ranks, bool isAlone)
-    : root(std::move(folder)), group(ranks), contents(Manifest::read(root)) {
+    : root(std::move(folder)), group(ranks), contents(Manifest::read(root)), mapped(std::make_shared<MappedWeights>()) {
   if (!isAlone)
     checkRankCount();
   const Manifest::Rank &rank = contents.ranks[group ? group->own() : 0];
@@ -73,6 +80,22 @@ const Manifest::Entry &Artifact::entry(const std::string &name) const {
 void Artifact::check(const std::string &name, const std::string &checksum) const {
   if (checksum != entry(name).checksum)
     failDamaged(name, " does not match its checksum");
+}
+
+std::span<const std::byte> Artifact::mapWeights() const {
+  const std::scoped_lock lock(mapped->mutex);
+  if (!mapped->file) {
+    auto file = std::make_unique<MappedFile>(weightsPath());
+    checkWeights(checksumOf(file->bytes()));
+    mapped->file = std::move(file);
+  }
+  return mapped->file->bytes();
+}
+
+void Artifact::checkWeightsUnchanged() const {
+  const std::scoped_lock lock(mapped->mutex);
+  if (mapped->file)
+    mapped->file->checkUnchanged([&] { return checksumOf(mapped->file->bytes()) == entry(weightsName).checksum; });
 }
 
 std::string Artifact::read(const std::string &name) const {

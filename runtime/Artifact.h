@@ -3,6 +3,8 @@
 #include "runtime/Manifest.h"
 #include "runtime/Plan.h"
 
+#include <memory>
+
 namespace mlac {
 
 class Ranks;
@@ -28,8 +30,14 @@ public:
   /// The device reads the weights as suits it, and then reports their checksum.
   Path weightsPath() const { return root / weightsName; }
   void checkWeights(const std::string &checksum) const { check(weightsName, checksum); }
+  /// For a device that reads them in place. They last as long as the artifact, and all its engines share them.
+  std::span<const std::byte> mapWeights() const;
+  /// Refuses mapped weights whose file has changed. Any thread may ask.
+  void checkWeightsUnchanged() const;
 
 private:
+  struct MappedWeights;
+
   Artifact(Path folder, Ranks *ranks, bool isAlone);
   void checkRankCount() const;
   void checkSizes(const Manifest::Rank &rank) const;
@@ -42,6 +50,7 @@ private:
   Manifest contents;
   Plan rankPlan;
   std::string weightsName;
+  std::shared_ptr<MappedWeights> mapped;
 };
 
 } // namespace mlac

@@ -2,7 +2,7 @@
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 add_library(mlac-support STATIC
-  support/Cgroups.cpp support/Checksum.cpp support/File.cpp support/FileSystem.cpp support/Floats.cpp support/Json.cpp
+  support/Cgroups.cpp support/Checksum.cpp support/File.cpp support/FileSystem.cpp support/Floats.cpp support/Json.cpp support/MappedFile.cpp
   support/Parallel.cpp support/Units.cpp)
 target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 

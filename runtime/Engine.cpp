@@ -246,7 +246,10 @@ void Engine::launchStep(const Program &program, std::span<const Request> request
 }
 
 std::span<const int> Engine::finishStep() {
-  inStep([&] { device->finish(); });
+  inStep([&] {
+    device->finish();
+    artifact.checkWeightsUnchanged();
+  });
   return {reinterpret_cast<const int *>(resolve({Space::NextTokens, 0})), lastOutputs};
 }
 

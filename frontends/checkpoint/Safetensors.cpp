@@ -4,6 +4,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/GitLfs.h"
 #include "runtime/support/Json.h"
+#include "runtime/support/MappedFile.h"
 #include "runtime/support/Units.h"
 
 #include <algorithm>
@@ -82,7 +83,7 @@ public:
           fail(path, " is damaged: ", name, " overlaps ", std::prev(next)->second.second);
         ranges[start] = {end, name};
       }
-      if (!tensors.try_emplace(name, Entry{tensor, bytes.data() + start}).second)
+      if (!tensors.try_emplace(name, Entry{tensor, &files.back(), bytes.data() + start}).second)
         fail(path, " holds ", name, ", and so does another file there. Remove the one that is left over");
     }
   }
@@ -102,11 +103,13 @@ public:
     const std::byte *from = entry.data + window.firstRow * stride + window.firstColumn * element;
     for (int64_t row = 0; row < window.rows; ++row)
       std::memcpy(static_cast<std::byte *>(to) + row * length, from + row * stride, length);
+    entry.file->checkUnchanged();
   }
 
 private:
   struct Entry {
     StoredTensor tensor;
+    const MappedFile *file;
     const std::byte *data;
   };
 

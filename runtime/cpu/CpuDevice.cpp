@@ -6,14 +6,12 @@
 #include "runtime/ranks/Collectives.h"
 #include "runtime/ranks/Ranks.h"
 #include "runtime/support/Cgroups.h"
-#include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Parallel.h"
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <optional>
 
 #include <sys/mman.h>
 
@@ -92,11 +90,7 @@ public:
 
   std::byte *allocateOnHost(int64_t bytes) override { return allocate(bytes); }
 
-  const std::byte *loadWeights(const Artifact &artifact) override {
-    const std::span<const std::byte> bytes = weights.emplace(artifact.weightsPath()).bytes();
-    artifact.checkWeights(checksumOf(bytes));
-    return bytes.data();
-  }
+  const std::byte *loadWeights(const Artifact &artifact) override { return artifact.mapWeights().data(); }
 
   void upload(std::span<const std::byte> from, std::byte *to) override { std::ranges::copy(from, to); }
   void download(const std::byte *from, std::span<std::byte> to) override { std::copy_n(from, to.size(), to.begin()); }
@@ -133,7 +127,6 @@ private:
   using Entry = void (*)(const KernelParameters *parameters, int64_t block);
 
   std::vector<std::shared_ptr<void>> mappings;
-  std::optional<MappedFile> weights;
   std::vector<Entry> kernels;
   ThreadPool pool;
   MpiTransport transport;

@@ -10,7 +10,6 @@
 #include <system_error>
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,21 +69,6 @@ void File::reserve(int64_t bytes) const {
     return;
   if (errno != EOPNOTSUPP || ftruncate(descriptor, bytes) != 0)
     fail("cannot make room for ", formatBytes(bytes), " in ", location.string(), ": ", lastSystemError());
-}
-
-MappedFile::MappedFile(const Path &path) {
-  const File file = File::open(path);
-  size = file.size();
-  if (size == 0)
-    return;
-  address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
-  if (address == MAP_FAILED)
-    fail("cannot map ", path.string(), ": ", lastSystemError());
-}
-
-MappedFile::~MappedFile() {
-  if (address)
-    munmap(address, size);
 }
 
 std::string readFile(const Path &path, int64_t limit) {

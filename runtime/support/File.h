@@ -37,20 +37,6 @@ private:
   int descriptor;
 };
 
-class MappedFile {
-public:
-  explicit MappedFile(const Path &path);
-  MappedFile(const MappedFile &) = delete;
-  MappedFile &operator=(const MappedFile &) = delete;
-  ~MappedFile();
-
-  std::span<const std::byte> bytes() const { return {static_cast<const std::byte *>(address), size}; }
-
-private:
-  void *address = nullptr;
-  size_t size = 0;
-};
-
 /// Reads a regular file or a pipe, and refuses one of more than `limit` bytes.
 std::string readFile(const Path &path, int64_t limit);
 

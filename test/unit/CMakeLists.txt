@@ -5,7 +5,7 @@ add_executable(mlac-unit-tests
   ParallelTest.cpp PlanTest.cpp RandomTensorsTest.cpp RopeTest.cpp StepBuilderTest.cpp ThreadPoolTest.cpp UnitsTest.cpp
   WeightReaderTest.cpp)
 target_sources(mlac-unit-tests PRIVATE CgroupsTest.cpp ModelTextTest.cpp PacingTest.cpp RanksTest.cpp WorkTest.cpp)
-target_sources(mlac-unit-tests PRIVATE SearchTest.cpp)
+target_sources(mlac-unit-tests PRIVATE MappedFileTest.cpp SearchTest.cpp)
 target_link_libraries(mlac-unit-tests PRIVATE mlac-driver)
 target_link_libraries(mlac-unit-tests PRIVATE mlac-checkpoint mlac-emulator mlac-runtime GTest::gmock GTest::gtest_main)
 target_sources(mlac-unit-tests PRIVATE FuzzTargetsTest.cpp PatternTest.cpp TextStreamTest.cpp TokenizerTest.cpp)

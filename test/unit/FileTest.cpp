@@ -108,14 +108,5 @@ TEST(File, OpensOnlyRegularFiles) {
   EXPECT_THAT([&] { File::open(folder / "."); }, refuses("is not a regular file"));
 }
 
-TEST(MappedFile, ShowsTheContentsEvenIfThereAreNone) {
-  const TemporaryFolder folder;
-  writeFile(folder / "empty", "");
-  writeFile(folder / "letter", "a");
-  EXPECT_TRUE(MappedFile(folder / "empty").bytes().empty());
-  const MappedFile letter(folder / "letter");
-  EXPECT_EQ(std::vector(letter.bytes().begin(), letter.bytes().end()), std::vector{std::byte{'a'}});
-}
-
 } // namespace
 } // namespace mlac
