@@ -79,9 +79,14 @@ void ModelCache::recordRevision(const std::string &revision, const std::string &
   // A cache that is up to date may be read-only.
   if (revision == commit || findSnapshot(revision) == snapshot(commit))
     return;
-  makeFolderOf(home / "refs" / revision);
-  writeFile(home / "refs" / revision, commit);
-  share(home / "refs" / revision, kWritable); // huggingface_hub writes it in place
+  const Path reference = home / "refs" / revision;
+  makeFolderOf(reference);
+  // In a folder with the sticky bit, another user's file may be written over but not replaced.
+  if (sizeOnDisk(reference) == std::ssize(commit) && !fs::is_symlink(reference) &&
+      (std::fstream(reference) << commit).flush())
+    return;
+  writeFile(reference, commit);
+  share(reference, kWritable);
 }
 
 void ModelCache::link(const std::string &commit, const std::string &file, const std::string &blobName) const {

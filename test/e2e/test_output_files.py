@@ -44,7 +44,9 @@ def test_the_report(here, file):
         assert f"--report {name} would replace" in refuse_whole(here, *command)
 
 
-@pytest.mark.parametrize("file", ["ids", "artifact/weights-0.bin", "artifact/manifest.json", "artifact/kernels/cpu.bin"])
+@pytest.mark.parametrize(
+    "file", ["ids", "artifact/weights-0.bin", "artifact/manifest.json", "artifact/kernels/cpu.bin"]
+)
 def test_the_logits(here, file):
     for name in names_of(file):
         assert "would replace" in refuse_whole(here, RUN, "artifact", "--tokens", "ids", "--logits", name)

@@ -14,7 +14,6 @@ from harness.models import V2_RAGGED
 from harness.texts import write_text_files
 from harness.tools import COMPILE, V2_LITE_CONFIG, contents_of, environment, refuse
 
-
 MINE = ["notes.txt", "kernels/mine.cubin", "kernels/deep/a.cu", "tokenizer/notes", "weights-7.bin", "plan-1.json"]
 
 

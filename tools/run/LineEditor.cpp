@@ -55,7 +55,7 @@ std::string bytesOf(std::wstring_view text) {
   for (const wchar_t character : text)
     if (std::array<char, MB_LEN_MAX> encoded = {}; (character & ~0xff) == kStrayByte)
       bytes += static_cast<char>(character);
-    else
+    else // NOLINTNEXTLINE(concurrency-mt-unsafe): it has a state of its own
       bytes.append(encoded.data(), std::wcrtomb(encoded.data(), character, &state));
   return bytes;
 }
