@@ -2,9 +2,11 @@
 
 #include "runtime/support/Error.h"
 #include "runtime/support/PythonJson.h"
+#include "runtime/support/StrictJson.h"
 
 #include <array>
 #include <cmath>
+#include <istream>
 #include <limits>
 
 namespace mlac {
@@ -72,29 +74,61 @@ void restoreLiterals(Json &value, const Json &other) {
   }
 }
 
-/// nlohmann would write null for a number that is not finite.
-std::string spelling(const Json &value) {
-  if (value.is_structured()) {
-    std::string parts;
-    for (const auto &[key, part] : value.items())
-      parts += (parts.empty() ? "" : ",") + (value.is_object() ? spelling(key) + ":" : "") + spelling(part);
-    return value.is_object() ? "{" + parts + "}" : "[" + parts + "]";
-  }
-  if (value.is_number_float() && !std::isfinite(value.get<double>()))
-    return std::isnan(value.get<double>()) ? "NaN" : value < 0 ? "-Infinity" : "Infinity";
-  return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+constexpr size_t kExcerptLength = 80;
+
+std::string quotedStart(const std::string &text) {
+  constexpr size_t kLongestCharacter = 4;
+  return Json(text.substr(0, kExcerptLength + kLongestCharacter))
+      .dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
-} // namespace
+/// Appends the value, but stops soon after `text` is longer than an excerpt.
+void spell(const Json &value, std::string &text) {
+  if (value.is_structured()) {
+    text += value.is_object() ? '{' : '[';
+    for (auto part = value.begin(); part != value.end() && text.size() <= kExcerptLength; ++part) {
+      text += part == value.begin() ? "" : ",";
+      text += value.is_object() ? quotedStart(part.key()) + ":" : "";
+      spell(*part, text);
+    }
+    text += value.is_object() ? '}' : ']';
+  } else if (value.is_string()) {
+    text += quotedStart(value.get_ref<const std::string &>());
+  } else if (value.is_number_float() && !std::isfinite(value.get<double>())) { // nlohmann would write null
+    text += std::isnan(value.get<double>()) ? "NaN" : value < 0 ? "-Infinity" : "Infinity";
+  } else {
+    text += value.dump();
+  }
+}
 
-Json parseJsonObject(std::string_view text, const std::string &origin) {
+/// Hands out a text in pieces, and ends early after a stop. The parser's own callbacks would make it quadratic.
+class StoppableText : public std::streambuf {
+public:
+  StoppableText(std::string_view text, std::stop_token stop) : rest(text), stop(std::move(stop)) {}
+
+private:
+  int_type underflow() override {
+    if (rest.empty() || stop.stop_requested())
+      return traits_type::eof();
+    const size_t bytes = rest.copy(piece.data(), piece.size());
+    rest.remove_prefix(bytes);
+    setg(piece.data(), piece.data(), piece.data() + bytes);
+    return traits_type::to_int_type(piece.front());
+  }
+
+  std::string_view rest;
+  std::stop_token stop;
+  std::array<char, 4096> piece = {};
+};
+
+template <class Parse> Json parseObject(std::string_view text, const std::string &origin, const Parse &parse) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     fail(origin, " is in UTF-16; save it as UTF-8");
   if (nestsTooDeeply(text))
     fail(origin, " nests deeper than the limit of ", kMaxJsonDepth, " levels");
   Json value;
   try {
-    value = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    value = parse();
   } catch (const Json::exception &error) {
     const std::string_view message = error.what(); // "[json.exception.parse_error.101] parse error at line ..."
     fail(origin, " is not valid JSON: ", message.substr(message.find(' ') + 1, 300));
@@ -102,6 +136,23 @@ Json parseJsonObject(std::string_view text, const std::string &origin) {
   if (!value.is_object())
     fail(origin, " must hold a JSON object, not ", excerpt(value));
   return value;
+}
+
+} // namespace
+
+Json parseJsonObject(std::string_view text, const std::string &origin) {
+  return parseObject(text, origin,
+                     [&] { return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true); });
+}
+
+Json parseStrictJsonObject(std::string_view text, const std::string &origin, const std::stop_token &stop) {
+  return parseObject(text, origin, [&] {
+    if (text.find('\0') != std::string_view::npos) // the parser would take it for the end
+      fail(origin, " is not valid JSON: it has a NUL byte");
+    StoppableText pieces(text, stop);
+    std::istream stream(&pieces);
+    return Json::parse(stream);
+  });
 }
 
 Json parsePythonJsonObject(std::string_view text, const std::string &origin) {
@@ -117,9 +168,9 @@ Json readJsonObject(const Path &path, int64_t byteLimit) {
 }
 
 std::string excerpt(const Json &value) {
-  constexpr size_t kLength = 80;
-  const std::string text = spelling(value);
-  return text.size() > kLength ? text.substr(0, kLength) + "..." : text;
+  std::string text;
+  spell(value, text);
+  return text.size() > kExcerptLength ? text.substr(0, kExcerptLength) + "..." : text;
 }
 
 } // namespace mlac

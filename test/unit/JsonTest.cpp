@@ -1,6 +1,7 @@
 #include "runtime/support/Json.h"
 
 #include "runtime/support/PythonJson.h"
+#include "runtime/support/StrictJson.h"
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"
 
@@ -46,6 +47,26 @@ TEST(Json, FileSizeIsLimited) {
 TEST(Json, ExcerptsAreShortAndPrintable) {
   EXPECT_EQ(excerpt(std::string(200, 'x')), '"' + std::string(79, 'x') + "...");
   EXPECT_EQ(excerpt("\n\xff"), R"("\n\ufffd")");
+}
+
+TEST(Json, AnExcerptIsTheStartOfAnyLongValue) {
+  for (const Json &value :
+       {Json(std::vector(100, Json({{"a", {1, "b"}}}))), Json({{std::string(83, 'k') + "\u20ac", 1}})})
+    EXPECT_EQ(excerpt(value), value.dump().substr(0, 80) + "...");
+}
+
+TEST(StrictJson, HasNoCommentsAndEndsAtAStop) {
+  const auto source = std::make_unique<std::stop_source>();
+  const auto strictly = [&](const std::string &text) {
+    return [&source, text] { return parseStrictJsonObject(text, "the body", source->get_token()); };
+  };
+  const Json value = {{"a", std::vector<std::string>(5000, "// b")}};
+  EXPECT_EQ(strictly(value.dump())(), value);
+  EXPECT_THAT(strictly("{} // c"), refuses("the body is not valid JSON"));
+  EXPECT_THAT(strictly(std::string("{}\0", 3)), refuses("NUL"));
+  EXPECT_THAT(strictly(nested(kMaxJsonDepth + 1)), refuses("nests deeper"));
+  source->request_stop();
+  EXPECT_THROW(strictly(value.dump())(), Error);
 }
 
 TEST(Json, AQuoteInACommentDoesNotHideNesting) {
