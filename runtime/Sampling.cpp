@@ -57,6 +57,11 @@ double massOf(const std::vector<Candidate> &candidates) {
   return mass;
 }
 
+void expectWithin(const char *name, float value, float least, float most) {
+  if (!(value >= least) || !(value <= most))
+    fail(name, " must be from ", least, " to ", most, ", not ", value);
+}
+
 } // namespace
 
 // Top-p needs no sort: a pick is kept if the likelier tokens leave it room, and otherwise the answer is among those.
@@ -80,11 +85,31 @@ int drawToken(std::span<const float> logits, const Draw &draw) {
   }
 }
 
+float &LogitBias::operator[](int token) {
+  if (shared.use_count() != 1)
+    shared = std::make_shared<Table>(table());
+  return (*shared)[token];
+}
+
+const LogitBias::Table &LogitBias::table() const {
+  static const Table empty;
+  return shared ? *shared : empty;
+}
+
+void LogitBias::check(int vocabulary) const {
+  for (const auto &[token, bias] : table()) {
+    if (token < 0 || token >= vocabulary)
+      fail("logit_bias has the token id ", token, ", and the vocabulary has ids 0 to ", vocabulary - 1);
+    expectWithin("logit_bias", bias, -100, 100);
+  }
+}
+
 void SamplingOptions::check(int vocabulary) const {
-  const auto expectWithin = [](const char *name, float value, float least, float most) {
-    if (!(value >= least) || !(value <= most))
-      fail(name, " must be from ", least, " to ", most, ", not ", value);
-  };
+  checkNumbers();
+  logitBias.check(vocabulary);
+}
+
+void SamplingOptions::checkNumbers() const {
   expectWithin("temperature", temperature, 0, 1000);
   expectWithin("top_p", topP, 0, 1);
   expectWithin("min_p", minP, 0, 1);
@@ -93,18 +118,15 @@ void SamplingOptions::check(int vocabulary) const {
   expectWithin("frequency_penalty", frequencyPenalty, -2, 2);
   if (topK < 0)
     fail("top_k must not be negative; 0 keeps all tokens");
-  for (const auto &[token, bias] : logitBias) {
-    if (token < 0 || token >= vocabulary)
-      fail("logit_bias has the token id ", token, ", and the vocabulary has ids 0 to ", vocabulary - 1);
-    expectWithin("logit_bias", bias, -100, 100);
-  }
 }
 
 Sampler::Sampler(SamplingOptions options, std::span<const int> prompt)
     : options(std::move(options)), seed(this->options.seed ? *this->options.seed : freshSeed()) {
-  if (this->options.repetitionPenalty != 1)
-    for (const int token : prompt)
-      timesGenerated[token] = 0;
+  if (this->options.repetitionPenalty == 1)
+    return;
+  std::vector sorted(prompt.begin(), prompt.end());
+  std::ranges::sort(sorted);
+  promptTokens.assign(sorted.begin(), std::ranges::unique(sorted).begin());
 }
 
 Draw Sampler::draw() const {
@@ -116,18 +138,21 @@ Draw Sampler::draw() const {
 
 bool Sampler::adjustsLogits() const {
   return options.repetitionPenalty != 1 || options.presencePenalty != 0 || options.frequencyPenalty != 0 ||
-         !options.logitBias.empty();
+         !options.logitBias.table().empty();
 }
 
 void Sampler::adjust(std::span<float> logits) const {
-  for (const auto &[token, bias] : options.logitBias)
+  for (const auto &[token, bias] : options.logitBias.table())
     logits[token] += bias;
-  for (const auto &[token, times] : timesGenerated) {
-    float &logit = logits[token];
-    logit = logit > 0 ? logit / options.repetitionPenalty : logit * options.repetitionPenalty;
-    if (times > 0)
-      logit -= options.presencePenalty + options.frequencyPenalty * static_cast<float>(times);
-  }
+  const auto repeated = [&](float logit) {
+    return logit > 0 ? logit / options.repetitionPenalty : logit * options.repetitionPenalty;
+  };
+  for (const int token : promptTokens)
+    if (!timesGenerated.contains(token))
+      logits[token] = repeated(logits[token]);
+  for (const auto &[token, times] : timesGenerated)
+    logits[token] =
+        repeated(logits[token]) - (options.presencePenalty + options.frequencyPenalty * static_cast<float>(times));
 }
 
 int Sampler::accept(int token) {

@@ -5,14 +5,33 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <vector>
 
 namespace mlac {
 
 class Engine;
 struct Plan;
+
+/// What to add to the logits of some tokens. Copies share the table until one of them changes it.
+class LogitBias {
+public:
+  using Table = std::map<int, float>;
+
+  LogitBias() = default;
+  LogitBias(std::initializer_list<Table::value_type> entries) : shared(std::make_shared<Table>(entries)) {}
+
+  float &operator[](int token);
+  const Table &table() const;
+  bool isCopyOf(const LogitBias &other) const { return shared == other.shared; }
+  void check(int vocabulary) const;
+
+private:
+  std::shared_ptr<Table> shared;
+};
 
 /// The bias and the penalties change the logits first. `Draw` describes the rest.
 struct SamplingOptions {
@@ -22,11 +41,13 @@ struct SamplingOptions {
   float repetitionPenalty = 1; ///< divides the positive logits, and multiplies the others, of all tokens so far
   float presencePenalty = 0;   ///< comes off the logit of each token that was generated
   float frequencyPenalty = 0;  ///< the same, for each time that it was
-  std::map<int, float> logitBias = {};
+  LogitBias logitBias = {};
   std::optional<uint64_t> seed = {}; ///< without one, each sampler takes its own
 
   /// Refuses a value outside its range, under the name that the OpenAI API has for it.
   void check(int vocabulary) const;
+  /// The same, for all but the bias.
+  void checkNumbers() const;
 };
 
 /// One sequence's choices. The nth depends only on the seed, n and the logits, not on what else is in the step.
@@ -51,7 +72,8 @@ private:
   SamplingOptions options;
   uint64_t seed;
   uint64_t chosen = 0;
-  std::unordered_map<int, int> timesGenerated; ///< also 0 for each token of the prompt; empty without penalties
+  std::vector<int> promptTokens;               ///< each once; empty without a repetition penalty
+  std::unordered_map<int, int> timesGenerated; ///< empty without penalties
 };
 
 /// What a GPU's step does with a `Draw`: the same distribution, from other random numbers.

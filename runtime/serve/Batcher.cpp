@@ -1,6 +1,7 @@
 #include "runtime/serve/Batcher.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace mlac {
 namespace {
@@ -8,43 +9,93 @@ namespace {
 /// Each scored row costs the host a pass over the vocabulary, which the streams wait for.
 constexpr int kBusyScoredRows = 64;
 
+/// A task, and how many of its submission's come before it.
+struct Turn {
+  int round;
+  Task *task;
+};
+
+/// The tasks that decode, or the others: each submission's oldest, then each one's second, and so on.
+std::vector<Turn> inTurns(std::list<Task> &running, bool decoding) {
+  std::vector<Turn> turns;
+  std::unordered_map<const Submission *, int> rounds;
+  for (Task &task : running)
+    if (task.isDecoding() == decoding)
+      turns.push_back({rounds[task.submission]++, &task});
+  std::ranges::sort(turns, {},
+                    [](const Turn &turn) { return std::pair(turn.round, turn.task->submission->promptTurn); });
+  return turns;
+}
+
+/// The shortest prompt that has no chunk yet, if it has under half as much left as the first such.
+Task *findMuchShorterPrompt(std::span<const Turn> prompts) {
+  const Task *first = nullptr;
+  Task *shortest = nullptr;
+  for (const auto &[round, task] : prompts) {
+    if (task->stepTokens > 0)
+      continue;
+    if (!first)
+      first = task;
+    else if (2 * task->pending() < first->pending() && (!shortest || task->pending() < shortest->pending()))
+      shortest = task;
+  }
+  return shortest;
+}
+
+/// What is left of a step.
+struct Room {
+  int tokens, outputs, scoredRows;
+
+  Room half() const { return {tokens / 2, outputs / 2, scoredRows / 2}; }
+  /// The longest chunk of that task's prompt that fits.
+  int fit(const Task &task) const {
+    if (outputs == 0)
+      return 0;
+    return std::min({task.pending(), tokens, task.isScoring() ? std::min(outputs, scoredRows) : tokens});
+  }
+  void take(const Task &task) {
+    tokens -= task.stepTokens;
+    outputs -= task.isScoring() ? task.stepTokens : 1;
+    scoredRows -= task.isScoring() ? task.stepTokens : 0;
+  }
+};
+
 } // namespace
 
 Batcher::Batcher(Executor &executor, const SchedulerOptions &options)
-    : executor(executor), limits(executor.limits()),
-      maxRunning(std::min({options.maxRunning, limits.stepTokens, limits.stepOutputs})),
-      sharePrefixes(options.sharePrefixes), cache(static_cast<int>(limits.capacity.cacheTokens / kPageTokens)) {}
+    : executor(executor), limits(executor.limits()), sharePrefixes(options.sharePrefixes),
+      cache(static_cast<int>(limits.capacity.cacheTokens / kPageTokens)),
+      roster(cache, std::min({options.maxRunning, limits.stepTokens, limits.stepOutputs})) {}
 
 void Batcher::add(std::list<Task> &tasks) {
   for (Task &task : tasks)
     if (task.isComplete())
       finish(task, FinishReason::Length);
   std::erase_if(tasks, std::mem_fn(&Task::isFinished));
-  waiting.splice(waiting.end(), tasks);
-  mayAdmit = true;
+  roster.add(tasks);
 }
 
 void Batcher::endCancelled() {
-  for (std::list<Task> *tasks : {&running, &waiting}) {
-    for (Task &task : *tasks)
-      if (task.mailbox->isCancelled())
-        finish(task, FinishReason::Cancelled);
-    std::erase_if(*tasks, std::mem_fn(&Task::isFinished));
-  }
+  roster.review([&](Task &task) {
+    if (task.mailbox->isCancelled())
+      finish(task, FinishReason::Cancelled);
+  });
 }
 
 void Batcher::endAll(FinishReason reason, const std::string &failure) {
-  running.splice(running.end(), waiting);
-  for (Task &task : running)
+  roster.review([&](Task &task) {
     if (!task.isFinished)
       finish(task, reason, failure);
-  running.clear();
+  });
 }
 
 void Batcher::step(const std::function<void()> &meanwhile) {
-  admit();
+  roster.admit([&](Task &task) {
+    totals.promptTokens += task.wasPreempted ? 0 : task.promptLength;
+    countReuse(task, task.length());
+  });
   shareOutStep();
-  providePages();
+  roster.providePages();
   buildRequests();
   // A step of decodes is launched in microseconds. Any other would keep the last step's events waiting.
   const bool overlaps = limits.overlaps && chunks.empty() && !requests.empty();
@@ -60,34 +111,6 @@ void Batcher::step(const std::function<void()> &meanwhile) {
   collectResults();
 }
 
-/// A task starts when there are pages for all of its known tokens, beyond those that the running ones will need.
-void Batcher::admit() {
-  if (!mayAdmit || waiting.empty())
-    return;
-  int promised = 0;
-  for (const Task &task : running)
-    promised += task.missingPages(task.pending());
-  mayAdmit = false;
-  for (auto next = waiting.begin(); next != waiting.end() && std::ssize(running) < maxRunning;) {
-    Task &task = *next;
-    const auto isSibling = [&](const Task &other) { return other.mailbox == task.mailbox; };
-    // One submitter leaves an eighth of the places to others.
-    if (std::ranges::count_if(running, isSibling) >= maxRunning - maxRunning / 8) {
-      next = std::find_if_not(next, waiting.end(), isSibling);
-      continue;
-    }
-    cache.share(task.lease, task.shareable());
-    promised += task.missingPages(task.pending());
-    if (promised > cache.availablePages()) {
-      cache.release(task.lease);
-      return;
-    }
-    totals.promptTokens += task.wasPreempted ? 0 : task.promptLength;
-    countReuse(task, task.length());
-    running.splice(running.end(), waiting, next++);
-  }
-}
-
 /// Other tasks may have listed more of its prefix since it started.
 void Batcher::reusePages(Task &task) {
   const int before = task.length();
@@ -95,7 +118,8 @@ void Batcher::reusePages(Task &task) {
   if (!task.isScoring())
     cache.claimLastPage(task.lease, task.tokens);
   countReuse(task, task.length() - before);
-  mayAdmit |= task.length() > before;
+  if (task.length() > before)
+    roster.reconsider();
 }
 
 void Batcher::countReuse(Task &task, int tokens) {
@@ -109,59 +133,64 @@ void Batcher::countReuse(Task &task, int tokens) {
 void Batcher::shareOutStep() {
   int decodes = 0;
   bool isBusy = false;
-  for (Task &task : running) {
+  for (Task &task : roster.running()) {
     if (!task.isDecoding())
       reusePages(task);
     task.stepTokens = task.isDecoding() ? 1 : 0;
     decodes += task.stepTokens;
-    isBusy |= task.generated() > 0 && task.isDecoding();
+    isBusy |= task.generated > 0 && task.isDecoding();
   }
   chunks.clear();
-  if (decodes == std::ssize(running))
-    return;
-
-  int tokenRoom = limits.stepTokens - decodes;
-  int outputRoom = limits.stepOutputs - decodes;
-  int scoreRoom = isBusy ? kBusyScoredRows : outputRoom;
-  if (isBusy)
-    tokenRoom = std::min(tokenRoom, std::max({limits.busyStepTokens - decodes, limits.busyStepTokens / 2, 1}));
-  const auto giveChunk = [&](Task &task, int most) {
-    if (task.stepTokens > 0 || tokenRoom == 0 || outputRoom == 0 || awaitsPage(task))
-      return;
-    task.stepTokens = std::min({task.pending(), most, task.isScoring() ? std::min(outputRoom, scoreRoom) : tokenRoom});
-    if (task.stepTokens == 0)
-      return;
-    tokenRoom -= task.stepTokens;
-    outputRoom -= task.isScoring() ? task.stepTokens : 1;
-    scoreRoom -= task.isScoring() ? task.stepTokens : 0;
-    chunks.push_back(&task);
-  };
-  // Short prompts may pass a long one, but they leave it half of the room.
-  const int keptTokens = (tokenRoom + 1) / 2;
-  const int keptOutputs = (outputRoom + 1) / 2;
-  for (Task &task : running)
-    if (!task.isScoring() && task.pending() <= tokenRoom - keptTokens && outputRoom > keptOutputs)
-      giveChunk(task, tokenRoom);
-  if (Task *passer = findMuchShorterPrompt(); passer && outputRoom > keptOutputs)
-    giveChunk(*passer, tokenRoom - keptTokens);
-  for (Task &task : running)
-    giveChunk(task, tokenRoom);
+  if (decodes < roster.runningCount())
+    shareOutChunks(leaveRoomForPrompts(decodes), isBusy);
 }
 
-/// The shortest prompt that has no chunk yet, if it has under half as much left as the oldest.
-Task *Batcher::findMuchShorterPrompt() {
-  const Task *oldest = nullptr;
-  Task *shortest = nullptr;
-  for (Task &task : running) {
-    if (task.stepTokens > 0)
+/// Where decodes would fill the step, the submissions with the most of them let some sit it out. Returns the rest.
+int Batcher::leaveRoomForPrompts(int decodes) {
+  int tokens = 0;
+  int rows = 0;
+  for (const Task &task : roster.running()) {
+    if (task.isDecoding())
       continue;
-    if (!oldest)
-      oldest = &task;
-    else if (!task.isScoring() && 2 * task.pending() < oldest->pending() &&
-             (!shortest || task.pending() < shortest->pending()))
-      shortest = &task;
+    tokens = std::min({tokens + task.pending(), limits.busyStepTokens / 2, limits.stepTokens / 2});
+    rows = std::min({rows + (task.isScoring() ? task.pending() : 1), kBusyScoredRows / 2, limits.stepOutputs / 2});
   }
-  return shortest;
+  const int most = std::min(limits.stepTokens - tokens, limits.stepOutputs - rows);
+  if (decodes <= most)
+    return decodes;
+  const std::vector<Turn> turns = inTurns(roster.running(), /*decoding=*/true);
+  while (decodes > most && turns[decodes - 1].round > 0)
+    turns[--decodes].task->stepTokens = 0;
+  return decodes;
+}
+
+void Batcher::shareOutChunks(int decodes, bool isBusy) {
+  Room room = {limits.stepTokens - decodes, limits.stepOutputs - decodes, limits.stepOutputs - decodes};
+  if (isBusy) {
+    room.tokens = std::min(room.tokens, std::max({limits.busyStepTokens - decodes, limits.busyStepTokens / 2, 1}));
+    room.scoredRows = std::min(room.scoredRows, kBusyScoredRows);
+  }
+  const auto giveChunk = [&](Task &task, int tokens) {
+    if (task.stepTokens > 0 || tokens == 0 || awaitsPage(task))
+      return false;
+    task.stepTokens = tokens;
+    room.take(task);
+    chunks.push_back(&task);
+    if (tokens == task.pending())
+      roster.endPromptTurn(*task.submission);
+    return true;
+  };
+
+  const std::vector<Turn> prompts = inTurns(roster.running(), /*decoding=*/false);
+  // Short prompts may pass a long one, but they leave it half of the room.
+  Room passing = room.half();
+  for (const auto &[round, task] : prompts)
+    if (passing.fit(*task) == task->pending() && giveChunk(*task, task->pending()))
+      passing.take(*task);
+  if (Task *passer = findMuchShorterPrompt(prompts))
+    giveChunk(*passer, passing.fit(*passer));
+  for (const auto &[round, task] : prompts)
+    giveChunk(*task, room.fit(*task));
 }
 
 /// Whether another task in this step works on the very page that this one needs next, so that it can share it soon.
@@ -171,37 +200,16 @@ bool Batcher::awaitsPage(const Task &task) const {
     return false;
   const auto nextPage = [&](const Task &of) { return std::span(of.tokens).subspan(start, kPageTokens); };
   return std::ranges::any_of(chunks, [&](const Task *other) {
-    return other->lease.prefix == task.lease.prefix && other->length() + other->pending() >= start + kPageTokens &&
+    return other->lease.prefix == task.lease.prefix && other->lease.salt == task.lease.salt &&
+           other->length() + other->pending() >= start + kPageTokens &&
            std::ranges::equal(nextPage(*other), nextPage(task));
   });
-}
-
-void Batcher::providePages() {
-  for (auto task = running.begin(); task != running.end(); ++task) {
-    while (task->missingPages(task->stepTokens) > cache.availablePages()) {
-      const bool isYoungest = std::next(task) == running.end();
-      preemptYoungest();
-      if (isYoungest)
-        return;
-    }
-    cache.grow(task->lease, task->length() + task->stepTokens);
-  }
-}
-
-/// Its full pages stay listed, so it resumes from those that have not been evicted by then.
-void Batcher::preemptYoungest() {
-  Task &task = running.back();
-  cache.release(task.lease);
-  task.wasPreempted = true;
-  waiting.splice(waiting.begin(), running, std::prev(running.end()));
-  mayAdmit = true;
-  ++totals.preemptions;
 }
 
 void Batcher::buildRequests() {
   requests.clear();
   rows.clear();
-  for (Task &task : running) {
+  for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
     Request &request = requests.emplace_back(
@@ -214,8 +222,8 @@ void Batcher::buildRequests() {
                         .topCount = position < task.scored ? std::nullopt : task.job.promptLogprobs});
     } else if (task.stepTokens == task.pending()) {
       request.outputs = Outputs::Last;
-      request.draw = task.sampler.draw();
-      rows.push_back({.sampler = &task.sampler, .topCount = task.job.logprobs});
+      request.draw = task.sampler().draw();
+      rows.push_back({.sampler = &task.sampler(), .topCount = task.job.logprobs});
     }
   }
 }
@@ -223,24 +231,33 @@ void Batcher::buildRequests() {
 void Batcher::collectResults() {
   auto request = requests.begin();
   auto row = rows.begin();
-  for (Task &task : running) {
+  for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
     if (sharePrefixes)
-      cache.publish(task.lease, task.tokens);
-    for (const auto end = row + request++->outputCount(); row != end; ++row) {
-      if (row->sampler) {
-        collectToken(task, *row);
-      } else if (row->topCount) {
-        emit(task, {.kind = Event::Kind::PromptToken, .token = row->token, .logprobs = std::move(row->logprobs)});
-        ++task.scored;
-      }
-    }
+      cache.publish(task.lease, task.tokens); // now, since a task that finishes gives them up
+    for (const auto end = row + request++->outputCount(); row != end; ++row)
+      if (!task.isFinished)
+        collectRow(task, *row);
     if (!task.isFinished && task.isComplete())
       finish(task, FinishReason::Length);
   }
-  std::erase_if(running, std::mem_fn(&Task::isFinished));
-  mayAdmit |= !chunks.empty(); // new pages may be the prefix of the first in line
+  roster.dropFinished();
+  if (!chunks.empty())
+    roster.reconsider(); // new pages may be the prefix of a task that waits
+}
+
+void Batcher::collectRow(Task &task, OutputRow &row) {
+  if (!row.isFinite) {
+    // Any of its pages may hold the cause. No kernel reads what a page held before it was dealt out again.
+    cache.withdraw(task.lease);
+    finish(task, FinishReason::Failed, "the model's logits are not finite; its weights may be damaged");
+  } else if (row.sampler) {
+    collectToken(task, row);
+  } else if (row.topCount) {
+    emit(task, {.kind = Event::Kind::PromptToken, .token = row.token, .logprobs = std::move(row.logprobs)});
+    ++task.scored;
+  }
 }
 
 void Batcher::collectToken(Task &task, OutputRow &row) {
@@ -248,10 +265,11 @@ void Batcher::collectToken(Task &task, OutputRow &row) {
   const int token = row.token;
   emit(task, {.kind = Event::Kind::Token, .token = token, .logprobs = std::move(row.logprobs)});
   task.tokens.push_back(token);
+  ++task.generated;
   ++totals.generatedTokens;
 
   try {
-    if (std::ranges::find(job.endTokens, token) != job.endTokens.end())
+    if (job.endTokens.contains(token))
       finish(task, FinishReason::EndToken);
     else if (job.stopsAfter && job.stopsAfter(token))
       finish(task, FinishReason::Stopped);
@@ -268,7 +286,7 @@ void Batcher::emit(const Task &task, Event event) {
 
 void Batcher::finish(Task &task, FinishReason reason, std::string failure) {
   cache.release(task.lease);
-  task.isFinished = mayAdmit = true;
+  task.isFinished = true;
   ++(reason == FinishReason::Failed      ? totals.failedJobs
      : reason == FinishReason::Cancelled ? totals.cancelledJobs
                                          : totals.finishedJobs);
@@ -286,8 +304,9 @@ void Batcher::deliver() {
 
 SchedulerCounters Batcher::counters() const {
   SchedulerCounters now = totals;
-  now.running = static_cast<int>(running.size());
-  now.waiting = static_cast<int>(waiting.size());
+  now.running = roster.runningCount();
+  now.waiting = roster.waitingCount();
+  now.preemptions = roster.preemptions();
   now.usedPages = cache.usedPages();
   now.cachedPages = cache.cachedPages();
   now.freePages = cache.freePages();

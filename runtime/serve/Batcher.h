@@ -1,22 +1,17 @@
 #pragma once
 
 #include "runtime/serve/Executor.h"
-#include "runtime/serve/Task.h"
-
-#include <list>
+#include "runtime/serve/Roster.h"
 
 namespace mlac {
 
 /// Decides what each step holds, and turns its results into events. It is for one thread.
-///
-/// Tasks start in their order of arrival, and the one to be preempted is the last that started. The cache holds a whole
-/// context, so the first always advances.
 class Batcher {
 public:
   Batcher(Executor &executor, const SchedulerOptions &options);
 
   void add(std::list<Task> &tasks);
-  bool isIdle() const { return running.empty() && waiting.empty(); }
+  bool isIdle() const { return roster.isEmpty(); }
   void endCancelled();
   void endAll(FinishReason reason, const std::string &failure = {});
 
@@ -29,28 +24,24 @@ public:
   SchedulerCounters counters() const;
 
 private:
-  void admit();
   void reusePages(Task &task);
   void countReuse(Task &task, int tokens);
   void shareOutStep();
-  Task *findMuchShorterPrompt();
+  int leaveRoomForPrompts(int decodes);
+  void shareOutChunks(int decodes, bool isBusy);
   bool awaitsPage(const Task &task) const;
-  void providePages();
-  void preemptYoungest();
   void buildRequests();
   void collectResults();
+  void collectRow(Task &task, OutputRow &row);
   void collectToken(Task &task, OutputRow &row);
   void emit(const Task &task, Event event);
   void finish(Task &task, FinishReason reason, std::string failure = {});
 
   Executor &executor;
   const ExecutorLimits limits;
-  const int maxRunning;
   const bool sharePrefixes;
   PageCache cache;
-  std::list<Task> running, waiting;
-  /// Looking up a long prompt takes time, so once the first in line has not fitted, it waits for a reason to try again.
-  bool mayAdmit = true;
+  Roster roster;
 
   std::vector<Request> requests;
   std::vector<OutputRow> rows;

@@ -42,6 +42,9 @@ public:
     const std::span<const int> choices = engine.finishStep();
     for (int index = 0; index < std::ssize(rows); ++index) {
       OutputRow &row = rows[index];
+      row.isFinite = choices[index] != kNoToken;
+      if (!row.isFinite)
+        continue;
       if (row.sampler && !samplesOnHost(row))
         row.token = row.sampler->choose(engine, index, choices[index]);
       if (!row.topCount && !samplesOnHost(row))
@@ -67,6 +70,9 @@ private:
   }
 
   void workOut(OutputRow &row, std::span<const float> logits) const {
+    row.isFinite = areFinite(logits); // the kernels of an older artifact do not tell
+    if (!row.isFinite)
+      return;
     if (samplesOnHost(row)) {
       std::vector<float> adjustable(logits.begin(), logits.end());
       row.token = row.sampler->choose(adjustable);

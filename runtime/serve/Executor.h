@@ -19,6 +19,7 @@ struct OutputRow {
   int token = 0;
   std::optional<int> topCount = {}; ///< where set, it wants `logprobs`
   Logprobs logprobs = {};
+  bool isFinite = true; ///< where the logits are not, the rest means nothing
 };
 
 /// What the scheduler needs of an engine. The scheduler deals out the cache's pages itself.

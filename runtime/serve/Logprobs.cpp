@@ -66,6 +66,12 @@ std::vector<TokenLogprob> largestOf(std::span<const float> logits, int count) {
 
 } // namespace
 
+bool areFinite(std::span<const float> logits) {
+  // Zero times an infinity is a NaN.
+  return std::ranges::all_of(reduceInLanes(logits, 0, [](float sum, float logit) { return sum + 0 * logit; }),
+                             [](float sum) { return sum == 0; });
+}
+
 Logprobs logprobsOf(std::span<const float> logits, int token, int topCount) {
   const float largest = std::ranges::max(
       reduceInLanes(logits, kLowest, [](float most, float logit) { return logit > most ? logit : most; }));

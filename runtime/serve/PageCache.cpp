@@ -11,9 +11,9 @@ namespace mlac {
 PageCache::PageCache(int pages) : pages(pages), free(pages) { std::iota(free.rbegin(), free.rend(), 0); }
 
 PageCache::Key PageCache::nextKey(const Lease &lease, std::span<const int> tokens) {
-  Key key = {lease.prefix, {}};
+  Key key = {lease.prefix, std::string(lease.listedPages == 0 ? lease.salt : ""), {}};
   std::ranges::copy(tokens.subspan(static_cast<size_t>(lease.listedPages) * kPageTokens, kPageTokens),
-                    key.second.begin());
+                    std::get<2>(key).begin());
   return key;
 }
 
@@ -81,6 +81,11 @@ void PageCache::publish(Lease &lease, std::span<const int> tokens) {
       listed.prefix = ++lastPrefix;
     lease.prefix = listed.prefix;
   }
+}
+
+void PageCache::withdraw(const Lease &lease) {
+  for (const int page : lease.sequence.pages)
+    unlist(page);
 }
 
 // A page is of no use without those before it, so the last goes idle first, and is the first to be evicted.

@@ -9,6 +9,8 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
+#include <tuple>
 
 namespace mlac {
 
@@ -20,6 +22,7 @@ struct Lease {
   Sequence sequence;
   int listedPages = 0; ///< how many of its first pages `prefix` covers
   PrefixId prefix = 0;
+  std::string_view salt; ///< keeps its prefixes apart from those with another
 };
 
 /// Deals out the cache's pages, and finds those that already hold a prefix.
@@ -35,6 +38,7 @@ public:
   int cachedPages() const { return static_cast<int>(idle.size()); }
   int availablePages() const { return freePages() + cachedPages(); }
   int usedPages() const { return static_cast<int>(pages.size()) - availablePages(); }
+  int holders(int page) const { return pages[page].holders; }
 
   /// Lengthens the sequence by each whole page of `tokens` that is listed.
   void share(Lease &lease, std::span<const int> tokens);
@@ -45,11 +49,14 @@ public:
   void grow(Lease &lease, int length);
   /// Lists the pages that the sequence has filled.
   void publish(Lease &lease, std::span<const int> tokens);
+  /// Takes the sequence's pages off the list, since what they hold is of no use to anybody.
+  void withdraw(const Lease &lease);
   /// Takes back all of the sequence's pages.
   void release(Lease &lease);
 
 private:
-  using Key = std::pair<PrefixId, std::array<int, kPageTokens>>;
+  /// Only a first page has the salt. The others have it through their prefix.
+  using Key = std::tuple<PrefixId, std::string, std::array<int, kPageTokens>>;
   using Listing = std::map<Key, int>;
 
   struct Page {

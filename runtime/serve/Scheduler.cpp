@@ -19,7 +19,7 @@ void checkJob(const Job &job, const ExecutorLimits &limits) {
          limits.capacity.contextLimit, ". Shorten one of them");
   checkTokenIds(job.prompt, limits.vocabulary);
   checkTokenIds(job.endTokens, limits.vocabulary);
-  job.sampling.check(limits.vocabulary);
+  job.sampling.checkNumbers();
 }
 
 } // namespace
@@ -53,12 +53,15 @@ public:
     std::list<Task> tasks;
     for (Job &job : jobs) {
       checkJob(job, limits);
+      if (const LogitBias &bias = job.sampling.logitBias;
+          tasks.empty() || !bias.isCopyOf(tasks.back().job.sampling.logitBias))
+        bias.check(limits.vocabulary);
       tasks.emplace_back(std::move(job), static_cast<int>(tasks.size()), mailbox);
     }
 
     const std::lock_guard lock(mutex);
     if (deviceFailure)
-      throw SchedulerClosed(concat("the device has failed: ", *deviceFailure));
+      throw SchedulerClosed(concat("the model has failed: ", *deviceFailure));
     if (isDraining)
       throw SchedulerClosed("the server is shutting down");
     if (unfinished() + std::ssize(tasks) > maxJobs)

@@ -65,7 +65,8 @@ public:
   /// Cancels what is left.
   ~Scheduler();
 
-  /// Queues all of the jobs or none. Throws QueueFull, SchedulerClosed, or for a job that can never run, a plain Error.
+  /// Queues all of the jobs or none. Together they get one share of the engine, however many they are.
+  /// Throws QueueFull, SchedulerClosed, or for a job that can never run, a plain Error.
   Ticket submit(std::vector<Job> jobs);
   /// Refuses new jobs, and returns when the others have finished.
   void drain();

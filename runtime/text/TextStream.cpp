@@ -10,30 +10,28 @@ namespace mlac {
 
 TextStream::Matcher::Matcher(std::string stop) : text(std::move(stop)), borders(text.size() + 1) {
   // The borders are what the matcher finds in its own text, without the first byte.
-  for (size_t i = 1; i < text.size(); ++i) {
-    advance(text[i]);
-    borders[i + 1] = matched;
-  }
-  matched = 0;
+  for (size_t i = 1; i < text.size(); ++i)
+    borders[i + 1] = advance(borders[i], text[i]);
 }
 
-void TextStream::Matcher::advance(char byte) {
+uint16_t TextStream::Matcher::advance(uint16_t matched, char byte) const {
   while (matched > 0 && text[matched] != byte)
     matched = borders[matched];
-  if (matched < text.size() && text[matched] == byte)
-    ++matched;
+  return matched < text.size() && text[matched] == byte ? matched + 1 : matched;
 }
 
-TextStream::TextStream(const std::vector<std::string> &stops) {
+TextStream::TextStream(const std::vector<std::string> &stops) : matched(stops.size()) {
   if (stops.size() > kMaxStops)
     fail("there are ", stops.size(), " stop strings, and the limit is ", kMaxStops);
+  std::vector<Matcher> made;
   for (const std::string &stop : stops) {
     if (stop.size() > kMaxStopBytes)
-      fail("stop string ", matchers.size() + 1, " has ", stop.size(), " bytes, and the limit is ", kMaxStopBytes);
+      fail("stop string ", made.size() + 1, " has ", stop.size(), " bytes, and the limit is ", kMaxStopBytes);
     if (findInvalidUtf8(stop))
-      fail("stop string ", matchers.size() + 1, " is not valid UTF-8");
-    matchers.emplace_back(stop);
+      fail("stop string ", made.size() + 1, " is not valid UTF-8");
+    made.emplace_back(stop);
   }
+  matchers = std::make_shared<const std::vector<Matcher>>(std::move(made));
 }
 
 std::string TextStream::push(std::string_view bytes) {
@@ -46,8 +44,7 @@ std::string TextStream::push(std::string_view bytes) {
 
 std::string TextStream::finish() {
   const std::string text = release(repairUtf8(std::exchange(unfinishedCharacter, {})));
-  for (Matcher &matcher : matchers)
-    matcher.matched = 0;
+  std::ranges::fill(matched, 0);
   return text + std::exchange(held, {});
 }
 
@@ -57,11 +54,11 @@ std::string TextStream::release(std::string_view characters) {
   for (const char byte : characters) {
     held += byte;
     size_t stopLength = 0;
-    for (size_t index = 0; index < matchers.size(); ++index) {
-      Matcher &matcher = matchers[index];
-      matcher.advance(byte);
-      if (matcher.matched == matcher.text.size() && matcher.matched > stopLength) {
-        stopLength = matcher.matched;
+    for (size_t index = 0; index < matched.size(); ++index) {
+      const Matcher &matcher = (*matchers)[index];
+      matched[index] = matcher.advance(matched[index], byte);
+      if (matched[index] == matcher.text.size() && matched[index] > stopLength) {
+        stopLength = matched[index];
         matchedStop = index;
       }
     }
@@ -72,9 +69,7 @@ std::string TextStream::release(std::string_view characters) {
   }
 
   // A stop string starts with a whole character, so this never cuts one.
-  size_t undecided = 0;
-  for (const Matcher &matcher : matchers)
-    undecided = std::max(undecided, matcher.matched);
+  const size_t undecided = matched.empty() ? 0 : std::ranges::max(matched);
   std::string text = held.substr(0, held.size() - undecided);
   held.erase(0, text.size());
   return text;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@
 namespace mlac {
 
 /// All that it releases, put together, is the decoding of all the bytes, cut before the first stop string to be
-/// completed. How the bytes are divided into tokens makes no difference.
+/// completed. How the bytes are divided into tokens makes no difference. Copies share the stop strings.
 class TextStream {
 public:
   static constexpr size_t kMaxStops = 256, kMaxStopBytes = 4096;
@@ -33,17 +34,18 @@ private:
   /// Follows one stop string through the text, as Knuth, Morris and Pratt do.
   struct Matcher {
     explicit Matcher(std::string stop);
-    void advance(char byte);
+    /// How much of `text` has matched after `byte`, where `matched` bytes had before it.
+    uint16_t advance(uint16_t matched, char byte) const;
 
     std::string text;
     /// For each prefix of `text`, the length of the longest shorter prefix that it ends with.
-    std::vector<uint32_t> borders;
-    size_t matched = 0;
+    std::vector<uint16_t> borders;
   };
 
   std::string release(std::string_view characters);
 
-  std::vector<Matcher> matchers;
+  std::shared_ptr<const std::vector<Matcher>> matchers;
+  std::vector<uint16_t> matched; ///< for each of those
   std::string unfinishedCharacter, held;
   std::optional<size_t> matchedStop;
 };

@@ -12,10 +12,11 @@ using namespace mlac;
 namespace {
 
 Job readJob(const Json &json) {
-  Job job = {json.at("prompt"), json.at("max_tokens")};
+  Job job = {json.at("prompt").get<std::vector<int>>(), json.at("max_tokens")};
   job.sampling.temperature = json.value("temperature", 0.0F);
   job.sampling.frequencyPenalty = json.value("frequency_penalty", 0.0F);
-  job.sampling.logitBias = json.value("logit_bias", std::map<int, float>());
+  for (const auto &[token, bias] : json.value("logit_bias", LogitBias::Table()))
+    job.sampling.logitBias[token] = bias;
   job.sampling.seed = json.value("seed", 0);
   if (json.contains("logprobs"))
     job.logprobs = json.at("logprobs").get<int>();

@@ -232,6 +232,25 @@ def test_a_cached_prefix_changes_no_logprob(babbler):
     assert all(top[token] == logprob and len(top) in (20, 21) for token, logprob, top in rows)
 
 
+@pytest.mark.parametrize("path", [COMPLETIONS, CHAT])
+def test_a_salt_keeps_prefixes_apart(babbler, path):
+    text = path * 10
+    request = {"prompt": text} if path == COMPLETIONS else {"messages": [{"role": "user", "content": text}]}
+    salts = ["mine", None, "yours"]
+    answers = [babbler.answer(path, {**request, "cache_salt": salt, "max_tokens": 5, "seed": 1}) for salt in salts * 2]
+    assert all(answer["choices"] == answers[0]["choices"] for answer in answers)
+    cached = [answer["usage"]["prompt_tokens_details"]["cached_tokens"] > 0 for answer in answers]
+    assert cached == [False] * 3 + [True] * 3
+
+
+def test_an_answer_of_many_blocks(babbler):
+    prompt = 'a "quoted" \\ line\n' * 20
+    request = {"prompt": prompt, "echo": True, "logprobs": 20, "max_tokens": 3, "temperature": 0, **IDS_ONLY}
+    choice, _ = both_ways(babbler, **request)
+    assert choice["text"].startswith(prompt)
+    assert babbler.answer(COMPLETIONS, {**request, "n": 3})["choices"] == [choice | {"index": i} for i in range(3)]
+
+
 def test_ids_without_a_tokenizer_on_each_device(compiled, device):
     artifact, prompt = compiled(device, V2_LITE), V2_LITE.prompt
     with serve(artifact, "--cache-tokens", 512) as server:

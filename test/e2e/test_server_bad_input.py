@@ -79,6 +79,7 @@ WRONG_VALUES = {
     "stop_token_ids": [1, [-1], [VOCABULARY], [1] * 1025],
     "logit_bias": [[], {"-1": 1}, {str(VOCABULARY): 1}, {"a": 1}, {"": 1}, {"1x": 1}, {str(2**32 + 1): 1}],
     "logprobs": [-1, 21, "1"],
+    "cache_salt": [1, "", "a" * 1025],
     "echo": ["true"],
     "stream": [1],
     "stream_options": [True],
@@ -95,7 +96,6 @@ UNSUPPORTED_VALUES = {
     "use_beam_search": [True],
     "truncate_prompt_tokens": [2],
     "typical_p": [0.5],
-    "reasoning_effort": ["high"],
     "samplers": [["top_k"]],
 }
 
@@ -146,6 +146,7 @@ def test_fields_that_change_nothing_are_accepted(server):
         (CHAT, {**HELLO, "top_logprobs": 1}, "top_logprobs"),
         (CHAT, {**HELLO, "continue_final_message": True, "add_generation_prompt": True}, "continue_final_message"),
         (COMPLETIONS, {"prompt": "a", "suffix": "b", "echo": True}, "suffix"),
+        (COMPLETIONS, {"prompt": ["a"] * 2048, "suffix": "b" * 513}, "suffix"),
         (COMPLETIONS, {"prompt": "a", "logit_bias": {"1": 101}}, "logit_bias.1"),
         (COMPLETIONS, {"prompt": ["a"] * 2049}, "prompt"),
         (COMPLETIONS, {"prompt": ["a"] * 17, "n": 128}, "n"),

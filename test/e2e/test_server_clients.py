@@ -145,6 +145,27 @@ def test_a_full_queue(server, hold):
     assert "at most 3 sequences" in server.ask(COMPLETIONS, {**SHORT, "n": 4}).error(400)["message"]
 
 
+def test_a_newcomer_gets_a_place_from_requests_that_hold_them_all(model, hold):
+    with serve(model, "--max-running", 8) as server:
+        wanted = server.complete(**SHORT)
+        crowds = [hold(server.start({**ENDLESS, "n": 128})) for _ in range(2)]
+        server.await_metrics(sequences_running=8)
+        assert server.complete(**SHORT) == wanted
+        for connection in crowds:
+            connection.close()
+
+
+def test_large_bodies_whose_clients_leave_give_up_their_turns(server):
+    server.await_idle()
+    before = server.metrics()
+    large = encode_request(COMPLETIONS, {**ENDLESS, "unknown": dict.fromkeys(range(300000))})
+    for connection in [server.connect().send(large) for _ in range(4)]:
+        connection.close()
+    assert server.ask(COMPLETIONS, json.dumps(SHORT).encode().ljust(1 << 20)).status == 200
+    server.await_idle()
+    assert server.metrics()["sequences_total:finished"] == before["sequences_total:finished"] + 1
+
+
 def test_stalled_clients_hold_nobody_up(model, hold):
     with serve(model, "--client-timeout", 10 * PATIENCE) as server:
         deaf = hold(server.start({**ENDLESS, "logprobs": 20, "stream": True}))
@@ -159,13 +180,11 @@ def test_stalled_clients_are_dropped(model, hold):
     with serve(model, "--client-timeout", 1, "--max-running", 4) as server:
         hold(server.start({**ENDLESS, "logprobs": 20, "n": 4, "stream": True}))  # and never reads
         server.await_metrics(sequences_running=4)
-        patient = hold(server.start(SHORT))
         silent, *halting = [hold(server.connect()).send(REQUEST[:cut]) for cut in (0, 20, -1)]
         assert silent.rest() == b""
         for connection in halting:
             assert "--client-timeout" in connection.response().error(408)["message"]
-        assert patient.response().status == 200
-        assert server.metrics()["sequences_total:cancelled"] == 4
+        server.await_metrics(**{"sequences_total:cancelled": 4})
 
 
 def test_silent_clients_give_up_their_places(model, hold):

@@ -23,12 +23,38 @@ public:
     Transcript got = {};
   };
 
-  Client &add(const Job &job) {
-    const auto mailbox = std::make_shared<Mailbox>(1, anyCancelled);
-    std::list<Task> tasks;
-    tasks.emplace_back(job, 0, mailbox);
-    batcher.add(tasks);
-    return clients.emplace_back(Client{job, Ticket(mailbox)});
+  Client &add(const Job &job) { return clients.emplace_back(Client{job, submit({job})}); }
+
+  /// Jobs that are submitted together.
+  struct Crowd {
+    std::vector<Job> jobs;
+    Ticket ticket;
+    std::vector<Transcript> got = std::vector<Transcript>(jobs.size());
+
+    int tokens() const {
+      int count = 0;
+      for (const Transcript &each : got)
+        count += static_cast<int>(each.tokens.size());
+      return count;
+    }
+  };
+
+  Crowd &addTogether(const std::vector<Job> &jobs) { return crowds.emplace_back(Crowd{jobs, submit(jobs)}); }
+
+  void run(int steps) {
+    for (; steps > 0; --steps)
+      step();
+    takeEvents();
+  }
+
+  /// Adds the job, and counts the steps until it has ended. It gives up after a hundred.
+  int stepsToServe(const Job &job) {
+    const Client &client = add(job);
+    int steps = 0;
+    for (; !client.got.reason && steps < 100; ++steps)
+      run(1);
+    expectAsAlone(client.got, job);
+    return steps;
   }
 
   /// Returns each request's count of tokens.
@@ -45,6 +71,9 @@ public:
     for (Client &client : clients)
       for (const Event &event : client.ticket.take({}))
         client.got.add(event);
+    for (Crowd &crowd : crowds)
+      for (const Event &event : crowd.ticket.take({}))
+        crowd.got[event.job].add(event);
   }
 
   /// Runs to the end, and checks every answer and that all pages have come back.
@@ -57,19 +86,49 @@ public:
     takeEvents();
     for (const Client &client : clients)
       expectAsAlone(client.got, client.job);
+    for (const Crowd &crowd : crowds)
+      for (size_t i = 0; i < crowd.jobs.size(); ++i)
+        expectAsAlone(crowd.got[i], crowd.jobs[i]);
     const SchedulerCounters now = batcher.counters();
     EXPECT_EQ(now.cachedPages + now.freePages, pages);
-    EXPECT_EQ(now.finishedJobs + now.cancelledJobs, std::ssize(clients));
+    EXPECT_EQ(now.finishedJobs + now.cancelledJobs, submitted);
   }
 
   FakeExecutor executor;
   Batcher batcher;
 
+  Ticket submit(const std::vector<Job> &jobs) {
+    const auto mailbox = std::make_shared<Mailbox>(static_cast<int>(jobs.size()), anyCancelled);
+    std::list<Task> tasks;
+    for (const Job &job : jobs)
+      tasks.emplace_back(job, static_cast<int>(tasks.size()), mailbox);
+    batcher.add(tasks);
+    submitted += std::ssize(jobs);
+    return Ticket(mailbox);
+  }
+
 private:
-  int64_t pages;
+  int64_t pages, submitted = 0;
   std::shared_ptr<std::atomic<bool>> anyCancelled = std::make_shared<std::atomic<bool>>(false);
   std::deque<Client> clients;
+  std::deque<Crowd> crowds;
 };
+
+/// `count` jobs whose prompts have nothing in common.
+std::vector<Job> distinctJobs(int firstSeed, int count, int length, int maxTokens) {
+  std::vector<Job> jobs;
+  for (int seed = firstSeed; seed < firstSeed + count; ++seed)
+    jobs.push_back({text(seed, length), maxTokens});
+  return jobs;
+}
+
+/// The `n` choices for one prompt.
+std::vector<Job> choices(int n, const std::vector<int> &prompt, int maxTokens) {
+  std::vector<Job> jobs(n, {prompt, maxTokens, {.temperature = 1}});
+  for (int index = 0; index < n; ++index)
+    jobs[index].sampling.seed = index;
+  return jobs;
+}
 
 TEST(Batcher, JobsJoinAndLeaveBetweenSteps) {
   Rig rig(fakeLimits(8));
@@ -116,11 +175,7 @@ TEST(Batcher, APromptOfSeveralStepsPassesAMuchLongerOne) {
 
 TEST(Batcher, OneSubmitterLeavesPlacesToOthers) {
   Rig rig(fakeLimits(32), {.maxRunning = 8});
-  const auto mailbox = std::make_shared<Mailbox>(10, std::make_shared<std::atomic<bool>>(false));
-  std::list<Task> many;
-  for (int index = 0; index < 10; ++index)
-    many.emplace_back(Job{text(index, 2), 2}, index, mailbox);
-  rig.batcher.add(many);
+  rig.addTogether(distinctJobs(0, 10, 2, 2));
   EXPECT_THAT(rig.step(), ElementsAre(2, 2, 2, 2, 2, 2, 2));
   rig.add({text(20, 5), 1});
   EXPECT_THAT(rig.step(), ElementsAre(1, 1, 1, 1, 1, 1, 1, 5));
@@ -152,22 +207,22 @@ TEST(Batcher, ARepeatedPromptRunsOnlyItsTail) {
 
 TEST(Batcher, AConversationReusesItsAnswer) {
   Rig rig(fakeLimits(8));
-  Job job = {text(1, 30), 100};
-  const Rig::Client &first = rig.add(job);
+  std::vector<int> prompt = text(1, 30);
+  const Rig::Client &first = rig.add({prompt, 100});
   rig.finish();
-  job.prompt.insert(job.prompt.end(), first.got.tokens.begin(), first.got.tokens.end());
-  rig.add(job);
+  prompt.insert(prompt.end(), first.got.tokens.begin(), first.got.tokens.end());
+  rig.add({prompt, 100});
   EXPECT_THAT(rig.step(), ElementsAre(2));
   rig.finish();
 }
 
 TEST(Batcher, EqualPagesAfterAnotherStartAreNotShared) {
   Rig rig(fakeLimits(8));
-  Job job = {text(1, 200), 5};
-  rig.add(job);
+  std::vector<int> prompt = text(1, 200);
+  rig.add({prompt, 5});
   rig.finish();
-  job.prompt[0] ^= 1;
-  rig.add(job);
+  prompt[0] ^= 1;
+  rig.add({prompt, 5});
   EXPECT_THAT(rig.step(), ElementsAre(200));
   rig.finish();
 }
@@ -187,6 +242,52 @@ TEST(Batcher, SharingCanBeTurnedOff) {
     EXPECT_THAT(rig.step(), ElementsAre(128));
   }
   rig.finish();
+}
+
+TEST(Batcher, OnlyJobsWithOneSaltSharePrefixes) {
+  Rig rig(fakeLimits(32));
+  const auto cachedWith = [&](const std::string &salt) {
+    const Rig::Client &client = rig.add({.prompt = text(1, 200), .maxTokens = 1, .cacheSalt = salt});
+    rig.finish();
+    return client.got.cachedTokens;
+  };
+  for (const int cached : {0, 192})
+    for (const char *salt : {"a", "", "b"})
+      EXPECT_EQ(cachedWith(salt), cached) << salt;
+
+  // Nor does one wait for the other's pages, which its time would betray.
+  for (const char *salt : {"a", "b"})
+    rig.add({.prompt = text(2, 100), .maxTokens = 1, .cacheSalt = salt});
+  EXPECT_THAT(rig.step(), ElementsAre(100, 100));
+}
+
+TEST(Batcher, LogitsThatAreNotFiniteFailTheirJobAlone) {
+  std::vector<int> damaged(400, 1);
+  damaged[70] = kDamagedToken;
+  const SamplingOptions avoids = {.logitBias = {{kDamagedToken, -100.0F}}};
+  const SamplingOptions seeks = {.logitBias = {{kDamagedToken, 100.0F}}};
+  struct Case {
+    Job job;
+    size_t scored, generated;
+  };
+  for (const Case &each : {Case{{damaged, 5}, 0, 0}, Case{{.prompt = damaged, .promptLogprobs = 1}, 70, 0},
+                           Case{{std::vector(127, 1), 5, seeks}, 0, 1}}) {
+    Rig rig(fakeLimits(16));
+    rig.executor.overflows = true;
+    const Rig::Client &bystander = rig.add({{2, 3}, 30, avoids});
+    Ticket ticket = rig.submit({each.job});
+    rig.run(30);
+    Transcript got;
+    for (const Event &event : ticket.take({}))
+      got.add(event);
+    EXPECT_EQ(got.reason, FinishReason::Failed);
+    EXPECT_THAT(got.failure, testing::HasSubstr("logits are not finite"));
+    EXPECT_EQ(got.scoredTokens.size(), each.scored);
+    EXPECT_EQ(got.tokens.size(), each.generated);
+    expectAsAlone(bystander.got, bystander.job);
+    EXPECT_EQ(rig.batcher.counters().freePages, 16) << "its pages are still listed";
+    EXPECT_LE(rig.stepsToServe({std::vector(1000, 1), 2, avoids}), 5);
+  }
 }
 
 TEST(Batcher, TheLongestUnusedPrefixGoesFirstAndFromItsEnd) {
@@ -273,6 +374,119 @@ TEST(Batcher, EventsAreHandedOverWhileTheDeviceDecodesButBeforeAPrompt) {
   for (int step = 0; step < 2; ++step)
     rig.batcher.step([&] { startedBefore.push_back(rig.executor.computedTokens); });
   EXPECT_THAT(startedBefore, ElementsAre(0, 11));
+}
+
+/// A newcomer with a short prompt takes no more steps than it would beside one stream.
+void expectNewcomersServed(Rig &rig) {
+  for (int seed = 1000; seed < 1005; ++seed) {
+    EXPECT_EQ(rig.stepsToServe({text(seed, 1), 1}), 1);
+    EXPECT_LE(rig.stepsToServe({text(seed, 16), 1}), 2);
+    EXPECT_LE(rig.stepsToServe({.prompt = text(seed, 9), .promptLogprobs = 0}), 2);
+    rig.run(3);
+  }
+}
+
+TEST(Fairness, ANewcomerPassesFourHundredPrompts) {
+  // The cache holds all that have a place, a few of them exactly, and hardly more than one.
+  for (const auto &[length, pages] :
+       {std::pair(1000, 4096), std::pair(1024, 64), std::pair(1000, 17), std::pair(8, 4096)}) {
+    SCOPED_TRACE(concat(length, " tokens, ", pages, " pages"));
+    Rig rig(fakeLimits(pages, 256, 256));
+    rig.addTogether(distinctJobs(0, 400, length, 20));
+    rig.run(2);
+    expectNewcomersServed(rig);
+  }
+}
+
+TEST(Fairness, ANewcomerPassesTwiceAHundredAndTwentyEightChoices) {
+  for (const int pages : {1024, 256, 40, 6}) {
+    SCOPED_TRACE(pages);
+    Rig rig(fakeLimits(pages, 256, 256));
+    for (int seed = 0; seed < 2; ++seed)
+      rig.addTogether(choices(128, text(seed, 2), 120));
+    rig.run(45);
+    expectNewcomersServed(rig);
+  }
+}
+
+TEST(Fairness, APromptKeepsItsPaceWhereDecodesWouldFillTheStep) {
+  Rig rig(fakeLimits(256, 64, 64));
+  for (int seed = 0; seed < 2; ++seed)
+    rig.addTogether(choices(32, text(seed, 1), 30));
+  rig.run(2);
+  EXPECT_EQ(rig.stepsToServe({text(9, 160), 1}), 10);
+  rig.finish();
+}
+
+TEST(Fairness, ALongPromptWaitsForOneOfAnotherRequestsAndNotForAll) {
+  Rig rig(fakeLimits(1024));
+  rig.addTogether(distinctJobs(0, 50, 512, 1));
+  rig.run(1);
+  EXPECT_LE(rig.stepsToServe({text(99, 512), 1}), 4);
+}
+
+TEST(Fairness, RequestsGetEqualSharesOfPlacesOrOfPages) {
+  for (const auto &[places, pages] : {std::pair(24, 256), std::pair(64, 24)}) {
+    Rig rig(fakeLimits(pages), {.maxRunning = places});
+    std::vector<const Rig::Crowd *> crowds;
+    for (const int n : {40, 30, 20}) {
+      crowds.push_back(&rig.addTogether(choices(n, text(n, 1), 60)));
+      rig.run(12);
+    }
+    const int64_t preemptions = rig.batcher.counters().preemptions;
+    std::vector<int> rates;
+    for (const Rig::Crowd *crowd : crowds) {
+      const int before = crowd->tokens();
+      rig.run(1);
+      rates.push_back(crowd->tokens() - before);
+    }
+    EXPECT_THAT(rates, ElementsAre(8, 8, 8));
+    EXPECT_EQ(rig.batcher.counters().preemptions, preemptions);
+    rig.finish();
+  }
+}
+
+TEST(Fairness, RequestsTakeTurnsAtASinglePlace) {
+  Rig rig(fakeLimits(8), {.maxRunning = 1});
+  rig.addTogether(distinctJobs(0, 20, 5, 3));
+  rig.run(1);
+  EXPECT_EQ(rig.stepsToServe({text(99, 5), 1}), 3);
+  rig.finish();
+}
+
+TEST(Fairness, SmallJobsPassOneThatNeedsTheWholeCacheButDoNotStarveIt) {
+  Rig rig(fakeLimits(8));
+  rig.add({text(1, 100), 10});
+  const Rig::Client &large = rig.add({text(2, 500), 1});
+  EXPECT_EQ(rig.stepsToServe({text(3, 5), 1}), 1);
+  for (int seed = 10; seed < 22; ++seed) {
+    rig.add({text(seed, 5), 30});
+    rig.run(1);
+  }
+  EXPECT_EQ(large.got.reason, FinishReason::Length);
+  rig.finish();
+}
+
+TEST(Fairness, CrowdsInACacheTooSmallAllFinishAndRepeatLittleWork) {
+  int64_t preemptions = 0;
+  for (int seed = 0; seed < 12 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto from = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
+    Rig rig(fakeLimits(from(5, 30), 64, 32), {.maxRunning = from(2, 32), .sharePrefixes = seed % 3 != 0});
+    int needed = 0;
+    for (int turn = 0; turn < 12; ++turn) {
+      const int count = from(0, 2) == 0 ? 1 : from(2, 12), length = from(1, 200), maxTokens = from(1, 70);
+      rig.addTogether(from(0, 1) == 0 ? choices(count, text(100 * turn, length), maxTokens)
+                                      : distinctJobs(100 * turn, count, length, maxTokens));
+      needed += count * (length + maxTokens);
+      rig.run(from(0, 30));
+    }
+    rig.finish();
+    EXPECT_LT(rig.executor.computedTokens, needed * 3 / 2);
+    preemptions += rig.batcher.counters().preemptions;
+  }
+  EXPECT_GT(preemptions, 40);
 }
 
 TEST(Batcher, AnyMixInACacheTooSmallGivesEachJobItsOwnAnswer) {

@@ -21,7 +21,7 @@ target_sources(mlac-unit-tests PRIVATE BatcherTest.cpp LogprobsTest.cpp Schedule
 target_link_libraries(mlac-unit-tests PRIVATE mlac-scheduler)
 
 # The scheduler's tests again, with ThreadSanitizer in the code that threads share. The library supplies the rest.
-set(shared_by_threads Batcher.cpp PageCache.cpp Scheduler.cpp Ticket.cpp)
+set(shared_by_threads Batcher.cpp PageCache.cpp Roster.cpp Scheduler.cpp Ticket.cpp)
 list(TRANSFORM shared_by_threads PREPEND ${PROJECT_SOURCE_DIR}/runtime/serve/)
 add_executable(mlac-race-tests SchedulerTest.cpp ${shared_by_threads})
 target_link_libraries(mlac-race-tests PRIVATE mlac-scheduler GTest::gmock GTest::gtest_main)

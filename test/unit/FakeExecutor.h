@@ -27,6 +27,9 @@ inline std::vector<float> fakeLogits(uint64_t state) {
   return logits;
 }
 
+/// With `FakeExecutor::overflows`, the entry of this token is not finite, and so is all that follows from it.
+constexpr int kDamagedToken = kFakeVocabulary - 1;
+
 /// A cached entry depends on each entry before it, as a real one does.
 inline uint64_t fakeEntry(uint64_t sumBefore, int token) { return mixBits(sumBefore, token); }
 
@@ -43,11 +46,12 @@ public:
     lastStep.clear();
     for (const Request &request : requests) {
       Sequence &sequence = *request.sequence;
-      uint64_t sum = 0;
+      Entry sum;
       for (int position = 0; position < sequence.length; ++position)
         sum += slot(sequence, position);
       for (int i = 0; i < request.size(); ++i) {
-        sum += slot(sequence, sequence.length++) = fakeEntry(sum, request.tokens[i]);
+        const bool isFinite = sum.isFinite && !(overflows && request.tokens[i] == kDamagedToken);
+        sum += slot(sequence, sequence.length++) = {fakeEntry(sum.value, request.tokens[i]), isFinite};
         if (i >= request.size() - request.outputCount())
           states.push_back(sum);
       }
@@ -60,18 +64,30 @@ public:
     ASSERT_EQ(rows.size(), states.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       OutputRow &row = rows[i];
-      if (std::vector<float> logits = fakeLogits(states[i]); row.sampler)
+      row.isFinite = states[i].isFinite;
+      if (std::vector<float> logits = fakeLogits(states[i].value); row.sampler)
         row.token = row.sampler->choose(logits);
       if (const std::optional<int> topCount = row.topCount)
-        row.logprobs = logprobsOf(fakeLogits(states[i]), row.token, *topCount);
+        row.logprobs = logprobsOf(fakeLogits(states[i].value), row.token, *topCount);
     }
   }
 
   std::vector<int> lastStep; ///< each request's count of tokens
   int computedTokens = 0;
+  bool overflows = false;
 
 private:
-  uint64_t &slot(const Sequence &sequence, int position) {
+  struct Entry {
+    void operator+=(const Entry &other) {
+      value += other.value;
+      isFinite &= other.isFinite;
+    }
+
+    uint64_t value = 0;
+    bool isFinite = true;
+  };
+
+  Entry &slot(const Sequence &sequence, int position) {
     return slots.at(sequence.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens);
   }
 
@@ -99,7 +115,7 @@ private:
   }
 
   ExecutorLimits fixed;
-  std::vector<uint64_t> slots, states;
+  std::vector<Entry> slots, states;
 };
 
 /// The events of one job, in a form that can be compared.
@@ -132,17 +148,18 @@ inline Transcript alone(const Job &job) {
   const auto add = [&](Event::Kind kind, int token, std::optional<int> topCount) {
     made.add({kind, 0, token, topCount ? logprobsOf(fakeLogits(sum), token, *topCount) : Logprobs()});
   };
-  for (size_t i = 0; i < job.prompt.size(); ++i) {
+  const std::span<const int> prompt = job.prompt;
+  for (size_t i = 0; i < prompt.size(); ++i) {
     if (i > 0 && job.promptLogprobs)
-      add(Event::Kind::PromptToken, job.prompt[i], job.promptLogprobs);
-    sum += fakeEntry(sum, job.prompt[i]);
+      add(Event::Kind::PromptToken, prompt[i], job.promptLogprobs);
+    sum += fakeEntry(sum, prompt[i]);
   }
   Sampler sampler(job.sampling, job.prompt);
   while (std::ssize(made.tokens) < job.maxTokens && !made.reason) {
     std::vector<float> logits = fakeLogits(sum);
     const int token = sampler.choose(logits);
     add(Event::Kind::Token, token, job.logprobs);
-    if (std::ranges::count(job.endTokens, token) > 0)
+    if (job.endTokens.contains(token))
       made.reason = FinishReason::EndToken;
     sum += fakeEntry(sum, token);
   }
@@ -178,10 +195,11 @@ inline std::vector<int> text(int seed, int length) {
 inline Job randomJob(std::mt19937 &random, int context) {
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
   const int length = below(2) == 0 ? 1 + below(context) : below(context) / kPageTokens * kPageTokens + below(3) - 1;
-  Job job = {text(below(3), std::max(length, 1))};
-  const int size = static_cast<int>(job.prompt.size());
+  std::vector<int> prompt = text(below(3), std::max(length, 1));
+  const int size = static_cast<int>(prompt.size());
   if (below(2) == 0)
-    job.prompt[below(size)] = below(kFakeVocabulary);
+    prompt[below(size)] = below(kFakeVocabulary);
+  Job job = {prompt};
   job.maxTokens = below(std::min(context - size, 100) + 1);
   job.sampling = {.temperature = static_cast<float>(below(2)), .seed = below(3)};
   if (below(4) == 0) {

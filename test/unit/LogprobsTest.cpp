@@ -42,6 +42,16 @@ TEST(Logprobs, TheChosenTokenHasTheBitsOfItsTopEntry) {
   EXPECT_EQ(logprobs.chosen, logprobs.top.at(1).logprob);
 }
 
+TEST(Logprobs, OneValueAnywhereMakesARowNotFinite) {
+  EXPECT_TRUE(areFinite(std::vector(70, 3e38F)));
+  for (const float bad : {NAN, INFINITY, -INFINITY})
+    for (const int place : {0, 33, 69}) {
+      std::vector logits(70, 1.0F);
+      logits[place] = bad;
+      EXPECT_FALSE(areFinite(logits));
+    }
+}
+
 TEST(Logprobs, AnImpossibleTokenTakesNothingFromTheOthers) {
   EXPECT_FLOAT_EQ(logprobsOf(std::vector{1.0F, -INFINITY, 1.0F}, 0, 0).chosen, std::log(0.5F));
 }

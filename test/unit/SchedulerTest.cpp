@@ -140,7 +140,8 @@ TEST(Scheduler, AFailedDeviceFailsRunningAndWaitingJobs) {
     EXPECT_EQ(got.failure, "the GPU has left");
   }
   EXPECT_EQ(scheduler.failure(), "the GPU has left");
-  EXPECT_THROW(scheduler.submit({job}), SchedulerClosed);
+  EXPECT_THAT([&] { scheduler.submit({job}); },
+              testing::ThrowsMessage<SchedulerClosed>(testing::HasSubstr("the GPU has left")));
   scheduler.drain();
 }
 

@@ -61,6 +61,16 @@ TEST(TextStream, TheFirstStopToEndWinsAndThenTheLongest) {
   EXPECT_EQ(stream.stop(), 2U);
 }
 
+TEST(TextStream, CopiesFollowTheirOwnTexts) {
+  TextStream first = stoppingAt({"END"});
+  TextStream second = first;
+  EXPECT_EQ(first.push("EN"), "");
+  EXPECT_EQ(second.push("D"), "D");
+  EXPECT_EQ(first.push("D"), "");
+  EXPECT_TRUE(first.stopped());
+  EXPECT_FALSE(second.stopped());
+}
+
 TEST(TextStream, TakesManyStopStringsUpToItsLimits) {
   std::vector<std::string> stops(TextStream::kMaxStops);
   for (size_t i = 0; i < stops.size(); ++i)

@@ -38,91 +38,124 @@ Reply describeStop(const Ending &ending) {
   return text ? Reply(*text) : Reply();
 }
 
+void addElement(Rope &elements, std::string_view json) { elements << (elements.empty() ? "" : ",") << json; }
+
+void addList(Rope &json, std::string_view name, Rope &elements) {
+  (json << "\"" << name << "\":[").splice(elements);
+  json << "]";
+}
+
+void addPromptIds(Rope &json, const Prompt &prompt) {
+  Rope ids;
+  for (const int token : prompt.tokens)
+    addElement(ids, std::to_string(token));
+  addList(json << ",", "prompt_token_ids", ids);
+}
+
 } // namespace
 
 AnswerFormat::AnswerFormat(const CompletionRequest &request, const ServedModel &model)
-    : request(request), model(model), chats(request.endpoint == Endpoint::Chat),
-      id((chats ? "chatcmpl-" : "cmpl-") + randomId()), created(std::time(nullptr)) {}
-
-Reply AnswerFormat::whole(std::span<const Piece> pieces, const Usage &usage) const {
-  Reply choices = Reply::array();
-  for (int index = 0; index < std::ssize(pieces); ++index)
-    choices.push_back(describeChoice(index, pieces[index]));
-  Reply reply = envelope(std::move(choices));
-  reply["usage"] = describeUsage(usage);
-  if (chats && request.returnsTokenIds)
-    reply["prompt_token_ids"] = request.promptOf(0).tokens;
-  return reply;
-}
-
-Reply AnswerFormat::roleChunk(int index, const Usage &soFar) const {
-  Reply reply = streamed({{"index", index},
-                          {"delta", {{"role", "assistant"}, {"content", ""}}},
-                          {"logprobs", nullptr},
-                          {"finish_reason", nullptr}},
-                         soFar);
-  if (request.returnsTokenIds)
-    reply["prompt_token_ids"] = request.promptOf(index).tokens;
-  return reply;
-}
-
-Reply AnswerFormat::chunk(int index, const Piece &piece, const Usage &soFar) const {
-  return streamed(describeChoice(index, piece), soFar);
-}
-
-Reply AnswerFormat::usageChunk(const Usage &usage) const {
-  Reply reply = envelope(Reply::array());
-  reply["usage"] = describeUsage(usage);
-  return reply;
-}
-
-Reply AnswerFormat::envelope(Reply choices) const {
+    : request(request), model(model), chats(request.endpoint == Endpoint::Chat) {
   const char *chatKind = request.streams ? "chat.completion.chunk" : "chat.completion";
-  // `usage` is here from the start because a key that is added later may copy all the others.
-  Reply reply = {{"id", id},           {"object", chats ? chatKind : "text_completion"},
-                 {"created", created}, {"model", model.name},
-                 {"choices", nullptr}, {"usage", nullptr}};
-  reply["choices"] = std::move(choices);
-  return reply;
+  opening = serialise({{"id", (chats ? "chatcmpl-" : "cmpl-") + randomId()},
+                       {"object", chats ? chatKind : "text_completion"},
+                       {"created", std::time(nullptr)},
+                       {"model", model.name}});
+  opening.pop_back(); // its closing brace
 }
 
-Reply AnswerFormat::streamed(Reply choice, const Usage &soFar) const {
-  Reply reply = envelope(Reply::array());
-  reply["choices"].push_back(std::move(choice));
-  if (request.streamsRunningUsage)
-    reply["usage"] = describeUsage(soFar);
-  return reply;
-}
-
-Reply AnswerFormat::describeChoice(int index, const Piece &piece) const {
-  Reply choice = {{"index", index}};
-  if (!chats)
-    choice["text"] = piece.text;
-  else if (request.streams)
-    choice["delta"] = {{"content", piece.text}};
-  else
-    choice["message"] = {{"role", "assistant"}, {"content", piece.text}, {"refusal", nullptr}};
-  choice["finish_reason"] = piece.ending ? Reply(piece.ending->atLength ? "length" : "stop") : Reply();
-  choice["stop_reason"] = piece.ending ? describeStop(*piece.ending) : Reply();
+void AnswerFormat::add(const Piece &piece, ChoiceDraft &draft) const {
+  draft.isFirst |= piece.isFirst;
+  draft.ending = piece.ending;
+  if (!piece.text.empty()) {
+    const std::string quoted = serialise(piece.text);
+    draft.text << std::string_view(quoted).substr(1, quoted.size() - 2);
+  }
   if (request.returnsTokenIds)
-    choice["token_ids"] = piece.generated;
-  if (request.returnsTokenIds && !chats && piece.isFirst)
-    choice["prompt_token_ids"] = request.promptOf(index).tokens;
-  choice["logprobs"] = nullptr;
-  if (request.logprobs)
-    choice["logprobs"] = chats ? chatLogprobs(piece.scored) : completionLogprobs(piece.scored);
-  return choice;
+    for (const int token : piece.generated)
+      addElement(draft.tokenIds, std::to_string(token));
+  for (const ScoredToken &scored : piece.scored) {
+    if (!chats)
+      addCompletionLogprobs(scored, draft);
+    else if (scored.logprobs)
+      addElement(draft.tokens, serialise(chatLogprobs(scored.token, *scored.logprobs)));
+  }
 }
 
-Reply AnswerFormat::completionLogprobs(std::span<const ScoredToken> tokens) const {
-  Reply::array_t names, chosen, tops, offsets;
-  for (const ScoredToken &scored : tokens) {
-    const std::string name = nameOf(scored.token);
-    names.emplace_back(name);
-    offsets.emplace_back(scored.offset);
-    Reply &logprob = chosen.emplace_back(), &top = tops.emplace_back();
-    if (!scored.logprobs)
-      continue;
+Rope AnswerFormat::describeChoice(int index, ChoiceDraft draft) const {
+  Rope json;
+  json << R"({"index":)" << std::to_string(index);
+  if (!chats)
+    json << R"(,"text":")";
+  else
+    json << (request.streams ? R"(,"delta":{"content":")" : R"(,"message":{"role":"assistant","content":")");
+  json.splice(draft.text);
+  json << "\"";
+  if (chats)
+    json << (request.streams ? "}" : R"(,"refusal":null})");
+
+  const std::optional<Ending> &ending = draft.ending;
+  json << R"(,"finish_reason":)" << (!ending ? "null" : ending->atLength ? R"("length")" : R"("stop")");
+  json << R"(,"stop_reason":)" << (ending ? serialise(describeStop(*ending)) : "null");
+  if (request.returnsTokenIds)
+    addList(json << ",", "token_ids", draft.tokenIds);
+  if (request.returnsTokenIds && !chats && draft.isFirst)
+    addPromptIds(json, request.promptOf(index));
+
+  json << R"(,"logprobs":)";
+  if (!request.logprobs) {
+    json << "null}";
+  } else if (chats) {
+    addList(json << "{", "content", draft.tokens);
+    json << R"(,"refusal":null}})";
+  } else {
+    addList(json << "{", "tokens", draft.tokens);
+    addList(json << ",", "token_logprobs", draft.logprobs);
+    addList(json << ",", "top_logprobs", draft.topLogprobs);
+    addList(json << ",", "text_offset", draft.offsets);
+    json << "}}";
+  }
+  return json;
+}
+
+Rope AnswerFormat::whole(std::span<Rope> choices, const Usage &usage) const {
+  return envelope(choices, &usage, /*withPrompt=*/chats);
+}
+
+Rope AnswerFormat::roleChunk(int index, const Usage &soFar) const {
+  Rope choice = serialise({{"index", index},
+                           {"delta", {{"role", "assistant"}, {"content", ""}}},
+                           {"logprobs", nullptr},
+                           {"finish_reason", nullptr}});
+  return envelope({&choice, 1}, request.streamsRunningUsage ? &soFar : nullptr, /*withPrompt=*/true);
+}
+
+Rope AnswerFormat::chunk(int index, ChoiceDraft draft, const Usage &soFar) const {
+  Rope choice = describeChoice(index, std::move(draft));
+  return envelope({&choice, 1}, request.streamsRunningUsage ? &soFar : nullptr, /*withPrompt=*/false);
+}
+
+Rope AnswerFormat::usageChunk(const Usage &usage) const { return envelope({}, &usage, /*withPrompt=*/false); }
+
+/// A chat has one prompt, whose ids go here and not into each choice.
+Rope AnswerFormat::envelope(std::span<Rope> choices, const Usage *usage, bool withPrompt) const {
+  Rope elements;
+  for (Rope &choice : choices)
+    (elements << (elements.empty() ? "" : ",")).splice(choice);
+  Rope json = opening;
+  addList(json << ",", "choices", elements);
+  json << R"(,"usage":)" << (usage ? serialise(describeUsage(*usage)) : "null");
+  if (withPrompt && request.returnsTokenIds)
+    addPromptIds(json, request.prompts.front());
+  json << "}";
+  return json;
+}
+
+void AnswerFormat::addCompletionLogprobs(const ScoredToken &scored, ChoiceDraft &draft) const {
+  const std::string name = nameOf(scored.token);
+  Reply logprob;
+  Reply top;
+  if (scored.logprobs) {
     logprob = finite(scored.logprobs->chosen);
     for (const TokenLogprob &entry : scored.logprobs->top) {
       // Two tokens may have one text, and neither may take the other's entry.
@@ -132,23 +165,18 @@ Reply AnswerFormat::completionLogprobs(std::span<const ScoredToken> tokens) cons
     }
     top[name] = logprob;
   }
-  return {{"tokens", std::move(names)},
-          {"token_logprobs", std::move(chosen)},
-          {"top_logprobs", std::move(tops)},
-          {"text_offset", std::move(offsets)}};
+  addElement(draft.tokens, serialise(name));
+  addElement(draft.logprobs, serialise(logprob));
+  addElement(draft.topLogprobs, serialise(top));
+  addElement(draft.offsets, std::to_string(scored.offset));
 }
 
-Reply AnswerFormat::chatLogprobs(std::span<const ScoredToken> tokens) const {
-  Reply::array_t content;
-  for (const ScoredToken &scored : tokens) {
-    if (!scored.logprobs)
-      continue;
-    Reply &top = content.emplace_back(chatLogprob(scored.token, scored.logprobs->chosen))["top_logprobs"];
-    top = Reply::array();
-    for (const TokenLogprob &entry : scored.logprobs->top)
-      top.push_back(chatLogprob(entry.token, entry.logprob));
-  }
-  return {{"content", std::move(content)}, {"refusal", nullptr}};
+Reply AnswerFormat::chatLogprobs(int token, const Logprobs &logprobs) const {
+  Reply chosen = chatLogprob(token, logprobs.chosen);
+  Reply &top = chosen["top_logprobs"] = Reply::array();
+  for (const TokenLogprob &entry : logprobs.top)
+    top.push_back(chatLogprob(entry.token, entry.logprob));
+  return chosen;
 }
 
 Reply AnswerFormat::chatLogprob(int token, float logprob) const {

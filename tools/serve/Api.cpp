@@ -1,5 +1,6 @@
 #include "tools/serve/Api.h"
 
+#include "runtime/support/StrictJson.h"
 #include "tools/serve/Completion.h"
 #include "tools/serve/TokenizerRoutes.h"
 
@@ -23,15 +24,6 @@ bool presentsKey(const std::string &authorization, std::string_view key) {
          equalsSecret(std::string_view(authorization).substr(kScheme.size()), key);
 }
 
-/// The parser for files also takes comments, and stops at a NUL.
-Json parseBody(const std::string &body) {
-  Json json = parseJsonObject(body, "the request's body");
-  const bool mayHaveComment = body.find("/*") != std::string::npos || body.find("//") != std::string::npos;
-  if (body.find('\0') != std::string::npos || (mayHaveComment && !Json::accept(body)))
-    fail("the request's body is not valid JSON: it has a comment or a NUL byte");
-  return json;
-}
-
 /// Thrown for a path that exists under another method.
 struct WrongMethod : ApiError {
   WrongMethod(const HttpRequest &request, std::string_view method)
@@ -48,8 +40,10 @@ Api::Api(ServedModel model, Scheduler &scheduler, Reply tokenizerInfo, std::stri
     : model(std::move(model)), scheduler(scheduler), tokenizerInfo(std::move(tokenizerInfo)), key(std::move(key)),
       onDeviceFailure(std::move(onDeviceFailure)), started(std::time(nullptr)) {}
 
+bool Api::admits(const HttpRequest &request) const { return key.empty() || presentsKey(request.authorization, key); }
+
 std::optional<HttpResponse> Api::screen(const HttpRequest &head) {
-  if (key.empty() || head.path == "/health" || presentsKey(head.authorization, key))
+  if (head.path == "/health" || admits(head))
     return std::nullopt;
   return counted(
       errorResponse({Status::Unauthorized, "the API key is missing or wrong; send `Authorization: Bearer KEY`", "",
@@ -82,11 +76,10 @@ void Api::answer(HttpRequest request, Exchange &exchange) {
 }
 
 template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &exchange, const Read &read) {
-  const LargeBodies::Turn turn(largeBodies, request.body.size());
-  if (exchange.isAbandoned())
-    fail("the client has left");
-  const Json json = parseBody(std::exchange(request.body, {}));
-  const Fields body(json);
+  const std::stop_token stop = exchange.abandonment();
+  const LargeBodies::Turn turn(largeBodies, request.body.size(), stop);
+  const Json json = parseStrictJsonObject(std::exchange(request.body, {}), "the request's body", stop);
+  const Fields body(json, "", stop);
   if (const std::optional<std::string_view> name = body.text("model"); name && !name->empty())
     checkModelName(*name);
   return read(body);
@@ -124,8 +117,8 @@ std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange)
     return jsonResponse(describeModel());
   }
   if (is("GET", "/health")) {
-    if (scheduler.failure())
-      throw ApiError(Status::Unavailable, "the device has failed");
+    if (const std::optional<std::string> failure = scheduler.failure()) // it may name a file
+      throw ApiError(Status::Unavailable, "the model has failed" + (admits(request) ? ": " + *failure : ""));
     return HttpResponse();
   }
   if (is("GET", "/metrics"))

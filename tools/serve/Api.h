@@ -15,6 +15,7 @@ public:
   Api(ServedModel model, Scheduler &scheduler, Reply tokenizerInfo, std::string key,
       std::function<void()> onDeviceFailure);
 
+  bool requiresKey() const override { return !key.empty(); }
   std::optional<HttpResponse> screen(const HttpRequest &head) override;
   HttpResponse refusal(Status status, const std::string &message) override;
   void answer(HttpRequest request, Exchange &exchange) override;
@@ -24,6 +25,7 @@ private:
   std::optional<HttpResponse> route(HttpRequest &request, Exchange &exchange);
   /// Parses the body, hands it to `read`, and frees it.
   template <class Read> auto readBody(HttpRequest &request, const Exchange &exchange, const Read &read);
+  bool admits(const HttpRequest &request) const;
   void checkModelName(std::string_view name) const;
   Reply describeModel() const;
   HttpResponse counted(HttpResponse response);

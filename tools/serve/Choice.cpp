@@ -27,6 +27,15 @@ std::vector<int64_t> findOffsets(std::span<const int> tokens, std::string_view t
   return offsets;
 }
 
+std::vector<int> endTokensOf(const CompletionRequest &request, const ServedModel &model) {
+  std::vector<int> tokens = request.stopTokens;
+  if (!request.ignoresEos)
+    for (const int token : model.text.endTokens())
+      if (token < model.vocabulary)
+        tokens.push_back(token);
+  return tokens;
+}
+
 } // namespace
 
 int64_t CharacterCounter::advance(std::string_view bytes) {
@@ -38,65 +47,71 @@ int64_t CharacterCounter::advance(std::string_view bytes) {
   return offset;
 }
 
-Choice::Choice(const CompletionRequest &request, int index, const ServedModel &model)
-    : request(request), model(model), prompt(request.promptOf(index)), index(index), stream(request.stops) {
+ChoiceRules::ChoiceRules(const CompletionRequest &request, const ServedModel &model)
+    : request(request), model(model), endTokens(endTokensOf(request, model)), emptyText(request.stops) {}
+
+std::vector<Job> ChoiceRules::jobs() const {
+  Job job;
+  job.sampling = request.sampling;
+  job.endTokens = endTokens;
+  job.logprobs = request.logprobs;
+  job.promptLogprobs = request.echo ? request.logprobs : std::nullopt;
+  job.cacheSalt = request.cacheSalt;
+  // The engine follows the text too, so that it takes no step past a stop string.
+  if (!request.stops.empty())
+    job.stopsAfter = [tokenizer = model.text.tokenizer(), text = TextStream(emptyText),
+                      skips = request.skipsSpecials](int token) mutable {
+      text.push(visibleBytes(tokenizer, token, skips));
+      return text.stopped();
+    };
+
+  std::vector<Job> all;
+  all.reserve(request.choices());
+  for (const Prompt &prompt : request.prompts) {
+    job.prompt = prompt.tokens;
+    job.maxTokens = std::min(request.maxTokens, model.context - static_cast<int>(prompt.tokens.size()));
+    for (int choice = 0; choice < request.choicesPerPrompt; ++choice) {
+      if (request.sampling.seed)
+        job.sampling.seed = *request.sampling.seed + choice;
+      all.push_back(job);
+    }
+  }
+  return all;
+}
+
+Choice::Choice(const ChoiceRules &rules, int index)
+    : request(rules.request), model(rules.model), endTokens(rules.endTokens), prompt(request.promptOf(index)),
+      stream(rules.emptyText) {
   piece.isFirst = true;
   if (request.echo)
     echoPrompt();
 }
 
 void Choice::echoPrompt() {
-  std::vector<int64_t> offsets(prompt.tokens.size());
   if (model.text.hasTokenizer()) {
-    const Tokenizer &tokenizer = model.text.tokenizer();
-    piece.text = prompt.text ? *prompt.text : tokenizer.decode(prompt.tokens);
+    piece.text = prompt.text ? *prompt.text : model.text.tokenizer().decode(prompt.tokens);
     echoedCharacters = countCharacters(piece.text);
-    offsets = findOffsets(prompt.tokens, piece.text, tokenizer);
   }
-  if (request.logprobs)
-    for (size_t i = 0; i < prompt.tokens.size(); ++i)
-      piece.scored.push_back({prompt.tokens[i], offsets[i], std::nullopt});
+  if (!request.logprobs)
+    return;
+  promptOffsets = model.text.hasTokenizer() ? findOffsets(prompt.tokens, piece.text, model.text.tokenizer())
+                                            : std::vector<int64_t>(prompt.tokens.size());
+  piece.scored.push_back({prompt.tokens.front(), promptOffsets.front(), std::nullopt});
 }
 
-std::vector<int> Choice::endTokens() const {
-  std::vector<int> tokens = request.stopTokens;
-  if (!request.ignoresEos)
-    for (const int token : model.text.endTokens())
-      if (token < model.vocabulary)
-        tokens.push_back(token);
-  return tokens;
-}
-
-Job Choice::job() const {
-  Job job;
-  job.prompt = prompt.tokens;
-  job.maxTokens = std::min(request.maxTokens, model.context - static_cast<int>(prompt.tokens.size()));
-  job.sampling = request.sampling;
-  if (job.sampling.seed)
-    *job.sampling.seed += index % request.choicesPerPrompt;
-  job.endTokens = ends;
-  job.logprobs = request.logprobs;
-  job.promptLogprobs = request.echo ? request.logprobs : std::nullopt;
-  // The engine follows the text too, so that it takes no step past a stop string.
-  if (!request.stops.empty())
-    job.stopsAfter = [tokenizer = model.text.tokenizer(), text = stream,
-                      skips = request.skipsSpecials](int token) mutable {
-      text.push(visibleBytes(tokenizer, token, skips));
-      return text.stopped();
-    };
-  return job;
-}
-
-void Choice::add(Event event) {
+Piece Choice::add(Event event) {
   switch (event.kind) {
   case Event::Kind::PromptToken:
-    piece.scored.at(++scoredPromptTokens).logprobs = std::move(event.logprobs);
-    return;
+    piece.scored.push_back({event.token, promptOffsets.at(++scoredPromptTokens), std::move(event.logprobs)});
+    break;
   case Event::Kind::Token:
-    return addToken(std::move(event));
+    addToken(std::move(event));
+    break;
   case Event::Kind::Finish:
-    return finish(event);
+    finish(event);
+    break;
   }
+  return std::exchange(piece, {});
 }
 
 void Choice::addToken(Event event) {
@@ -104,7 +119,7 @@ void Choice::addToken(Event event) {
   lastToken = event.token;
   piece.generated.push_back(event.token);
   std::string_view bytes;
-  if (model.text.hasTokenizer() && (request.includesStop || std::ranges::find(ends, event.token) == ends.end()))
+  if (model.text.hasTokenizer() && (request.includesStop || !endTokens.contains(event.token)))
     bytes = visibleBytes(model.text.tokenizer(), event.token, request.skipsSpecials);
   piece.text += stream.push(bytes);
   if (request.logprobs)

@@ -21,7 +21,7 @@ struct Ending {
   int cachedTokens = 0;
 };
 
-/// What a choice has added. A stream sends one for each token, and a whole answer is the same with none taken early.
+/// What one event adds to a choice.
 struct Piece {
   bool isFirst = false;
   std::string text;
@@ -43,32 +43,40 @@ private:
   std::string unfinished;
 };
 
+/// What the choices of a request have in common. Each job and each choice has a share in it, not a copy.
+struct ChoiceRules {
+  ChoiceRules(const CompletionRequest &request, const ServedModel &model);
+
+  /// One for each choice.
+  std::vector<Job> jobs() const;
+
+  const CompletionRequest &request;
+  const ServedModel &model;
+  const TokenList endTokens;
+  const TextStream emptyText;
+};
+
 class Choice {
 public:
-  Choice(const CompletionRequest &request, int index, const ServedModel &model);
+  Choice(const ChoiceRules &rules, int index);
 
-  Job job() const;
-  void add(Event event);
-  /// All that was added since the last call.
-  Piece take() { return std::exchange(piece, {}); }
-
+  Piece add(Event event);
   int generatedTokens() const { return generated; }
 
 private:
   void echoPrompt();
   void addToken(Event event);
   void finish(const Event &event);
-  std::vector<int> endTokens() const;
 
   const CompletionRequest &request;
   const ServedModel &model;
+  const TokenList &endTokens;
   const Prompt &prompt;
-  const int index;
-  const std::vector<int> ends = endTokens();
 
   Piece piece;
   TextStream stream;
   CharacterCounter characters;
+  std::vector<int64_t> promptOffsets; ///< where the prompt is scored
   int64_t echoedCharacters = 0;
   int scoredPromptTokens = 0, generated = 0, lastToken = 0;
 };

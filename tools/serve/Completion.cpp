@@ -5,91 +5,106 @@
 namespace mlac::serve {
 namespace {
 
-std::string asEvent(const Reply &reply) { return "data: " + serialise(reply) + "\n\n"; }
+void sendEvent(Rope json, Exchange &exchange) {
+  Rope event;
+  (event << "data: ").splice(json);
+  event << "\n\n";
+  exchange.stream(std::move(event), /*last=*/false);
+}
 
 class Completion {
 public:
-  Completion(const CompletionRequest &request, Clock::time_point arrival, const ServedModel &model, Metrics &metrics)
-      : request(request), format(request, model), metrics(metrics), lastTokenTimes(request.choices(), arrival) {
-    choices.reserve(request.choices());
-    for (int index = 0; index < request.choices(); ++index)
-      choices.emplace_back(request, index, model);
+  Completion(const CompletionRequest &request, Clock::time_point arrival, const ServedModel &model, Metrics &metrics,
+             Exchange &exchange)
+      : request(request), arrival(arrival), rules(request, model), format(request, model), metrics(metrics),
+        exchange(exchange) {
     for (const Prompt &prompt : request.prompts)
       usage.promptTokens += std::ssize(prompt.tokens);
   }
 
-  std::vector<Job> jobs() const {
-    std::vector<Job> all;
-    all.reserve(choices.size());
-    for (const Choice &choice : choices)
-      all.push_back(choice.job());
-    return all;
-  }
+  std::vector<Job> jobs() const { return rules.jobs(); }
 
-  Reply whole(Ticket &ticket) {
+  Rope whole(Ticket &ticket) {
+    std::vector<Rope> choices(request.choices());
     while (!ticket.done())
-      for (Event &event : ticket.take(kPatience))
-        add(std::move(event));
-    std::vector<Piece> pieces;
-    pieces.reserve(choices.size());
-    for (Choice &choice : choices)
-      pieces.push_back(choice.take());
-    return format.whole(pieces, usage);
+      for (Event &event : ticket.take(kPatience)) {
+        const int index = event.job;
+        if (ChoiceDraft &draft = add(std::move(event)).draft; draft.ending) {
+          choices[index] = format.describeChoice(index, std::move(draft));
+          underWay.erase(index);
+        }
+      }
+    return format.whole(choices, usage);
   }
 
   /// Sends all but the closing event.
-  void stream(Ticket &ticket, Exchange &exchange) {
+  void stream(Ticket &ticket) {
     while (!ticket.done())
-      if (const std::string chunks = toChunks(ticket.take(kPatience)); !chunks.empty())
-        exchange.stream(chunks, /*last=*/false);
+      sendChunks(ticket.take(kPatience));
     if (request.streamsFinalUsage)
-      exchange.stream(asEvent(format.usageChunk(usage)), /*last=*/false);
+      sendEvent(format.usageChunk(usage), exchange);
   }
 
 private:
   /// Nothing depends on it: a cancellation ends the wait too.
   static constexpr std::chrono::minutes kPatience{1};
 
-  void add(Event event) {
-    Choice &choice = choices[event.job];
+  /// A choice, from its first event to its last.
+  struct Progress {
+    Progress(const ChoiceRules &rules, int index, Clock::time_point arrival)
+        : choice(rules, index), lastTokenTime(arrival) {}
+
+    Choice choice;
+    ChoiceDraft draft;
+    Clock::time_point lastTokenTime;
+  };
+
+  Progress &add(Event event) {
+    if (exchange.isAbandoned())
+      fail("the client has left");
+    Progress &progress = underWay.try_emplace(event.job, rules, event.job, arrival).first->second;
     if (event.kind == Event::Kind::Token) {
       ++usage.completionTokens;
       const Clock::time_point now = Clock::now();
-      metrics.observe(choice.generatedTokens() == 0 ? Metrics::Latency::FirstToken : Metrics::Latency::BetweenTokens,
-                      now - std::exchange(lastTokenTimes[event.job], now));
+      const bool isFirst = progress.choice.generatedTokens() == 0;
+      metrics.observe(isFirst ? Metrics::Latency::FirstToken : Metrics::Latency::BetweenTokens,
+                      now - std::exchange(progress.lastTokenTime, now));
     }
     // A prompt counts once, however many choices it has.
     if (event.kind == Event::Kind::Finish && event.job % request.choicesPerPrompt == 0)
       usage.cachedTokens += event.cachedTokens;
-    choice.add(std::move(event));
+    format.add(progress.choice.add(std::move(event)), progress.draft);
+    return progress;
   }
 
   /// A chunk for each token. The last token of a choice carries its finish reason.
-  std::string toChunks(std::vector<Event> events) {
-    std::string chunks;
+  void sendChunks(std::vector<Event> events) {
     for (size_t i = 0; i < events.size(); ++i) {
       const int index = events[i].job;
-      const bool finishFollows =
-          i + 1 < events.size() && events[i + 1].job == index && events[i + 1].kind == Event::Kind::Finish;
-      const bool makesChunk = events[i].kind != Event::Kind::PromptToken && !finishFollows;
-      add(std::move(events[i]));
+      const bool endFollows = i + 1 < events.size() && events[i + 1].job == index &&
+                              events[i + 1].kind == Event::Kind::Finish && events[i + 1].reason != FinishReason::Failed;
+      const bool makesChunk = events[i].kind != Event::Kind::PromptToken && !endFollows;
+      Progress &progress = add(std::move(events[i]));
       if (!makesChunk)
         continue;
-      const Piece piece = choices[index].take();
-      const int64_t promptTokens = std::ssize(request.promptOf(index).tokens);
-      if (piece.isFirst && request.endpoint == Endpoint::Chat)
-        chunks += asEvent(format.roleChunk(index, {promptTokens, 0, 0}));
-      const int cachedTokens = piece.ending ? piece.ending->cachedTokens : 0;
-      chunks += asEvent(format.chunk(index, piece, {promptTokens, cachedTokens, choices[index].generatedTokens()}));
+      ChoiceDraft draft = std::exchange(progress.draft, {});
+      const Usage soFar = {std::ssize(request.promptOf(index).tokens), draft.ending ? draft.ending->cachedTokens : 0,
+                           progress.choice.generatedTokens()};
+      if (draft.ending)
+        underWay.erase(index);
+      if (draft.isFirst && request.endpoint == Endpoint::Chat)
+        sendEvent(format.roleChunk(index, {soFar.promptTokens, 0, 0}), exchange);
+      sendEvent(format.chunk(index, std::move(draft), soFar), exchange);
     }
-    return chunks;
   }
 
   const CompletionRequest &request;
+  const Clock::time_point arrival;
+  const ChoiceRules rules;
   const AnswerFormat format;
   Metrics &metrics;
-  std::vector<Choice> choices;
-  std::vector<Clock::time_point> lastTokenTimes;
+  Exchange &exchange;
+  std::map<int, Progress> underWay;
   Usage usage;
 };
 
@@ -97,15 +112,12 @@ private:
 
 void complete(const CompletionRequest &request, Clock::time_point arrival, const ServedModel &model,
               Scheduler &scheduler, Metrics &metrics, Exchange &exchange) {
-  Completion completion(request, arrival, model, metrics);
-  const auto ticket = std::make_shared<Ticket>(scheduler.submit(completion.jobs()));
-  exchange.whenAbandoned([weak = std::weak_ptr(ticket)] {
-    if (const std::shared_ptr<Ticket> held = weak.lock())
-      held->cancel();
-  });
+  Completion completion(request, arrival, model, metrics, exchange);
+  Ticket ticket = scheduler.submit(completion.jobs());
+  const std::stop_callback whenAbandoned(exchange.abandonment(), [&] { ticket.cancel(); });
 
   if (!request.streams) {
-    HttpResponse response = jsonResponse(completion.whole(*ticket));
+    HttpResponse response = {Status::Ok, {{"Content-Type", "application/json"}}, completion.whole(ticket)};
     metrics.observe(Metrics::Latency::Request, Clock::now() - arrival);
     metrics.countResponse(Status::Ok);
     return exchange.respond(std::move(response));
@@ -117,14 +129,14 @@ void complete(const CompletionRequest &request, Clock::time_point arrival, const
                         {{"Content-Type", "text/event-stream; charset=utf-8"},
                          {"Cache-Control", "no-cache"},
                          {"X-Accel-Buffering", "no"}},
-                        ""});
+                        {}});
   try {
-    completion.stream(*ticket, exchange);
+    completion.stream(ticket);
     metrics.observe(Metrics::Latency::Request, Clock::now() - arrival);
   } catch (const std::exception &) {
-    exchange.stream(asEvent(describeError(currentApiError())), /*last=*/false);
+    sendEvent(serialise(describeError(currentApiError())), exchange);
   }
-  exchange.stream("data: [DONE]\n\n", /*last=*/true);
+  exchange.stream(std::string("data: [DONE]\n\n"), /*last=*/true);
 }
 
 } // namespace mlac::serve

@@ -10,9 +10,10 @@ namespace mlac::serve {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16, kMaxChoicesPerPrompt = 128, kMaxLogprobs = 20;
-/// These bound a request's memory, since each of its choices has a copy of the prompt and of the stop conditions.
+/// These bound the products of a request's fields, and so its work and the size of its answer.
 constexpr int64_t kMaxPromptTokens = 1 << 24, kMaxHeldLogprobs = 1 << 22, kMaxEchoedBytes = 32 * kMiB;
 constexpr size_t kMaxStopBytes = TextStream::kMaxStopBytes, kMaxStopTokens = 1024, kMaxBiases = 16384;
+constexpr size_t kMaxSaltBytes = 1024, kMaxRepeatedSuffixBytes = kMiB;
 
 std::optional<uint64_t> readSeed(const Fields &body) {
   const Json *seed = body.find("seed");
@@ -123,6 +124,24 @@ void readPresentation(const Fields &body, const ServedModel &model, CompletionRe
   request.streamsRunningUsage = options.flag("continuous_usage_stats").value_or(false) && request.streamsFinalUsage;
 }
 
+std::string readCacheSalt(const Fields &body) {
+  const std::optional<std::string_view> salt = body.text("cache_salt");
+  // What an unset variable leaves behind must not pass for a secret.
+  if (salt && (salt->empty() || salt->size() > kMaxSaltBytes))
+    body.refuse("cache_salt", "must have 1 to ", kMaxSaltBytes, " bytes, not ", salt->size());
+  return std::string(salt.value_or(""));
+}
+
+/// Each prompt is tokenised with the suffix, so this must be known before any is.
+void checkRepeatedSuffix(const Fields &body) {
+  const Json *prompts = body.find("prompt");
+  if (!prompts || !prompts->is_array() || prompts->size() < 2 || !prompts->front().is_string())
+    return;
+  if (const size_t bytes = prompts->size() * body.text("suffix").value_or("").size(); bytes > kMaxRepeatedSuffixBytes)
+    body.refuse("suffix", "times the number of prompts is ", bytes, " bytes, more than the limit of ",
+                kMaxRepeatedSuffixBytes, "; send fewer prompts at a time");
+}
+
 /// `answerField` asks for `answerTokens`, which is 0 where the answer may be as short as the context makes it.
 void checkContext(const CompletionRequest &request, const std::string &answerField, int answerTokens,
                   const ServedModel &model) {
@@ -181,6 +200,7 @@ CompletionRequest readCompletionRequest(Endpoint endpoint, const Fields &body, c
   if (body.integer("best_of", 1, INT_MAX).value_or(1) > request.choicesPerPrompt)
     body.refuse("best_of", "above `n` is not supported");
   request.sampling = readSampling(body, model);
+  request.cacheSalt = readCacheSalt(body);
   readEnding(body, model, request);
   readPresentation(body, model, request);
 
@@ -189,6 +209,7 @@ CompletionRequest readCompletionRequest(Endpoint endpoint, const Fields &body, c
   const std::optional<int> length = body.integer(lengthField, chats ? 1 : 0, INT_MAX);
   request.maxTokens = length.value_or(chats ? model.context : kDefaultCompletionTokens);
 
+  checkRepeatedSuffix(body);
   // The prompts come last, since they take the longest.
   if (chats)
     request.prompts.push_back({encodeMessages(body, model, /*mustFit=*/true), std::nullopt});

@@ -14,6 +14,7 @@ struct CompletionRequest {
   int choicesPerPrompt = 1;
   int maxTokens = 0; ///< an answer also ends with the context
   SamplingOptions sampling;
+  std::string cacheSalt;
 
   std::vector<std::string> stops;
   std::vector<int> stopTokens;

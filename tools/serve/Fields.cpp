@@ -16,7 +16,8 @@ bool isIntegerIn(const Json &value, int lowest, int highest) {
 
 } // namespace
 
-Fields::Fields(const Json &object, std::string path) : object(object), path(std::move(path)) {
+Fields::Fields(const Json &object, std::string path, std::stop_token stop)
+    : object(object), path(std::move(path)), stop(std::move(stop)) {
   if (!object.is_object())
     refuseField(this->path, "must be an object, not ", excerpt(object));
 }
@@ -24,6 +25,8 @@ Fields::Fields(const Json &object, std::string path) : object(object), path(std:
 std::string Fields::pathOf(std::string_view name) const { return concat(path, path.empty() ? "" : ".", name); }
 
 const Json *Fields::find(std::string_view name) const {
+  if (stop.stop_requested())
+    fail("the client has left");
   const auto found = object.find(name);
   return found == object.end() || found->is_null() ? nullptr : &*found;
 }
@@ -82,7 +85,7 @@ const Json &Fields::list(std::string_view name) const {
 Fields Fields::nested(std::string_view name) const {
   static const Json empty = Json::object();
   const Json *value = find(name);
-  return Fields(value ? *value : empty, pathOf(name));
+  return Fields(value ? *value : empty, pathOf(name), stop);
 }
 
 std::vector<int> readTokenIds(const Json &list, const std::string &field, int vocabulary) {

@@ -4,14 +4,16 @@
 #include "tools/serve/ApiError.h"
 
 #include <optional>
+#include <stop_token>
 
 namespace mlac::serve {
 
 /// Reads the fields of an object in a request. A null counts as absent, and a wrong value is refused by its name.
 class Fields {
 public:
-  /// `path` is the object's own name, such as "messages[2]", and empty for the body.
-  explicit Fields(const Json &object, std::string path = "");
+  /// `path` is the object's own name, such as "messages[2]", and empty for the body. After a `stop`, each read
+  /// fails, which ends a reader that goes through many prompts.
+  explicit Fields(const Json &object, std::string path = "", std::stop_token stop = {});
 
   const Json *find(std::string_view name) const;
   const Json &require(std::string_view name) const;
@@ -33,6 +35,7 @@ public:
 private:
   const Json &object;
   std::string path;
+  std::stop_token stop;
 };
 
 /// The token ids in `list`, which is all or part of `field`.

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <atomic>
+#include <condition_variable>
+#include <list>
 #include <mutex>
+#include <stop_token>
 
 namespace mlac::serve {
 
@@ -11,19 +13,20 @@ public:
   /// A small body's turn comes at once, and keeps nobody waiting.
   class Turn {
   public:
-    /// Refuses where too much is waiting already.
-    Turn(LargeBodies &line, size_t bytes);
+    /// Refuses where too much is waiting already. After a `stop` it leaves the line, and fails.
+    Turn(LargeBodies &line, size_t bytes, const std::stop_token &stop);
     Turn(const Turn &) = delete;
     Turn &operator=(const Turn &) = delete;
     ~Turn();
 
   private:
-    std::unique_lock<std::mutex> lock;
+    LargeBodies *line = nullptr; ///< none for a small body
   };
 
 private:
   std::mutex mutex;
-  std::atomic<size_t> waitingBytes = 0;
+  std::condition_variable_any moved;
+  std::list<size_t> sizes; ///< the first has its turn
 };
 
 } // namespace mlac::serve

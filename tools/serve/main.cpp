@@ -3,6 +3,7 @@
 #include "tools/ToolMain.h"
 #include "tools/serve/Api.h"
 #include "tools/serve/TokenizerRoutes.h"
+#include "tools/serve/http/WebAccess.h"
 
 #include <csignal>
 #include <iostream>
@@ -11,6 +12,9 @@ using namespace mlac;
 using namespace mlac::serve;
 
 namespace {
+
+/// After the model has failed, clients and monitors get this long to learn why. Then a supervisor can start it anew.
+constexpr auto kTimeToReportFailure = std::chrono::seconds(10);
 
 struct Arguments {
   std::string artifact;
@@ -29,6 +33,21 @@ CLI::Option *addSize(CLI::App &app, const std::string &name, int64_t &bytes, con
   return app.add_option_function<std::string>(name, read, help)->type_name("SIZE");
 }
 
+/// Each use of the flag adds what `read` makes of its value.
+CLI::Option *addAllowance(CLI::App &app, const std::string &name, std::vector<std::string> &allowed,
+                          std::optional<std::string> (*read)(std::string_view), const std::string &example,
+                          const std::string &help) {
+  const auto add = [=, &allowed](const std::vector<std::string> &texts) {
+    for (const std::string &text : texts) {
+      const std::optional<std::string> value = read(text);
+      if (!value)
+        throw CLI::ValidationError(name, "'" + text + "' is neither * nor of the form " + example);
+      allowed.push_back(*value);
+    }
+  };
+  return app.add_option_function<std::vector<std::string>>(name, add, help)->allow_extra_args(false);
+}
+
 void declareOptions(CLI::App &app, Arguments &arguments) {
   const auto addCount = [&](const std::string &name, auto &value, int lowest, int highest, const std::string &help) {
     return app.add_option(name, value, help)->check(CLI::Range(lowest, highest).description(""));
@@ -43,6 +62,12 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   // CLI11's `envname` would take an empty variable for none.
   if (const char *key = std::getenv("MLAC_API_KEY")) // NOLINT(concurrency-mt-unsafe): there is one thread yet
     arguments.apiKey = key;
+  addAllowance(app, "--allow-origin", http.allowedOrigins, readAllowedOrigin, "https://example.com:8443",
+               "Serve web pages from this origin too; may be repeated")
+      ->type_name("ORIGIN");
+  addAllowance(app, "--allow-host", http.allowedHosts, readAllowedHost, "example.com",
+               "Answer under this host name too; may be repeated")
+      ->type_name("NAME");
   app.add_option("--served-model-name", arguments.modelName, "The model's only name (default: the checkpoint's)");
 
   addSize(app, "--gpu-memory", scheduler.memoryBytes,
@@ -96,7 +121,8 @@ void run(const Arguments &arguments, const Artifact &artifact) {
   const SchedulerCapacity &capacity = scheduler.capacity();
   Api api({arguments.modelName.value_or(text.name()), !arguments.modelName, text, artifact.plan().vocabulary,
            capacity.context, capacity.contextLimit},
-          scheduler, describeTokenizer(artifact, text), arguments.apiKey.value_or(""), [&] { server.stop(); });
+          scheduler, describeTokenizer(artifact, text), arguments.apiKey.value_or(""),
+          [&] { server.stopAfter(kTimeToReportFailure); });
 
   std::cerr << "mlac-serve: context " << capacity.context << " tokens, cache " << capacity.cacheTokens << " tokens, "
             << formatBytes(capacity.memoryBytes) << " on " << capacity.device << '\n';
@@ -104,7 +130,7 @@ void run(const Arguments &arguments, const Artifact &artifact) {
   std::cout << "listening on " << address << '\n' << std::flush;
   server.run(api);
   if (const std::optional<std::string> failure = scheduler.failure())
-    fail("the device failed: ", *failure);
+    fail("the model failed: ", *failure);
 }
 
 } // namespace

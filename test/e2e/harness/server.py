@@ -73,7 +73,7 @@ class Response:
 def encode_request(path: str, body: Json = None, headers: Mapping[str, object] | None = None) -> bytes:
     """A GET where there is no body. Bytes are sent as they are."""
     content = b"" if body is None else body if isinstance(body, bytes) else json.dumps(body).encode()
-    fields = {"Host": "test", "Content-Length": len(content), **(headers or {})}
+    fields = {"Host": "localhost", "Content-Length": len(content), **(headers or {})}
     lines = [f"{name}: {value}\r\n" for name, value in fields.items() if value is not None]
     return f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + content
 
@@ -165,8 +165,8 @@ class Server:
 
 
 @contextmanager
-def serve(artifact: Artifact, *flags: Argument) -> Iterator[Server]:
-    """The server must end with status 0, which it does not after a sanitizer's report."""
+def serve(artifact: Artifact, *flags: Argument, status: int = 0) -> Iterator[Server]:
+    """The server must end with `status`, which it does not after a sanitizer's report."""
     command = [str(word) for word in (SERVE, artifact.path, "--port", 0, "--threads", 1, *flags)]
     variables = environment(artifact.env)
     with (
@@ -179,6 +179,6 @@ def serve(artifact: Artifact, *flags: Argument) -> Iterator[Server]:
             assert announced, Path(log.name).read_text()
             yield Server(process, (announced[1], int(announced[2])), Path(log.name))
             process.terminate()
-            assert process.wait(PATIENCE) == 0, Path(log.name).read_text()
+            assert process.wait(PATIENCE) == status, Path(log.name).read_text()
         finally:
             process.kill()

@@ -1,11 +1,13 @@
 #include "tools/serve/http/Exchange.h"
 
+#include <utility>
+
 namespace mlac::serve {
 
 template <class Change> void Exchange::publish(const Change &change) {
   {
     const std::scoped_lock lock(mutex);
-    if (abandoned)
+    if (isAbandoned())
       return;
     change();
     if (std::exchange(announced, true))
@@ -15,34 +17,18 @@ template <class Change> void Exchange::publish(const Change &change) {
 }
 
 void Exchange::respond(HttpResponse whole) {
-  publish([&] { pending = {std::move(whole), "", true}; });
+  publish([&] { pending = {std::move(whole), {}, true}; });
 }
 
 void Exchange::beginStream(HttpResponse start) {
   publish([&] { pending.start = std::move(start); });
 }
 
-void Exchange::stream(std::string_view bytes, bool last) {
+void Exchange::stream(Rope bytes, bool last) {
   publish([&] {
-    pending.more += bytes;
+    pending.more.splice(bytes);
     pending.last = last;
   });
-}
-
-void Exchange::whenAbandoned(std::function<void()> action) {
-  {
-    const std::scoped_lock lock(mutex);
-    if (!abandoned) {
-      onAbandoned = std::move(action);
-      return;
-    }
-  }
-  action();
-}
-
-bool Exchange::isAbandoned() const {
-  const std::scoped_lock lock(mutex);
-  return abandoned;
 }
 
 Exchange::Output Exchange::collect() {
@@ -51,15 +37,6 @@ Exchange::Output Exchange::collect() {
   return std::exchange(pending, {});
 }
 
-void Exchange::abandon() {
-  std::function<void()> action;
-  {
-    const std::scoped_lock lock(mutex);
-    abandoned = true;
-    action.swap(onAbandoned);
-  }
-  if (action)
-    action();
-}
+void Exchange::abandon() { abandoned.request_stop(); }
 
 } // namespace mlac::serve

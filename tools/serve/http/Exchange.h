@@ -5,7 +5,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
-#include <string_view>
+#include <stop_token>
 
 namespace mlac::serve {
 
@@ -14,7 +14,7 @@ class Exchange {
 public:
   struct Output {
     std::optional<HttpResponse> start; ///< where it is not `last` too, more of the body follows
-    std::string more;
+    Rope more;
     bool last = false;
   };
 
@@ -24,10 +24,10 @@ public:
   // The answering side.
   void respond(HttpResponse whole);
   void beginStream(HttpResponse start);
-  void stream(std::string_view bytes, bool last);
-  /// `action` runs when the client has left, which may be at once, and on either thread.
-  void whenAbandoned(std::function<void()> action);
-  bool isAbandoned() const;
+  void stream(Rope bytes, bool last);
+  /// Its stop is requested when the client has left.
+  std::stop_token abandonment() const { return abandoned.get_token(); }
+  bool isAbandoned() const { return abandoned.stop_requested(); }
 
   // The socket's side.
   Output collect();
@@ -37,10 +37,10 @@ private:
   template <class Change> void publish(const Change &change);
 
   const std::function<void()> announce;
-  mutable std::mutex mutex;
+  std::mutex mutex;
   Output pending;
-  bool announced = false, abandoned = false;
-  std::function<void()> onAbandoned;
+  bool announced = false;
+  std::stop_source abandoned;
 };
 
 } // namespace mlac::serve

@@ -1,50 +1,39 @@
-// The only file that includes Boost, which is slow to compile.
 #include "tools/serve/http/HttpServer.h"
 
-#include "runtime/support/Error.h"
-#include "tools/serve/http/Workers.h"
+#include "runtime/support/File.h"
+#include "tools/serve/http/Connection.h"
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
 
 #include <algorithm>
-#include <charconv>
-#include <list>
+#include <csignal>
+#include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 namespace mlac::serve {
 namespace {
 
-namespace asio = boost::asio;
-namespace http = boost::beast::http;
-using Tcp = asio::ip::tcp;
-using Parser = http::request_parser<http::string_body>;
-using ErrorCode = boost::system::error_code;
-
-constexpr size_t kMaxHeaderBytes = 32 * kKiB, kReadBytes = 16 * kKiB, kMaxUnparsedBytes = 2 * kMaxHeaderBytes;
 constexpr auto kSweepInterval = std::chrono::milliseconds(250);
 /// A connection keeps its place for this long, however full the server is, since its request may be on the way.
 constexpr auto kGraceTime = std::chrono::seconds(1);
-constexpr auto kNever = Clock::time_point::max();
 
-std::string pathOf(std::string_view target) {
-  target = target.substr(0, target.find('?'));
-  std::string path;
-  while (!target.empty()) {
-    const char *const start = target.data();
-    uint8_t byte = 0;
-    const bool escaped =
-        target.size() >= 3 && *start == '%' && std::from_chars(start + 1, start + 3, byte, 16).ptr == start + 3;
-    path += escaped ? static_cast<char>(byte) : *start;
-    target.remove_prefix(escaped ? 3 : 1);
-  }
-  return path;
+/// Returns a descriptor that becomes readable at the first SIGTERM or SIGINT. The second ends the process from within
+/// its handler, which no busy thread can delay. Asio's `signal_set` would need its loop to be running.
+int catchSignals() {
+  static const int event = eventfd(0, EFD_CLOEXEC);
+  static std::atomic_flag hasCome;
+  if (event < 0)
+    fail("cannot wait for signals: ", lastSystemError());
+  for (const int signal : {SIGTERM, SIGINT})
+    (void)std::signal(signal, [](int) {
+      if (hasCome.test_and_set())
+        std::_Exit(0);
+      eventfd_write(event, 1);
+    });
+  return fcntl(event, F_DUPFD_CLOEXEC, 0); // the handler's own stays open
 }
 
 /// Raises the limit on open files to what `wanted` connections need, and returns how many it then allows.
@@ -56,268 +45,6 @@ size_t allowConnections(rlim_t wanted) {
   const rlim_t limit = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
   return std::min(wanted, limit - std::min(kOtherFiles, limit / 2));
 }
-
-class Connection;
-using Connections = std::list<std::shared_ptr<Connection>>;
-
-/// What the connections have in common. All of it belongs to the sockets' thread.
-struct Site {
-  asio::io_context &io;
-  const HttpOptions &options;
-  HttpHandler *handler = nullptr;
-  std::unique_ptr<Workers> workers = nullptr;
-  Connections connections = {}; ///< by the time since which each has waited for a request, the longest first
-  bool stopping = false;
-};
-
-/// A read is always pending, also during an answer: that is how a client is seen to leave.
-class Connection : public std::enable_shared_from_this<Connection> {
-public:
-  Connection(Site &site, Tcp::socket socket) : site(site), socket(std::move(socket)) {}
-
-  void open() {
-    place = site.connections.insert(site.connections.end(), shared_from_this());
-    ErrorCode ignored;
-    std::ignore = socket.set_option(Tcp::no_delay(true), ignored);
-    awaitRequest();
-    read();
-  }
-
-  bool isAnswering() const { return exchange || !sending.empty(); }
-  Clock::time_point waitingSince() const { return waitStart; }
-  size_t bufferedBytes() const { return (parser ? parser->get().body().size() : 0) + sending.size() + queued.size(); }
-
-  /// Frees what `bufferedBytes` counts.
-  void shed() {
-    if (isAnswering())
-      return close();
-    refuse(Status::TooManyRequests, "too many requests are arriving at once (--max-buffered); try again shortly");
-  }
-
-  void enforceDeadline(Clock::time_point now) {
-    if (now < deadline)
-      return;
-    if (parser && parser->got_some() && sending.empty())
-      refuse(Status::RequestTimeout, concat("the request did not arrive within the limit of ",
-                                            site.options.timeoutSeconds, " seconds (--client-timeout)"));
-    else
-      close();
-  }
-
-  void close() {
-    if (!socket.is_open())
-      return;
-    if (exchange)
-      std::exchange(exchange, nullptr)->abandon();
-    ErrorCode ignored;
-    std::ignore = socket.close(ignored);
-    site.connections.erase(place);
-    if (site.stopping && site.connections.empty())
-      site.io.stop();
-  }
-
-private:
-  void extendDeadline() { deadline = Clock::now() + std::chrono::seconds(site.options.timeoutSeconds); }
-
-  void awaitRequest() {
-    site.connections.splice(site.connections.end(), site.connections, place);
-    waitStart = Clock::now();
-    parser = std::make_unique<Parser>();
-    parser->header_limit(kMaxHeaderBytes);
-    parser->body_limit(site.options.maxBodyBytes);
-    request = {};
-    omitsBody = false;
-    extendDeadline();
-    parse();
-  }
-
-  void read() {
-    socket.async_read_some(asio::buffer(arrived), [self = shared_from_this()](ErrorCode error, size_t bytes) {
-      if (error || !self->socket.is_open())
-        self->close();
-      else
-        self->receive(bytes);
-    });
-  }
-
-  void receive(size_t bytes) {
-    if (parser && parser->is_header_done())
-      extendDeadline();
-    // A client may send its next request early. One that is far ahead has to send it again on a new connection.
-    if (!parser && unparsed.size() > kMaxUnparsedBytes)
-      keepAlive = false;
-    if (parser || keepAlive)
-      unparsed.commit(asio::buffer_copy(unparsed.prepare(bytes), asio::buffer(arrived, bytes)));
-    parse();
-    read();
-  }
-
-  void parse() {
-    while (parser && unparsed.size() > 0) {
-      const bool hadHeaders = parser->is_header_done();
-      ErrorCode error;
-      unparsed.consume(parser->put(unparsed.data(), error));
-      if (error == http::error::need_more && unparsed.size() <= kMaxUnparsedBytes)
-        return;
-      // Some versions of Beast overlook the limit where the body arrives together with the headers.
-      if (parser->is_header_done() && std::cmp_greater(parser->content_length().value_or(0), site.options.maxBodyBytes))
-        error = http::error::body_limit;
-      if (error)
-        return refuseMalformed(error);
-      if (!hadHeaders && parser->is_header_done())
-        readHeaders();
-      if (parser && parser->is_done())
-        dispatch();
-    }
-  }
-
-  void readHeaders() {
-    const auto &head = parser->get();
-    omitsBody = head.method() == http::verb::head;
-    knowsChunks = head.version() >= 11;
-    keepAlive = knowsChunks && head.keep_alive();
-    request.method = omitsBody ? "GET" : std::string(head.method_string());
-    request.path = pathOf(std::string(head.target()));
-    request.authorization = std::string(head[http::field::authorization]);
-    if (const std::optional<HttpResponse> refusal = site.handler->screen(request))
-      return refuse(*refusal);
-    if (knowsChunks && !parser->is_done() && boost::beast::iequals(head[http::field::expect], "100-continue"))
-      send("HTTP/1.1 100 Continue\r\n\r\n");
-  }
-
-  void dispatch() {
-    request.body = std::move(parser->get().body());
-    request.arrival = Clock::now();
-    parser.reset();
-    deadline = kNever;
-    auto started = std::make_shared<Exchange>([&io = site.io, weak = weak_from_this()] {
-      asio::post(io, [weak] {
-        if (const auto self = weak.lock())
-          self->relay();
-      });
-    });
-    try {
-      site.workers->start([handler = site.handler, request = std::move(request), started]() mutable {
-        handler->answer(std::move(request), *started);
-      });
-      exchange = std::move(started);
-    } catch (const std::system_error &) {
-      refuse(Status::TooManyRequests, "the system allows the server no more threads; try again later");
-    }
-  }
-
-  void refuseMalformed(ErrorCode error) {
-    if (error == http::error::body_limit)
-      refuse(Status::ContentTooLarge, concat("the request's body is larger than the limit of ",
-                                             formatBytes(site.options.maxBodyBytes), " (--max-body)"));
-    else if (error == http::error::header_limit || error == http::error::need_more)
-      refuse(Status::HeadersTooLarge,
-             concat("the request's headers are larger than the limit of ", formatBytes(kMaxHeaderBytes)));
-    else
-      refuse(Status::BadRequest, concat("the request is not valid HTTP/1.1: ", error.message()));
-  }
-
-  void refuse(Status status, const std::string &message) { refuse(site.handler->refusal(status, message)); }
-
-  void refuse(const HttpResponse &response) {
-    parser.reset();
-    keepAlive = false;
-    answered = true;
-    send(encodeHead(response, /*whole=*/true) + (omitsBody ? "" : response.body));
-  }
-
-  /// Sends what the answering thread has made since the last time.
-  void relay() {
-    if (!exchange)
-      return;
-    Exchange::Output output = exchange->collect();
-    std::string bytes;
-    if (output.start) {
-      streamsChunks = !output.last && knowsChunks;
-      output.start->body += output.more;
-      bytes = encodeHead(*output.start, output.last);
-      output.more = std::move(output.start->body);
-    }
-    if (!omitsBody && !output.more.empty())
-      bytes += streamsChunks ? concat(std::hex, output.more.size(), "\r\n", output.more, "\r\n") : output.more;
-    if (output.last) {
-      bytes += streamsChunks ? "0\r\n\r\n" : "";
-      exchange.reset();
-      answered = true;
-    }
-    send(bytes);
-  }
-
-  std::string encodeHead(const HttpResponse &response, bool whole) {
-    keepAlive = keepAlive && !site.stopping;
-    const auto code = static_cast<unsigned>(response.status);
-    std::string head = concat("HTTP/1.1 ", code, ' ', http::obsolete_reason(http::int_to_status(code)), "\r\n");
-    for (const auto &[name, value] : response.headers)
-      head += concat(name, ": ", value, "\r\n");
-    if (whole)
-      head += concat("Content-Length: ", response.body.size(), "\r\n");
-    else if (knowsChunks)
-      head += "Transfer-Encoding: chunked\r\n";
-    return head + (keepAlive ? "\r\n" : "Connection: close\r\n\r\n");
-  }
-
-  void send(std::string_view bytes) {
-    queued += bytes;
-    if (sending.empty())
-      write();
-  }
-
-  void write() {
-    if (sent == sending.size()) {
-      // A swap with a new string, so that an idle connection does not keep the memory of its largest answer.
-      std::string().swap(sending);
-      sending.swap(queued);
-      sent = 0;
-    }
-    if (sending.empty())
-      return afterWriting();
-    extendDeadline();
-    socket.async_write_some(asio::buffer(sending) + sent, [self = shared_from_this()](ErrorCode error, size_t bytes) {
-      self->sent += bytes;
-      if (error || !self->socket.is_open())
-        self->close();
-      else
-        self->write();
-    });
-  }
-
-  void afterWriting() {
-    if (exchange)
-      deadline = kNever;
-    if (!std::exchange(answered, false))
-      return;
-    if (site.stopping)
-      return close();
-    if (keepAlive)
-      return awaitRequest();
-    // Closing with input unread would reset the connection, and a client that is still sending would lose the answer.
-    ErrorCode ignored;
-    std::ignore = socket.shutdown(Tcp::socket::shutdown_send, ignored);
-    extendDeadline();
-  }
-
-  Site &site;
-  Tcp::socket socket;
-  Connections::iterator place;
-  Clock::time_point waitStart, deadline = kNever;
-
-  std::array<char, kReadBytes> arrived = {};
-  boost::beast::flat_buffer unparsed;
-  std::unique_ptr<Parser> parser; ///< only while a request is awaited
-  HttpRequest request;
-  bool keepAlive = false, knowsChunks = false, omitsBody = false;
-
-  std::shared_ptr<Exchange> exchange;
-  std::string sending, queued;
-  size_t sent = 0; ///< of `sending`
-  bool streamsChunks = false;
-  bool answered = false; ///< the end of the answer is in `sending` or `queued`
-};
 
 } // namespace
 
@@ -341,17 +68,19 @@ public:
 
   std::string listen() {
     claimPort([&] { acceptor.listen(options.maxConnections); });
-    signals.add(SIGTERM);
-    signals.add(SIGINT);
+    signals.assign(catchSignals());
     return concat("http://", acceptor.local_endpoint());
   }
 
   void run(HttpHandler &handler) {
     site.handler = &handler;
+    std::vector<std::string> hosts = options.allowedHosts;
+    hosts.push_back(hostOf(options.host).value_or(""));
+    site.access = std::make_unique<WebAccess>(options.allowedOrigins, hosts, isLoopback() && !handler.requiresKey());
     site.workers = std::make_unique<Workers>();
     accept();
     sweep();
-    awaitSignal();
+    signals.async_wait(asio::posix::descriptor_base::wait_read, [this](ErrorCode) { drain(); });
     std::exception_ptr failure;
     try {
       io.run();
@@ -365,8 +94,8 @@ public:
       std::rethrow_exception(failure);
   }
 
-  void stop() {
-    asio::post(io, [this] { drain(); });
+  void stopAfter(Clock::duration delay) {
+    asio::post(io, [this, time = Clock::now() + delay] { stopTime = std::min(stopTime, time); });
   }
 
 private:
@@ -425,21 +154,14 @@ private:
   void sweep() {
     forEachConnection([now = Clock::now()](Connection &connection) { connection.enforceDeadline(now); });
     limitBuffers();
+    if (Clock::now() >= stopTime)
+      drain();
     if (site.connections.size() > maxConnections)
       closeLongestWaiting();
     if (!accepting && !site.stopping && site.connections.size() <= maxConnections)
       accept();
     timer.expires_after(kSweepInterval);
     timer.async_wait([this](ErrorCode) { sweep(); });
-  }
-
-  void awaitSignal() {
-    signals.async_wait([this](ErrorCode, int) {
-      if (site.stopping)
-        return io.stop();
-      drain();
-      awaitSignal();
-    });
   }
 
   void drain() {
@@ -457,9 +179,10 @@ private:
   const size_t maxConnections = allowConnections(options.maxConnections);
   asio::io_context io{1};
   Tcp::acceptor acceptor{io};
-  asio::signal_set signals{io};
+  asio::posix::stream_descriptor signals{io};
   asio::steady_timer timer{io};
   Site site{io, options};
+  Clock::time_point stopTime = kNever;
   bool accepting = false;
 };
 
@@ -469,6 +192,6 @@ HttpServer::~HttpServer() = default;
 bool HttpServer::isLoopback() const { return listener->isLoopback(); }
 std::string HttpServer::listen() { return listener->listen(); }
 void HttpServer::run(HttpHandler &handler) { listener->run(handler); }
-void HttpServer::stop() { listener->stop(); }
+void HttpServer::stopAfter(Clock::duration delay) { listener->stopAfter(delay); }
 
 } // namespace mlac::serve

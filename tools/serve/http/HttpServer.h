@@ -18,11 +18,16 @@ struct HttpOptions {
   int maxConnections = 8192;
   /// For a request's headers to arrive, and for any progress in reading its body or in writing its answer.
   int timeoutSeconds = 60;
+  /// The web pages and the host names to serve beside this machine's own, as `WebAccess` takes them.
+  std::vector<std::string> allowedOrigins, allowedHosts;
 };
 
 class HttpHandler {
 public:
   virtual ~HttpHandler() = default;
+
+  /// Whether a request needs a secret, which a stranger's web page does not have.
+  virtual bool requiresKey() const = 0;
 
   // These two run on the sockets' thread, so they must be quick.
   /// May refuse a request before its body is read.
@@ -43,11 +48,11 @@ public:
   bool isLoopback() const;
   /// Returns the address, such as "http://127.0.0.1:8000".
   std::string listen();
-  /// Serves until `stop`, SIGTERM or SIGINT, and then until the requests in hand are answered. A second signal
-  /// abandons those.
+  /// Serves until SIGTERM or SIGINT or the time of `stopAfter`, and then until the requests in hand are answered. A
+  /// second signal ends the process at once.
   void run(HttpHandler &handler);
-  /// From any thread.
-  void stop();
+  /// From any thread. The earliest time holds.
+  void stopAfter(Clock::duration delay);
 
 private:
   class Listener;

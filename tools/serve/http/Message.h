@@ -1,6 +1,8 @@
 // Requests and responses as the routes see them, with no trace of the HTTP library.
 #pragma once
 
+#include "tools/serve/http/Rope.h"
+
 #include <chrono>
 #include <string>
 #include <utility>
@@ -14,6 +16,7 @@ enum class Status : int {
   Ok = 200,
   BadRequest = 400,
   Unauthorized = 401,
+  Forbidden = 403,
   NotFound = 404,
   MethodNotAllowed = 405,
   RequestTimeout = 408,
@@ -21,6 +24,7 @@ enum class Status : int {
   TooManyRequests = 429,
   HeadersTooLarge = 431,
   InternalError = 500,
+  NotImplemented = 501,
   Unavailable = 503
 };
 
@@ -32,10 +36,12 @@ struct HttpRequest {
   Clock::time_point arrival;
 };
 
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
 struct HttpResponse {
   Status status = Status::Ok;
-  std::vector<std::pair<std::string, std::string>> headers;
-  std::string body;
+  Headers headers;
+  Rope body;
 };
 
 } // namespace mlac::serve
