@@ -43,7 +43,9 @@ CASES = [
     Case("32 x a long prompt, scored", {"prompt": LONG, "n": 128, "echo": True, "logprobs": 0, **ENDLESS}, 32),
     Case("prompts' ids", {"prompt": [LONG] * 8, "n": 128, "max_tokens": 0, "return_token_ids": True}, is_read=True),
     Case("echoed text", {"prompt": [LONG] * 4, "n": 128, "max_tokens": 0, "echo": True}, is_read=True),
-    Case("echo, 0 logprobs", {"prompt": LONG[:500], "n": 128, "max_tokens": 0, "echo": True, "logprobs": 0}, is_read=True),
+    Case(
+        "echo, 0 logprobs", {"prompt": LONG[:500], "n": 128, "max_tokens": 0, "echo": True, "logprobs": 0}, is_read=True
+    ),
     Case("20 logprobs", {"prompt": [5], "n": 128, **ENDLESS, "max_tokens": 200, "logprobs": 20}, is_read=True),
     Case(
         "a chat, 20 logprobs",
@@ -81,7 +83,12 @@ def send(port: int, path: str, body: dict[str, Any]) -> http.client.HTTPConnecti
 def measure(case: Case, command: list[str]) -> str:
     with serving([*command, *case.flags]) as (process, port):
         # The engine's scratch, logits and cache become resident as they are used, and are no request's doing.
-        warming = {"prompt": [[token, *LONG[:254]] for token in range(32)], "max_tokens": 1, "echo": True, "logprobs": 0}
+        warming = {
+            "prompt": [[token, *LONG[:254]] for token in range(32)],
+            "max_tokens": 1,
+            "echo": True,
+            "logprobs": 0,
+        }
         send(port, "/v1/completions", warming).getresponse().read()
         before = peak_bytes(process)
         connections = [send(port, case.path, case.body) for _ in range(case.copies)]

@@ -88,7 +88,15 @@ def test_a_local_or_allowed_page_can_read_every_answer(server, origin):
 
 
 def test_host_names(server):
-    for host in ("localhost", "LOCALHOST.:80", "127.0.0.1:8000", "[::1]:1", "0.0.0.0", "box.example:9", "other.example"):
+    for host in (
+        "localhost",
+        "LOCALHOST.:80",
+        "127.0.0.1:8000",
+        "[::1]:1",
+        "0.0.0.0",
+        "box.example:9",
+        "other.example",
+    ):
         assert server.ask("/v1/models", None, {"Host": host}).status == 200, host
     for host in ("stranger.example:8000", "localhost.stranger.example", "127.0.0.1.stranger.example", "chat.example"):
         assert "--allow-host" in server.ask("/v1/models", None, {"Host": host}).error(403)["message"]

@@ -50,7 +50,7 @@ public:
       for (int position = 0; position < sequence.length; ++position)
         sum += slot(sequence, position);
       for (int i = 0; i < request.size(); ++i) {
-        const bool isFinite = sum.isFinite && !(overflows && request.tokens[i] == kDamagedToken);
+        const bool isFinite = sum.isFinite && (!overflows || request.tokens[i] != kDamagedToken);
         sum += slot(sequence, sequence.length++) = {fakeEntry(sum.value, request.tokens[i]), isFinite};
         if (i >= request.size() - request.outputCount())
           states.push_back(sum);

@@ -41,7 +41,7 @@ CLI::Option *addAllowance(CLI::App &app, const std::string &name, std::vector<st
     for (const std::string &text : texts) {
       const std::optional<std::string> value = read(text);
       if (!value)
-        throw CLI::ValidationError(name, "'" + text + "' is neither * nor of the form " + example);
+        throw CLI::ValidationError(name, concat("'", text, "' is neither * nor of the form ", example));
       allowed.push_back(*value);
     }
   };
