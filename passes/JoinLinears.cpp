@@ -134,17 +134,24 @@ struct JoinSharedExperts : OpRewritePattern<AddOp> {
 };
 
 /// linear(x, A), linear(x, B) -> two slices of linear(x, join(A, B)).
-struct JoinSameInput : OpInterfaceRewritePattern<AnyLinear> {
-  using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
+class JoinSameInput : public OpInterfaceRewritePattern<AnyLinear> {
+public:
+  explicit JoinSameInput(ModuleOp module) : OpInterfaceRewritePattern(module.getContext()) {
+    module.walk([&](Operation *op) { places.try_emplace(op, places.size()); });
+  }
 
   LogicalResult matchAndRewrite(AnyLinear first, PatternRewriter &rewriter) const override {
     for (Operation *user : first.getInput().getUsers()) {
       auto second = dyn_cast<AnyLinear>(user);
-      if (!second || !first->isBeforeInBlock(second) || !canJoin(first, second))
+      if (!second || places.at(second) <= places.at(first) || !canJoin(first, second))
         continue;
       hoist(rewriter, second.getWeight(), first);
       hoist(rewriter, second.getBias(), first);
-      const Value both = joined<JoinOp>(rewriter, first, second).build(rewriter, first.getLoc()).getOutput();
+      const Linear linear = joined<JoinOp>(rewriter, first, second);
+      const Value both = linear.build(rewriter, first.getLoc()).getOutput();
+      for (const Value made : {linear.weight, linear.bias, both})
+        if (made)
+          places.insert_or_assign(made.getDefiningOp(), size_t{places.at(first)});
       const auto slice = [&](AnyLinear op, int64_t from) -> Value {
         return SliceOp::create(rewriter, op.getLoc(), op.getOutput().getType(), both, from);
       };
@@ -156,26 +163,30 @@ struct JoinSameInput : OpInterfaceRewritePattern<AnyLinear> {
     return failure();
   }
 
+private:
   /// Weights depend only on weights, so they can always move up.
-  static void hoist(PatternRewriter &rewriter, Value weight, Operation *before) {
-    if (!weight || weight.getDefiningOp()->isBeforeInBlock(before))
+  void hoist(PatternRewriter &rewriter, Value weight, Operation *before) const {
+    if (!weight || places.at(weight.getDefiningOp()) <= places.at(before))
       return;
     for (const Value operand : weight.getDefiningOp()->getOperands())
       hoist(rewriter, operand, before);
     rewriter.moveOpBefore(weight.getDefiningOp(), before);
+    places.at(weight.getDefiningOp()) = places.at(before);
   }
+
+  /// The order of linears and weights. What is put just before a linear shares its place. MLIR's own order would number
+  /// the whole graph anew after each join.
+  mutable DenseMap<Operation *, size_t> places;
 };
 
 struct JoinLinears : RecordedPass<impl::JoinLinearsBase<JoinLinears>> {
   LogicalResult transform(ModuleOp module) override {
+    RewritePatternSet special(&getContext());
+    special.add<JoinGate, JoinSharedExperts>(&getContext());
+    if (failed(rewriteGreedily(module, std::move(special))))
+      return failure();
     // The general join comes last, or it would take the gates and the shared experts for itself.
-    return success(succeeded(apply<JoinGate, JoinSharedExperts>(module)) && succeeded(apply<JoinSameInput>(module)));
-  }
-
-  template <class... Patterns> LogicalResult apply(ModuleOp module) {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<Patterns...>(&getContext());
-    return rewriteGreedily(module, std::move(patterns));
+    return rewriteGreedily(module, RewritePatternSet(&getContext(), std::make_unique<JoinSameInput>(module)));
   }
 };
 

@@ -18,9 +18,6 @@ struct Lifetime {
   BufferOp buffer;
   int64_t bytes = 0;
   int64_t first = 0, last = 0; ///< the launches that use it
-  int64_t offset = 0;
-
-  bool overlaps(const Lifetime &other) const { return first <= other.last && other.first <= last; }
 };
 
 /// A loop counts as one moment, since a turn may read what the turn before wrote.
@@ -45,12 +42,13 @@ SmallVector<Lifetime> findLifetimes(ProgramOp program) {
   return llvm::to_vector(llvm::make_second_range(lifetimes));
 }
 
-/// The lowest offset at which `next` misses all of `placed` that live at the same time.
-int64_t firstFit(const Lifetime &next, ArrayRef<Lifetime> placed) {
-  SmallVector<std::pair<int64_t, int64_t>> taken;
-  for (const Lifetime &other : placed)
-    if (other.overlaps(next))
-      taken.emplace_back(other.offset, other.offset + other.bytes);
+using Range = std::pair<int64_t, int64_t>; ///< of offsets: the start and the end
+
+/// The lowest offset at which `next` misses all that is taken while it lives.
+int64_t firstFit(const Lifetime &next, ArrayRef<SmallVector<Range>> takenByTime) {
+  SmallVector<Range> taken;
+  for (const int64_t time : llvm::seq_inclusive(next.first, next.last))
+    llvm::append_range(taken, takenByTime[time]);
   llvm::sort(taken);
   int64_t offset = 0;
   for (const auto &[start, end] : taken) {
@@ -67,9 +65,12 @@ void placeBuffers(ProgramOp program) {
   llvm::sort(lifetimes, [](const Lifetime &a, const Lifetime &b) {
     return a.bytes != b.bytes ? a.bytes > b.bytes : a.buffer->isBeforeInBlock(b.buffer);
   });
-  for (auto [index, lifetime] : llvm::enumerate(lifetimes)) {
-    lifetime.offset = firstFit(lifetime, ArrayRef(lifetimes).take_front(index));
-    lifetime.buffer.setOffset(lifetime.offset);
+  std::vector<SmallVector<Range>> takenByTime(program.getBody()->getOperations().size());
+  for (Lifetime &lifetime : lifetimes) {
+    const int64_t offset = firstFit(lifetime, takenByTime);
+    lifetime.buffer.setOffset(offset);
+    for (const int64_t time : llvm::seq_inclusive(lifetime.first, lifetime.last))
+      takenByTime[time].emplace_back(offset, offset + lifetime.bytes);
   }
 }
 
