@@ -28,7 +28,7 @@ std::string formatCount(int64_t count) {
   return digits;
 }
 
-std::optional<int64_t> parseBytes(std::string_view text) {
+std::optional<int64_t> parseBytes(std::string_view text, int64_t leastWithoutUnit) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc())
@@ -38,6 +38,8 @@ std::optional<int64_t> parseBytes(std::string_view text) {
     if (letter != ' ')
       unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
 
+  if (unit.empty() && value != 0 && value < static_cast<double>(leastWithoutUnit))
+    return std::nullopt;
   if (!unit.empty() && unit != "b") {
     const size_t power = std::string_view("kmgt").find(unit[0]);
     const std::string suffix = unit.substr(1);

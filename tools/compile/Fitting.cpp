@@ -38,23 +38,25 @@ OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
 }
 
 Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes) {
-  const auto tryRanks = [&](int64_t ranks) -> Fit {
+  const auto tryRanks = [&](int64_t ranks) -> Footprint {
     const Plan plan = planFor(unsharded, ranks);
     const EngineSizes sizes = {.stepTokens = kStepTokens, .cacheTokens = std::min(kCacheTokens, plan.maxContext)};
     const int64_t modelBytes = plan.weightBytes + sizes.workingBytes(plan);
-    return {gpuBytes, ranks, modelBytes + cacheBytes.value_or(sizes.cacheBytes(plan)),
-            (gpuBytes - modelBytes) / std::max<int64_t>(plan.cacheBytesPerToken, 1)};
+    return {ranks, modelBytes + cacheBytes.value_or(sizes.cacheBytes(plan)),
+            std::max<int64_t>(gpuBytes - modelBytes, 0) / std::max<int64_t>(plan.cacheBytesPerToken, 1)};
   };
+  Fit fit = {gpuBytes, tryRanks(mostRanksFor(unsharded)), std::nullopt};
   // More ranks never make the largest share larger, so this bisects.
-  Fit best = tryRanks(mostRanksFor(unsharded));
-  for (int64_t tooFew = 0; best.fits() && best.ranks - tooFew > 1;) {
-    const Fit middle = tryRanks((tooFew + best.ranks) / 2);
-    if (middle.fits())
-      best = middle;
+  for (int64_t tooFew = 0; fit.holds(fit.fewest) && fit.fewest.ranks - tooFew > 1;) {
+    const Footprint middle = tryRanks((tooFew + fit.fewest.ranks) / 2);
+    if (fit.holds(middle))
+      fit.fewest = middle;
     else
       tooFew = middle.ranks;
   }
-  return best;
+  if (const int64_t ranks = model::optionsOf(unsharded).getRanks(); ranks > 1)
+    fit.chosen = ranks == fit.fewest.ranks ? fit.fewest : tryRanks(ranks);
+  return fit;
 }
 
 } // namespace mlac

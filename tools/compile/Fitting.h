@@ -8,13 +8,19 @@
 
 namespace mlac {
 
-struct Fit {
-  int64_t gpuBytes = 0;    ///< what each GPU has
-  int64_t ranks = 0;       ///< the fewest that fit, or else the most that the model takes
-  int64_t neededBytes = 0; ///< on each of those
+/// A model on some number of ranks.
+struct Footprint {
+  int64_t ranks = 0;
+  int64_t neededBytes = 0; ///< on each
   int64_t cacheTokens = 0; ///< what the weights and the scratch memory leave room for
+};
 
-  bool fits() const { return neededBytes <= gpuBytes; }
+struct Fit {
+  int64_t gpuBytes = 0;            ///< what each GPU has
+  Footprint fewest;                ///< the fewest ranks that fit, or else the most that the model takes
+  std::optional<Footprint> chosen; ///< those of --tp, if it shards the model
+
+  bool holds(const Footprint &footprint) const { return footprint.neededBytes <= gpuBytes; }
 };
 
 /// Refuses a module that is past the point at which it could be sharded.

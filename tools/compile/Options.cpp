@@ -16,7 +16,7 @@ Target chooseTarget(const CompileArguments &arguments) {
     return *target;
   if (!arguments.arch.empty())
     return arguments.arch.starts_with("sm_") ? Target::Cuda : Target::Cpu;
-  return arguments.precision != "exact" && cuda::Gpu::first() ? Target::Cuda : Target::Cpu;
+  return arguments.precision != "exact" && (arguments.gpuBytes || cuda::Gpu::first()) ? Target::Cuda : Target::Cpu;
 }
 
 StringRef defaultArchitecture(Target target) {

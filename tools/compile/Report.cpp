@@ -54,13 +54,21 @@ void summariseShares(std::ostream &out, mlir::ModuleOp module) {
 }
 
 void summariseFit(std::ostream &out, const Fit &fit) {
+  const auto room = [](const Footprint &footprint) {
+    return "room for a cache of " + formatCount(footprint.cacheTokens) + " tokens";
+  };
   out << "Fit       " << formatBytes(fit.gpuBytes) << " a GPU: ";
-  if (fit.fits())
-    out << "the fewest ranks are " << fit.ranks << " (--tp " << fit.ranks << "), with room for a cache of "
-        << formatCount(fit.cacheTokens) << " tokens\n";
+  if (fit.chosen && fit.holds(*fit.chosen))
+    out << "--tp " << fit.chosen->ranks << " fits, with " << room(*fit.chosen) << "\n          ";
+  else if (fit.chosen)
+    out << "--tp " << fit.chosen->ranks << " does not fit, and needs " << formatBytes(fit.chosen->neededBytes)
+        << " each\n          ";
+  if (fit.holds(fit.fewest))
+    out << "the fewest ranks are " << fit.fewest.ranks << " (--tp " << fit.fewest.ranks << ")"
+        << (fit.chosen ? "" : ", with " + room(fit.fewest)) << '\n';
   else
-    out << "no number of ranks fits. The most that the model takes, " << fit.ranks << ", need "
-        << formatBytes(fit.neededBytes) << " each\n";
+    out << "no number of ranks fits. The most that the model takes, " << fit.fewest.ranks << ", need "
+        << formatBytes(fit.fewest.neededBytes) << " each\n";
 }
 
 } // namespace
@@ -77,8 +85,10 @@ std::string Report::json() const {
     report["cache_tokens"] = cacheTokens(plan, *cacheBytes);
     report["concurrency"] = concurrency(plan, *cacheBytes);
   }
-  if (fit)
-    report["smallest_tp"] = fit->fits() ? Json(fit->ranks) : Json();
+  if (fit) {
+    report["smallest_tp"] = fit->holds(fit->fewest) ? Json(fit->fewest.ranks) : Json();
+    report["gpu_cache_tokens"] = fit->chosen.value_or(fit->fewest).cacheTokens;
+  }
   if (!rounding.empty())
     report["rounding_error"] = rounded(totalOf(rounding));
   report["linears"] = Json::array();
