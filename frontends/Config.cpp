@@ -37,6 +37,13 @@ Config Config::read(const Path &path) {
   }
 }
 
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> all;
+  for (const auto &entry : values.items())
+    all.push_back(entry.key());
+  return all;
+}
+
 std::optional<Config> Config::section(const std::string &key) const {
   if (!has(key))
     return std::nullopt;
@@ -45,6 +52,16 @@ std::optional<Config> Config::section(const std::string &key) const {
   if (values.at(key).empty())
     return std::nullopt;
   return Config(values.at(key), origin, prefix + key + ".");
+}
+
+std::vector<Config> Config::sectionList(const std::string &key) const {
+  std::vector<Config> all;
+  for (const Json &each : listAt(key)) {
+    if (!each.is_object())
+      reject(key, "it must be a list of objects");
+    all.push_back({each, origin, concat(prefix, key, ".", all.size(), ".")});
+  }
+  return all;
 }
 
 std::vector<Config> Config::sections() const {
@@ -61,6 +78,12 @@ Config Config::withDefaults(const Json &defaults) const {
     if (!has(key))
       completed.values[key] = value;
   return completed;
+}
+
+Config Config::without(const std::string &key) const {
+  Config rest = *this;
+  rest.values.erase(key);
+  return rest;
 }
 
 int64_t Config::integer(const std::string &key, int64_t least, int64_t most, std::optional<int64_t> fallback) const {

@@ -22,12 +22,19 @@ public:
   /// Whether the key is written at all, even as null.
   bool mentions(const std::string &key) const { return values.contains(key); }
   bool is(const std::string &key, const Json &value) const { return mentions(key) && values.at(key) == value; }
+  /// `key`, unless only its other spelling is there.
+  const char *firstPresent(const char *key, const char *other) const { return has(key) || !has(other) ? key : other; }
+  std::vector<std::string> keys() const;
+  bool holdsSection(const std::string &key) const { return has(key) && values.at(key).is_object(); }
   std::optional<Config> section(const std::string &key) const;
+  /// A list of objects.
+  std::vector<Config> sectionList(const std::string &key) const;
   /// The objects that this one holds.
   std::vector<Config> sections() const;
   /// The same settings, with those of `defaults` where they are left out.
   Config withDefaults(const Json &defaults) const;
   Config inheriting(const Config &outer) const { return withDefaults(outer.values); }
+  Config without(const std::string &key) const;
 
   int64_t integer(const std::string &key, int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
   int64_t size(const std::string &key, std::optional<int64_t> fallback = {}) const {

@@ -18,12 +18,6 @@ std::string describe(WeightFormat format) {
              : concat(bitsOf(format.coding), " bits in groups of ", format.group, " with ", element, " scales");
 }
 
-void forEachMatrix(WeightOp weight, function_ref<void(const WeightName &, int64_t index)> visit) {
-  const Tensor type(weight.getType());
-  for (int64_t index = 0; index < type.matrices(); ++index)
-    visit(weightNamed(weight.getSymName(), type, index), index);
-}
-
 } // namespace
 
 std::string nameInStack(StringRef pattern, int64_t index) {
@@ -34,6 +28,12 @@ std::string nameInStack(StringRef pattern, int64_t index) {
 WeightName weightNamed(StringRef name, Tensor type, int64_t index) {
   return {type.isStack() ? nameInStack(name, index) : name.str(), type.rows(),
           type.getRank() == 1 ? std::nullopt : std::optional(type.columns()), type.group()};
+}
+
+void forEachMatrix(WeightOp weight, function_ref<void(const WeightName &, int64_t index)> visit) {
+  const Tensor type(weight.getType());
+  for (int64_t index = 0; index < type.matrices(); ++index)
+    visit(weightNamed(weight.getSymName(), type, index), index);
 }
 
 bool haveSameOrder(const WeightReader &weights, WeightOp weight, StringRef other) {
@@ -55,6 +55,7 @@ void checkDeclaredWeights(ModuleOp module, const WeightReader &weights) {
       if (stored != declared && matrix.columns && declared != WeightFormat{FloatKind::F32})
         fail(weights.origin(), " stores ", matrix.name, " as ", describe(stored), ", and the IR declares ",
              describe(declared), ". Make the dump from this checkpoint");
+      weights.refuseZeroed(matrix);
     });
     if (declared.group != 0 && !haveSameOrder(weights, weight, weight.getInputOrder().value_or("")))
       fail(weights.origin(), " stores the columns of ", weight.getSymName().str(),

@@ -12,11 +12,15 @@ std::string nameInStack(llvm::StringRef pattern, int64_t index);
 /// Matrix `index` of the weight that is declared as `name`.
 WeightName weightNamed(llvm::StringRef name, model::Tensor type, int64_t index);
 
+/// Visits each matrix of a stack, or the one matrix or vector.
+void forEachMatrix(model::WeightOp weight, llvm::function_ref<void(const WeightName &, int64_t index)> visit);
+
 /// Whether each matrix of `weight` has its columns in the order of the layer that `other` belongs to. An empty `other`
 /// stands for the model's own order.
 bool haveSameOrder(const WeightReader &weights, model::WeightOp weight, llvm::StringRef other);
 
-/// Refuses a checkpoint that lacks a declared weight, or stores it in a way that the declaration would misread.
+/// Refuses a checkpoint that lacks a declared weight, has it zeroed, or stores it in a way that the declaration would
+/// misread.
 void checkDeclaredWeights(mlir::ModuleOp module, const WeightReader &weights);
 
 /// A random checkpoint that fits the declarations.

@@ -1,6 +1,8 @@
 #include "frontends/Frontend.h"
 
 #include "frontends/Family.h"
+#include "frontends/UnusedTensors.h"
+#include "frontends/checkpoint/FileNames.h"
 #include "frontends/checkpoint/Safetensors.h"
 #include "frontends/checkpoint/Spellings.h"
 
@@ -16,11 +18,11 @@ Path folderOf(const Path &model) {
   return model.filename() == "config.json" ? std::filesystem::absolute(model).parent_path() : Path();
 }
 
-std::optional<WeightReader> openFolder(const Path &folder, const FormatHints &hints) {
+std::optional<WeightReader> openFolder(const Path &folder, const FormatHints &hints, const LayerHints &layerHints) {
   if (!std::filesystem::is_directory(folder))
     fail(folder.string(), " is not a folder of weights");
   if (std::unique_ptr<TensorStore> store = openSafetensors(folder))
-    return WeightReader(withOtherSpellings(std::move(store)), hints);
+    return WeightReader(withOtherSpellings(std::move(store)), hints, layerHints);
   return std::nullopt;
 }
 
@@ -31,7 +33,7 @@ ModelFiles::ModelFiles(const Path &path)
       family(Family::of(config)), textConfig(family.textConfig(config)), quantisation(textConfig, folder) {}
 
 std::optional<WeightReader> ModelFiles::openWeights(const Path &weightsFolder) const {
-  return openFolder(weightsFolder, quantisation.hints());
+  return openFolder(weightsFolder, quantisation.hints(), quantisation.layerHints());
 }
 
 std::vector<int> ModelFiles::endTokens() const {
@@ -45,11 +47,23 @@ std::vector<int> ModelFiles::endTokens() const {
 }
 
 OwningOpRef<ModuleOp> ModelFiles::import(MLIRContext &context, const WeightReader *weights) const {
+  return import(context, weights, [&](const std::string &name) { return weights && weights->contains(name); });
+}
+
+OwningOpRef<ModuleOp> ModelFiles::importAhead(MLIRContext &context, const TensorStore *index) const {
+  // What is not known yet must not be the reason for a refusal.
+  return import(context, nullptr, [&](const std::string &name) {
+    return !index || hasTensorsFor(CheckedTensors(*index), {name, 0, {}});
+  });
+}
+
+OwningOpRef<ModuleOp> ModelFiles::import(MLIRContext &context, const WeightReader *weights,
+                                         GraphBuilder::WeightTest isStored) const {
   Builder attributes(&context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(attributes.getUnknownLoc());
   module.get()->setAttr(model::kMaxContextName, attributes.getI64IntegerAttr(readMaxContext(textConfig)));
   module.get()->setAttr(model::kEndTokensName, attributes.getDenseI32ArrayAttr(endTokens()));
-  GraphBuilder graph(*module, quantisation, weights);
+  GraphBuilder graph(*module, quantisation, weights, std::move(isStored));
   family.build(textConfig, graph);
   return module;
 }
@@ -58,7 +72,22 @@ std::optional<WeightReader> openWeightsForDump(const Path &folder) {
   // The config tells apart formats whose tensors have the same names and shapes.
   if (std::filesystem::exists(folder / "config.json"))
     return ModelFiles(folder).openWeights(folder);
-  return openFolder(folder, {});
+  return openFolder(folder, {}, {});
+}
+
+std::unique_ptr<TensorStore> openIndex(const Path &folder) {
+  std::unique_ptr<TensorStore> index = openSafetensorsIndex(folder);
+  return index ? withOtherSpellings(std::move(index)) : nullptr;
+}
+
+void refuseAdapter(ModuleOp module, const Path &folder, bool hasWeights) {
+  constexpr const char *kTypicalTensor = "base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight";
+  const auto has = [&](const char *name) { return std::filesystem::exists(folder / name); };
+  if (has(kAdapterConfigFile) && (!hasWeights || llvm::any_of(kAdapterWeightFiles, has)) &&
+      !sparesTensor(module, kTypicalTensor))
+    fail((folder / kAdapterConfigFile).string(),
+         " shows an adapter beside the weights, and mlac does not apply adapters. Merge it into the weights first. To "
+         "run them without it, add --ignore-tensors 'base_model.*'");
 }
 
 } // namespace mlac

@@ -19,8 +19,13 @@ public:
   std::optional<WeightReader> openWeights(const Path &weightsFolder) const;
   /// `weights`, where there are any, decide each layer's format.
   mlir::OwningOpRef<mlir::ModuleOp> import(mlir::MLIRContext &context, const WeightReader *weights) const;
+  /// For weights that are still to be downloaded. `index` has their names, where those are known.
+  mlir::OwningOpRef<mlir::ModuleOp> importAhead(mlir::MLIRContext &context, const TensorStore *index) const;
+  int64_t vocabulary() const { return textConfig.size("vocab_size"); }
 
 private:
+  mlir::OwningOpRef<mlir::ModuleOp> import(mlir::MLIRContext &context, const WeightReader *weights,
+                                           std::function<bool(const std::string &weightName)> isStored) const;
   std::vector<int> endTokens() const;
 
   Path folder; ///< empty for a lone config
@@ -32,5 +37,12 @@ private:
 
 /// The weights in `folder`, for a module that was read from a dump. Nothing where it holds none.
 std::optional<WeightReader> openWeightsForDump(const Path &folder);
+
+/// The names of the tensors that `folder` will hold. Null where it has no index.
+std::unique_ptr<TensorStore> openIndex(const Path &folder);
+
+/// Refuses an adapter in `folder`, which transformers would apply, unless the module spares its tensors. Once a folder
+/// has its weights, an adapter's config alone is only left over from a merge.
+void refuseAdapter(mlir::ModuleOp module, const Path &folder, bool hasWeights);
 
 } // namespace mlac

@@ -2,15 +2,17 @@
 
 #include "dialects/model/Linear.h"
 #include "frontends/DeclaredWeights.h"
+#include "frontends/UnusedTensors.h"
 
 using namespace mlir;
 using namespace mlac::model;
 
 namespace mlac {
 
-GraphBuilder::GraphBuilder(ModuleOp module, const Quantisation &quantisation, const WeightReader *weights)
-    : quantisation(quantisation), weights(weights), builder(OpBuilder::atBlockEnd(module.getBody())),
-      graph(create<GraphOp>("forward", nullptr, nullptr)) {
+GraphBuilder::GraphBuilder(ModuleOp module, const Quantisation &quantisation, const WeightReader *weights,
+                           WeightTest isStored)
+    : quantisation(quantisation), weights(weights), isStored(std::move(isStored)),
+      builder(OpBuilder::atBlockEnd(module.getBody())), graph(create<GraphOp>("forward", nullptr, nullptr)) {
   builder.createBlock(&graph.getRegion());
 }
 
@@ -34,10 +36,7 @@ Value GraphBuilder::declare(const std::string &name, ArrayRef<int64_t> shape, We
   return create<LoadOp>(weight.getType(), name);
 }
 
-void GraphBuilder::warnIfStored(const std::string &weightName, StringRef reason) {
-  if (checkpointHas(weightName) && reasonsGiven.insert(reason).second)
-    emitWarning(graph.getLoc()) << "the checkpoint's " << weightName << " and its like are left out, since " << reason;
-}
+void GraphBuilder::spareTensors(StringRef glob) { mlac::spareTensors(graph->getParentOfType<ModuleOp>(), glob); }
 
 void GraphBuilder::limitContext(int64_t tokens, StringRef key) {
   Operation *module = graph->getParentOp();
@@ -89,7 +88,8 @@ Value GraphBuilder::stack(const std::string &layer, int64_t count, int64_t rows,
 Value GraphBuilder::permuteFor(Value weight, Value input, Value routing) {
   const Tensor type(weight);
   WeightOp declaration = declared[weight.getDefiningOp<LoadOp>().getWeight()];
-  if (!type.isQuantised() || (weights ? haveSameOrder(*weights, declaration, "") : !quantisation.hints().hasActOrder))
+  if (!type.isQuantised() || (weights ? haveSameOrder(*weights, declaration, "")
+                                      : !quantisation.hasActOrder(weightNamed(declaration.getSymName(), type, 0))))
     return input;
   PermuteOp &permute = permuted[{input, routing}];
   const auto orderName = [&] { return permute.getOrder().getDefiningOp<LoadOp>().getWeight(); };
@@ -122,8 +122,6 @@ Value GraphBuilder::norm(const std::string &layer, Value input, double epsilon) 
 
 Value GraphBuilder::projection(const std::string &layer, Value input, int64_t width, bool hasBias) {
   const Value weight = matrix(layer, width, Tensor(input).width(), Role::Projection);
-  if (!hasBias)
-    warnIfStored(layer + ".bias", "the config gives that layer no bias");
   return linear(layer, input, weight, {}, hasBias ? vector(layer + ".bias", width) : Value());
 }
 

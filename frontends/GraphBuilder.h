@@ -5,7 +5,7 @@
 #include "frontends/Rope.h"
 #include "frontends/checkpoint/WeightReader.h"
 
-#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/StringMap.h"
 
 namespace mlac {
 
@@ -15,13 +15,16 @@ class GraphBuilder {
 public:
   using Value = mlir::Value;
 
+  using WeightTest = std::function<bool(const std::string &weightName)>;
+
   /// `weights` is null where there is only a config.
-  GraphBuilder(mlir::ModuleOp module, const Quantisation &quantisation, const WeightReader *weights);
+  GraphBuilder(mlir::ModuleOp module, const Quantisation &quantisation, const WeightReader *weights,
+               WeightTest isStored);
 
-  bool checkpointHas(const std::string &weightName) const { return weights && weights->contains(weightName); }
+  bool checkpointHas(const std::string &weightName) const { return isStored(weightName); }
 
-  /// For a tensor that the config leaves out of the model. Each `reason` is given once.
-  void warnIfStored(const std::string &weightName, llvm::StringRef reason);
+  /// Lets the checkpoint hold tensors that match `glob`, although the graph does not use them.
+  void spareTensors(llvm::StringRef glob);
 
   /// Shortens the model's context to the `tokens` within which the graph is exact. `key` is where the config has that.
   void limitContext(int64_t tokens, llvm::StringRef key);
@@ -74,10 +77,10 @@ private:
 
   const Quantisation &quantisation;
   const WeightReader *weights;
+  WeightTest isStored;
   mlir::OpBuilder builder;
   model::GraphOp graph;
   llvm::StringMap<model::WeightOp> declared;
-  llvm::StringSet<> reasonsGiven;
   llvm::DenseMap<std::pair<Value, Value>, model::PermuteOp> permuted; ///< the latest, by input and routing
 };
 

@@ -1,37 +1,28 @@
 #pragma once
 
 #include "frontends/Config.h"
-#include "frontends/checkpoint/Layouts.h"
-
-#include <functional>
+#include "frontends/checkpoint/WeightReader.h"
+#include "frontends/quantisation/Schemes.h"
 
 namespace mlac {
 
 /// What a config says of how the weights are stored. Where the tensors are at hand they decide instead.
 class Quantisation {
 public:
-  /// Falls back on the settings files that quantisers leave in `folder`. Refuses a format that mlac does not read.
+  /// Falls back on the settings files that quantisers leave in `folder`. Refuses a method that mlac does not read.
   Quantisation(const Config &config, const Path &folder);
 
-  const FormatHints &hints() const { return promised; }
+  FormatHints hints() const { return schemes->commonHints(); }
+  /// The result may outlive this.
+  LayerHints layerHints() const;
   WeightFormat floatFormat() const { return {element}; }
-  /// The format of a projection inside a layer.
+  /// The format of a projection inside a layer. Refuses one that mlac does not read.
   WeightFormat projectionFormat(const WeightName &weight) const;
+  bool hasActOrder(const WeightName &weight) const;
 
 private:
-  void readAwq(const Config &settings);
-  void readGptq(const Config &settings);
-  void readFp8(const Config &settings);
-  void readCompressedTensors(const Config &settings);
-  void readScheme(const Config &weights);
-  void readGroup(const Config &settings, const char *key, int64_t fallback);
-  void readBlock(const Config &settings, const char *key);
-  void skipByFragment(const std::vector<std::string> &fragments);
-
-  FloatKind element = FloatKind::F16;
-  Coding coding = Coding::Int4;
-  FormatHints promised;
-  std::vector<std::function<bool(const std::string &weightName)>> skips;
+  FloatKind element;
+  std::shared_ptr<const Schemes> schemes;
 };
 
 } // namespace mlac

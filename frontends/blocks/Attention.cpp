@@ -9,11 +9,11 @@ using mlir::Value;
 
 class LatentAttention {
 public:
-  LatentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing)
-      : graph(graph), pairing(pairing), heads(readHeadCount(config)), rank(config.size("kv_lora_rank")),
-        nope(config.size("qk_nope_head_dim")), rotary(config.integer("qk_rope_head_dim", 2, 1024)),
-        valueWidth(config.size("v_head_dim")), hasBias(config.flag("attention_bias", false)),
-        rope(graph.readRope(config, rotary)) {
+  LatentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon)
+      : graph(graph), pairing(pairing), innerEpsilon(innerEpsilon), heads(readHeadCount(config)),
+        rank(config.size("kv_lora_rank")), nope(config.size("qk_nope_head_dim")),
+        rotary(config.integer("qk_rope_head_dim", 2, 1024)), valueWidth(config.size("v_head_dim")),
+        hasBias(config.flag("attention_bias", false)), rope(graph.readRope(config, rotary)) {
     if (rotary % 2 != 0)
       config.reject("qk_rope_head_dim", "RoPE turns pairs, so it must be even");
     if (config.mentions("q_lora_rank") || !graph.checkpointHas("model.layers.0.self_attn.q_proj.weight"))
@@ -27,7 +27,7 @@ public:
     const Value query = graph.concat({qNope, qRope});
 
     const Value compressed = graph.projection(layer + ".kv_a_proj_with_mqa", x, rank + rotary, hasBias);
-    const Value latent = graph.norm(layer + ".kv_a_layernorm", graph.slice(compressed, 0, rank), kInnerEpsilon);
+    const Value latent = graph.norm(layer + ".kv_a_layernorm", graph.slice(compressed, 0, rank), innerEpsilon);
     const Value kRope = graph.rope(graph.slice(compressed, rank, rotary), rope, pairing);
     const Value kv =
         graph.splitHeads(graph.projection(layer + ".kv_b_proj", latent, heads * (nope + valueWidth)), heads);
@@ -39,20 +39,17 @@ public:
   }
 
 private:
-  /// The two inner norms do not follow `rms_norm_eps`.
-  static constexpr double kInnerEpsilon = 1e-6;
-
   Value projectQuery(const std::string &layer, Value x) const {
     const int64_t width = heads * (nope + rotary);
     if (queryRank == 0)
       return graph.projection(layer + ".q_proj", x, width);
     const Value compressed = graph.projection(layer + ".q_a_proj", x, queryRank, hasBias);
-    return graph.projection(layer + ".q_b_proj", graph.norm(layer + ".q_a_layernorm", compressed, kInnerEpsilon),
-                            width);
+    return graph.projection(layer + ".q_b_proj", graph.norm(layer + ".q_a_layernorm", compressed, innerEpsilon), width);
   }
 
   GraphBuilder &graph;
   model::Pairing pairing;
+  double innerEpsilon;
   int64_t heads, rank, nope, rotary, valueWidth, queryRank = 0;
   bool hasBias;
   RopeSettings rope;
@@ -60,8 +57,8 @@ private:
 
 } // namespace
 
-Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing) {
-  return LatentAttention(config, graph, pairing);
+Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon) {
+  return LatentAttention(config, graph, pairing, innerEpsilon);
 }
 
 Block groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases) {

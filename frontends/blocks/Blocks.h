@@ -12,8 +12,11 @@ using Block = std::function<mlir::Value(const std::string &layer, mlir::Value in
 /// The block for a layer, by its number.
 using BlockByLayer = std::function<Block(int64_t index)>;
 
+/// In most families the two norms inside MLA have this, whatever `rms_norm_eps` says.
+constexpr double kInnerEpsilon = 1e-6;
 /// MLA, written expanded as the model defines it.
-Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing);
+Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing,
+                      double innerEpsilon = kInnerEpsilon);
 
 struct AttentionBiases {
   bool inputs, output;
@@ -22,8 +25,13 @@ struct AttentionBiases {
 Block groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases);
 
 BlockByLayer denseMlps(const Config &config, GraphBuilder &graph);
+/// What `norm_topk_prob` does to the weights of the chosen experts.
+enum class Normalising : uint8_t {
+  BeforeScaling,    ///< V3's way, and on by default
+  InPlaceOfScaling, ///< V2's way, and off by default
+};
 /// Some dense layers, and then mixtures of routed and shared experts.
-BlockByLayer expertMlps(const Config &config, GraphBuilder &graph);
+BlockByLayer expertMlps(const Config &config, GraphBuilder &graph, Normalising normalising);
 
 struct DecoderScales {
   double embedding = 1, branches = 1, headInput = 1;
@@ -32,7 +40,8 @@ struct DecoderScales {
 void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attention, const BlockByLayer &mlps,
                   const DecoderScales &scales = {});
 
-inline int64_t readLayerCount(const Config &config) { return config.integer("num_hidden_layers", 1, 1024); }
+constexpr int64_t kMaxLayers = 1024;
+inline int64_t readLayerCount(const Config &config) { return config.integer("num_hidden_layers", 1, kMaxLayers); }
 inline int64_t readHeadCount(const Config &config) { return config.integer("num_attention_heads", 1, 1024); }
 
 } // namespace mlac

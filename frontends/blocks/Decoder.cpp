@@ -1,6 +1,21 @@
 #include "frontends/blocks/Blocks.h"
 
 namespace mlac {
+namespace {
+
+/// They follow the model's own layers. A config may have lost their count, but only a draft has an `enorm`.
+void spareDraftLayers(const Config &config, GraphBuilder &graph) {
+  constexpr int64_t kMaxUncounted = 8;
+  const int64_t first = readLayerCount(config);
+  int64_t end = first;
+  while (end < first + kMaxUncounted && graph.checkpointHas(concat("model.layers.", end, ".enorm.weight")))
+    ++end;
+  end = std::max(end, first + config.integer("num_nextn_predict_layers", 0, kMaxLayers, 0));
+  for (const int64_t index : llvm::seq(first, end))
+    graph.spareTensors(concat("model.layers.", index, ".*"));
+}
+
+} // namespace
 
 void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attention, const BlockByLayer &mlps,
                   const DecoderScales &scales) {
@@ -12,6 +27,7 @@ void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attent
   std::string embedding = "model.embed_tokens";
   std::string head = "lm_head";
   if (config.flag("tie_word_embeddings", false)) {
+    graph.spareTensors("lm_head.weight");
     if (!graph.checkpointHas(head + ".weight"))
       head = embedding;
     else if (!graph.checkpointHas(embedding + ".weight"))
@@ -28,9 +44,7 @@ void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attent
     x = graph.add(x, attention(layer + ".self_attn", graph.norm(layer + ".input_layernorm", x, epsilon)));
     x = graph.add(x, mlps(index)(layer + ".mlp", graph.norm(layer + ".post_attention_layernorm", x, epsilon)));
   }
-  if (!config.has("num_nextn_predict_layers"))
-    graph.warnIfStored(concat("model.layers.", readLayerCount(config), ".input_layernorm.weight"),
-                       "num_hidden_layers ends before it");
+  spareDraftLayers(config, graph);
   x = graph.norm("model.norm", graph.outputRows(x), epsilon);
   graph.finish(graph.scale(x, scales.headInput), head, vocabulary);
 }

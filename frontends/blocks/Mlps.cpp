@@ -7,7 +7,7 @@ using mlir::Value;
 
 class MixtureOfExperts {
 public:
-  MixtureOfExperts(const Config &config, GraphBuilder &graph, int64_t experts)
+  MixtureOfExperts(const Config &config, GraphBuilder &graph, int64_t experts, Normalising normalising)
       : graph(graph), experts(experts),
         chosen(config.integer("num_experts_per_tok", 1, std::min<int64_t>(experts, 32))),
         width(config.size("moe_intermediate_size")), shared(config.sizeOrNone("n_shared_experts", 1024)),
@@ -16,7 +16,12 @@ public:
     if (method != "greedy" && method != "group_limited_greedy" && method != "noaux_tc")
       config.reject("topk_method", "mlac knows \"greedy\", \"group_limited_greedy\" and \"noaux_tc\"");
     isBiased = method == "noaux_tc";
-    normalise = isBiased && config.flag("norm_topk_prob", true);
+    if (normalising == Normalising::BeforeScaling) {
+      normalise = config.flag("norm_topk_prob", true);
+    } else if (config.flag("norm_topk_prob", false) && chosen > 1) { // V2's own code leaves a lone expert its score
+      normalise = true;
+      scale = 1;
+    }
     if (const char *scoring = isBiased ? "sigmoid" : "softmax"; config.text("scoring_func", scoring) != scoring)
       config.reject("scoring_func", "the topk_method \"", method, "\" scores with \"", scoring, "\"");
     if (method != "greedy")
@@ -31,10 +36,6 @@ public:
                                                        logits, bias, graph.f32(scale).getValue(), normalise, groups,
                                                        keptGroups, isBiased && groups > 1 ? 2 : 1);
     const Value routed = graph.mlp(layer + ".experts.*", x, width, routing);
-    if (!isBiased)
-      graph.warnIfStored(layer + ".gate.e_score_correction_bias", "topk_method is not \"noaux_tc\"");
-    if (shared == 0)
-      graph.warnIfStored(layer + ".shared_experts.down_proj.weight", "n_shared_experts is 0");
     return shared == 0 ? routed : graph.add(routed, graph.mlp(layer + ".shared_experts", x, shared * width));
   }
 
@@ -86,15 +87,17 @@ BlockByLayer denseMlps(const Config &config, GraphBuilder &graph) {
   };
 }
 
-BlockByLayer expertMlps(const Config &config, GraphBuilder &graph) {
+BlockByLayer expertMlps(const Config &config, GraphBuilder &graph, Normalising normalising) {
   if (config.flag("mlp_bias", false))
     config.reject("mlp_bias", "mlac's experts have no biases");
   const int64_t experts = config.sizeOrNone("n_routed_experts", model::RoutingType::kMaxExperts);
   const std::vector<bool> isSparse = findSparseLayers(config);
   if (experts == 0 || !llvm::is_contained(isSparse, true))
     return denseMlps(config, graph);
-  return [isSparse, dense = denseMlps(config, graph), mixture = Block(MixtureOfExperts(config, graph, experts))](
-             int64_t index) { return isSparse[index] ? mixture : dense(index); };
+  return [isSparse, dense = denseMlps(config, graph),
+          mixture = Block(MixtureOfExperts(config, graph, experts, normalising))](int64_t index) {
+    return isSparse[index] ? mixture : dense(index);
+  };
 }
 
 } // namespace mlac

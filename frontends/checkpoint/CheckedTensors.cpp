@@ -1,9 +1,11 @@
 #include "frontends/checkpoint/CheckedTensors.h"
 
+#include "runtime/support/Arithmetic.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace mlac {
 namespace {
@@ -48,6 +50,28 @@ FloatKind CheckedTensors::requireFloats(const std::string &name, const Shape &sh
 void CheckedTensors::requireWords(const std::string &name, const Shape &shape) const {
   if (const std::string &dtype = require(name, shape).dtype; dtype != "I32" && dtype != "U32")
     reject(name, concat("holds ", dtype, ", and its format has I32 there"));
+}
+
+bool CheckedTensors::isAllZeros(const std::string &name) const {
+  const auto &[dtype, shape] = *find(name);
+  const int64_t element = bytesOfDtype(dtype);
+  if (element == 0 || std::ranges::count(shape, 0) > 0)
+    return element != 0;
+  const int64_t columns = shape.size() > 1 ? shape.back() : 1;
+  const int64_t rows = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()) / columns;
+  const bool hasSignBit = dtype == "BF16" || (dtype.starts_with('F') && dtype != "F8_E8M0");
+  // In pieces, since the first settles it for any sound tensor.
+  const int64_t pieceRows = divideUp(64, columns);
+  std::vector<uint8_t> bytes;
+  for (int64_t row = 0; row < rows; row += pieceRows) {
+    const Window window = {row, std::min(pieceRows, rows - row), 0, columns};
+    bytes.resize(window.rows * columns * element);
+    store.read(name, window, bytes.data());
+    for (int64_t i = 0; i < std::ssize(bytes); ++i)
+      if ((bytes[i] & (hasSignBit && (i + 1) % element == 0 ? 0x7fU : 0xffU)) != 0)
+        return false;
+  }
+  return true;
 }
 
 std::vector<float> CheckedTensors::readFloats(const std::string &name, const Window &window) const {

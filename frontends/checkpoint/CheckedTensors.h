@@ -21,6 +21,9 @@ public:
   void requireWords(const std::string &name, const Shape &shape) const;
   [[noreturn]] void reject(const std::string &name, const std::string &why) const;
 
+  /// False also for a type that mlac cannot read.
+  bool isAllZeros(const std::string &name) const;
+
   /// These take a tensor that has been required.
   std::vector<float> readFloats(const std::string &name, const Window &window) const;
   template <class T> std::vector<T> read(const std::string &name, const Window &window) const {

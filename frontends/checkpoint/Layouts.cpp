@@ -10,6 +10,7 @@ namespace mlac {
 namespace {
 
 constexpr int64_t kNibblesPerWord = 8;
+constexpr uint8_t kMiddle = 8; ///< the zero point of symmetric weights
 /// Which of a word's nibbles, from the lowest, holds each of its eight values.
 using NibbleOrder = std::array<int, kNibblesPerWord>;
 constexpr NibbleOrder kPlainOrder = {0, 1, 2, 3, 4, 5, 6, 7}, kAwqOrder = {0, 4, 1, 5, 2, 6, 3, 7};
@@ -59,8 +60,8 @@ protected:
 
   /// Takes the hinted group size, unless the scales count other groups along `axis`.
   void findGroup(const std::string &scales, size_t axis, int64_t fallback) {
-    const int64_t hint = hints.group != 0 ? hints.group : weight.declaredGroup != 0 ? weight.declaredGroup : fallback;
-    stored.group = hint > 0 ? std::min(hint, k) : k;
+    const int64_t hint = hints.group > 0 ? hints.group : weight.declaredGroup != 0 ? weight.declaredGroup : fallback;
+    stored.group = std::min(hint, k);
     if (const StoredTensor *tensor = tensors.find(scales); tensor && tensor->shape.size() == 2)
       if (const int64_t count = tensor->shape[axis]; count > 0 && count != groups() && k % count == 0)
         stored.group = k / count;
@@ -73,7 +74,7 @@ protected:
 
   const CheckedTensors &tensors;
   const WeightName &weight;
-  const FormatHints &hints;
+  const FormatHints hints;
   const int64_t n, k;
   WeightFormat stored;
 };
@@ -81,8 +82,7 @@ protected:
 /// `weight` [N, K], or [N] for a vector.
 class Unquantised final : public Layout {
 public:
-  Unquantised(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
-      : Layout(tensors, weight, hints) {
+  Unquantised(const CheckedTensors &tensors, const WeightName &weight) : Layout(tensors, weight, {}) {
     stored.element = tensors.requireFloats(weight.name, weight.columns ? std::vector{n, k} : std::vector{n});
     if (const std::string scales = weight.sibling("weight_scale_inv"); weight.columns && tensors.find(scales))
       tensors.reject(weight.name, concat("is not FP8, and yet ", scales,
@@ -95,6 +95,8 @@ public:
     result.values = tensors.readFloats(weight.name, {firstRow, rows, 0, k});
     return result;
   }
+
+  std::string scalesName() const override { return {}; }
 };
 
 /// Both have `qzeros` [K / g, N / 8] and `scales` [K / g, N]. AWQ's `qweight` is [K, N / 8], and GPTQ's [K / 8, N].
@@ -108,31 +110,50 @@ public:
              (tensors.hasShape(codes, gptqShape) || tensors.find(weight.sibling("g_idx")));
     findGroup(scales, 0, k);
     tensors.requireWords(codes, isGptq ? gptqShape : awqShape);
-    tensors.requireWords(zeros, {groups(), wordsFor(n)});
+    if (tensors.find(zeros) || !isGptq || !hints.claimsSymmetry)
+      tensors.requireWords(zeros, {groups(), wordsFor(n)});
     requireShortScales(scales, {groups(), n});
   }
 
   WeightRows read(int64_t firstRow, int64_t rows) const override {
     WeightRows result = blank(rows);
-    const auto readAcrossRows = [&](const std::string &name, int64_t length, std::vector<uint8_t> &to) {
+    const auto readAcrossRows = [&](const std::string &name, int64_t length, std::vector<uint8_t> &to,
+                                    uint32_t shortage) {
       const int64_t firstWord = firstRow / kNibblesPerWord;
-      const auto words = tensors.read<uint32_t>(name, {0, length, firstWord, wordsFor(firstRow + rows) - firstWord});
+      auto words = tensors.read<uint32_t>(name, {0, length, firstWord, wordsFor(firstRow + rows) - firstWord});
+      for (uint32_t &word : words)
+        word += shortage;
       unpackAcrossRows(transposed(words, length), length, firstRow, isGptq ? kPlainOrder : kAwqOrder, to);
     };
-    readAcrossRows(zeros, groups(), result.zeros);
+    if (isSymmetric())
+      std::ranges::fill(result.zeros, kMiddle);
+    else
+      readAcrossRows(zeros, groups(), result.zeros, isGptq && hints.hasShortZeros ? 0x11111111 : 0);
     result.scales = transposed(tensors.readFloats(scales, {0, groups(), firstRow, rows}), groups());
     if (!isGptq) {
-      readAcrossRows(codes, k, result.codes);
+      readAcrossRows(codes, k, result.codes, 0);
       return result;
     }
     const auto words = tensors.read<uint32_t>(codes, {0, wordsFor(k), firstRow, rows});
     unpackAlongRows(transposed(words, wordsFor(k)), k, result.codes);
-    for (uint8_t &zero : result.zeros) // a zero point of 0 was stored as 15
-      zero = (zero + hints.gptqZeroShortage) & 15;
     return result;
   }
 
+  std::string scalesName() const override { return scales; }
+
 private:
+  /// Symmetric releases store their 8 as a 7 or an 8, under either version's label. But `sym` is also the default of
+  /// the tools that save configs, so zero points that vary are real ones.
+  bool isSymmetric() const {
+    if (!isGptq || !hints.claimsSymmetry)
+      return false;
+    if (!tensors.find(zeros))
+      return true;
+    std::vector<uint8_t> firstGroup(n);
+    unpackAlongRows(tensors.read<uint32_t>(zeros, {0, 1, 0, wordsFor(n)}), n, firstGroup);
+    return std::ranges::count(firstGroup, firstGroup.front()) == n;
+  }
+
   const std::string codes = weight.sibling("qweight"), zeros = weight.sibling("qzeros"),
                     scales = weight.sibling("scales");
   bool isGptq;
@@ -154,7 +175,6 @@ public:
   }
 
   WeightRows read(int64_t firstRow, int64_t rows) const override {
-    constexpr uint8_t kMiddle = 8;
     WeightRows result = blank(rows);
     unpackAlongRows(tensors.read<uint32_t>(codes, {firstRow, rows, 0, wordsFor(k)}), k, result.codes);
     result.scales = tensors.readFloats(scales, {firstRow, rows, 0, groups()});
@@ -170,6 +190,8 @@ public:
     }
     return result;
   }
+
+  std::string scalesName() const override { return scales; }
 
 private:
   bool hasByteZeros() const { return tensors.find(zeros) && tensors.find(zeros)->dtype == "I8"; }
@@ -194,7 +216,9 @@ public:
       return;
     }
     findGroup(scales, 1, 128);
-    tensors.requireFloats(scales, {divideUp(n, blockRows), groups()});
+    const CheckedTensors::Shape modelOptShape = {divideUp(n, blockRows), 1, groups(), 1};
+    isOneColumn = isShaped(modelOptShape);
+    tensors.requireFloats(scales, isOneColumn ? modelOptShape : std::vector{divideUp(n, blockRows), groups()});
     if (stored.group % 16 != 0 && groups() > 1)
       tensors.reject(scales, concat("is for blocks ", stored.group, " wide, and mlac reads multiples of 16"));
   }
@@ -204,18 +228,41 @@ public:
     result.codes = tensors.read<uint8_t>(weight.name, {firstRow, rows, 0, k});
     if (std::ranges::count_if(result.codes, [](uint8_t code) { return (code & 0x7fU) == 0x7fU; }) > 0)
       tensors.reject(weight.name, "holds a NaN. Download it again");
-    for (int64_t row = 0; row < rows; ++row)
-      std::ranges::copy(tensors.readFloats(scales, {(firstRow + row) / blockRows, 1, 0, groups()}),
-                        &result.scales[row * groups()]);
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t block = (firstRow + row) / blockRows;
+      const Window window = isOneColumn ? Window{block * groups(), groups(), 0, 1} : Window{block, 1, 0, groups()};
+      std::ranges::copy(tensors.readFloats(scales, window), &result.scales[row * groups()]);
+    }
     return result;
   }
 
+  std::string scalesName() const override { return scales; }
+
+  /// Despite its name, `weight_scale_inv` multiplies too.
+  static const char *scalesLeaf(const CheckedTensors &tensors, const WeightName &weight) {
+    return tensors.find(weight.sibling("weight_scale")) ? "weight_scale" : "weight_scale_inv";
+  }
+
 private:
-  // Despite its name, `weight_scale_inv` multiplies too.
-  const std::string scales =
-      weight.sibling(tensors.find(weight.sibling("weight_scale")) ? "weight_scale" : "weight_scale_inv");
+  const std::string scales = weight.sibling(scalesLeaf(tensors, weight));
   int64_t blockRows = hints.blockRows;
+  bool isOneColumn = false;
 };
+
+enum class Kind : uint8_t { Unquantised, AwqOrGptq, CompressedTensors, Fp8 };
+
+Kind kindOf(const CheckedTensors &tensors, const WeightName &weight) {
+  if (!weight.columns)
+    return Kind::Unquantised;
+  const StoredTensor *plain = tensors.find(weight.name);
+  const auto has = [&](const char *leaf) { return tensors.find(weight.sibling(leaf)) != nullptr; };
+  // Scales without their codes also tell the format, so that the error names the tensor that is really missing.
+  if (has("qweight") || (!plain && has("scales")))
+    return Kind::AwqOrGptq;
+  if (has("weight_packed") || (!plain && has("weight_shape")))
+    return Kind::CompressedTensors;
+  return plain && plain->dtype == "F8_E4M3" ? Kind::Fp8 : Kind::Unquantised;
+}
 
 } // namespace
 
@@ -225,18 +272,44 @@ bool hasTensorsFor(const CheckedTensors &tensors, const WeightName &weight) {
           (tensors.find(weight.sibling("qweight")) || tensors.find(weight.sibling("weight_packed"))));
 }
 
-std::unique_ptr<StoredWeight> findWeight(const CheckedTensors &tensors, const WeightName &weight,
-                                         const FormatHints &hints) {
+bool isPartOf(const CheckedTensors &tensors, const WeightName &weight, std::string_view leaf) {
+  if (leaf == "weight" || leaf == "weight_shape" || leaf == "g_idx" || leaf == "weight_g_idx")
+    return true;
+  switch (kindOf(tensors, weight)) {
+  case Kind::AwqOrGptq:
+    return leaf == "qweight" || leaf == "qzeros" || leaf == "scales";
+  case Kind::CompressedTensors:
+    return leaf == "weight_packed" || leaf == "weight_scale" || leaf == "weight_zero_point";
+  case Kind::Fp8:
+    return leaf == Fp8::scalesLeaf(tensors, weight);
+  case Kind::Unquantised:
+    break;
+  }
   const StoredTensor *plain = tensors.find(weight.name);
-  const auto has = [&](const char *leaf) { return weight.columns && tensors.find(weight.sibling(leaf)); };
-  // Scales without their codes also tell the format, so that the error names the tensor that is really missing.
-  if (has("qweight") || (!plain && has("scales")))
-    return std::make_unique<AwqOrGptq>(tensors, weight, hints);
-  if (has("weight_packed") || (!plain && has("weight_shape")))
-    return std::make_unique<CompressedTensors>(tensors, weight, hints);
-  if (weight.columns && plain && plain->dtype == "F8_E4M3")
-    return std::make_unique<Fp8>(tensors, weight, hints);
-  return std::make_unique<Unquantised>(tensors, weight, hints);
+  const bool mayBeFp8 = !plain || plain->dtype.empty(); // an index does not say
+  return mayBeFp8 && (leaf == "weight_scale" || leaf == "weight_scale_inv");
+}
+
+std::unique_ptr<StoredWeight> findWeight(const CheckedTensors &tensors, const WeightName &weight,
+                                         const HintSource &hints) {
+  switch (kindOf(tensors, weight)) {
+  case Kind::AwqOrGptq:
+    return std::make_unique<AwqOrGptq>(tensors, weight, hints(weight, Coding::Int4));
+  case Kind::CompressedTensors:
+    return std::make_unique<CompressedTensors>(tensors, weight, hints(weight, Coding::Int4));
+  case Kind::Fp8:
+    return std::make_unique<Fp8>(tensors, weight, hints(weight, Coding::Fp8));
+  case Kind::Unquantised:
+    break;
+  }
+  // Integers are the codes of a format that mlac lacks. The config can name that better than the tensor's shape.
+  if (const StoredTensor *plain = tensors.find(weight.name);
+      plain && (plain->dtype.starts_with('I') || plain->dtype.starts_with('U'))) {
+    hints(weight, Coding::Int4);
+    if (tensors.find(weight.sibling("biases")))
+      tensors.reject(weight.name, "is quantised by MLX, whose format mlac does not read");
+  }
+  return std::make_unique<Unquantised>(tensors, weight);
 }
 
 } // namespace mlac

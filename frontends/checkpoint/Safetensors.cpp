@@ -1,6 +1,7 @@
 // A safetensors file is 8 bytes of header length, a JSON header that places each tensor, and the data.
 #include "frontends/checkpoint/Safetensors.h"
 
+#include "frontends/checkpoint/FileNames.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/GitLfs.h"
 #include "runtime/support/Json.h"
@@ -11,6 +12,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -43,6 +45,14 @@ bool fillsExactly(const StoredTensor &tensor, int64_t bytes) {
     if (__builtin_mul_overflow(expected, size, &expected))
       return false;
   return expected == bytes;
+}
+
+/// Each tensor's file.
+Json readHomes(const Path &index) {
+  Json homes = readJsonObject(index, kMaxHeaderBytes).value("weight_map", Json());
+  if (!homes.is_object() || homes.empty())
+    fail(index.string(), " has no \"weight_map\" of tensors and files");
+  return homes;
 }
 
 class Safetensors final : public TensorStore {
@@ -89,6 +99,11 @@ public:
   }
 
   std::string origin() const override { return folder.string(); }
+
+  std::vector<std::string> names() const override {
+    const auto all = std::views::keys(tensors);
+    return {all.begin(), all.end()};
+  }
 
   const StoredTensor *find(const std::string &name) const override {
     const auto found = tensors.find(name);
@@ -145,9 +160,29 @@ private:
   std::unordered_map<std::string, Entry> tensors;
 };
 
+class IndexAlone final : public TensorStore {
+public:
+  explicit IndexAlone(Path path) : path(std::move(path)), homes(readHomes(this->path)) {}
+
+  std::string origin() const override { return path.string(); }
+
+  std::vector<std::string> names() const override {
+    std::vector<std::string> all;
+    for (const auto &entry : homes.items())
+      all.push_back(entry.key());
+    return all;
+  }
+
+  const StoredTensor *find(const std::string &name) const override { return homes.contains(name) ? &unknown : nullptr; }
+  void read(const std::string &name, const Window &, void *) const override { fail(name, " is not downloaded"); }
+
+private:
+  Path path;
+  Json homes;
+  StoredTensor unknown;
+};
+
 std::set<std::string> filesInIndex(const Json &homes, const Path &index) {
-  if (!homes.is_object() || homes.empty())
-    fail(index.string(), " has no \"weight_map\" of tensors and files");
   std::set<std::string> names;
   for (const Json &home : homes) {
     const Path name = home.is_string() ? home.get<std::string>() : "";
@@ -166,20 +201,30 @@ std::set<std::string> filesInFolder(const Path &folder) {
     if (name.ends_with(".safetensors") && !name.starts_with('.'))
       names.insert(name);
   }
+  // Mistral's tools save the whole model once more, under other names.
+  const auto isCopy = [](const std::string &name) { return name.starts_with("consolidated"); };
+  if (!std::ranges::all_of(names, isCopy))
+    std::erase_if(names, isCopy);
   return names;
 }
 
 } // namespace
 
+std::unique_ptr<TensorStore> openSafetensorsIndex(const Path &folder) {
+  if (!std::filesystem::exists(folder / kWeightIndexFile))
+    return nullptr;
+  return std::make_unique<IndexAlone>(folder / kWeightIndexFile);
+}
+
 std::unique_ptr<TensorStore> openSafetensors(const Path &folder) {
-  const Path index = folder / "model.safetensors.index.json";
+  const Path index = folder / kWeightIndexFile;
   std::set<std::string> names = filesInFolder(folder);
   Json homes = Json::object();
   // As in transformers, a single file wins over an index.
-  if (names.contains("model.safetensors")) {
-    names = {"model.safetensors"};
+  if (names.contains(kSingleWeightFile)) {
+    names = {kSingleWeightFile};
   } else if (std::filesystem::exists(index)) {
-    homes = readJsonObject(index, kMaxHeaderBytes).value("weight_map", Json());
+    homes = readHomes(index);
     const bool hasAny = !names.empty();
     names = filesInIndex(homes, index);
     if (!hasAny && !std::filesystem::exists(folder / *names.begin()))

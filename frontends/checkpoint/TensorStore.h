@@ -8,7 +8,7 @@
 namespace mlac {
 
 struct StoredTensor {
-  std::string dtype; ///< as safetensors spells it: "F16", "I32"
+  std::string dtype; ///< as safetensors spells it: "F16", "I32". Empty where only the name is known
   std::vector<int64_t> shape;
 };
 
@@ -24,6 +24,8 @@ public:
 
   /// Names the store in errors.
   virtual std::string origin() const = 0;
+  /// What its files hold, in their spelling and in no order. A store that is made for a model has no files.
+  virtual std::vector<std::string> names() const { return {}; }
   virtual const StoredTensor *find(const std::string &name) const = 0;
   /// Copies the window's elements, row after row. The tensor must exist and contain the window.
   virtual void read(const std::string &name, const Window &window, void *to) const = 0;

@@ -24,6 +24,7 @@ struct WeightName {
   std::optional<int64_t> columns; ///< none for a vector
   int64_t declaredGroup = 0;      ///< the IR's group size, if any, which counts where there is no config
 
+  std::string layer() const { return name.substr(0, name.rfind('.')); }
   /// Another tensor of the same layer, such as "model.layers.0.mlp.down_proj.scales".
   std::string sibling(std::string_view leaf) const { return name.substr(0, name.rfind('.') + 1).append(leaf); }
 };

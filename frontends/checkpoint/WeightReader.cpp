@@ -19,11 +19,19 @@ bool fillsEachGroup(const std::vector<int> &groupsOfColumns, int64_t group) {
                              [&](int index) { return index >= 0 && index < std::ssize(room) && --room[index] >= 0; });
 }
 
+/// A model that was grown by copying layers may have a matrix of zeros, whose scales are rightly 0. Its codes then all
+/// sit on their zero point, and zeroed bytes would put that at 0.
+bool encodesZeros(const WeightRows &rows) {
+  const auto isZeroPoint = [zero = rows.zeros.front()](uint8_t code) { return code == zero && zero != 0; };
+  return std::ranges::all_of(rows.codes, isZeroPoint) && std::ranges::all_of(rows.zeros, isZeroPoint);
+}
+
 } // namespace
 
-bool WeightReader::contains(const std::string &name) const {
-  return hasTensorsFor(CheckedTensors(*store), {name, 0, std::nullopt});
-}
+WeightReader::WeightReader(std::unique_ptr<TensorStore> store, FormatHints common, LayerHints byLayer)
+    : store(std::move(store)), hints([common, byLayer = std::move(byLayer)](const WeightName &weight, Coding coding) {
+        return byLayer ? byLayer(weight.layer(), coding).value_or(common) : common;
+      }) {}
 
 std::string WeightReader::groupIndexOf(const WeightName &weight) const {
   return weight.sibling(store->find(weight.sibling("weight_packed")) ? "weight_g_idx" : "g_idx");
@@ -71,13 +79,25 @@ WeightFormat WeightReader::formatOf(const WeightName &weight) const {
     return {FloatKind::F32};
   const CheckedTensors tensors(*store);
   const WeightFormat format = findWeight(tensors, weight, hints)->format();
-  if (hints.hasActOrder && format.group != 0 && format.group < weight.columns && format.coding == Coding::Int4)
+  if (format.group != 0 && format.group < weight.columns && format.coding == Coding::Int4 &&
+      hints(weight, format.coding).hasActOrder)
     tensors.require(groupIndexOf(weight), {weight.columns.value_or(1)});
   if (format.group != 0)
     if (const std::vector<int> groups = groupsOfColumns(weight);
         !groups.empty() && !fillsEachGroup(groups, format.group))
       tensors.reject(groupIndexOf(weight), concat("does not put ", format.group, " inputs into each group"));
   return format;
+}
+
+void WeightReader::refuseZeroed(const WeightName &weight) const {
+  if (isInputOrder(weight))
+    return;
+  const CheckedTensors tensors(*store);
+  const std::unique_ptr<StoredWeight> stored = findWeight(tensors, weight, hints);
+  const bool isNorm = !weight.columns && weight.name.ends_with(".weight");
+  const std::string factors = isNorm ? weight.name : stored->scalesName();
+  if (!factors.empty() && tensors.isAllZeros(factors) && (isNorm || !encodesZeros(stored->read(0, weight.rows))))
+    tensors.reject(factors, "is all zeros, so its file is damaged. Download it again");
 }
 
 WeightRows WeightReader::read(const WeightName &weight, int64_t firstRow, int64_t rows) const {

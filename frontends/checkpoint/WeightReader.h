@@ -7,6 +7,9 @@
 
 namespace mlac {
 
+/// The hints of a layer that has settings of its own. It refuses a layer that mlac cannot read.
+using LayerHints = std::function<std::optional<FormatHints>(const std::string &layer, Coding)>;
+
 /// The weights of a checkpoint, whatever their format. Several threads may read at once.
 ///
 /// With act-order, a group's columns lie scattered over a row. Kernels want them together, so such a weight is read
@@ -16,12 +19,16 @@ class WeightReader {
 public:
   static constexpr std::string_view kInputOrder = "input_order";
 
-  WeightReader(std::unique_ptr<TensorStore> store, FormatHints hints) : store(std::move(store)), hints(hints) {}
+  /// `common` is for each weight that `byLayer` has nothing for.
+  WeightReader(std::unique_ptr<TensorStore> store, FormatHints common, LayerHints byLayer = {});
 
   std::string origin() const { return store->origin(); }
-  bool contains(const std::string &name) const;
+  const TensorStore &tensors() const { return *store; }
+  bool contains(const std::string &name) const { return hasTensorsFor(CheckedTensors(*store), {name, 0, {}}); }
   /// Refuses a weight whose tensors are missing, or have another shape or an unsupported type.
   WeightFormat formatOf(const WeightName &weight) const;
+  /// Refuses a norm or scales that are all zeros, as a part of a file is that was never written.
+  void refuseZeroed(const WeightName &weight) const;
   /// For each column that `read` gives of this layer, the model's column. Empty where they are the same.
   std::vector<int> inputOrder(const WeightName &weight) const { return *recentOrder(weight); }
 
@@ -45,7 +52,7 @@ private:
   std::string groupIndexOf(const WeightName &weight) const;
 
   std::unique_ptr<TensorStore> store;
-  FormatHints hints;
+  HintSource hints;
   std::unique_ptr<RecentOrders> recent = std::make_unique<RecentOrders>();
 };
 

@@ -7,35 +7,46 @@ namespace {
 
 void buildV2(const Config &config, GraphBuilder &graph) {
   const Block attention = latentAttention(config, graph, model::Pairing::Adjacent);
-  buildDecoder(config, graph, attention, expertMlps(config, graph));
+  buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::InPlaceOfScaling));
 }
 
-void buildV3(const Config &given, GraphBuilder &graph) {
+void buildLikeV3(const Config &given, GraphBuilder &graph, double innerEpsilon) {
   const Config config = given.withDefaults({{"topk_method", "noaux_tc"},
                                             {"first_k_dense_replace", 3},
                                             {"n_group", 8},
                                             {"topk_group", 4},
                                             {"routed_scaling_factor", 2.5}});
   const auto pairing = config.flag("rope_interleave", true) ? model::Pairing::Adjacent : model::Pairing::Halves;
-  const Block attention = latentAttention(config, graph, pairing);
-  buildDecoder(config, graph, attention, expertMlps(config, graph));
+  const Block attention = latentAttention(config, graph, pairing, innerEpsilon);
+  buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::BeforeScaling));
 }
 
+void buildV3(const Config &config, GraphBuilder &graph) { buildLikeV3(config, graph, kInnerEpsilon); }
+
 /// An indexer picks the keys that each token attends to. While there are no more than it may pick, it picks all.
-void buildSparse(const Config &config, GraphBuilder &graph) {
+void leaveOutIndexers(const Config &config, GraphBuilder &graph) {
   graph.limitContext(config.size("index_topk", 2048), "index_topk");
+  graph.spareTensors("model.layers.*.self_attn.indexer*");
+}
+
+void buildSparse(const Config &config, GraphBuilder &graph) {
+  leaveOutIndexers(config, graph);
   buildV3(config, graph);
 }
 
-Config withGlmDefaults(const Config &config) {
-  return config.withDefaults({{"rms_norm_eps", 1e-5}, {"n_group", 1}, {"topk_group", 1}});
+void buildGlm(const Config &given, GraphBuilder &graph) {
+  const Config config = given.withDefaults({{"rms_norm_eps", 1e-5}, {"n_group", 1}, {"topk_group", 1}});
+  buildLikeV3(config, graph, config.number("rms_norm_eps"));
 }
 
 void buildGlmLite(const Config &config, GraphBuilder &graph) {
-  buildV3(withGlmDefaults(config).withDefaults({{"first_k_dense_replace", 1}, {"routed_scaling_factor", 1.8}}), graph);
+  buildGlm(config.withDefaults({{"first_k_dense_replace", 1}, {"routed_scaling_factor", 1.8}}), graph);
 }
 
-void buildGlmSparse(const Config &config, GraphBuilder &graph) { buildSparse(withGlmDefaults(config), graph); }
+void buildGlmSparse(const Config &config, GraphBuilder &graph) {
+  leaveOutIndexers(config, graph);
+  buildGlm(config, graph);
+}
 
 const Family kFamilies[] = {{"deepseek_v2", buildV2},
                             {"deepseek_v3", buildV3},

@@ -1,12 +1,12 @@
 #include "frontends/hub/Hub.h"
 
+#include "frontends/checkpoint/FileNames.h"
 #include "frontends/hub/Downloader.h"
 #include "runtime/TextSettings.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 namespace mlac {
@@ -15,8 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace hub;
 
-constexpr std::array kQuantisationFiles = {"quant_config.json", "quantize_config.json"};
-constexpr const char *kSingleFile = "model.safetensors", *kIndex = "model.safetensors.index.json";
 constexpr int64_t kMaxIndexBytes = 100'000'000;
 
 std::set<std::string> shardsIn(const Path &index) {
@@ -42,10 +40,10 @@ std::optional<std::string> firstMissing(const Path &snapshot, bool wantsWeights)
   const auto has = [&](const std::string &name) { return fs::is_regular_file(snapshot / name); };
   if (!has("config.json"))
     return "config.json";
-  if (!wantsWeights || has(kSingleFile))
+  if (!wantsWeights || has(kSingleWeightFile))
     return std::nullopt;
-  if (has(kIndex)) {
-    const std::set<std::string> shards = shardsIn(snapshot / kIndex);
+  if (has(kWeightIndexFile)) {
+    const std::set<std::string> shards = shardsIn(snapshot / kWeightIndexFile);
     const auto missing = std::ranges::find_if_not(shards, has);
     return missing == shards.end() ? std::nullopt : std::optional(*missing);
   }
@@ -56,11 +54,11 @@ std::optional<std::string> firstMissing(const Path &snapshot, bool wantsWeights)
 }
 
 std::vector<RemoteFile> findWeights(Remote &remote, Downloader &downloader) {
-  if (const auto single = remote.find(kSingleFile))
+  if (const auto single = remote.find(kSingleWeightFile))
     return {*single};
   std::set<std::string> names;
-  if (downloader.fetchText(kIndex))
-    names = shardsIn(downloader.snapshot() / kIndex);
+  if (downloader.fetchText(kWeightIndexFile))
+    names = shardsIn(downloader.snapshot() / kWeightIndexFile);
   else
     std::ranges::copy_if(remote.listedNames(), std::inserter(names, names.end()), isLooseWeightFile);
   if (names.empty())
@@ -122,16 +120,26 @@ private:
     Downloader downloader(http, remote, cache, status);
     if (!downloader.fetchText("config.json"))
       throw HubFailure("it has no config.json");
-    for (const char *name : kQuantisationFiles)
-      downloader.fetchText(name);
+    for (const QuantiserFile &file : kQuantiserFiles)
+      downloader.fetchText(file.name);
+    // Without the adapter's weights, its config is only left over from a merge.
+    if (remote.find(kAdapterConfigFile) &&
+        std::ranges::any_of(kAdapterWeightFiles, [&](const char *name) { return remote.find(name).has_value(); }))
+      downloader.fetchText(kAdapterConfigFile);
     status.finish();
     request.checkConfig(downloader.snapshot());
 
     // The weights come last, so a snapshot that has them all is complete.
     for (const char *name : kTextFileNames)
       downloader.fetchText(name);
-    if (request.wantsWeights)
-      downloader.fetchWeights(findWeights(remote, downloader));
+    if (request.wantsWeights) {
+      const std::vector<RemoteFile> weights = findWeights(remote, downloader);
+      status.finish();
+      if (firstMissing(downloader.snapshot(), /*wantsWeights=*/true))
+        request.checkBeforeWeights(downloader.snapshot(), /*hasIndex=*/weights.front().name != kSingleWeightFile &&
+                                                              fs::exists(downloader.snapshot() / kWeightIndexFile));
+      downloader.fetchWeights(weights);
+    }
     status.finish();
     // An older snapshot that has its weights keeps serving offline until the new one has them too.
     if (request.wantsWeights || !isCached(/*withWeights=*/true))

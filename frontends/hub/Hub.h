@@ -20,9 +20,11 @@ struct HubRequest {
   std::string revision;
   /// When false, the folder may still hold some or all of the weights, from an earlier download.
   bool wantsWeights = true;
-  /// Gets the folder once it has config.json and any quantisation settings, and throws to refuse the model before the
-  /// rest is fetched.
+  /// Gets the folder once it has config.json and any settings of a quantiser or an adapter, and throws to refuse the
+  /// model before the rest is fetched.
   std::function<void(const Path &folder)> checkConfig = [](const Path &) {};
+  /// The same, once only the weights are still to come. `hasIndex` is whether the folder's index lists them.
+  std::function<void(const Path &folder, bool hasIndex)> checkBeforeWeights = [](const Path &, bool) {};
   /// Called several times a second while waiting, with `total` above 0. It may throw to stop; a later run resumes.
   std::function<void(std::string_view task, int64_t done, int64_t total)> progress = [](auto, auto, auto) {};
 };

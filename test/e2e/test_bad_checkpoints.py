@@ -4,10 +4,12 @@ import json
 import math
 import os
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from harness.checkpoint import Tensor, float_tensor, write_safetensors
+from harness.checkpoint import Format, Tensor, awq, float_tensor, fp8, word_tensor, write_safetensors
+from harness.devices import CPU
 from harness.models import V2_LITE, V3_MIXED, YARN, awq_settings, packed_settings
 from harness.tools import COMPILE, refuse, succeed
 
@@ -20,6 +22,10 @@ def refusal(model):
     message = refuse(COMPILE, model, "--target", "cpu", "-o", model.parent / "artifact")
     assert sorted(os.listdir(model.parent)) == before
     return message
+
+
+def zeroed(tensor):
+    return replace(tensor, data=bytes(len(tensor.data)))
 
 
 def config_file(folder, config):
@@ -99,13 +105,19 @@ def test_missing_key(tmp_path, key):
         ("quantization_config", packed_settings(num_bits=8), "4 bits"),
         ("quantization_config", {**packed_settings(), "format": "marlin-24"}, "pack-quantized"),
         ("quantization_config", {**packed_settings(), "ignore": ["re:("]}, "ignore"),
-        ("quantization_config", {**packed_settings(), "transform_config": {"config_groups": {}}}, "rotate"),
+        ("quantization_config", packed_settings(type="float"), "NVFP4"),
+        ("quantization_config", {**packed_settings(), "sparsity_config": {"format": "sparse-24-bitmask"}}, "dense"),
+        ("quantization_config", {"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4"),
+        ("quantization_config", {"quant_method": "auto-round", "bits": 2}, "4 bits"),
+        ("quantization_config", {"quant_method": "auto-round", "data_type": "mx_fp"}, "mx_fp"),
+        ("quantization_config", {"quant_method": "auto-round", "packing_format": "gguf:q4_0"}, "gguf"),
+        ("quantization", {"group_size": 64, "bits": 4}, "MLX"),
         ("mlp_layer_types", ["dense"], "each layer"),
         ("partial_rotary_factor", 0.5, "rotary"),
     ],
 )
 def test_impossible_value(tmp_path, key, value, cause):
-    message = refusal(config_file(tmp_path, {**V3_MIXED.config, key: value}))
+    message = refusal(config_file(tmp_path, {**V3_MIXED.config, "quantization_config": None, key: value}))
     assert f'"{key}' in message
     assert cause in message
 
@@ -232,20 +244,41 @@ def test_tensors_that_overlap(checkpoint):
 
 
 @pytest.mark.parametrize(
-    ("model", "changes", "tensor"),
+    ("form", "name"),
     [
-        (V2_LITE, {"n_shared_experts": 0}, "layers.1.mlp.shared_experts"),
-        (V2_LITE, {"num_hidden_layers": 1}, "layers.1.input_layernorm"),
-        (V3_MIXED, {"attention_bias": False}, "q_a_proj.bias"),
-        (V3_MIXED, {"topk_method": "greedy"}, "e_score_correction_bias"),
+        (awq(64), "model.norm.weight"),
+        (awq(64), "model.layers.0.self_attn.kv_a_layernorm.weight"),
+        (awq(64), "model.layers.1.mlp.experts.3.down_proj.scales"),
+        (Format("bf16", 32, "packed"), f"{O_PROJ}.weight_scale"),
+        (fp8(128), f"{O_PROJ}.weight_scale_inv"),
     ],
-    ids=["shared_experts", "layers", "biases", "router_biases"],
+    ids=["norm", "inner_norm", "awq", "packed", "fp8"],
 )
-def test_stored_tensors_that_the_config_leaves_out_get_one_warning(tmp_path, model, changes, tensor):
-    config_file(model.write(tmp_path), {**model.config, **changes})
-    warnings = succeed(COMPILE, tmp_path, "--target", "cpu", "--stop-after", "frontend").stderr.splitlines()
-    (warning,) = (line for line in warnings if "left out" in line)
-    assert tensor in warning
+def test_a_norm_or_scales_of_zeros(tmp_path, form, name):
+    model = replace(V2_LITE, format_of=lambda _: form).with_config(quantization_config=None)
+    folder, tensors = model.write(tmp_path / "checkpoint"), model.checkpoint.tensors
+    write_safetensors(folder / "model.safetensors", {**tensors, name: zeroed(tensors[name])})
+    assert f"{name} is all zeros" in refusal(folder)
+
+
+def test_a_file_whose_end_was_never_written(checkpoint):
+    path = checkpoint / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-20_000] + bytes(20_000))
+    assert "is all zeros, so its file is damaged" in refusal(checkpoint)
+
+
+def test_zeros_that_are_no_damage(tmp_path):
+    """A bias, all but the end of a norm, and the scales of a matrix that is itself 0."""
+    model = replace(V3_MIXED, format_of=lambda _: Format("f16", 32, "packed"), shards=1)
+    stored = model.checkpoint
+    stored.add(f"{O_PROJ}.bias", np.zeros(128), "f16")
+    stored.add("model.layers.1.mlp.gate.e_score_correction_bias", np.zeros(8), "f32")
+    stored.add("model.norm.weight", np.eye(128)[-1], "f16")
+    stored.weights[f"{O_PROJ}.weight"][:] = 0
+    stored.tensors[f"{O_PROJ}.weight_scale"] = zeroed(stored.tensors[f"{O_PROJ}.weight_scale"])
+    stored.tensors[f"{O_PROJ}.weight_packed"] = word_tensor(np.full((128, 16), 0x88888888))
+    artifact = CPU.compile(model.write(tmp_path / "checkpoint"), tmp_path / "artifact")
+    model.check(artifact.logits(model.prompt), CPU.roundoff)
 
 
 @pytest.mark.parametrize(

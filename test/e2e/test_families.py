@@ -113,6 +113,32 @@ def test_defaults_follow_the_model_type(tmp_path, model, keys):
     check_with_config(model, without(model.config, *keys), tmp_path)
 
 
+@pytest.mark.parametrize("model_type", ["glm4_moe_lite", "glm_moe_dsa"])
+def test_the_inner_norms_of_glm_follow_the_config(tmp_path, model_type):
+    model = GLM.with_config(model_type=model_type, rms_norm_eps=0.1)
+    check_with_config(model, model.config, tmp_path)
+
+
+NORMALISED_V2 = V2_LITE.with_config(norm_topk_prob=True, routed_scaling_factor=4)
+
+
+def test_v2_normalises_its_experts_in_place_of_scaling_them(compiled, device):
+    NORMALISED_V2.check(compiled(device, NORMALISED_V2).logits(NORMALISED_V2.prompt, *PREFILL), device.roundoff)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"num_experts_per_tok": 1}, {"model_type": "deepseek_v3"}], ids=["lone_expert", "softmax_in_v3"]
+)
+def test_norm_topk_prob_that_keeps_the_scaling(tmp_path, changes):
+    model = NORMALISED_V2.with_config(**changes)
+    check_with_config(model, model.config, tmp_path)
+
+
+def test_a_window_that_no_layer_of_llama_has(tmp_path):
+    model = LLAMA.with_config(sliding_window=8, layer_types=["full_attention"] * 2)
+    check_with_config(model, model.config, tmp_path)
+
+
 def test_null_switches_a_scale_off(tmp_path):
     model = MINICPM3.with_config(scale_depth=2**0.5, dim_model_base=128)
     check_with_config(model, {**model.config, "scale_depth": None, "dim_model_base": None}, tmp_path)
@@ -144,12 +170,13 @@ def test_the_text_model_of_a_wrapper(tmp_path):
         (V3_MIXED.with_config(model_type="deepseek_v32", index_topk=128), "index_topk"),
         (GLM.with_config(model_type="glm_moe_dsa", index_topk=128), "index_topk"),
         (QWEN2.with_config(use_sliding_window=True, sliding_window=128, max_window_layers=1), "sliding_window"),
+        (LLAMA.with_config(layer_types=["full_attention", "sliding_attention"], sliding_window=128), "sliding_window"),
         (
             MINICPM3.with_config(rope_scaling={**LONGROPE, "long_factor": FACTORS[::-1]}),
             "original_max_position_embeddings",
         ),
     ],
-    ids=["deepseek_v32", "glm_moe_dsa", "qwen2", "minicpm3"],
+    ids=["deepseek_v32", "glm_moe_dsa", "qwen2", "llama", "minicpm3"],
 )
 def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path, model, key):
     artifact = check_with_config(model, model.config, tmp_path)
@@ -165,6 +192,7 @@ def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path, mode
     [
         ({**LLAMA.config, "num_key_value_heads": 4}, "num_key_value_heads"),
         ({**LLAMA.config, "head_dim": 33}, "head_dim"),
+        ({**LLAMA.config, "layer_types": ["linear_attention"] * 2}, "layer_types"),
         ({**MINICPM3.config, "rope_scaling": {**LONGROPE, "short_factor": [1]}}, "short_factor"),
         ({"model_type": "kimi_k25"}, "text_config"),
     ],

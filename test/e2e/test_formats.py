@@ -172,13 +172,13 @@ def test_patterns_pick_the_unquantised_layers_of_a_config(tmp_path):
     assert O_PROJ in dense
 
 
-def stacked_experts(tensors):
+def stacked_experts(tensors, leaf="weight", ending=""):
     prefix, experts = "model.layers.1.mlp.experts", V2_LITE.config["n_routed_experts"]
     for stack, parts in (("gate_up_proj", ("gate_proj", "up_proj")), ("down_proj", ("down_proj",))):
-        pieces = [tensors.pop(f"{prefix}.{expert}.{part}.weight") for expert in range(experts) for part in parts]
+        pieces = [tensors.pop(f"{prefix}.{expert}.{part}.{leaf}") for expert in range(experts) for part in parts]
         rows, columns = pieces[0].shape
-        tensors[f"{prefix}.{stack}"] = Tensor(
-            "BF16", (experts, len(parts) * rows, columns), b"".join(each.data for each in pieces)
+        tensors[f"{prefix}.{stack}{ending}"] = Tensor(
+            pieces[0].dtype, (experts, len(parts) * rows, columns), b"".join(each.data for each in pieces)
         )
     return tensors
 
@@ -198,6 +198,12 @@ def test_other_spellings_of_the_tensors(tmp_path, respell):
     folder = UNQUANTISED.write(tmp_path / "checkpoint")
     write_safetensors(folder / "model.safetensors", respell(dict(UNQUANTISED.checkpoint.tensors)))
     UNQUANTISED.check(CPU.compile(folder, tmp_path / "artifact").logits(UNQUANTISED.prompt), CPU.roundoff)
+
+
+def test_stacked_fp8_experts(tmp_path):
+    folder, tensors = FP8.write(tmp_path / "checkpoint"), stacked_experts(dict(FP8.checkpoint.tensors))
+    write_safetensors(folder / "model.safetensors", stacked_experts(tensors, "weight_scale_inv", "_scale_inv"))
+    FP8.check(CPU.compile(folder, tmp_path / "artifact").logits(FP8.prompt), CPU.roundoff)
 
 
 def test_a_tied_matrix_under_the_heads_name(tmp_path):

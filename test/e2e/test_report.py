@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness.devices import require_nvrtc
-from harness.tools import COMPILE, V2_LITE_CONFIG, succeed
+from harness.tools import COMPILE, V2_LITE_CONFIG, refuse, succeed
 
 DENSE_DOWN_PROJ = "model.layers.0.mlp.down_proj"
 
@@ -30,6 +30,35 @@ def test_figures(report_of):
     assert report["concurrency"] == 12.59
     assert "31,104" in result.stdout
     assert "12.59" in result.stdout
+
+
+def test_gpu_memory_plans_for_cuda():
+    assert "Target    cuda" in succeed(COMPILE, V2_LITE_CONFIG, "--gpu-memory", "24GiB").stdout
+
+
+def test_gpu_memory_gives_the_room_on_the_ranks_that_are_compiled(report_of):
+    (one, _), (eight, result) = (report_of("--gpu-memory", "24GiB", *flags) for flags in ((), ("--tp", 8)))
+    assert one["smallest_tp"] == eight["smallest_tp"] == 1
+    for report in (one, eight):
+        unused = 24 * 2**30 - report["weight_bytes"] - report["gpu_cache_tokens"] * report["cache_bytes_per_token"]
+        assert 0 < unused < 2**29, "only a step's working memory is neither weights nor cache"
+    assert f"--tp 8 fits, with room for a cache of {eight['gpu_cache_tokens']:,} tokens" in result.stdout
+
+
+def test_gpu_memory_that_the_compiled_ranks_do_not_fit(report_of):
+    report, result = report_of("--gpu-memory", "3GiB", "--tp", 2)
+    assert (report["smallest_tp"], report["gpu_cache_tokens"]) == (4, 0)
+    assert "--tp 2 does not fit" in result.stdout
+
+
+@pytest.mark.parametrize("flag", ["--gpu-memory", "--cache-memory"])
+@pytest.mark.parametrize("size", ["24", "59.75", "24564"])
+def test_a_size_needs_its_unit(flag, size):
+    assert "unit" in refuse(COMPILE, V2_LITE_CONFIG, flag, size, status=2)
+
+
+def test_a_count_of_bytes_needs_no_unit(report_of):
+    assert report_of("--cache-memory", 31104 * 1000)[0]["cache_tokens"] == 1000
 
 
 def test_scratch_does_not_grow_with_the_context(report_of):

@@ -6,7 +6,16 @@ import shutil
 
 import pytest
 from harness.devices import CPU, Artifact
-from harness.texts import BABBLER, TEMPLATE, TOKENIZER_CONFIG, compile_with_text, talk, tokenizer, write_text_files
+from harness.texts import (
+    BABBLER,
+    TEMPLATE,
+    TOKENIZER_CONFIG,
+    VOCABULARY,
+    compile_with_text,
+    talk,
+    tokenizer,
+    write_text_files,
+)
 from harness.tools import COMPILE, RUN, refuse, succeed
 
 ASK = ("--chat", "--prompt", "a b", "--generate", 16, "--ignore-eos")
@@ -52,9 +61,41 @@ def test_ordinary_variants_give_the_same_answer(answer, tmp_path, files):
     assert talk(compile_with_text(BABBLER, tmp_path, files), *ASK).stdout == answer
 
 
-def test_a_tokenizer_that_is_larger_than_the_model_gets_a_warning(tmp_path):
-    folder = write_text_files(BABBLER.with_config(vocab_size=100).write(tmp_path / "checkpoint"))
-    assert "the vocab_size is 100" in succeed(COMPILE, folder, *CPU.flags, "-o", tmp_path / "artifact").stderr
+def with_token_past_the_vocabulary(content, special):
+    added = tokenizer()["added_tokens"]
+    fillers = [f"<unused{token}>" for token in range(added[-1]["id"] + 1, VOCABULARY)]
+    for spelling, is_special in (dict.fromkeys(fillers, True) | {content: special}).items():
+        added.append({**added[0], "id": added[-1]["id"] + 1, "content": spelling, "special": is_special})
+    return {"tokenizer.json": tokenizer(added_tokens=added)}
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "files"),
+    [
+        (100, {}),
+        (VOCABULARY, with_token_past_the_vocabulary("tree", special=False)),
+        (VOCABULARY, with_token_past_the_vocabulary("<u>", True) | {"chat_template.jinja": "<u>" + TEMPLATE}),
+        (
+            VOCABULARY,
+            with_token_past_the_vocabulary("<u>", True)
+            | {"tokenizer_config.json": {**WITHOUT_TEMPLATE, "bos_token": "<u>"}},
+        ),
+    ],
+    ids=["bytes", "a_word", "the_templates_marker", "the_bos"],
+)
+def test_a_tokenizer_that_is_larger_than_the_model_is_refused(tmp_path, vocabulary, files):
+    folder = write_text_files(BABBLER.with_config(vocab_size=vocabulary).write(tmp_path / "checkpoint"), files)
+    message = refuse(COMPILE, folder, *CPU.flags, "-o", tmp_path / "artifact")
+    assert "tokenizer.json" in message
+    assert f"the vocab_size is {vocabulary}" in message
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize(("content", "special"), [("<image>", True), ("[PAD]", False)])
+def test_a_spare_token_past_the_vocabulary_is_refused_only_in_a_prompt(answer, tmp_path, content, special):
+    artifact = compile_with_text(BABBLER, tmp_path, with_token_past_the_vocabulary(content, special))
+    assert talk(artifact, *ASK).stdout == answer
+    assert f"token id {VOCABULARY}" in refuse(RUN, artifact.path, "--prompt", content)
 
 
 def test_the_artifact_needs_neither_its_checkpoint_nor_its_place(answer, folder, tmp_path):

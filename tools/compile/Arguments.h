@@ -11,6 +11,7 @@ namespace mlac {
 struct CompileArguments {
   std::string model, revision, output, weights;
   std::optional<uint64_t> randomSeed;
+  std::vector<std::string> ignoreTensors;
 
   std::string target, arch, precision, marlinRule, quantise;
   bool noAbsorb = false;

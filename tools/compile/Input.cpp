@@ -2,11 +2,13 @@
 
 #include "frontends/DeclaredWeights.h"
 #include "frontends/Frontend.h"
+#include "frontends/UnusedTensors.h"
 #include "frontends/hub/Hub.h"
 #include "passes/Passes.h"
 #include "runtime/support/Units.h"
 #include "tools/compile/Options.h"
 #include "tools/compile/ProgressBar.h"
+#include "tools/compile/TextFiles.h"
 #include "tools/compile/WithoutWarnings.h"
 
 #include "mlir/IR/Verifier.h"
@@ -90,19 +92,57 @@ void refuseOtherWeights(const Path &folder) {
   }
 }
 
-/// Refuses what a config alone shows to be impossible, before the weights are downloaded.
-void checkConfig(MLIRContext &context, const Path &folder, model::OptionsAttr options) {
-  const ModelFiles files(folder);
-  if (options.getRanks() == 1)
-    return;
-  const WithoutWarnings quiet(context); // the compile itself gives them
-  const OwningOpRef<ModuleOp> module = files.import(context, nullptr);
-  module.get()->setAttr(model::kOptionsName, options);
-  PassManager manager(&context);
-  manager.addPass(createShard());
-  if (failed(manager.run(*module)))
-    fail("the weights were not downloaded");
+void spareIgnoredTensors(ModuleOp module, const CompileArguments &arguments) {
+  for (const std::string &glob : arguments.ignoreTensors)
+    spareTensors(module, glob);
 }
+
+/// Refuses what a model's small files show to be impossible, before its weights are downloaded.
+class EarlyChecks {
+public:
+  EarlyChecks(MLIRContext &context, const CompileArguments &arguments)
+      : context(context), arguments(arguments), options(chooseOptions(context, arguments)) {}
+
+  void checkConfig(const Path &folder, bool wantsWeights) const {
+    const WithoutWarnings quiet(context); // the compile itself gives them
+    const OwningOpRef<ModuleOp> module = import(ModelFiles(folder), nullptr);
+    if (wantsWeights)
+      refuseAdapter(*module, folder, /*hasWeights=*/false);
+    if (options.getRanks() == 1)
+      return;
+    PassManager manager(&context);
+    manager.addPass(createShard());
+    if (failed(manager.run(*module)))
+      fail("the weights were not downloaded");
+  }
+
+  void checkBeforeWeights(const Path &folder, bool hasIndex) const {
+    const WithoutWarnings quiet(context);
+    const ModelFiles files(folder);
+    if (const std::unique_ptr<TensorStore> index = hasIndex ? openIndex(folder) : nullptr) {
+      const OwningOpRef<ModuleOp> module = import(files, index.get());
+      refuseMissingTensors(*module, *index);
+      refuseUnusedTensors(*module, *index);
+    }
+    if (!arguments.output.empty()) {
+      CompileArguments local = arguments;
+      local.model = folder;
+      CheckpointText(local).requireWithin(files.vocabulary());
+    }
+  }
+
+private:
+  OwningOpRef<ModuleOp> import(const ModelFiles &files, const TensorStore *index) const {
+    OwningOpRef<ModuleOp> module = files.importAhead(context, index);
+    module.get()->setAttr(model::kOptionsName, options);
+    spareIgnoredTensors(*module, arguments);
+    return module;
+  }
+
+  MLIRContext &context;
+  const CompileArguments &arguments;
+  model::OptionsAttr options;
+};
 
 Input readModel(MLIRContext &context, const CompileArguments &arguments) {
   const model::OptionsAttr options = chooseOptions(context, arguments);
@@ -138,13 +178,15 @@ void fetchModel(MLIRContext &context, CompileArguments &arguments) {
       failUsage("--revision is for a model on the hub, and " + arguments.model + " is a path");
     return;
   }
-  const model::OptionsAttr options = chooseOptions(context, arguments); // refuses wrong flags before the download
+  const EarlyChecks checks(context, arguments); // refuses wrong flags before the download
+  const bool wantsWeights = !arguments.randomSeed && arguments.weights.empty() && !arguments.printPipeline;
   ProgressBar bar;
   const HubRequest request = {
       .model = arguments.model,
       .revision = arguments.revision,
-      .wantsWeights = !arguments.randomSeed && arguments.weights.empty() && !arguments.printPipeline,
-      .checkConfig = [&](const Path &folder) { checkConfig(context, folder, options); },
+      .wantsWeights = wantsWeights,
+      .checkConfig = [&](const Path &folder) { checks.checkConfig(folder, wantsWeights); },
+      .checkBeforeWeights = [&](const Path &folder, bool hasIndex) { checks.checkBeforeWeights(folder, hasIndex); },
       .progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); }};
   const Path folder = fetchFromHub(request);
   arguments.model = request.wantsWeights ? folder : folder / "config.json";
@@ -164,8 +206,14 @@ Input readInput(MLIRContext &context, const CompileArguments &arguments) {
   Input input = isDump(arguments.model) ? readDump(context, arguments) : readModel(context, arguments);
   if (!arguments.weights.empty() && !input.weights)
     fail("--weights ", arguments.weights, " holds no .safetensors file");
-  if (input.weights)
+  spareIgnoredTensors(*input.module, arguments);
+  if (const Path folder = arguments.weights.empty() ? arguments.model : arguments.weights;
+      fs::is_directory(folder) && !arguments.randomSeed)
+    refuseAdapter(*input.module, folder, input.weights.has_value());
+  if (input.weights) {
     checkDeclaredWeights(*input.module, *input.weights);
+    refuseUnusedTensors(*input.module, input.weights->tensors());
+  }
   if (arguments.randomSeed)
     input.weights = drawRandomWeights(*input.module, *arguments.randomSeed);
   return input;

@@ -4,6 +4,9 @@
 #include "runtime/jinja/Template.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/GitLfs.h"
+#include "runtime/support/Json.h"
+
+#include "llvm/ADT/StringRef.h"
 
 #include <algorithm>
 
@@ -70,6 +73,36 @@ std::optional<std::string> faultInChat(const ModelText &text) {
   return std::nullopt;
 }
 
+/// Trainers add a padding token, or a marker for images, and often leave the embedding as it is.
+bool isSpare(const Tokenizer &tokenizer, int token) {
+  const llvm::StringRef spelling = tokenizer.spellingOf(token);
+  const bool isMarker = spelling.starts_with('<') || spelling.starts_with('[');
+  return spelling.empty() || tokenizer.isSpecial(token) || (isMarker && spelling.contains_insensitive("pad"));
+}
+
+/// The tokens of a short chat. None where the template does not take it.
+std::vector<int> tokensOfChat(const ModelText &text) {
+  Conversation conversation;
+  for (const char *role : {"user", "assistant", "user"})
+    conversation.messages.push_back({{"role", role}, {"content", "Hello"}});
+  try {
+    return text.encodeChat(conversation);
+  } catch (const Error &) {
+    return {};
+  }
+}
+
+/// The highest id that the model gets without a user's spelling out a spare token.
+int findLastNeededToken(const ModelText &text) {
+  int last = text.tokenizer().size() - 1;
+  while (last >= 0 && isSpare(text.tokenizer(), last))
+    --last;
+  for (const std::vector<int> &tokens : {text.encodePrompt(""), tokensOfChat(text)})
+    for (const int token : tokens)
+      last = std::max(last, token);
+  return last;
+}
+
 } // namespace
 
 CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFolderOf(arguments), {}} {
@@ -82,7 +115,11 @@ CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFo
 
   const ModelText text(files);
   endTokens = text.endTokens();
-  tokenizerSize = text.hasTokenizer() ? text.tokenizer().size() : 0;
+  if (text.hasTokenizer()) {
+    tokenizerSize = text.tokenizer().size();
+    lastNeededToken = findLastNeededToken(text);
+    lastNeededSpelling = text.tokenizer().spellingOf(lastNeededToken);
+  }
   std::vector<std::string> obstacles = text.obstacles();
   if (const std::optional<std::string> fault = text.hasChatTemplate() ? faultInChat(text) : std::nullopt)
     obstacles.push_back(*fault);
@@ -96,11 +133,18 @@ CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFo
                               ", the one kind of tokenizer that mlac reads. The artifact takes only token ids"));
 }
 
+void CheckpointText::requireWithin(int64_t vocabulary) const {
+  if (lastNeededToken >= vocabulary)
+    fail((files.folder / kTokenizerFile).string(), " has ", tokenizerSize, " tokens, and the vocab_size is ",
+         vocabulary, ", so the model has no ", excerpt(lastNeededSpelling), ". Check that both files are this model's");
+}
+
 std::optional<std::string> CheckpointText::mismatchWith(const Plan &plan) const {
+  requireWithin(plan.vocabulary);
   if (tokenizerSize <= plan.vocabulary)
     return std::nullopt;
   return concat((files.folder / kTokenizerFile).string(), " has ", tokenizerSize, " tokens, and the vocab_size is ",
-                plan.vocabulary, ". Text with the others will be refused; check that both files are this model's");
+                plan.vocabulary, ". The others are special or for padding, and a prompt with one will be refused");
 }
 
 void CheckpointText::addTo(ArtifactWriter &writer, Plan &plan) const {

@@ -15,7 +15,9 @@ public:
 
   /// What will not work in the artifact, although the checkpoint has it.
   const std::vector<std::string> &warnings() const { return problems; }
-  /// The same, for a tokenizer with ids that the model has no logits for.
+  /// Refuses a tokenizer that would give plain text, or any chat, an id that the model does not have.
+  void requireWithin(int64_t vocabulary) const;
+  /// The same, and then a warning if there are spare tokens past the vocabulary, such as one for padding.
   std::optional<std::string> mismatchWith(const Plan &plan) const;
   /// Adds the files and the model's name to the artifact, and their end tokens to the plan.
   void addTo(ArtifactWriter &writer, Plan &plan) const;
@@ -24,6 +26,8 @@ private:
   TextFiles files;
   std::vector<int> endTokens;
   int tokenizerSize = 0;
+  int lastNeededToken = -1;
+  std::string lastNeededSpelling;
   std::vector<std::string> problems;
 };
 

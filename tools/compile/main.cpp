@@ -28,10 +28,14 @@ void declareInput(CLI::App &app, CompileArguments &arguments) {
   app.add_option_function<std::string>("--random-weights", readSeed, "Fill the model with random weights")
       ->type_name("SEED")
       ->excludes(weights);
+  app.add_option("--ignore-tensors", arguments.ignoreTensors,
+                 "Allow the checkpoint's matching tensors to go unused; may repeat")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
 }
 
 void declareTarget(CLI::App &app, CompileArguments &arguments) {
-  app.add_option("--target", arguments.target, "Default: cuda where a GPU is found, else cpu")
+  app.add_option("--target", arguments.target, "Default: cuda where a GPU is found or with --gpu-memory, else cpu")
       ->check(CLI::IsMember({"cuda", "cpu"}));
   app.add_option("--arch", arguments.arch,
                  "CUDA: sm_80 to sm_121 (default: the GPU's own, else sm_80). CPU: native (default), generic, avx2, "
@@ -63,9 +67,9 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
 
 void addSize(CLI::App &app, const std::string &name, std::optional<int64_t> &bytes, const std::string &help) {
   const auto read = [name, &bytes](const std::string &text) {
-    bytes = parseBytes(text);
+    bytes = parseBytes(text, /*leastWithoutUnit=*/kMiB); // nvidia-smi's 24564 counts MiB
     if (!bytes)
-      failUsage(name + " takes a size such as 59.75GiB, not '" + text + "'");
+      failUsage(name + " takes a size with its unit, such as 24GiB, not '" + text + "'");
   };
   app.add_option_function<std::string>(name, read, help)->type_name("SIZE");
 }
@@ -74,7 +78,7 @@ void declareInspection(CLI::App &app, CompileArguments &arguments) {
   app.add_option("--report", arguments.report, "Write the compile report as JSON")->type_name("FILE");
   addSize(app, "--cache-memory", arguments.cacheBytes, "Report the tokens that this much cache holds");
   addSize(app, "--gpu-memory", arguments.gpuBytes,
-          "Report the smallest --tp that fits GPUs with this much memory each");
+          "Report the smallest --tp that fits GPUs with this much memory each, and the room for the cache");
   app.add_option("--dump-ir", arguments.dumpFolder, "Write the IR after each pass, and the kernels' code")
       ->type_name("DIR");
   app.add_flag("--print-pipeline", arguments.printPipeline, "List the passes, and stop");

@@ -23,6 +23,7 @@ class Format:
     layout: str = "awq"
     order: int = 0  # seeds an act-order; matrices with the same seed and width have the same one
     block_rows: int = 1  # that share an FP8 scale
+    symmetric: bool = False
 
     @property
     def encoding(self) -> str:
@@ -82,10 +83,10 @@ def int4_tensors(form: Format, codes: Integers, zeros: Integers, scales: Floats,
             "qweight": word_tensor(words_of(codes.T, order)),
             "qzeros": word_tensor(words_of(zeros.T, order)),
         }
-    stored_zeros = zeros if form.layout == "gptq_v2" else (zeros - 1) % 16
+    shortage = 0 if form.layout == "gptq_v2" else 0x11111111  # of the whole word, so a zero point of 0 borrows
     return tensors | {
         "qweight": word_tensor(words_of(codes).T),
-        "qzeros": word_tensor(words_of(stored_zeros.T)),
+        "qzeros": word_tensor((words_of(zeros.T) - shortage) % 2**32),
         "g_idx": word_tensor(groups),
     }
 
@@ -130,7 +131,7 @@ class Checkpoint:
             group_of = np.random.default_rng(form.order).permutation(group_of)
         codes = self.random.integers(0, 16, (rows, columns))
         zeros = self.random.integers(0, 16, (rows, group_of.max() + 1))
-        if form.layout == "packed":
+        if form.layout == "packed" or form.symmetric:
             zeros[:] = 8
         spread = np.sqrt(2 * (16**2 - 1) / 12)  # of a code less a zero point
         scales = rounded(self.random.uniform(0.5, 1.5, zeros.shape) * size / spread, form.element)

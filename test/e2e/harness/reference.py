@@ -11,8 +11,6 @@ from harness.routing import Router, sigmoid, softmax
 
 Config = dict[str, Any]
 
-INNER_NORM_EPSILON = 1e-6
-
 
 def rms(x: Floats, epsilon: float = 0) -> Floats:
     result: Floats = np.sqrt(np.mean(x**2, axis=-1, keepdims=True) + epsilon)
@@ -78,8 +76,15 @@ def yarn_settings(yarn: Config, frequencies: Floats, theta: float) -> tuple[Floa
 def router_of(config: Config) -> Router:
     method = config["topk_method"]
     groups, kept = (1, 1) if method == "greedy" else (config["n_group"], config["topk_group"])
-    normalise = method == "noaux_tc" and config["norm_topk_prob"]
-    return Router(method, config["num_experts_per_tok"], groups, kept, config["routed_scaling_factor"], normalise)
+    chosen, scale = config["num_experts_per_tok"], config["routed_scaling_factor"]
+    if config["model_type"] != "deepseek_v2":
+        return Router(method, chosen, groups, kept, scale, config.get("norm_topk_prob", True))
+    normalise = config.get("norm_topk_prob", False) and chosen > 1
+    return Router(method, chosen, groups, kept, 1 if normalise else scale, normalise)
+
+
+def inner_norm_epsilon(config: Config) -> float:
+    return float(config["rms_norm_eps"]) if config["model_type"].startswith("glm") else 1e-6
 
 
 def has_experts(config: Config, layer: int) -> bool:
@@ -100,6 +105,7 @@ class Evaluation:
         self.random = np.random.default_rng(seed)
         self.margins: Floats = np.full(len(tokens), np.inf)
         self.largest_activation = 0.0
+        self.inner_epsilon = inner_norm_epsilon(config)
 
         epsilon = config["rms_norm_eps"]
         branch = config["scale_depth"] / math.sqrt(config["num_hidden_layers"]) if "scale_depth" in config else 1
@@ -142,7 +148,7 @@ class Evaluation:
     def query(self, layer: str, x: Floats) -> Floats:
         if not self.config["q_lora_rank"]:
             return self.linear(f"{layer}.q_proj", x)
-        compressed = self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), INNER_NORM_EPSILON)
+        compressed = self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), self.inner_epsilon)
         return self.linear(f"{layer}.q_b_proj", compressed)
 
     def grouped_attention(self, layer: str, x: Floats) -> Floats:
@@ -171,7 +177,7 @@ class Evaluation:
 
         query = by_head(self.query(layer, x))
         compressed = self.linear(f"{layer}.kv_a_proj_with_mqa", x)
-        latent = self.norm(f"{layer}.kv_a_layernorm", compressed[:, :rank], INNER_NORM_EPSILON)
+        latent = self.norm(f"{layer}.kv_a_layernorm", compressed[:, :rank], self.inner_epsilon)
         expanded = by_head(self.linear(f"{layer}.kv_b_proj", latent))
         scores = query[..., :nope] @ expanded[..., :nope].swapaxes(1, 2)
         scores += turned(query[..., nope:]) @ turned(compressed[:, rank:]).T
