@@ -16,8 +16,8 @@ const Scheme *readable(const Scheme *scheme) {
 
 } // namespace
 
-void Schemes::assignByName(const std::string &layer, std::optional<Scheme> scheme) {
-  byName.try_emplace(layer, std::move(scheme));
+void Schemes::assignByName(const std::string &layer, const std::optional<Scheme> &scheme) {
+  byName.try_emplace(layer, scheme);
 }
 
 void Schemes::assignToOthers(Scheme scheme) {

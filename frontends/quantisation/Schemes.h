@@ -24,7 +24,7 @@ public:
   /// Leaves layers in floats, whatever else covers them.
   void skip(LayerTest test) { skips.push_back(std::move(test)); }
   /// No `scheme` leaves the layer in floats. This wins over any test of `assign`.
-  void assignByName(const std::string &layer, std::optional<Scheme> scheme);
+  void assignByName(const std::string &layer, const std::optional<Scheme> &scheme);
   /// The first test that holds decides.
   void assign(LayerTest test, Scheme scheme) { rules.emplace_back(std::move(test), std::move(scheme)); }
   void assignToOthers(Scheme scheme);
