@@ -33,4 +33,4 @@ add_executable(mlac-compile compile/main.cpp)
 target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-families mlac-tool-main)
 
 add_executable(mlac-opt opt/main.cpp)
-target_link_libraries(mlac-opt PRIVATE mlac-passes)
+target_link_libraries(mlac-opt PRIVATE mlac-output-guard mlac-passes)

@@ -104,7 +104,7 @@ public:
 private:
   bool isCached(bool withWeights) const { return cached && !firstMissing(*cached, withWeights); }
 
-  Path fromCache(const std::string &reason) const {
+  Path fromCache(const std::string &reason) {
     if (!cached)
       fail("the model ", request.model, " does not exist as a file or folder, nor in the hub's cache ",
            cache.folder().parent_path().string(), ", and ", reason);
@@ -112,6 +112,7 @@ private:
       fail("the cached copy of ", request.model, " in ", cached->string(), " lacks ", *missing, ", and ", reason);
     if (!isOffline())
       status.note(concat("warning: using the cached copy of ", request.model, ", since ", reason));
+    checkSnapshot(*cached, request.wantsWeights, status);
     request.checkConfig(*cached);
     return *cached;
   }

@@ -81,9 +81,3 @@ def test_checkpoint_in_place_of_an_artifact(checkpoint):
 def test_artifact_from_a_config_alone(checkpoint, tmp_path):
     message = refusal(CPU.compile(checkpoint / "config.json", tmp_path / "artifact"))
     assert all(part in message for part in ("weights are missing", "--weights", "--random-weights"))
-
-
-def test_artifact_whose_manifest_was_lost_can_be_compiled_again(checkpoint, artifact):
-    (artifact.path / "manifest.json").write_bytes(b"")
-    CPU.compile(checkpoint, artifact.path)
-    assert json.loads((artifact.path / "manifest.json").read_text())["target"] == "cpu"

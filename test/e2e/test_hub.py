@@ -355,6 +355,16 @@ def test_offline_names_a_missing_shard(user, hub, sharded):
     assert "lacks model-00002-of-00002.safetensors" in user.refusal(HF_HUB_OFFLINE="1")
 
 
+@pytest.mark.parametrize("name", [WEIGHTS, "config.json"])
+@pytest.mark.parametrize("has_record", [True, False])
+def test_without_the_hub_an_altered_file_is_refused(user, hub, tmp_path, name, has_record):
+    user.fetch(**{} if has_record else {"MLAC_CACHE_DIR": tmp_path / "elsewhere"})
+    alter_in_place(user.snapshot() / name)
+    assert f"{name} has changed" in user.refusal(HF_HUB_OFFLINE="1")
+    hub.tamper = lambda *_: Reply(503)
+    assert f"{name} has changed" in user.refusal()
+
+
 def test_a_cached_copy_serves_while_the_hub_is_down(user, hub):
     user.fetch()
     hub.tamper = lambda *_: Reply(503)
@@ -500,7 +510,8 @@ def test_an_edited_config_in_the_cache_is_kept_with_a_warning(user, files):
     user.fetch()
     edited = with_config(files, note="mine")
     (user.snapshot() / "config.json").write_bytes(edited["config.json"])
-    assert "differs from the hub's" in user.fetch().stderr
+    for offline in ("0", "1"):
+        assert "differs from the hub's" in user.fetch(HF_HUB_OFFLINE=offline).stderr
     assert contents_of(user.snapshot()) == edited
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from harness.devices import CPU
 from harness.models import V2_LITE
-from harness.tools import COMPILE, RUN, contents_of, refuse, succeed
+from harness.tools import COMPILE, OPT, RUN, contents_of, refuse, succeed
 
 BENCH = ("--prompt-length", 2, "--generate", 1, "--repeats", 1)
 
@@ -79,6 +79,8 @@ def test_dumps_spare_the_dump_that_is_read_and_what_their_names_lead_to(here):
     last = max((here / "dumps").iterdir())
     last.write_text("// my edit\n" + last.read_text())
     assert "would replace the input" in refuse_whole(here, COMPILE, last, "--report", "out", "--dump-ir", "dumps")
+
+    assert "would replace the input" in refuse_whole(here, OPT, last, "-o", last)
 
     os.symlink("../checkpoint/config.json", "dumps/kernels.ll")
     before = contents_of(here / "checkpoint")

@@ -1,5 +1,6 @@
 // mlac-opt: MLIR's usual driver, with mlac's dialects and passes.
 #include "passes/Passes.h"
+#include "tools/OutputGuard.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
@@ -10,5 +11,15 @@ int main(int argc, char **argv) {
   mlac::registerPasses();
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Runs mlac's passes on its IR.\n", registry));
+  const auto [input, output] =
+      mlir::registerAndParseCLIOptions(argc, argv, "Runs mlac's passes on its IR.\n", registry);
+  try {
+    mlac::OutputGuard guard;
+    guard.protect(input == "-" ? "/dev/stdin" : input, "the input");
+    guard.check("-o", output == "-" ? "" : output);
+  } catch (const std::exception &error) {
+    llvm::errs() << "mlac-opt: error: " << error.what() << '\n';
+    return 1;
+  }
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, input, output, registry));
 }
