@@ -2,19 +2,12 @@
 #include "codegen/cuda/KernelCache.h"
 
 #include "runtime/support/Checksum.h"
-#include "runtime/support/Environment.h"
+#include "runtime/support/FileSystem.h"
+#include "runtime/support/Units.h"
 
 namespace mlac::cuda {
 
-Path cacheFolder() {
-  for (const auto &[variable, below] :
-       {std::pair("MLAC_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "mlac"), std::pair("HOME", ".cache/mlac")})
-    if (const std::string root = environment(variable); !root.empty())
-      return Path(root) / below;
-  return {};
-}
-
-KernelCache::KernelCache() : folder(cacheFolder()) {
+KernelCache::KernelCache() : folder(userCacheFolder()) {
   if (!folder.empty())
     folder /= "kernels";
 }

@@ -4,9 +4,6 @@
 
 namespace mlac::cuda {
 
-/// $MLAC_CACHE_DIR, $XDG_CACHE_HOME/mlac or ~/.cache/mlac. Empty where none of them is set.
-Path cacheFolder();
-
 /// Compiled kernels on disk, in the cache folder. Entries land by rename, so processes can share it. It only saves
 /// time: a damaged entry counts as missing, and an unwritable cache as empty.
 class KernelCache {

@@ -41,7 +41,7 @@ private:
 std::string readFile(const Path &path, int64_t limit);
 
 /// Writes beside `path` and renames on `commit`, so that readers find the old contents or all of the new.
-/// A link, a device or a pipe, such as /dev/stdout, is written in place.
+/// A link's target is replaced. A device or a pipe, such as /dev/stdout, is written in place.
 class OutputFile {
 public:
   explicit OutputFile(Path path);

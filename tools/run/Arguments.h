@@ -25,6 +25,7 @@ struct SamplingFlags {
 struct RunArguments {
   std::string artifact, tokens, logits, promptFile, perplexityFile, trace;
   std::optional<std::string> prompt, suffix, system;
+  bool parseMarkers = false;
   std::vector<std::string> stops;
   std::optional<int> prefill, generate, context;
   int batch = 1, promptLength = 512, depth = 0, repeats = 5;

@@ -34,6 +34,7 @@ class Dialogue {
 public:
   Dialogue(const RunArguments &arguments, const ModelText &text, int context, int answerTokens)
       : text(text), context(context), promptRoom(context - std::min(answerTokens, context / 8)) {
+    conversation.parseMarkers = arguments.parseMarkers;
     if (arguments.system)
       conversation.messages.push_back(message("system", checkedText(*arguments.system, "--system")));
     firstTurn = std::ssize(conversation.messages);

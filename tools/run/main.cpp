@@ -28,6 +28,9 @@ void declareTextOptions(CLI::App &app, RunArguments &arguments) {
   app.option_defaults()->group("Text");
   auto *chat = app.add_flag("--chat", arguments.chat, "Converse on standard input, or answer --prompt alone");
   app.add_option("--system", arguments.system, "The chat's system message")->needs(chat);
+  app.add_flag("--parse-markers", arguments.parseMarkers,
+               "Let messages spell special tokens and the template's markers")
+      ->needs(chat);
   app.add_flag("--interactive", arguments.interactive, "Chat as at a terminal, which mpirun hides")->needs(chat);
   app.add_option_function<std::string>(
       "--prompt", [&](const std::string &text) { arguments.prompt = text; }, "Print the continuation of this text");

@@ -117,7 +117,7 @@ std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange)
     return jsonResponse(describeModel());
   }
   if (is("GET", "/health")) {
-    if (const std::optional<std::string> failure = scheduler.failure()) // it may name a file
+    if (const std::optional<std::string> failure = findFailure()) // it may name a file
       throw ApiError(Status::Unavailable, "the model has failed" + (admits(request) ? ": " + *failure : ""));
     return HttpResponse();
   }
@@ -127,6 +127,16 @@ std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange)
                         metrics.render(model.name, scheduler.counters())};
   throw ApiError(Status::NotFound, concat("there is no route ", excerpt(request.path),
                                           "; the OpenAI API is at /v1/completions and /v1/chat/completions"));
+}
+
+/// Weights can change while no step runs that would notice.
+std::optional<std::string> Api::findFailure() const {
+  try {
+    model.artifact.checkWeightsUnchanged();
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return scheduler.failure();
 }
 
 void Api::checkModelName(std::string_view name) const {

@@ -26,6 +26,7 @@ private:
   /// Parses the body, hands it to `read`, and frees it.
   template <class Read> auto readBody(HttpRequest &request, const Exchange &exchange, const Read &read);
   bool admits(const HttpRequest &request) const;
+  std::optional<std::string> findFailure() const;
   void checkModelName(std::string_view name) const;
   Reply describeModel() const;
   HttpResponse counted(HttpResponse response);

@@ -8,6 +8,7 @@ namespace mlac::serve {
 struct ServedModel {
   std::string name;
   bool answersToAnyName = true;
+  const Artifact &artifact;
   const ModelText &text;
   int vocabulary = 0;
   int context = 0;          ///< the most tokens in a prompt and its answer together

@@ -119,7 +119,7 @@ void run(const Arguments &arguments, const Artifact &artifact) {
     warn("there is no --api-key, so anyone who can reach " + arguments.http.host + " can use the model");
   Scheduler scheduler(artifact, arguments.device, arguments.scheduler);
   const SchedulerCapacity &capacity = scheduler.capacity();
-  Api api({arguments.modelName.value_or(text.name()), !arguments.modelName, text, artifact.plan().vocabulary,
+  Api api({arguments.modelName.value_or(text.name()), !arguments.modelName, artifact, text, artifact.plan().vocabulary,
            capacity.context, capacity.contextLimit},
           scheduler, describeTokenizer(artifact, text), arguments.apiKey.value_or(""),
           [&] { server.stopAfter(kTimeToReportFailure); });

@@ -1,10 +1,10 @@
 #include "tools/compile/tuning/Tuning.h"
 
-#include "codegen/cuda/KernelCache.h"
 #include "passes/Passes.h"
 #include "passes/tuning/Sites.h"
 #include "runtime/cuda/Driver.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/FileSystem.h"
 #include "runtime/support/Units.h"
 #include "tools/compile/ProgressBar.h"
 
@@ -48,8 +48,8 @@ Tuning::Tuning(ModuleOp module, const CompileArguments &arguments)
   // A dump compiles on as it began, whatever this machine has learnt since.
   if (isNamed)
     path = arguments.tuningFile;
-  else if (arguments.tuningFile.empty() && (passes.empty() || arguments.tune) && !cuda::cacheFolder().empty())
-    path = cuda::cacheFolder() / concat("tuning-", file.arch, ".json");
+  else if (arguments.tuningFile.empty() && (passes.empty() || arguments.tune) && !userCacheFolder().empty())
+    path = userCacheFolder() / concat("tuning-", file.arch, ".json");
   if (arguments.tune && path.empty())
     failUsage("--tune needs a file for its results. Name one with --tuning");
   if (arguments.tune)
