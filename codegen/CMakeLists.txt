@@ -1,14 +1,18 @@
-file(GLOB templates CONFIGURE_DEPENDS cuda/kernels/*.cuh)
-set(step_header ${PROJECT_SOURCE_DIR}/runtime/Step.h)
-set(embedded runtime/Step.h=${step_header})
+# NVRTC gets each header under the name that includes it.
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS cuda/kernels/*.cuh)
+file(GLOB specs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/abi/*.h)
 foreach(path IN LISTS templates)
-  cmake_path(GET path FILENAME name)
+  file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR}/cuda/kernels ${path})
+  list(APPEND embedded ${name}=${path})
+endforeach()
+foreach(path IN LISTS specs)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})
   list(APPEND embedded ${name}=${path})
 endforeach()
 add_custom_command(
   OUTPUT EmbeddedKernels.inc
   COMMAND ${CMAKE_COMMAND} "-DFILES=${embedded}" -DOUTPUT=EmbeddedKernels.inc -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
-  DEPENDS ${templates} ${step_header}
+  DEPENDS ${templates} ${specs}
   VERBATIM)
 
 add_library(mlac-codegen STATIC

@@ -1,8 +1,9 @@
 #include "codegen/PlanExport.h"
 
+#include "abi/Step.h"
 #include "dialects/plan/Layouts.h"
+#include "dialects/plan/Specs.h"
 #include "dialects/plan/WorkAttribute.h"
-#include "runtime/Step.h"
 #include "runtime/support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -63,6 +64,10 @@ public:
 private:
   Program exportProgram(plan::ProgramOp op) {
     Program program = {op.getSymName().str(), static_cast<int>(op.getMaxTokens()), op.getMaxContext(), 0, {}};
+    program.decoding = {program.maxTokens};
+    if (const plan::ShortChunksAttr chunks = op.getShortChunksAttr())
+      program.decoding = {static_cast<int>(chunks.getRows()), static_cast<int>(chunks.getTokens()),
+                          static_cast<int>(chunks.getDepth())};
     for (Operation &step : *op.getBody()) {
       if (auto loop = dyn_cast<plan::ForPiecesOp>(step)) {
         const size_t first = program.launches.size();
@@ -107,8 +112,7 @@ private:
   int entryPointFor(ArrayRef<plan::LaunchOp> launches) {
     EntryPoint entry;
     for (plan::LaunchOp launch : launches) {
-      entry.parts.push_back(
-          {symbols.lookup<plan::KernelOp>(launch.getKernel()), launch.getPointerNames(), launch.getReads().size()});
+      entry.parts.push_back({symbols.lookup<plan::KernelOp>(launch.getKernel()), launch.getPointerNames()});
       entry.name += (entry.name.empty() ? "mlac_" : "_and_") + launch.getKernel().str();
     }
     std::vector<EntryPoint> &entries = exported.entryPoints;
@@ -120,7 +124,9 @@ private:
     if (entry.name.size() > kMaxName ||
         llvm::any_of(entries, [&](const EntryPoint &other) { return other.name == entry.name; }))
       entry.name = concat(entry.name.substr(0, kMaxName), "_entry", entries.size());
-    exported.plan.kernels.push_back({entry.name, static_cast<int>(entry.parts.front().kernel.getThreads()), 0, 0});
+    const bool isCuda = model::optionsOf(module).getTarget() == model::Target::Cuda;
+    const int64_t threads = isCuda ? plan::threadsOf(plan::specOf(entry.parts.front().kernel)) : 1;
+    exported.plan.kernels.push_back({entry.name, static_cast<int>(threads), 0, 0});
     for (const EntryPoint::Part &part : entry.parts)
       exported.plan.kernels.back().work.push_back(plan::workOf(part.kernel));
     entries.push_back(std::move(entry));

@@ -10,7 +10,6 @@ struct EntryPoint {
   struct Part {
     plan::KernelOp kernel;
     llvm::SmallVector<llvm::StringRef> pointers; ///< the names of its operands
-    size_t reads = 0;                            ///< how many of them it only reads
 
     bool operator==(const Part &) const = default;
   };

@@ -1,6 +1,6 @@
 add_library(mlac-dialects STATIC
   model/Linear.cpp model/ModelDialect.cpp model/ModelOps.cpp model/WeightOps.cpp
-  plan/PlanDialect.cpp plan/PlanOps.cpp
+  plan/PlanDialect.cpp plan/PlanOps.cpp plan/Specs.cpp
   plan/WorkAttribute.cpp)
 target_link_libraries(mlac-dialects PUBLIC mlir mlac-support)
 target_precompile_headers(mlac-dialects PRIVATE Precompiled.h)

@@ -1,7 +1,7 @@
 add_library(mlac-passes STATIC
   AbsorbMla.cpp AssignPrecision.cpp Choices.cpp ExpandPrompts.cpp Fuse.cpp JoinLinears.cpp LowerToPlan.cpp
   MergeLaunches.cpp Pipeline.cpp PlanMemory.cpp QuantiseWeights.cpp SelectKernels.cpp Shard.cpp SplitPrograms.cpp
-  lowering/CpuLowering.cpp lowering/CudaAttention.cpp lowering/CudaLowering.cpp lowering/CudaTiles.cpp
+  lowering/CpuLowering.cpp lowering/CudaAttention.cpp lowering/CudaLinears.cpp lowering/CudaTiles.cpp
   lowering/Declarations.cpp lowering/GraphLowering.cpp lowering/RowLowering.cpp
   sharding/Cuts.cpp sharding/Parts.cpp)
 target_sources(mlac-passes PRIVATE lowering/CudaVariants.cpp tuning/Sites.cpp tuning/TuningFile.cpp EmbeddedTuning.inc)

@@ -1,6 +1,6 @@
 // A launch costs microseconds however little it does, so small independent ones share a grid.
+#include "dialects/plan/Specs.h"
 #include "passes/PassBase.h"
-#include "runtime/Step.h"
 
 using namespace mlir;
 using namespace mlac::plan;
@@ -28,24 +28,28 @@ public:
   }
 
 private:
-  KernelOp kernelOf(LaunchOp launch) const { return symbols.lookup<KernelOp>(launch.getKernel()); }
-
-  /// All parts get the registers and shared memory of the largest. With many tokens that would slow the small ones
-  /// by more than a launch; with one, every block has an SM to itself.
-  bool isMergeable(LaunchOp launch) {
-    const StringRef kind = kernelOf(launch).getKind();
-    return llvm::is_contained({"copy", "norm", "rope", "add", "swiglu", "matvec"}, kind);
+  /// The kernel's threads, or 0 where it keeps to itself. All parts get the registers and shared memory of the largest.
+  /// With many tokens that would slow the small ones by more than a launch; with one, every block has an SM to itself.
+  int64_t mergingThreads(LaunchOp launch) {
+    const auto [entry, isNew] = threads.try_emplace(launch.getKernelAttr());
+    if (!isNew)
+      return entry->second;
+    const AnySpec spec = specOf(symbols.lookup<KernelOp>(launch.getKernel()));
+    const auto isSmall = []<class Spec>(const Spec &) {
+      return llvm::is_one_of<Spec, specs::CopySpec, specs::NormSpec, specs::RopeSpec, specs::PairwiseSpec,
+                             specs::MatvecSpec>::value;
+    };
+    return entry->second = std::visit(isSmall, spec) ? threadsOf(spec) : 0;
   }
 
   bool canJoin(LaunchOp launch) {
     size_t pointers = launch.getNumOperands();
-    for (LaunchOp member : group) {
-      pointers += member.getNumOperands();
-      if (!isMergeable(member) || kernelOf(member).getThreads() != kernelOf(launch).getThreads() ||
-          dependsOn(launch, member))
+    for (const LaunchOp member : group) {
+      pointers += member->getNumOperands();
+      if (mergingThreads(member) != mergingThreads(launch) || dependsOn(launch, member))
         return false;
     }
-    return isMergeable(launch) && group.size() < kMaxParts && pointers <= kMaxPointers;
+    return mergingThreads(launch) != 0 && group.size() < kMaxParts && pointers <= kMaxPointers;
   }
 
   void closeGroup() {
@@ -61,6 +65,7 @@ private:
   ProgramOp program;
   const SymbolTable &symbols;
   SmallVector<LaunchOp> group;
+  llvm::DenseMap<Attribute, int64_t> threads;
 };
 
 struct MergeLaunches : RecordedPass<impl::MergeLaunchesBase<MergeLaunches>> {

@@ -1,4 +1,5 @@
 // One token, a batch and a prompt want different fusion and different tiles, so each gets a graph of its own.
+#include "abi/Targets.h"
 #include "dialects/model/Shapes.h"
 #include "passes/PassBase.h"
 #include "runtime/support/Units.h"
@@ -65,9 +66,10 @@ struct SplitPrograms : RecordedPass<impl::SplitProgramsBase<SplitPrograms>> {
     if (graphs.size() != 1)
       return emitError(module.getLoc(), "split-programs needs one graph, not ") << graphs.size();
     const OptionsAttr options = optionsOf(module);
-    split(graphs.front(), options.getTarget() == Target::Cpu ? ArrayRef(kCpuRanges)
-                          : options.getArch() == "sm_90"     ? ArrayRef(kHopperRanges)
-                                                             : ArrayRef(kCudaRanges));
+    const cuda::Architecture *gpu = cuda::architectureNamed(options.getArch());
+    split(graphs.front(), !gpu            ? ArrayRef(kCpuRanges)
+                          : gpu->hasWgmma ? ArrayRef(kHopperRanges)
+                                          : ArrayRef(kCudaRanges));
     return success();
   }
 };

@@ -2,7 +2,7 @@
 
 #include "runtime/EngineSizes.h"
 #include "runtime/Profile.h"
-#include "runtime/Step.h"
+#include "abi/Step.h"
 
 #include <cstddef>
 #include <cstdint>

@@ -15,6 +15,8 @@ namespace {
 /// size is recorded only once it has recurred. The kernels of a large batch are long enough to hide their launches, so
 /// it must recur more often, and only so many are kept.
 constexpr int kSmallBatch = 16, kSmallStepsUnrecorded = 2, kLargeStepsUnrecorded = 16, kMaxLargeRecordings = 32;
+/// The tokens for each sequence, as many as a draft has.
+constexpr int kMaxRecordedChunk = 16;
 
 /// Calls `visit(launch, step)` for each launch in the order of running, with the piece of its turn in `step`.
 template <class Visit> void forEachLaunch(const Program &program, const Step &step, Visit visit) {
@@ -160,15 +162,15 @@ std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) 
 
 void Engine::run(const Program &program, const Step &step) {
   // Prompt chunks come in too many sizes to record, and are long enough to hide their launches.
-  if (step.decodes != step.tokens || step.outputs != step.tokens)
+  if (step.decodeRows != step.tokens || step.tokens > step.sequences * kMaxRecordedChunk)
     return device->run(bind(program, step));
-  DecodeShape &shape = decodeShapes[{&program, step.tokens}];
+  DecodeShape &shape = decodeShapes[{&program, step.tokens, step.sequences, step.decodes, step.outputs}];
   if (shape.replay)
     return shape.replay();
 
   std::vector<BoundLaunch> launches = bind(program, step);
   device->run(launches);
-  const bool isLarge = step.tokens > kSmallBatch;
+  const bool isLarge = step.tokens > kSmallBatch || (step.sequences > 1 && step.decodes != step.tokens);
   if (++shape.steps <= (isLarge ? kLargeStepsUnrecorded : kSmallStepsUnrecorded) ||
       (isLarge && largeRecordings == kMaxLargeRecordings))
     return;
@@ -232,7 +234,7 @@ void Engine::startStep(std::span<const Request> requests, Profile *profile) {
 
 void Engine::launchStep(const Program &program, std::span<const Request> requests, Profile *profile) {
   StepBuilder builder(reinterpret_cast<int *>(hostInputs), reinterpret_cast<const int *>(deviceInputs));
-  Step step = builder.build(requests);
+  Step step = builder.build(requests, program.decoding);
   step.processors = device->processors();
   device->upload(std::as_bytes(builder.written()), deviceInputs);
   if (profile)

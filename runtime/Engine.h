@@ -65,12 +65,12 @@ private:
   std::byte *hostInputs = nullptr, *deviceInputs = nullptr;
   size_t lastOutputs = 0;
 
-  /// The steps of one program in which the same number of sequences decode.
+  /// The steps of one program that have only decodes, and the same sizes.
   struct DecodeShape {
     int64_t steps = 0;
     std::function<void()> replay; ///< once it has been recorded
   };
-  std::map<std::pair<const Program *, int>, DecodeShape> decodeShapes;
+  std::map<std::tuple<const Program *, int, int, int, int>, DecodeShape> decodeShapes;
   int largeRecordings = 0;
 };
 

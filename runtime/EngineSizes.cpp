@@ -1,7 +1,7 @@
 #include "runtime/EngineSizes.h"
 
 #include "runtime/PagePool.h"
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>

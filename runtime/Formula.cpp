@@ -1,6 +1,6 @@
 #include "runtime/Formula.h"
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
@@ -54,7 +54,8 @@ int64_t Formula::apply(Operation operation, int64_t left, int64_t right) const {
 }
 
 int64_t Formula::evaluate(const Step &step) const {
-  const std::array sizes = {step.tokens, step.sequences, step.decodes, step.outputs, step.processors, step.piecePages};
+  const std::array sizes = {step.tokens,     step.sequences,  step.decodes,   step.outputs,
+                            step.processors, step.piecePages, step.decodeRows};
   std::array<int64_t, kMaxDepth> stack = {};
   size_t depth = 0;
   for (const Term &term : terms) {

@@ -11,8 +11,8 @@ namespace mlac {
 struct Step;
 
 /// The sizes of a step that a grid may depend on, in the order of the plan dialect's symbols.
-constexpr std::array<std::string_view, 6> kStepSizeNames = {"tokens",  "sequences",  "decodes",
-                                                            "outputs", "processors", "piece_pages"};
+constexpr std::array<std::string_view, 7> kStepSizeNames = {"tokens",     "sequences",   "decodes",    "outputs",
+                                                            "processors", "piece_pages", "decode_rows"};
 
 /// A block count as a function of a step's sizes, in postfix: "tokens 64 ceildiv 12 *".
 /// The operators are +, *, floordiv, ceildiv, mod and min.

@@ -1,6 +1,6 @@
 #include "runtime/PagePool.h"
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Arithmetic.h"
 
 #include <algorithm>

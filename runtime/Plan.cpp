@@ -1,6 +1,6 @@
 #include "runtime/Plan.h"
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/WholeNumber.h"
@@ -116,17 +116,25 @@ static void from_json(const Json &json, Launch &launch) {
   }
 }
 
+static void to_json(Json &json, const Decoding &decoding) {
+  json = {{"rows", decoding.rows}, {"chunk_tokens", decoding.chunkTokens}, {"chunk_depth", decoding.chunkDepth}};
+}
+static void from_json(const Json &json, Decoding &decoding) {
+  decoding = {whole(json.at("rows")), whole(json.at("chunk_tokens")), whole(json.at("chunk_depth"))};
+}
+
 static void to_json(Json &json, const Program &program) {
   json = {{"name", program.name},
           {"max_tokens", program.maxTokens},
           {"scratch_bytes", program.scratchBytes},
-          {"launches", program.launches}};
+          {"launches", program.launches},
+          {"decoding", program.decoding}};
   if (program.maxContext)
     json["max_context"] = *program.maxContext;
 }
 static void from_json(const Json &json, Program &program) {
-  program = {json.at("name"), whole(json.at("max_tokens")), std::nullopt, whole(json.at("scratch_bytes")),
-             json.at("launches")};
+  program = {json.at("name"),     whole(json.at("max_tokens")),         std::nullopt, whole(json.at("scratch_bytes")),
+             json.at("launches"), json.value("decoding", Decoding{256})};
   if (json.contains("max_context"))
     program.maxContext = int{whole(json.at("max_context"))};
 }
@@ -182,7 +190,7 @@ void checkPlan(const Plan &plan) {
   if (plan.programs.empty())
     fail("it has no program");
   for (const Program &program : plan.programs) {
-    if (program.maxTokens < 1 || program.scratchBytes < 0)
+    if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0)
       fail("a size of program ", program.name, " is not positive");
     for (const Launch &launch : program.launches)
       checkLaunch(launch, plan, program);

@@ -65,12 +65,20 @@ struct Launch {
   std::optional<Collective> collective = {};
 };
 
+/// Which of a step's sequences a program decodes. The others are prompt chunks.
+struct Decoding {
+  int rows = 1;        ///< the most that they have together. Those of one token go first
+  int chunkTokens = 1; ///< the most in one of them
+  int chunkDepth = 0;  ///< the cached tokens that a chunk needs for each of its own
+};
+
 struct Program {
   std::string name;
   int maxTokens = 0;
   std::optional<int> maxContext;
   int64_t scratchBytes = 0;
   std::vector<Launch> launches;
+  Decoding decoding = {};
 };
 
 struct Plan {

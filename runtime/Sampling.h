@@ -1,7 +1,7 @@
 // Choosing a sequence's next token from its logits.
 #pragma once
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 
 #include <cstdint>
 #include <map>

@@ -1,20 +1,63 @@
 #include "runtime/StepBuilder.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace mlac {
 
-Step StepBuilder::build(std::span<const Request> requests) {
-  Step step = {};
-  step.sequences = static_cast<int>(requests.size());
-  for (const Request &request : requests) {
-    step.tokens += request.size();
-    step.outputs += request.outputCount();
-    const bool isDecode = request.size() == 1 && step.decodes < kMaxDecodes;
-    step.decodes += isDecode ? 1 : 0;
-    (isDecode ? step.pieceStart : step.piecePages) += static_cast<int>(request.sequence->pages.size());
+namespace {
+
+/// The three runs of a step.
+enum Run : uint8_t { kSingles, kShortChunks, kPromptChunks };
+
+std::vector<Run> runsOf(std::span<const Request> requests, const Decoding &decoding) {
+  std::vector<Run> runs(requests.size(), kPromptChunks);
+  int room = decoding.rows;
+  for (const Run run : {kSingles, kShortChunks})
+    for (size_t i = 0; i < requests.size(); ++i) {
+      const int tokens = requests[i].size();
+      const bool isShortChunk = tokens > 1 && tokens <= decoding.chunkTokens &&
+                                requests[i].sequence->length >= int64_t{tokens} * decoding.chunkDepth;
+      if (tokens <= room && (run == kSingles ? tokens == 1 : isShortChunk)) {
+        runs[i] = run;
+        room -= tokens;
+      }
+    }
+  return runs;
+}
+
+/// How much of a step some sequences take, or where the next one starts.
+struct Extent {
+  int sequences = 0, tokens = 0, pages = 0;
+
+  Extent operator+(const Extent &other) const {
+    return {sequences + other.sequences, tokens + other.tokens, pages + other.pages};
   }
+};
+
+Extent extentOf(const Request &request) {
+  return {1, request.size(), static_cast<int>(request.sequence->pages.size())};
+}
+
+} // namespace
+
+Step StepBuilder::build(std::span<const Request> requests, const Decoding &decoding) {
+  const std::vector<Run> runs = runsOf(requests, decoding);
+  Step step = {};
+  std::array<Extent, 3> extents;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    extents[runs[i]] = extents[runs[i]] + extentOf(requests[i]);
+    step.outputs += requests[i].outputCount();
+  }
+  std::array<Extent, 3> starts = {Extent(), extents[kSingles], extents[kSingles] + extents[kShortChunks]};
+  const Extent whole = starts[kPromptChunks] + extents[kPromptChunks];
+  step.sequences = whole.sequences;
+  step.tokens = whole.tokens;
+  step.decodes = extents[kSingles].sequences;
+  step.decodeRows = starts[kPromptChunks].tokens;
+  step.pieceStart = starts[kPromptChunks].pages;
+  step.piecePages = extents[kPromptChunks].pages;
 
   used = 0;
   const auto take = [&](int count, const int *&onDevice) {
@@ -34,20 +77,11 @@ Step StepBuilder::build(std::span<const Request> requests) {
   step.sequenceList = reinterpret_cast<const StepSequence *>(sequenceList);
   step.draws = reinterpret_cast<const Draw *>(drawList);
 
-  int decodes = 0;
-  int chunks = 0;
-  int chunkRow = step.decodes;
-  int decodePage = 0;
-  int chunkPage = step.pieceStart;
   for (const Request &request : requests) {
     const Sequence &sequence = *request.sequence;
-    const bool isDecode = request.size() == 1 && decodes < step.decodes;
-    int &nextPage = isDecode ? decodePage : chunkPage;
-    const ptrdiff_t index = isDecode ? decodes : step.decodes + chunks++;
-    const StepSequence entry = {isDecode ? decodes++ : chunkRow, request.size(), sequence.length + request.size(),
-                                nextPage};
-    chunkRow += isDecode ? 0 : request.size();
-    std::memcpy(sequences + kSequenceInts * index, &entry, sizeof entry);
+    Extent &start = starts[runs[&request - requests.data()]];
+    const StepSequence entry = {start.tokens, request.size(), sequence.length + request.size(), start.pages};
+    std::memcpy(sequences + ptrdiff_t{kSequenceInts} * start.sequences, &entry, sizeof entry);
 
     for (int i = 0; i < entry.tokens; ++i) {
       const int row = entry.firstToken + i;
@@ -62,10 +96,10 @@ Step StepBuilder::build(std::span<const Request> requests) {
         draws += kDrawInts;
       }
     }
-    std::ranges::copy(sequence.pages, pages + nextPage);
-    nextPage += static_cast<int>(sequence.pages.size());
+    std::ranges::copy(sequence.pages, pages + start.pages);
+    start = start + extentOf(request);
   }
-  used += chunkPage;
+  used += whole.pages;
   return step;
 }
 

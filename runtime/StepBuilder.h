@@ -1,7 +1,8 @@
 #pragma once
 
+#include "abi/Step.h"
 #include "runtime/PagePool.h"
-#include "runtime/Step.h"
+#include "runtime/Plan.h"
 
 #include <cstdint>
 #include <span>
@@ -35,7 +36,7 @@ public:
 
   /// The sequences must have their pages. Output rows follow the order of `requests`. The step's piece is all of the
   /// prompt chunks' pages.
-  Step build(std::span<const Request> requests);
+  Step build(std::span<const Request> requests, const Decoding &decoding);
   std::span<const int> written() const { return {host, used}; }
 
 private:

@@ -14,14 +14,21 @@ double causalPairs(double tokens, double endKey) {
 } // namespace
 
 Cost Work::costIn(const Step &step, std::span<const StepSequence> sequences) const {
-  const std::array counts = {step.tokens, step.outputs, step.decodes, step.piecePages * kPageTokens,
-                             step.tokens - step.decodes};
-  const double count = counts[static_cast<size_t>(rows)];
+  // The first of the rows, and their end.
+  const std::array<std::pair<int, int>, kWorkRowsNames.size()> ranges = {{{0, step.tokens},
+                                                                          {0, step.outputs},
+                                                                          {0, step.decodeRows},
+                                                                          {0, step.piecePages * kPageTokens},
+                                                                          {step.decodeRows, step.tokens},
+                                                                          {0, step.decodes},
+                                                                          {step.decodes, step.decodeRows}}};
+  const auto [first, end] = ranges[static_cast<size_t>(rows)];
+  const double count = end - first;
   Cost cost = {count * static_cast<double>(rowBytes), count * static_cast<double>(rowOperations)};
 
-  if (rows != WorkRows::Tokens)
-    sequences = rows == WorkRows::Decodes ? sequences.first(step.decodes) : sequences.subspan(step.decodes);
   for (const StepSequence &sequence : sequences) {
+    if (sequence.firstToken < first || sequence.firstToken >= end)
+      continue;
     const auto pairsBelow = [&](int key) {
       return causalPairs(sequence.context, key) - causalPairs(sequence.context - sequence.tokens, key);
     };

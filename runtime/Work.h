@@ -1,7 +1,7 @@
 // What a kernel must read, write and compute, so that a profile can set its time against the device's limits.
 #pragma once
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 
 #include <array>
 #include <cstdint>
@@ -11,9 +11,10 @@
 
 namespace mlac {
 
-/// The rows that a kernel works on. The first four are those of RowSpace.
-enum class WorkRows : uint8_t { Tokens, Outputs, Decodes, Piece, Prompts };
-constexpr std::array<std::string_view, 5> kWorkRowsNames = {"tokens", "outputs", "decodes", "piece", "prompts"};
+/// The rows that a kernel works on. The first four are those of RowSpace. Singles and short chunks are the decodes.
+enum class WorkRows : uint8_t { Tokens, Outputs, Decodes, Piece, Prompts, Singles, ShortChunks };
+constexpr std::array<std::string_view, 7> kWorkRowsNames = {"tokens",  "outputs", "decodes",     "piece",
+                                                            "prompts", "singles", "short_chunks"};
 
 /// What the result needs, whatever the kernel pads or reads twice. An operation is a product's multiply or add.
 struct Cost {

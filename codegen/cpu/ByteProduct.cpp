@@ -14,6 +14,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
+using namespace mlac::specs;
 using namespace mlac::plan;
 
 namespace mlac::cpu {
@@ -82,17 +83,17 @@ private:
 /// One run of a strip. Narrow registers take its channels in two parts.
 class ByteRun {
 public:
-  ByteRun(KernelBuilder &kernel, const Strip &strip, Number run)
+  ByteRun(LinearKernel &kernel, const Strip &strip, Number run)
       : kernel(kernel), f32(kernel.builder.getF32Type()), i32(kernel.builder.getI32Type()),
         steps(runColumnsOf(kernel) / 4), lanes(kernel.processor.hasWideRegisters() ? kLanes : kLanes / 2),
         parts(kLanes / lanes), words(strip.values.as(i32) + run * (steps / 2 * kLanes)) {
-    if (codingOf(kernel) != Coding::Int4)
+    if (codingOf(kernel) != Coding::Int4 || kernel.spec.group == 0)
       kernel.reject("takes bytes, and so needs 4-bit weights");
-    const Pointer record = strip.groups + run / (kernel.count("group") / runColumnsOf(kernel)) * (3 * kLanes);
+    const Pointer record = strip.groups + run / (kernel.spec.group / runColumnsOf(kernel)) * (3 * kLanes);
     (record + kPrefetchGroups * 3 * kLanes).prefetch();
     const int64_t middle = kernel.processor.byteProducts == Vnni ? 0 : kMiddleCode;
     for (int64_t first = 0; first < kLanes; first += lanes) {
-      scales.push_back((record.as(kernel.type("element")) + first).load(lanes));
+      scales.push_back((record.as(typeOf(kernel.builder.getContext(), kernel.spec.element)) + first).load(lanes));
       const Number zeros = (record + (2 * kLanes + first)).load(lanes).as(f32);
       offsets.push_back((zeros.like(static_cast<double>(middle)) - zeros) * scales.back());
     }
@@ -154,7 +155,7 @@ private:
     }
   }
 
-  KernelBuilder &kernel;
+  LinearKernel &kernel;
   Type f32, i32;
   int64_t steps, lanes, parts;
   Pointer words;
@@ -190,23 +191,23 @@ void roundRun(Pointer input, int64_t columns, Pointer output) {
 
 } // namespace
 
-void addByteRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums) {
+void addByteRun(LinearKernel &kernel, const Strip &strip, Number run, Pointer row, Pointer sums) {
   ByteRun(kernel, strip, run).addRow(row + run * wordsOfByteRun(runColumnsOf(kernel)), sums);
 }
 
-RunProduct unpackForBytes(KernelBuilder &kernel, const Strip &strip, Number run) {
+RunProduct unpackForBytes(LinearKernel &kernel, const Strip &strip, Number run) {
   const ByteRun weights(kernel, strip, run);
   const Pointer unpacked = kernel.stackArray(kernel.builder.getI32Type(), runColumnsOf(kernel) / 4 * kLanes);
   weights.unpack(unpacked);
   return [=](Pointer inputs, Pointer sums, int64_t height) { weights.addRows(unpacked, inputs, sums, height); };
 }
 
-void emitRoundToBytes(KernelBuilder &kernel) {
-  const int64_t columns = runColumnsOf(kernel);
-  repeat(kernel.index(kernel.count("heads")), [&](Number head) {
-    const Pointer input = kernel.rowOf("input", kernel.block(), head);
-    const Pointer output = kernel.rowOf("output", kernel.block(), head);
-    repeat(kernel.index(kernel.count("depth") / columns),
+void emit(Kernel<RoundToBytesSpec> &kernel) {
+  const int64_t columns = runColumnsOf(kernel, kernel.spec.runColumns, kernel.spec.depth);
+  repeat(kernel.index(kernel.spec.heads), [&](Number head) {
+    const Pointer input = kernel.rowOf(kernel.pointers.input, kernel.block(), head);
+    const Pointer output = kernel.rowOf(kernel.pointers.output, kernel.block(), head);
+    repeat(kernel.index(kernel.spec.depth / columns),
            [&](Number run) { roundRun(input + run * columns, columns, output + run * wordsOfByteRun(columns)); });
   });
 }

@@ -87,7 +87,7 @@ public:
       dump("kernels.s", compiler.assembly(*module));
     }
     Image image = compiler.link(*module);
-    for (Kernel &kernel : exported.plan.kernels)
+    for (mlac::Kernel &kernel : exported.plan.kernels)
       kernel.entry = image.functions.at(kernel.name);
     manifest.machine = hostMachine();
     manifest.cpuFeatures = features;
@@ -104,20 +104,8 @@ private:
   }
 
   void emitFunction(ModuleOp module, const EntryPoint &entry) const {
-    static const llvm::StringMap<void (*)(KernelBuilder &)> generators = {
-        {"add", emitAdd},         {"attention", emitAttention},
-        {"combine", emitCombine}, {"copy", emitCopy},
-        {"linear", emitLinear},   {"norm", emitNorm},
-        {"permute", emitPermute}, {"rope", emitRope},
-        {"route", emitRoute},     {"sample", emitSample},
-        {"scale", emitScale},     {"sort", emitSort},
-        {"swiglu", emitSwiglu},   {"latent_attention", emitLatentAttention},
-        {"merge", emitMerge},     {"round_to_bytes", emitRoundToBytes}};
-    const StringRef kind = plan::KernelOp(entry.parts.front().kernel).getKind();
-    if (entry.parts.size() != 1 || !generators.contains(kind))
-      fail("the cpu target has no kernel for ", entry.name, ": it knows no template \"", kind.str(),
-           "\", or no plan.together");
-
+    if (entry.parts.size() != 1)
+      fail("the cpu target has no plan.together, which ", entry.name, " needs");
     OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
     MLIRContext *context = builder.getContext();
     const auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(context),
@@ -125,9 +113,15 @@ private:
     Block *body = LLVM::LLVMFuncOp::create(builder, module.getLoc(), entry.name, type).addEntryBlock(builder);
     builder.setInsertionPointToEnd(body);
     LLVM::ReturnOp::create(builder, module.getLoc(), ValueRange());
-    // NOLINTNEXTLINE(misc-const-correctness): the generator changes it, through a function pointer
-    KernelBuilder kernel(*body, entry.parts.front(), processorWith(features));
-    generators.at(kind)(kernel);
+    std::visit(
+        [&]<class Spec>(const Spec &spec) {
+          cpu::Kernel<Spec> kernel(spec, *body, entry.parts.front(), processorWith(features));
+          if constexpr (requires { emit(kernel); })
+            emit(kernel);
+          else
+            kernel.reject("has a template that only the cuda target has");
+        },
+        plan::specOf(entry.parts.front().kernel));
   }
 
   std::vector<std::string> features;

@@ -4,6 +4,7 @@
 #include "dialects/plan/Layouts.h"
 
 using namespace mlir;
+using namespace mlac::specs;
 using namespace mlac::plan;
 
 namespace mlac::cpu {
@@ -32,9 +33,9 @@ Number widenInt8(Number bytes) {
 
 class FloatProduct {
 public:
-  FloatProduct(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows)
-      : kernel(kernel), strip(strip), rows(rows), depth(kernel.count("depth")), group(kernel.integer("group")),
-        chains(kernel.count("chains")), element(kernel.type("element")) {}
+  FloatProduct(LinearKernel &kernel, const Strip &strip, ArrayRef<Pointer> rows)
+      : kernel(kernel), strip(strip), rows(rows), depth(kernel.spec.depth), group(kernel.spec.group),
+        chains(kernel.spec.chains), element(typeOf(kernel.builder.getContext(), kernel.spec.element)) {}
 
   Numbers emit() {
     const Numbers zeros(rows.size() * chains, kernel.real(0, kLanes));
@@ -171,7 +172,7 @@ private:
     };
   }
 
-  KernelBuilder &kernel;
+  LinearKernel &kernel;
   const Strip &strip;
   ArrayRef<Pointer> rows;
   int64_t depth, group;
@@ -181,15 +182,15 @@ private:
 
 } // namespace
 
-Numbers multiplyFloats(KernelBuilder &kernel, const Strip &strip, ArrayRef<Pointer> rows) {
+Numbers multiplyFloats(LinearKernel &kernel, const Strip &strip, ArrayRef<Pointer> rows) {
   return FloatProduct(kernel, strip, rows).emit();
 }
 
-void addFloatRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums) {
+void addFloatRun(LinearKernel &kernel, const Strip &strip, Number run, Pointer row, Pointer sums) {
   sums.store(FloatProduct(kernel, strip, row).addRun(run, sums.load(kLanes)));
 }
 
-RunProduct unpackForFloats(KernelBuilder &kernel, const Strip &strip, Number run) {
+RunProduct unpackForFloats(LinearKernel &kernel, const Strip &strip, Number run) {
   const int64_t columns = runColumnsOf(kernel);
   const Pointer weights = kernel.stackArray(kernel.builder.getF32Type(), columns * kLanes);
   FloatProduct(kernel, strip, {}).unpack(run, weights);

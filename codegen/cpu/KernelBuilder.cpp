@@ -1,6 +1,6 @@
 #include "codegen/cpu/KernelBuilder.h"
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -70,17 +70,17 @@ void Pointer::prefetch() const {
   LLVM::Prefetch::create(kernel->builder, address.getLoc(), address, /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
 
-int64_t Spec::count(StringRef name) const {
-  if (integer(name) < 1)
-    reject("needs a positive '" + name + "'");
-  return integer(name);
+KernelBuilder::KernelBuilder(Block &body, const EntryPoint::Part &part, Processor processor)
+    : builder(OpBuilder::atBlockTerminator(&body)), processor(processor), body(body), part(part) {}
+
+void KernelBuilder::reject(const Twine &why) const {
+  fail("the kernel @", plan::KernelOp(part.kernel).getSymName().str(), " ", why.str());
 }
 
-void Spec::reject(const Twine &why) const { fail("the kernel @", kernel.str(), " ", why.str()); }
-
-KernelBuilder::KernelBuilder(Block &body, const EntryPoint::Part &part, Processor processor)
-    : Spec(plan::KernelOp(part.kernel).getSymName(), plan::KernelOp(part.kernel).getConstants()),
-      builder(OpBuilder::atBlockTerminator(&body)), processor(processor), body(body), part(part) {}
+Argument KernelBuilder::argumentNamed(StringRef name) const {
+  return {static_cast<size_t>(llvm::find(part.pointers, name) - part.pointers.begin()),
+          plan::KernelOp(part.kernel).getConstants().getAs<plan::RowsAttr>(name)};
+}
 
 Number KernelBuilder::real(double value, int64_t lanes) {
   return block().make<arith::ConstantOp>(builder.getF32FloatAttr(static_cast<float>(value))).spread(lanes);
@@ -90,20 +90,21 @@ Pointer KernelBuilder::parameterAt(size_t offset) {
   return Pointer(*this, body.getArgument(0), builder.getI8Type()) + static_cast<int64_t>(offset);
 }
 
-Number KernelBuilder::rowCount() {
-  if (integer("row_space") > kOutputRows)
+Number KernelBuilder::rowCount(specs::RowSpace space) {
+  if (space > specs::RowSpace::Outputs)
     reject("has rows that only the cuda target has");
-  return parameter(integer("row_space") == kOutputRows ? offsetof(KernelParameters, step.outputs)
-                                                       : offsetof(KernelParameters, step.tokens));
+  return parameter(space == specs::RowSpace::Outputs ? offsetof(KernelParameters, step.outputs)
+                                                     : offsetof(KernelParameters, step.tokens));
 }
 
 /// The sequences are in the order of their tokens, so this one's is the last that starts at or before it.
-Pointer KernelBuilder::pagesOf(Number token) {
-  const Pointer list = parameterArray(offsetof(KernelParameters, step.sequenceList));
+Pointer KernelBuilder::pagesOf(const Argument &cache, Number token) {
+  const Number count = parameter(offsetof(KernelParameters, step.sequences));
+  const Pointer list = parameterArray(offsetof(KernelParameters, step.sequenceList)) +
+                       count * (cache.rows.getGroup() * sizeof(StepSequence) / sizeof(int));
   const auto field = [&](Number sequence, size_t offset) {
     return (list + (sequence * sizeof(StepSequence) + offset) / sizeof(int)).load();
   };
-  const Number count = parameter(offsetof(KernelParameters, step.sequences));
   const Number firstPage = loop(index(0), count, 1, {index(0)}, [&](Number sequence, const Numbers &sofar) -> Numbers {
     return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0],
                    field(sequence, offsetof(StepSequence, firstPage)))};
@@ -111,23 +112,22 @@ Pointer KernelBuilder::pagesOf(Number token) {
   return parameterArray(offsetof(KernelParameters, step.pages)) + firstPage;
 }
 
-Pointer KernelBuilder::operand(StringRef name, Type element) {
-  const auto *found = llvm::find(part.pointers, name);
-  if (found == part.pointers.end())
-    reject("is launched without the pointer '" + name + "'");
-  return parameterAt(offsetof(KernelParameters, pointers) + (found - part.pointers.begin()) * sizeof(void *))
-      .loadPointer(element);
+Pointer KernelBuilder::operand(const Argument &argument, Type element) {
+  assert(argument.index < part.pointers.size() && "the spec calls this pointer unused");
+  return parameterAt(offsetof(KernelParameters, pointers) + argument.index * sizeof(void *)).loadPointer(element);
 }
 
-Pointer KernelBuilder::rowAt(StringRef name, Number row, Number head) {
-  const plan::RowsAttr layout = rows(name);
-  return operand(name, layout.getElement()) + (row * layout.getStride() + head * layout.getHeadStride());
+Pointer KernelBuilder::rowAt(const Argument &argument, Number row, Number head) {
+  const plan::RowsAttr layout = argument.rows;
+  return operand(argument, layout.getElement()) + (row * layout.getStride() + head * layout.getHeadStride());
 }
 
-Pointer KernelBuilder::rowOf(StringRef name, Number token, Number head) {
-  return rowAt(name,
-               rows(name).getCached() ? (parameterArray(offsetof(KernelParameters, step.slots)) + token).load() : token,
-               head);
+Pointer KernelBuilder::rowOf(const Argument &argument, Number token, Number head) {
+  const int64_t group = argument.rows.getGroup();
+  if (group == specs::kNotCached)
+    return rowAt(argument, token, head);
+  const Number place = parameter(offsetof(KernelParameters, step.tokens)) * group + token;
+  return rowAt(argument, (parameterArray(offsetof(KernelParameters, step.slots)) + place).load(), head);
 }
 
 Pointer KernelBuilder::stackArray(Type element, int64_t count) {

@@ -3,6 +3,7 @@
 
 #include "codegen/PlanExport.h"
 #include "codegen/cpu/Number.h"
+#include "dialects/plan/Specs.h"
 
 namespace mlac::cpu {
 
@@ -43,36 +44,20 @@ private:
   mlir::Type element;
 };
 
-/// A plan.kernel's constants. One that is missing or has another type is an Error, since a dump may be edited.
-class Spec {
-public:
-  Spec(llvm::StringRef kernel, mlir::DictionaryAttr values) : kernel(kernel), values(values) {}
-
-  int64_t integer(llvm::StringRef name) const { return get<mlir::IntegerAttr>(name).getValue().getSExtValue(); }
-  int64_t count(llvm::StringRef name) const;
-  bool flag(llvm::StringRef name) const { return get<mlir::BoolAttr>(name).getValue(); }
-  double number(llvm::StringRef name) const { return get<mlir::FloatAttr>(name).getValueAsDouble(); }
-  mlir::Type type(llvm::StringRef name) const { return get<mlir::TypeAttr>(name).getValue(); }
-  plan::RowsAttr rows(llvm::StringRef name) const { return get<plan::RowsAttr>(name); }
-  Spec nested(llvm::StringRef name) const { return {kernel, get<mlir::DictionaryAttr>(name)}; }
-  [[noreturn]] void reject(const llvm::Twine &why) const;
-
-private:
-  template <class Attribute> Attribute get(llvm::StringRef name) const {
-    const auto value = values.getAs<Attribute>(name);
-    if (!value)
-      reject("lacks the constant '" + name + "'");
-    return value;
-  }
-
-  llvm::StringRef kernel;
-  mlir::DictionaryAttr values;
+/// One of a kernel's pointers, with the layout of the same name if it has one.
+struct Argument {
+  size_t index = 0; ///< among the launch's
+  plan::RowsAttr rows;
 };
+template <class> using ArgumentTo = Argument;
 
 /// Builds the body of `void kernel(const KernelParameters *parameters, int64_t block)`.
-class KernelBuilder : public Spec {
+class KernelBuilder {
 public:
   KernelBuilder(mlir::Block &body, const EntryPoint::Part &part, Processor processor);
+
+  /// For constants that contradict each other, since a dump may be edited.
+  [[noreturn]] void reject(const llvm::Twine &why) const;
 
   Number block() { return {builder, body.getArgument(1)}; }
   Number index(int64_t value) { return block().like(static_cast<double>(value)); }
@@ -81,19 +66,18 @@ public:
   /// The int, or the array of ints, at an offset into KernelParameters.
   Number parameter(size_t offset) { return parameterAt(offset).as(builder.getI32Type()).load(); }
   Pointer parameterArray(size_t offset) { return parameterAt(offset).loadPointer(builder.getI32Type()); }
-  /// The step's tokens or its outputs, as the constant `row_space` says.
-  Number rowCount();
+  Number rowCount(specs::RowSpace space);
 
-  /// The page table of a token's sequence.
-  Pointer pagesOf(Number token);
+  /// The page table of a token's sequence, in the group of `cache`.
+  Pointer pagesOf(const Argument &cache, Number token);
 
-  Pointer operand(llvm::StringRef name, mlir::Type element);
-  Pointer floats(llvm::StringRef name) { return operand(name, builder.getF32Type()); }
-  Pointer ints(llvm::StringRef name) { return operand(name, builder.getI32Type()); }
-  /// One head of one row of the activation `name`. In the cache, `row` is a slot.
-  Pointer rowAt(llvm::StringRef name, Number row, Number head);
+  Pointer operand(const Argument &argument, mlir::Type element);
+  Pointer floats(const Argument &argument) { return operand(argument, builder.getF32Type()); }
+  Pointer ints(const Argument &argument) { return operand(argument, builder.getI32Type()); }
+  /// One head of one row of an activation. In the cache, `row` is a slot.
+  Pointer rowAt(const Argument &argument, Number row, Number head);
   /// The same for a token, which finds its slot if the rows are cached.
-  Pointer rowOf(llvm::StringRef name, Number token, Number head);
+  Pointer rowOf(const Argument &argument, Number token, Number head);
   Pointer stackArray(mlir::Type element, int64_t count);
 
   /// Calls `visit(column, lanes)` for whole vectors of `width`, and then for the rest.
@@ -108,6 +92,9 @@ public:
   mlir::OpBuilder builder;
   const Processor processor;
 
+protected:
+  Argument argumentNamed(llvm::StringRef name) const;
+
 private:
   Pointer parameterAt(size_t offset);
 
@@ -115,22 +102,32 @@ private:
   const EntryPoint::Part &part;
 };
 
-// The generators, by the names of the templates.
-void emitCopy(KernelBuilder &kernel);
-void emitAdd(KernelBuilder &kernel);
-void emitSwiglu(KernelBuilder &kernel);
-void emitScale(KernelBuilder &kernel);
-void emitPermute(KernelBuilder &kernel);
-void emitCombine(KernelBuilder &kernel);
-void emitNorm(KernelBuilder &kernel);
-void emitRope(KernelBuilder &kernel);
-void emitSample(KernelBuilder &kernel);
-void emitRoute(KernelBuilder &kernel);
-void emitSort(KernelBuilder &kernel);
-void emitLinear(KernelBuilder &kernel);
-void emitRoundToBytes(KernelBuilder &kernel);
-void emitAttention(KernelBuilder &kernel);
-void emitLatentAttention(KernelBuilder &kernel);
-void emitMerge(KernelBuilder &kernel);
+template <class Spec> struct Kernel : KernelBuilder {
+  Kernel(const Spec &spec, mlir::Block &body, const EntryPoint::Part &part, Processor processor)
+      : KernelBuilder(body, part, processor), spec(spec) {
+    plan::forEachField(
+        pointers, [&](const plan::FieldName &name, Argument &argument) { argument = argumentNamed(name.snakeCase); });
+  }
+
+  const Spec spec;
+  typename Spec::template Pointers<ArgumentTo> pointers;
+};
+
+// The generators.
+void emit(Kernel<specs::CopySpec> &kernel);
+void emit(Kernel<specs::ScaleSpec> &kernel);
+void emit(Kernel<specs::PermuteSpec> &kernel);
+void emit(Kernel<specs::PairwiseSpec> &kernel);
+void emit(Kernel<specs::CombineSpec> &kernel);
+void emit(Kernel<specs::NormSpec> &kernel);
+void emit(Kernel<specs::RopeSpec> &kernel);
+void emit(Kernel<specs::RouteSpec> &kernel);
+void emit(Kernel<specs::SortSpec> &kernel);
+void emit(Kernel<specs::SampleSpec> &kernel);
+void emit(Kernel<specs::CpuLinearSpec> &kernel);
+void emit(Kernel<specs::RoundToBytesSpec> &kernel);
+void emit(Kernel<specs::CpuAttentionSpec> &kernel);
+void emit(Kernel<specs::LatentAttentionSpec> &kernel);
+void emit(Kernel<specs::LatentMergeSpec> &kernel);
 
 } // namespace mlac::cpu

@@ -2,59 +2,59 @@
 // one cached value at a time, and the softmax needs nothing across lanes. The products take a page of keys by a few
 // columns, which are widened once for all heads and stay in the first cache.
 #include "codegen/cpu/Product.h"
-#include "dialects/plan/Layouts.h"
-#include "runtime/Step.h"
 
 using namespace mlir;
+using namespace mlac::specs;
 using namespace mlac::plan;
 
 namespace mlac::cpu {
 namespace {
 
 constexpr int64_t kPatchColumns = 64;
-static_assert(kLaneHeads == kLanes);
+static_assert(LatentSplits::kLaneHeads == kLanes);
 
-/// A step of few tokens shares out `split_blocks` among them, so that each thread has work.
+/// A step of few tokens shares out its blocks among them, so that each thread has work.
 Number splitsOf(KernelBuilder &kernel) {
-  return greater(kernel.index(kernel.count("split_blocks")) / kernel.parameter(offsetof(KernelParameters, step.tokens)),
-                 1);
+  return greater(kernel.index(LatentSplits::kBlocks) / kernel.parameter(offsetof(KernelParameters, step.tokens)), 1);
 }
 
 /// What both kernels know: the token's context in splits of whole pages, and the state that a run of 16 heads has for
 /// each.
 class Splits {
 protected:
-  Splits(KernelBuilder &kernel, Number token)
-      : kernel(kernel), token(token), valueWidth(kernel.count("value_width")),
-        headRuns(divideUp(kernel.count("heads"), kLanes)), stateSize((valueWidth + kStateExtras) * kLanes),
-        splits(splitsOf(kernel)),
+  Splits(auto &kernel, Number token)
+      : builder(kernel), partials(kernel.pointers.partials), output(kernel.pointers.output),
+        heads(kernel.spec.splits.heads), token(token), valueWidth(kernel.spec.splits.valueWidth),
+        headRuns(kernel.spec.splits.headRuns()), stateSize(kernel.spec.splits.stateSize()), splits(splitsOf(kernel)),
         keys((kernel.parameterArray(offsetof(KernelParameters, step.positions)) + token).load() + 1),
         splitKeys(((keys - 1) / (splits * kPageTokens) + 1) * kPageTokens) {}
 
   Pointer partialOf(Number split, Number run) const {
-    return kernel.floats("partials") + ((token * splits + split) * headRuns + run) * stateSize;
+    return builder.floats(partials) + ((token * splits + split) * headRuns + run) * stateSize;
   }
   /// A context that fits one split needs no merge.
   Number isSplit() const { return splitKeys < keys; }
 
   Pointer highestIn(Pointer state) const { return state + valueWidth * kLanes; }
   Pointer totalIn(Pointer state) const { return state + (valueWidth + 1) * kLanes; }
-  Number headsIn(Number run) const { return lesser(kernel.index(kernel.count("heads")) - run * kLanes, kLanes); }
+  Number headsIn(Number run) const { return lesser(builder.index(heads) - run * kLanes, kLanes); }
 
   void fill(Pointer to, int64_t count, double value) const {
-    kernel.forVectors(count, [&](Number index, int64_t lanes) { (to + index).store(kernel.real(value, lanes)); });
+    builder.forVectors(count, [&](Number index, int64_t lanes) { (to + index).store(builder.real(value, lanes)); });
   }
 
   void writeResult(Number run, Pointer state) const {
     repeat(headsIn(run), [&](Number lane) {
-      const Pointer output = kernel.rowOf("output", token, run * kLanes + lane);
-      const Number factor = kernel.real(1) / (totalIn(state) + lane).load();
-      repeat(kernel.index(valueWidth),
-             [&](Number column) { (output + column).store((state + (column * kLanes + lane)).load() * factor); });
+      const Pointer row = builder.rowOf(output, token, run * kLanes + lane);
+      const Number factor = builder.real(1) / (totalIn(state) + lane).load();
+      repeat(builder.index(valueWidth),
+             [&](Number column) { (row + column).store((state + (column * kLanes + lane)).load() * factor); });
     });
   }
 
-  KernelBuilder &kernel;
+  KernelBuilder &builder;
+  Argument partials, output;
+  int64_t heads;
   Number token;
   int64_t valueWidth, headRuns, stateSize;
   Number splits, keys, splitKeys;
@@ -62,19 +62,19 @@ protected:
 
 class LatentAttention : Splits {
 public:
-  LatentAttention(KernelBuilder &kernel, Number token)
-      : Splits(kernel, token), keyWidth(kernel.count("key_width")), queries(stack(headRuns * keyWidth * kLanes)),
-        patch(stack(kPageTokens * kPatchColumns)), weights(stack(headRuns * kPageTokens * kLanes)),
-        states(stack(headRuns * stateSize)) {}
+  LatentAttention(Kernel<LatentAttentionSpec> &kernel, Number token)
+      : Splits(kernel, token), kernel(kernel), keyWidth(kernel.spec.keyWidth),
+        queries(stack(headRuns * keyWidth * kLanes)), patch(stack(kPageTokens * kPatchColumns)),
+        weights(stack(headRuns * kPageTokens * kLanes)), states(stack(headRuns * stateSize)) {}
 
   void emit() {
     const Number split = kernel.block() % splits;
     const Number begin = split * splitKeys;
     const Number end = lesser(begin + splitKeys, keys);
     onlyIf(begin < end, [&] {
-      const Pointer pages = kernel.pagesOf(token);
+      const Pointer pages = kernel.pagesOf(kernel.pointers.cache, token);
       const auto rowsAt = [&](Number key) {
-        return kernel.rowAt("cache", (pages + key / kPageTokens).load() * kPageTokens, kernel.index(0));
+        return kernel.rowAt(kernel.pointers.cache, (pages + key / kPageTokens).load() * kPageTokens, kernel.index(0));
       };
       forHeadRuns([&](Number run, Pointer state) { start(run, state); });
       loop(begin, end, kPageTokens, {}, [&](Number firstKey, const Numbers &) {
@@ -114,9 +114,9 @@ private:
     fill(state, stateSize, 0);
     fill(highestIn(state), kLanes, kNoScore);
     repeat(kernel.index(kLanes), [&](Number lane) {
-      const Pointer query = kernel.rowOf("query", token, run * kLanes + lesser(lane, headsIn(run) - 1));
+      const Pointer query = kernel.rowOf(kernel.pointers.query, token, run * kLanes + lesser(lane, headsIn(run) - 1));
       repeat(kernel.index(keyWidth), [&](Number column) {
-        (queries + ((run * keyWidth + column) * kLanes + lane)).store((query + column).load() * kernel.number("scale"));
+        (queries + ((run * keyWidth + column) * kLanes + lane)).store((query + column).load() * kernel.spec.scale);
       });
     });
   }
@@ -124,7 +124,7 @@ private:
   /// Widens `width` columns of the page from `offset` on, a patch at a time, and calls `visit(first, columns)` for
   /// each.
   void forPatches(const Page &page, int64_t offset, int64_t width, function_ref<void(Number, int64_t)> visit) const {
-    const RowsAttr cache = kernel.rows("cache");
+    const RowsAttr cache = kernel.pointers.cache.rows;
     const auto take = [&](Number first, int64_t columns) {
       repeat(page.keys, [&](Number key) {
         const Number place = key * cache.getStride() + first + offset;
@@ -174,7 +174,7 @@ private:
   }
 
   void weigh(const Page &page) const {
-    forPatches(page, kernel.integer("value_offset"), valueWidth, [&](Number first, int64_t columns) {
+    forPatches(page, kernel.spec.valueOffset, valueWidth, [&](Number first, int64_t columns) {
       forHeadRuns([&](Number run, Pointer state) {
         kernel.forRegisterTiles(kernel.index(columns), [&](Number column, int64_t height) {
           addProducts(state + (first + column) * kLanes, height, weightsOf(run), {patch + column, 1, kPatchColumns},
@@ -184,6 +184,7 @@ private:
     });
   }
 
+  Kernel<LatentAttentionSpec> &kernel;
   int64_t keyWidth;
   Pointer queries; ///< [head run, column, head], times the scale
   Pointer patch;   ///< [key, column]
@@ -193,25 +194,25 @@ private:
 
 class Merge : Splits {
 public:
-  explicit Merge(KernelBuilder &kernel) : Splits(kernel, kernel.block() / divideUp(kernel.count("heads"), kLanes)) {}
+  explicit Merge(Kernel<LatentMergeSpec> &kernel) : Splits(kernel, kernel.block() / kernel.spec.splits.headRuns()) {}
 
   void emit() const {
-    onlyIf(isSplit(), [&] { merge(kernel.block() % headRuns); });
+    onlyIf(isSplit(), [&] { merge(builder.block() % headRuns); });
   }
 
 private:
   void merge(Number run) const {
     const Number used = (keys + splitKeys - 1) / splitKeys;
-    const Number highest = loop(kernel.index(0), used, 1, {kernel.real(kNoScore, kLanes)},
+    const Number highest = loop(builder.index(0), used, 1, {builder.real(kNoScore, kLanes)},
                                 [&](Number split, const Numbers &sofar) -> Numbers {
                                   return {greater(sofar[0], highestIn(partialOf(split, run)).load(kLanes))};
                                 })[0];
-    const Pointer merged = kernel.stackArray(kernel.builder.getF32Type(), stateSize);
+    const Pointer merged = builder.stackArray(builder.builder.getF32Type(), stateSize);
     fill(merged, stateSize, 0);
     repeat(used, [&](Number split) {
       const Pointer state = partialOf(split, run);
       const Number share = exponential(highestIn(state).load(kLanes) - highest);
-      kernel.forVectors(stateSize, [&](Number index, int64_t) {
+      builder.forVectors(stateSize, [&](Number index, int64_t) {
         (merged + index).store((merged + index).load(kLanes) + share * (state + index).load(kLanes));
       });
     });
@@ -221,12 +222,12 @@ private:
 
 } // namespace
 
-void emitLatentAttention(KernelBuilder &kernel) {
+void emit(Kernel<LatentAttentionSpec> &kernel) {
   const Number token = kernel.block() / splitsOf(kernel);
   onlyIf(token < kernel.parameter(offsetof(KernelParameters, step.tokens)),
          [&] { LatentAttention(kernel, token).emit(); });
 }
 
-void emitMerge(KernelBuilder &kernel) { Merge(kernel).emit(); }
+void emit(Kernel<LatentMergeSpec> &kernel) { Merge(kernel).emit(); }
 
 } // namespace mlac::cpu

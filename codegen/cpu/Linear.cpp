@@ -1,9 +1,11 @@
 // A linear's tiles and its epilogue. A block takes a tile of rows and a few strips.
 #include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
-#include "runtime/Step.h"
+
+#include <numeric>
 
 using namespace mlir;
+using namespace mlac::specs;
 using namespace mlac::plan;
 
 namespace mlac::cpu {
@@ -11,31 +13,30 @@ namespace {
 
 static_assert(kStripRows == kLanes);
 
-Geometry readGeometry(const Spec &kernel) {
-  const Type element = kernel.type("element");
-  const Attribute encoding = model::encodingOf(element.getContext(), codingOf(kernel), kernel.integer("group"));
+Geometry readGeometry(const LinearKernel &kernel) {
+  const Type element = typeOf(kernel.builder.getContext(), kernel.spec.element);
+  const Attribute encoding = model::encodingOf(element.getContext(), codingOf(kernel), kernel.spec.group);
   return geometryOf(Layout::Strips,
-                    RankedTensorType::get({kernel.count("channels"), kernel.count("depth")}, element, encoding));
+                    RankedTensorType::get({kernel.spec.channels, kernel.spec.depth}, element, encoding));
 }
 
 class LinearEmitter {
 public:
-  explicit LinearEmitter(KernelBuilder &kernel)
-      : kernel(kernel), channels(kernel.count("channels")), slots(kernel.integer("slots")),
-        tileRows(kernel.count("tile_rows")), takesBytes(kernel.flag("takes_bytes")), geometry(readGeometry(kernel)),
-        blockStrips(kernel.count("block_strips")), tileBlocks(divideUp(geometry.bands, blockStrips)),
-        firstStrip(kernel.block() % tileBlocks * blockStrips) {}
+  explicit LinearEmitter(LinearKernel &kernel)
+      : kernel(kernel), channels(kernel.spec.channels), slots(kernel.spec.slots), tileRows(kernel.spec.tileRows),
+        takesBytes(kernel.spec.takesBytes), geometry(readGeometry(kernel)), blockStrips(kernel.spec.blockStrips),
+        tileBlocks(kernel.spec.channelTiles()), firstStrip(kernel.block() % tileBlocks * blockStrips) {}
 
   void emit() {
     // Neighbouring blocks take the next strips for the same rows, so that a thread reads its weights in one stream.
     const Number index = kernel.block() / tileBlocks;
     if (slots == 0) {
-      const Number rowTiles = (kernel.rowCount() + (tileRows - 1)) / tileRows;
+      const Number rowTiles = (kernel.rowCount(kernel.spec.space) + (tileRows - 1)) / tileRows;
       const Number first = index % rowTiles * tileRows;
-      emitTile({index / rowTiles, first, lesser(kernel.rowCount() - first, tileRows)});
+      emitTile({index / rowTiles, first, lesser(kernel.rowCount(kernel.spec.space) - first, tileRows)});
       return;
     }
-    const Pointer table = kernel.ints("tiles");
+    const Pointer table = kernel.ints(kernel.pointers.tiles);
     onlyIf(index < (table + 2).load(), [&] {
       const Pointer tile = table + (index + 1) * (sizeof(ExpertTile) / sizeof(int));
       emitTile({tile.load(), (tile + 1).load(), (tile + 2).load()});
@@ -51,29 +52,30 @@ private:
   std::pair<Number, Number> locate(const Tile &tile, Number row) {
     if (slots == 0)
       return {tile.first + row, tile.matrix};
-    const Number pair = (kernel.ints("order") + (tile.first + row)).load();
+    const Number pair = (kernel.ints(kernel.pointers.order) + (tile.first + row)).load();
     return {pair / slots, pair % slots};
   }
 
   Pointer inputOf(const Tile &tile, Number row) {
     const auto [token, head] = locate(tile, row);
-    return kernel.rowOf("input", token, head);
+    return kernel.rowOf(kernel.pointers.input, token, head);
   }
 
   Strip stripOf(const Tile &tile, Number number) {
-    const Pointer matrix = kernel.operand("weights", kernel.builder.getI8Type()) + tile.matrix * geometry.matrixBytes();
+    const Pointer matrix =
+        kernel.operand(kernel.pointers.weights, kernel.builder.getI8Type()) + tile.matrix * geometry.matrixBytes();
     return {matrix + number * geometry.valueBytes,
             matrix + geometry.bands * geometry.valueBytes + number * geometry.groupBytes};
   }
 
   void emitTile(const Tile &tile) {
-    if (!takesBytes && kernel.integer("run_columns") == 0) {
+    if (!takesBytes && kernel.spec.runColumns == 0) {
       emitAnyShape(tile);
     } else if (tileRows == 1) {
       emitFewRows({tile.matrix, tile.first, kernel.index(1)});
     } else {
-      onlyIf(tile.count < kernel.count("few_rows") + 1, [&] { emitFewRows(tile); });
-      onlyIf(tile.count > kernel.count("few_rows"), [&] { emitPanel(tile); });
+      onlyIf(tile.count < kernel.spec.fewRows + 1, [&] { emitFewRows(tile); });
+      onlyIf(tile.count > kernel.spec.fewRows, [&] { emitPanel(tile); });
     }
   }
 
@@ -91,11 +93,11 @@ private:
   /// So few rows wait for memory alone, and a core reads faster from several places at once. So the matrix is cut into
   /// `streams` parts, and a block takes its strips from all of them in turn.
   void emitFewRows(const Tile &tile) {
-    const int64_t streams = kernel.count("streams");
+    const int64_t streams = kernel.spec.streams;
     if (blockStrips % streams != 0)
       kernel.reject("needs 'block_strips' that its 'streams' share evenly");
     const int64_t partStrips = divideUp(geometry.bands, streams);
-    const int64_t streamSums = std::min(tileRows, kernel.count("few_rows")) * kLanes;
+    const int64_t streamSums = std::min(tileRows, kernel.spec.fewRows) * kLanes;
     const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), streams * streamSums);
     const Number end = lesser((firstStrip + blockStrips) / streams, partStrips);
     loop(firstStrip / streams, end, 1, {}, [&](Number first, const Numbers &) {
@@ -104,7 +106,7 @@ private:
                [&](Number stream) { body(first + stream * partStrips, sums + stream * streamSums); });
       };
       sums.store(kernel.real(0, streams * streamSums));
-      repeat(kernel.index(kernel.count("depth") / runColumnsOf(kernel)), [&](Number run) {
+      repeat(kernel.index(kernel.spec.depth / runColumnsOf(kernel)), [&](Number run) {
         forStreams([&](Number number, Pointer own) {
           repeat(tile.count, [&](Number row) {
             (takesBytes ? addByteRun : addFloatRun)(kernel, stripOf(tile, number), run, inputOf(tile, row),
@@ -120,7 +122,7 @@ private:
   /// Copies the inputs to a panel of [run, row, word], which each strip then reads from end to end.
   void emitPanel(const Tile &tile) {
     const int64_t columns = runColumnsOf(kernel);
-    const int64_t runs = kernel.count("depth") / columns;
+    const int64_t runs = kernel.spec.depth / columns;
     const int64_t words = takesBytes ? wordsOfByteRun(columns) : columns;
     const Pointer panel = kernel.stackArray(kernel.builder.getF32Type(), runs * tileRows * words);
     const auto placeOf = [&](Number run, Number row) { return panel + (run * tile.count + row) * words; };
@@ -145,7 +147,9 @@ private:
       const Number number = firstStrip + index;
       repeat(tile.count, [&](Number row) { // the rows lie far apart, and their stores would each wait for memory
         const auto [token, head] = locate(tile, row);
-        (kernel.rowOf("output", token, head) + number * (kernel.flag("gated") ? kLanes / 2 : kLanes)).prefetch();
+        (kernel.rowOf(kernel.pointers.output, token, head) +
+         number * (kernel.spec.epilogue.gated ? kLanes / 2 : kLanes))
+            .prefetch();
       });
       multiply(stripOf(tile, number), sums);
       finishStrip(tile, number, sums);
@@ -164,9 +168,9 @@ private:
   void finish(const Tile &tile, Number row, Number firstChannel, Number values) {
     const auto [token, head] = locate(tile, row);
     Number column = firstChannel;
-    if (kernel.flag("has_bias"))
-      values = values + (kernel.floats("bias") + column).load(values.lanes());
-    if (kernel.flag("gated")) {
+    if (kernel.spec.epilogue.hasBias)
+      values = values + (kernel.floats(kernel.pointers.bias) + column).load(values.lanes());
+    if (kernel.spec.epilogue.gated) {
       if (values.lanes() % 2 != 0)
         kernel.reject("is gated, and so needs an even number of channels");
       const auto everySecond = [&](int64_t first) {
@@ -177,12 +181,12 @@ private:
       values = gate * sigmoid(gate) * everySecond(1);
       column = column / 2;
     }
-    if (kernel.flag("has_residual"))
-      values = values + (kernel.rowOf("residual", token, head) + column).load(values.lanes());
-    (kernel.rowOf("output", token, head) + column).store(values);
+    if (kernel.spec.residual.exists)
+      values = values + (kernel.rowOf(kernel.pointers.residual, token, head) + column).load(values.lanes());
+    (kernel.rowOf(kernel.pointers.output, token, head) + column).store(values);
   }
 
-  KernelBuilder &kernel;
+  LinearKernel &kernel;
   int64_t channels, slots, tileRows;
   bool takesBytes;
   Geometry geometry;
@@ -192,20 +196,22 @@ private:
 
 } // namespace
 
-Coding codingOf(const Spec &kernel) {
-  if (kernel.integer("group") == 0 || kernel.integer("bits") == 4)
+Coding codingOf(const LinearKernel &kernel) {
+  if (kernel.spec.group == 0 || kernel.spec.bits == 4)
     return Coding::Int4;
-  return kernel.flag("float_codes") ? Coding::Fp8 : Coding::Int8;
+  return kernel.spec.floatCodes ? Coding::Fp8 : Coding::Int8;
 }
 
-int64_t runColumnsOf(const Spec &kernel) {
-  const int64_t columns = kernel.integer("run_columns");
-  if ((columns != kShortRun && columns != kLongRun) || kernel.count("depth") % columns != 0 ||
-      kernel.integer("group") % columns != 0)
+int64_t runColumnsOf(const KernelBuilder &kernel, int64_t columns, int64_t length) {
+  if ((columns != kShortRun && columns != kLongRun) || length % columns != 0)
     kernel.reject("needs 'run_columns' of 32 or 64 that divide its depth and its group");
   return columns;
 }
 
-void emitLinear(KernelBuilder &kernel) { LinearEmitter(kernel).emit(); }
+int64_t runColumnsOf(const LinearKernel &kernel) {
+  return runColumnsOf(kernel, kernel.spec.runColumns, std::gcd(kernel.spec.depth, kernel.spec.group));
+}
+
+void emit(LinearKernel &kernel) { LinearEmitter(kernel).emit(); }
 
 } // namespace mlac::cpu

@@ -6,6 +6,8 @@
 
 namespace mlac::cpu {
 
+using LinearKernel = Kernel<specs::CpuLinearSpec>;
+
 /// One strip of a matrix in the `strips` layout.
 struct Strip {
   Pointer values, groups;
@@ -16,24 +18,26 @@ constexpr int64_t kPrefetchBytes = 1024;
 /// The same for scales, in groups.
 constexpr int64_t kPrefetchGroups = 4;
 
-Coding codingOf(const Spec &kernel);
+Coding codingOf(const LinearKernel &kernel);
 /// The columns in a run, which lies within one group of the weights.
-int64_t runColumnsOf(const Spec &kernel);
+int64_t runColumnsOf(const LinearKernel &kernel);
+/// Refuses `columns` unless they make whole runs of `length`.
+int64_t runColumnsOf(const KernelBuilder &kernel, int64_t columns, int64_t length);
 
 /// Gives a vector of sums for each of the `rows`, whatever the shape. It decodes each weight in a register.
-Numbers multiplyFloats(KernelBuilder &kernel, const Strip &strip, llvm::ArrayRef<Pointer> rows);
+Numbers multiplyFloats(LinearKernel &kernel, const Strip &strip, llvm::ArrayRef<Pointer> rows);
 
-// The others take one run of a strip. Those for bytes need 4-bit weights, and an input from emitRoundToBytes.
+// The others take one run of a strip. Those for bytes need 4-bit weights, and an input from round_to_bytes.
 
 /// Adds the run's products with one row to its 16 `sums`.
-void addFloatRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums);
-void addByteRun(KernelBuilder &kernel, const Strip &strip, Number run, Pointer row, Pointer sums);
+void addFloatRun(LinearKernel &kernel, const Strip &strip, Number run, Pointer row, Pointer sums);
+void addByteRun(LinearKernel &kernel, const Strip &strip, Number run, Pointer row, Pointer sums);
 
 /// Adds the run's products to the `sums` of `height` rows, whose `inputs` for this run follow one another.
 using RunProduct = std::function<void(Pointer inputs, Pointer sums, int64_t height)>;
 /// Decodes the run to the stack, once for any number of rows.
-RunProduct unpackForFloats(KernelBuilder &kernel, const Strip &strip, Number run);
-RunProduct unpackForBytes(KernelBuilder &kernel, const Strip &strip, Number run);
+RunProduct unpackForFloats(LinearKernel &kernel, const Strip &strip, Number run);
+RunProduct unpackForBytes(LinearKernel &kernel, const Strip &strip, Number run);
 
 /// A matrix of f32 whose entry (row, step) is at `start + row * rowStride + step * stepStride`.
 struct Scalars {

@@ -1,10 +1,10 @@
 // Choosing experts, and sorting the choices by expert. Both are short, so they are scalar.
 #include "codegen/cpu/KernelBuilder.h"
-#include "runtime/Step.h"
 
 #include <limits>
 
 using namespace mlir;
+using namespace mlac::specs;
 
 namespace mlac::cpu {
 namespace {
@@ -24,10 +24,10 @@ Numbers takeBest(KernelBuilder &kernel, Pointer ranks, int64_t count) {
   return best;
 }
 
-void computeScores(KernelBuilder &kernel, const Spec &rule, Pointer scores) {
-  const int64_t experts = rule.count("experts");
-  const Pointer logits = kernel.rowOf("logits", kernel.block(), kernel.index(0));
-  if (rule.flag("sigmoid")) {
+void computeScores(Kernel<RouteSpec> &kernel, const RoutingRule &rule, Pointer scores) {
+  const int64_t experts = rule.experts;
+  const Pointer logits = kernel.rowOf(kernel.pointers.logits, kernel.block(), kernel.index(0));
+  if (rule.sigmoid) {
     kernel.forVectors(experts, [&](Number expert, int64_t lanes) {
       (scores + expert).store(sigmoid((logits + expert).load(lanes)));
     });
@@ -44,10 +44,10 @@ void computeScores(KernelBuilder &kernel, const Spec &rule, Pointer scores) {
       experts, [&](Number expert, int64_t lanes) { (scores + expert).store(weightsAt(expert, lanes)[0] / total); });
 }
 
-void dropGroups(KernelBuilder &kernel, const Spec &rule, Pointer ranks) {
+void dropGroups(KernelBuilder &kernel, const RoutingRule &rule, Pointer ranks) {
   const Type f32 = kernel.builder.getF32Type();
-  const int64_t groups = rule.count("groups");
-  const int64_t size = rule.count("experts") / groups;
+  const int64_t groups = rule.groups;
+  const int64_t size = rule.experts / groups;
   const Pointer members = kernel.stackArray(f32, size);
   const Pointer groupRanks = kernel.stackArray(f32, groups);
   repeat(kernel.index(groups), [&](Number group) {
@@ -55,11 +55,11 @@ void dropGroups(KernelBuilder &kernel, const Spec &rule, Pointer ranks) {
            [&](Number member) { (members + member).store((ranks + (group * size + member)).load()); });
     (groupRanks + group)
         .store(loop(
-            kernel.index(0), kernel.index(rule.count("group_top")), 1, {kernel.real(0)},
+            kernel.index(0), kernel.index(rule.groupTop), 1, {kernel.real(0)},
             [&](Number, const Numbers &sum) -> Numbers { return {sum[0] + takeBest(kernel, members, size)[1]}; })[0]);
   });
   // The groups that are still in the running after this are the ones that lost.
-  repeat(kernel.index(rule.count("kept_groups")), [&](Number) { takeBest(kernel, groupRanks, groups); });
+  repeat(kernel.index(rule.keptGroups), [&](Number) { takeBest(kernel, groupRanks, groups); });
   repeat(kernel.index(groups * size), [&](Number expert) {
     onlyIf((groupRanks + expert / size).load() > kOut, [&] { (ranks + expert).store(kernel.real(kOut)); });
   });
@@ -67,25 +67,25 @@ void dropGroups(KernelBuilder &kernel, const Spec &rule, Pointer ranks) {
 
 } // namespace
 
-void emitRoute(KernelBuilder &kernel) {
-  const Spec rule = kernel.nested("rule");
-  const int64_t experts = rule.count("experts");
-  const int64_t shared = rule.integer("shared");
-  const int64_t slots = shared + rule.count("chosen");
+void emit(Kernel<RouteSpec> &kernel) {
+  const RoutingRule &rule = kernel.spec.rule;
+  const int64_t experts = rule.experts;
+  const int64_t shared = rule.shared;
+  const int64_t slots = shared + rule.chosen;
   const Pointer scores = kernel.stackArray(kernel.builder.getF32Type(), experts);
   const Pointer ranks = kernel.stackArray(kernel.builder.getF32Type(), experts);
   computeScores(kernel, rule, scores);
   kernel.forVectors(experts, [&](Number expert, int64_t lanes) {
     Number rank = (scores + expert).load(lanes);
-    if (rule.flag("has_bias"))
-      rank = rank + (kernel.floats("rank_bias") + expert).load(lanes);
+    if (rule.hasBias)
+      rank = rank + (kernel.floats(kernel.pointers.rankBias) + expert).load(lanes);
     (ranks + expert).store(greater(rank.like(kLowestRank), rank)); // in this order, a NaN loses
   });
-  if (rule.count("kept_groups") < rule.count("groups"))
+  if (rule.keptGroups < rule.groups)
     dropGroups(kernel, rule, ranks);
 
-  const Pointer slotExperts = kernel.ints("slot_experts") + kernel.block() * slots;
-  const Pointer slotWeights = kernel.floats("slot_weights") + kernel.block() * slots;
+  const Pointer slotExperts = kernel.ints(kernel.pointers.slotExperts) + kernel.block() * slots;
+  const Pointer slotWeights = kernel.floats(kernel.pointers.slotWeights) + kernel.block() * slots;
   const Number total = loop(kernel.index(shared), kernel.index(slots), 1, {kernel.real(1e-20)},
                             [&](Number slot, const Numbers &sum) -> Numbers {
                               const Number expert = takeBest(kernel, ranks, experts)[0];
@@ -93,9 +93,9 @@ void emitRoute(KernelBuilder &kernel) {
                               return {sum[0] + (scores + expert).load()};
                             })[0];
   // A logit that overflowed must reach the model's own, even if its expert lost.
-  const Pointer logits = kernel.rowOf("logits", kernel.block(), kernel.index(0));
-  const Number factor = kernel.real(rule.number("scale")) / (rule.flag("normalise") ? total : kernel.real(1)) +
-                        kernel.zeroIfFinite(logits, experts);
+  const Pointer logits = kernel.rowOf(kernel.pointers.logits, kernel.block(), kernel.index(0));
+  const Number factor =
+      kernel.real(rule.scale) / (rule.normalise ? total : kernel.real(1)) + kernel.zeroIfFinite(logits, experts);
   repeat(kernel.index(slots - shared), [&](Number chosen) {
     (slotWeights + shared + chosen).store((scores + (slotExperts + shared + chosen).load()).load() * factor);
   });
@@ -105,21 +105,21 @@ void emitRoute(KernelBuilder &kernel) {
   });
 }
 
-void emitSort(KernelBuilder &kernel) {
-  const int64_t experts = kernel.count("experts");
-  const int64_t tileRows = kernel.count("tile_rows");
-  const Number matrices = kernel.index(experts + kernel.integer("shared"));
-  const Number pairs = kernel.parameter(offsetof(KernelParameters, step.tokens)) * kernel.count("slots");
-  const Pointer slotExperts = kernel.ints("slot_experts");
+void emit(Kernel<SortSpec> &kernel) {
+  const int64_t experts = kernel.spec.experts;
+  const int64_t tileRows = kernel.spec.tileRows;
+  const Number matrices = kernel.index(experts + kernel.spec.shared);
+  const Number pairs = kernel.parameter(offsetof(KernelParameters, step.tokens)) * kernel.spec.slots;
+  const Pointer slotExperts = kernel.ints(kernel.pointers.slotExperts);
   const auto writeTile = [&](Number index, Number matrix, Number first, Number count) {
-    const Pointer tile = kernel.ints("tiles") + index * (sizeof(ExpertTile) / sizeof(int));
+    const Pointer tile = kernel.ints(kernel.pointers.tiles) + index * (sizeof(ExpertTile) / sizeof(int));
     tile.store(matrix);
     (tile + 1).store(first);
     (tile + 2).store(count);
   };
 
   // First each expert's count, and then where its next pair goes.
-  const Pointer cursors = kernel.stackArray(kernel.builder.getI32Type(), experts + kernel.integer("shared"));
+  const Pointer cursors = kernel.stackArray(kernel.builder.getI32Type(), experts + kernel.spec.shared);
   const auto advance = [&](Number pair) {
     const Pointer cursor = cursors + (slotExperts + pair).load();
     const Number before = cursor.load();
@@ -143,7 +143,7 @@ void emitSort(KernelBuilder &kernel) {
         return {firstPair + count, firstTile + tiles, sofar[2] + choose(matrix < experts, lesser(count, 1), zero)};
       });
   writeTile(zero, totals[2], zero, totals[1]);
-  repeat(pairs, [&](Number pair) { (kernel.ints("order") + advance(pair)).store(pair); });
+  repeat(pairs, [&](Number pair) { (kernel.ints(kernel.pointers.order) + advance(pair)).store(pair); });
 }
 
 } // namespace mlac::cpu

@@ -35,19 +35,16 @@ KernelUsage usageOf(const std::string &name, const CompiledKernel &kernel) {
 class CudaBackend final : public Backend {
 public:
   explicit CudaBackend(const CudaBackendOptions &options)
-      : capability(options.capability), templates(loadTemplates(options.kernelFolder)),
-        nvrtc(Nvrtc::find(options.nvrtc, options.capability, options.gpu)),
-        flags({concat("--gpu-architecture=sm_", options.capability, options.capability == kHopperCapability ? "a" : ""),
-               "--std=c++20", "--device-as-default-execution-space", "--ptxas-options=--verbose"}) {
+      : target(options.target), templates(loadTemplates(options.kernelFolder)),
+        nvrtc(Nvrtc::find(options.nvrtc, target.capability, options.gpu)),
+        flags({concat("--gpu-architecture=", target.name, target.hasWgmma ? "a" : ""), "--std=c++20",
+               "--device-as-default-execution-space", "--ptxas-options=--verbose"}) {
     // Where there is a driver, NVRTC would keep kernels too, and give them back without ptxas's report.
     if (nvrtc.hasOwnCache())
       flags.emplace_back("--no-cache");
-    std::string shared = nvrtc.version();
+    keyPrefix = nvrtc.version();
     for (const std::string &flag : flags)
-      shared += " " + flag;
-    for (const auto &[name, text] : templates)
-      shared += concat("\n", name, " ", digestOf(text));
-    keyPrefix = shared + "\n";
+      keyPrefix += " " + flag;
   }
 
   GeneratedCode generate(ExportedPlan &exported, Manifest &, const DumpSink &dump, const Progress &progress) override {
@@ -74,25 +71,29 @@ public:
 
 private:
   CompiledKernel compile(const EntryPoint &entry, bool sharesSm, const DumpSink &dump) const {
-    const std::string source = emitSource(entry, capability, sharesSm);
+    const std::string source = emitSource(entry, target, sharesSm);
     if (dump)
       dump(entry.name + ".cu", source);
-    std::optional<CompiledKernel> kernel = cache.find(keyPrefix + source);
+    const Headers headers = includedBy(source, templates);
+    std::string key = keyPrefix + "\n" + source;
+    for (const auto &[name, text] : headers)
+      key += concat("\n", name, " ", digestOf(text));
+    std::optional<CompiledKernel> kernel = cache.find(key);
     if (!kernel) {
-      kernel = nvrtc.compile(entry.name, source, templates, flags);
+      kernel = nvrtc.compile(entry.name, source, headers, flags);
       usageOf(entry.name, *kernel); // a kernel whose log cannot be read is not kept
-      cache.store(keyPrefix + source, *kernel);
+      cache.store(key, *kernel);
     }
     if (dump)
       dump(entry.name + ".ptx", kernel->ptx);
     return *kernel;
   }
 
-  int capability;
+  Architecture target;
   Headers templates;
   Nvrtc nvrtc;
   std::vector<std::string> flags;
-  std::string keyPrefix; ///< all but the source that a kernel depends on
+  std::string keyPrefix; ///< all but the source and its headers that a kernel depends on
   KernelCache cache;
 };
 

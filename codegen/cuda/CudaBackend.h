@@ -6,7 +6,7 @@
 namespace mlac {
 
 struct CudaBackendOptions {
-  int capability = cuda::kOldestCapability;
+  cuda::Architecture target;
   std::optional<cuda::Gpu> gpu; ///< where the artifact is meant for this machine
   Path nvrtc;                   ///< empty to search for it
   Path kernelFolder;            ///< its templates replace the embedded ones of the same names

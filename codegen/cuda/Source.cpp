@@ -1,12 +1,13 @@
-// The plan's verifier admits only lower-case identifiers and numbers here, so no text of a user's becomes code.
+// A spec holds only numbers and choices, and a kernel's name is an identifier, so no text of a user's becomes code.
 #include "codegen/cuda/Source.h"
 
-#include "runtime/cuda/Driver.h"
+#include "dialects/plan/Specs.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/TypeSwitch.h"
-#include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <set>
 
 using namespace mlir;
 using llvm::formatv;
@@ -14,80 +15,99 @@ using llvm::formatv;
 namespace mlac::cuda {
 namespace {
 
-std::string typeName(StringRef name) { return llvm::convertToCamelFromSnakeCase(name, /*capitalizeFirst=*/true); }
-StringRef spell(Type type) { return type.isF32() ? "float" : type.isF16() ? "Float16" : "BFloat16"; }
-
-void emitConstants(raw_ostream &out, DictionaryAttr constants, unsigned indent) {
-  for (const NamedAttribute constant : constants) {
-    const std::string name = typeName(constant.getName());
-    if (isa<StringAttr>(constant.getValue()))
-      continue;
-    out.indent(indent);
-    TypeSwitch<Attribute>(constant.getValue())
-        .Case([&](BoolAttr flag) { out << formatv("static constexpr bool k{0} = {1};\n", name, flag.getValue()); })
-        .Case([&](IntegerAttr number) { out << formatv("static constexpr int k{0} = {1};\n", name, number.getInt()); })
-        .Case([&](FloatAttr number) {
-          out << formatv("static constexpr float k{0} = {1:e8}F;\n", name, number.getValueAsDouble());
-        })
-        .Case([&](TypeAttr type) { out << formatv("using {0} = {1};\n", name, spell(type.getValue())); })
-        .Case([&](plan::RowsAttr rows) {
-          out << formatv("using {0} = Rows<{1}, {2}, {3}, {4}, {5}>;\n", name, spell(rows.getElement()),
-                         rows.getStride(), rows.getHeadStride(), rows.getAlign(), rows.getCached());
-        })
-        .Case([&](DictionaryAttr nested) {
-          out << "struct " << name << "Config {\n";
-          emitConstants(out, nested, indent + 2);
-          out.indent(indent) << "};\n";
-          out.indent(indent) << formatv("using {0} = mlac::{1}<{0}Config>;\n", name,
-                                        typeName(nested.getAs<StringAttr>("kind")));
-        });
+/// The spec's own constants take a line each.
+template <class T> void emitValue(raw_ostream &out, const T &value, bool isSpec = false) {
+  if constexpr (std::is_same_v<T, float>) {
+    out << formatv("{0:e8}F", value);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    out << formatv("{0}", value);
+  } else if constexpr (std::is_enum_v<T>) {
+    const specs::ChoiceNames names = namesOf(value);
+    out << names.type << "::" << plan::splitNames(names.values)[static_cast<size_t>(value)].camelCase;
+  } else {
+    llvm::ListSeparator comma(isSpec ? ",\n    " : ", ");
+    out << (isSpec ? "{\n    " : "{");
+    plan::forEachField(value, [&]<class Field>(const plan::FieldName &name, const Field &field) {
+      if constexpr (plan::kIsOptional<Field>)
+        if (!field.exists)
+          return;
+      out << comma << "." << name.camelCase << (plan::kIsOptional<Field> ? " = {" : " = ");
+      emitValue(out, field);
+      out << (plan::kIsOptional<Field> ? ", true}" : "");
+    });
+    out << "}";
   }
 }
 
-void emitConfig(raw_ostream &out, const EntryPoint::Part &part, size_t index) {
-  plan::KernelOp kernel = part.kernel;
-  out << formatv("// @{0}\nstruct Config{1} {{\n  static constexpr int kThreads = {2};\n", kernel.getSymName(), index,
-                 kernel.getThreads());
-  emitConstants(out, kernel.getConstants(), 2);
-  out << "  struct Pointers {\n";
-  for (auto [position, name] : llvm::enumerate(part.pointers))
-    out << (position < part.reads ? "    const void *" : "    void *") << llvm::convertToCamelFromSnakeCase(name)
-        << ";\n";
-  out << formatv("  };\n};\nusing Kernel{0} = {1}<Config{0}>;\n\n", index, typeName(kernel.getKind()));
+struct Part {
+  std::string header, declarations;
+  int64_t blocksPerSm = 1;
+};
+
+Part partFor(plan::KernelOp kernel, size_t index) {
+  const std::string name = llvm::convertToCamelFromSnakeCase(kernel.getKind(), /*capitalizeFirst=*/true);
+  Part part;
+  std::visit(
+      [&](const auto &spec) {
+        if constexpr (requires { spec.kHeader; }) {
+          part.header = spec.kHeader;
+          llvm::raw_string_ostream out(part.declarations);
+          out << formatv("// @{0}\nconstexpr {1}Spec kSpec{2} = ", kernel.getSymName(), name, index);
+          emitValue(out, spec, /*isSpec=*/true);
+          out << formatv(";\nusing Kernel{0} = {1}<kSpec{0}>;\n\n", index, name);
+        }
+        if constexpr (requires { spec.blocksPerSm(); })
+          part.blocksPerSm = spec.blocksPerSm();
+      },
+      plan::specOf(kernel));
+  if (part.header.empty())
+    fail("the kernel @", kernel.getSymName().str(), " has the template \"", kernel.getKind().str(),
+         "\", which only the cpu target has");
+  return part;
+}
+
+/// `first` is where the part's pointers start among the launch's.
+void emitRun(raw_ostream &out, const EntryPoint::Part &part, size_t index, size_t first) {
+  out << formatv("  if (runPart<Kernel{0}>(parameters.step, block, parameters.blocks[{0}], PointersOf<kSpec{0}>{{",
+                 index);
+  llvm::interleaveComma(plan::pointersOf(plan::specOf(part.kernel)), out, [&](const plan::SpecPointer &pointer) {
+    const size_t place = first + (llvm::find(part.pointers, pointer.name.snakeCase) - part.pointers.begin());
+    out << formatv("\n      .{0} = Untyped{{parameters.pointers[{1}]}", pointer.name.camelCase, place);
+  });
+  out << "}))\n    return;\n";
 }
 
 } // namespace
 
-std::string emitSource(const EntryPoint &entry, int capability, bool sharesSm) {
+std::string emitSource(const EntryPoint &entry, const Architecture &gpu, bool sharesSm) {
+  std::set<std::string> headers;
+  std::string declarations;
+  int64_t blocksPerSm = 1;
+  for (auto [index, each] : llvm::enumerate(entry.parts)) {
+    const Part part = partFor(each.kernel, index);
+    headers.insert(part.header);
+    declarations += part.declarations;
+    blocksPerSm = std::max(blocksPerSm, sharesSm ? part.blocksPerSm : 1);
+  }
+
   std::string text;
   llvm::raw_string_ostream out(text);
-  out << "// Generated by mlac-compile.\n#include \"kernels.cuh\"\n\nnamespace mlac::" << entry.name << "_parts {\n\n";
-  int64_t blocksPerSm = 1;
-  for (auto [index, part] : llvm::enumerate(entry.parts)) {
-    emitConfig(out, part, index);
-    if (const auto wanted = plan::KernelOp(part.kernel).getConstants().getAs<IntegerAttr>("blocks_per_sm"))
-      blocksPerSm = std::max(blocksPerSm, wanted.getInt());
-  }
-  out << "union Shared {\n";
+  out << "// Generated by mlac-compile.\n";
+  for (const std::string &header : headers)
+    out << "#include \"" << header << "\"\n";
+  out << "\nnamespace mlac::" << entry.name << "_parts {\n\n" << declarations << "union Shared {\n";
   for (const size_t index : llvm::seq(entry.parts.size()))
     out << formatv("  Kernel{0}::Shared part{0};\n", index);
-  if (capability == kHopperCapability)
-    out << "};\nstatic_assert(sizeof(Shared) <= 227 * 1024, \"Hopper gives a block 227 KiB\");\n\n";
-  else
-    out << "};\nstatic_assert(sizeof(Shared) <= 99 * 1024, \"consumer cards give a block 99 KiB\");\n\n";
-
+  out << formatv("};\nstatic_assert(sizeof(Shared) <= {0}, \"the shared memory that a block may take\");\n\n",
+                 gpu.sharedBytes);
   out << formatv("MLAC_EXPORT({0}{1}) = sizeof(Shared);\n\n", entry.name, kSharedBytesSuffix);
-  out << formatv("MLAC_KERNEL({0}, {1}, {2}) {{\n", entry.name, plan::KernelOp(entry.parts.front().kernel).getThreads(),
-                 sharesSm ? blocksPerSm : 1);
-  out << "  const Stopwatch stopwatch(parameters);\n  void *const *pointers = parameters.pointers;\n  int block = "
-         "ptx::blockIndex();\n";
+  out << formatv("MLAC_KERNEL({0}, {1}, {2}) {{\n", entry.name,
+                 plan::threadsOf(plan::specOf(entry.parts.front().kernel)), blocksPerSm);
+  out << "  const Stopwatch stopwatch(parameters);\n  int block = ptx::blockIndex();\n";
   size_t pointer = 0;
   for (auto [index, part] : llvm::enumerate(entry.parts)) {
-    out << formatv("  if (runPart<Kernel{0}>(parameters.step, block, parameters.blocks[{0}],\n"
-                   "                       Config{0}::Pointers{{",
-                   index);
-    llvm::interleaveComma(part.pointers, out, [&](StringRef) { out << "pointers[" << pointer++ << "]"; });
-    out << "}))\n    return;\n";
+    emitRun(out, part, index, pointer);
+    pointer += part.pointers.size();
   }
   out << "  idle();\n}\n\n} // namespace mlac::" << entry.name << "_parts\n";
   return text;

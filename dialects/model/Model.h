@@ -46,6 +46,6 @@ llvm::StringRef sourceOf(mlir::Value weight);
 bool isLogits(mlir::Value value);
 
 /// The values that `--arch` takes for a target.
-llvm::ArrayRef<llvm::StringLiteral> architecturesOf(Target target);
+llvm::SmallVector<llvm::StringRef> architecturesOf(Target target);
 
 } // namespace mlac::model

@@ -1,4 +1,5 @@
 // The model dialect's types and attributes, and the generated code of its ops.
+#include "abi/Targets.h"
 #include "dialects/model/Shapes.h"
 
 #include "mlir/IR/DialectImplementation.h"
@@ -102,19 +103,19 @@ bool isTokenIds(Type type) {
   return tensor && tensor.getRank() == 1 && tensor.isDynamicDim(0) && tensor.getElementType().isSignlessInteger(32);
 }
 
-ArrayRef<llvm::StringLiteral> architecturesOf(Target target) {
-  static constexpr llvm::StringLiteral kCuda[] = {"sm_80",  "sm_86",  "sm_87",  "sm_89",  "sm_90",
-                                                  "sm_100", "sm_103", "sm_110", "sm_120", "sm_121"};
-  static constexpr llvm::StringLiteral kCpu[] = {"native", "generic", "avx2", "avx512", "avx512vnni"};
-  return target == Target::Cuda ? ArrayRef(kCuda) : ArrayRef(kCpu);
+SmallVector<StringRef> architecturesOf(Target target) {
+  if (target == Target::Cuda)
+    return llvm::map_to_vector(cuda::kArchitectures,
+                               [](const cuda::Architecture &each) { return StringRef(each.name); });
+  return {"native", "generic", "avx2", "avx512", "avx512vnni"};
 }
 
 OptionsAttr optionsOf(Operation *op) {
   Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
   if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName))
     return options;
-  return OptionsAttr::get(op->getContext(), Target::Cuda, "sm_80", Precision::Fast, MarlinRule::Strict, true, nullptr,
-                          false, 1);
+  return OptionsAttr::get(op->getContext(), Target::Cuda, cuda::kOldestArchitecture.name, Precision::Fast,
+                          MarlinRule::Strict, true, nullptr, false, 1);
 }
 
 OptionsAttr OptionsAttr::withRanks(int64_t ranks) const {

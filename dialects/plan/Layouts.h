@@ -21,14 +21,6 @@ struct Geometry {
 constexpr int64_t kFragmentRows = 64, kFragmentColumns = 64;
 constexpr int64_t kStripRows = 16, kCodesPerWord = 8;
 
-/// The CPU's tiled kernels take K in runs of 64 columns, or of 32 where the groups ask for that.
-constexpr int64_t kLongRun = 64, kShortRun = 32;
-/// A run of an input in bytes has three more words, which codegen/cpu/ByteProduct.cpp describes.
-constexpr int64_t wordsOfByteRun(int64_t columns) { return columns / 4 + 3; }
-/// The CPU's latent attention has a head in each lane, and a split's state is their sums, highest score and total
-/// weight.
-constexpr int64_t kLaneHeads = 16, kStateExtras = 2;
-
 inline Geometry geometryOf(Layout layout, model::Tensor weight) {
   const int64_t rows = layout == Layout::Plain ? 1 : layout == Layout::Fragments ? kFragmentRows : kStripRows;
   const int64_t columns = layout == Layout::Fragments ? roundUp(weight.columns(), kFragmentColumns) : weight.columns();

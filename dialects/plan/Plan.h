@@ -24,7 +24,7 @@ struct StepSizes {
   explicit StepSizes(mlir::MLIRContext *context);
   mlir::AffineMap leastOf(llvm::ArrayRef<mlir::AffineExpr> bounds) const;
 
-  mlir::AffineExpr tokens, sequences, decodes, outputs, processors, piecePages;
+  mlir::AffineExpr tokens, sequences, decodes, outputs, processors, piecePages, decodeRows;
 };
 
 /// The op that a pointer starts from, and how many bytes it lies past that.

@@ -1,7 +1,7 @@
 // The plan dialect's verifiers and queries.
 #include "dialects/plan/Layouts.h"
+#include "dialects/plan/Specs.h"
 #include "runtime/Formula.h"
-#include "runtime/Step.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -17,34 +17,6 @@ bool isIdentifier(StringRef name) {
 }
 
 bool isFloatType(Type type) { return type.isF32() || type.isF16() || type.isBF16(); }
-
-bool isConstant(NamedAttribute constant) {
-  const Attribute value = constant.getValue();
-  if (!isIdentifier(constant.getName()))
-    return false;
-  if (const auto nested = dyn_cast<DictionaryAttr>(value))
-    return nested.getAs<StringAttr>("kind") && llvm::all_of(nested, isConstant);
-  if (const auto kind = dyn_cast<StringAttr>(value))
-    return constant.getName() == "kind" && isIdentifier(kind);
-  if (const auto type = dyn_cast<TypeAttr>(value))
-    return isFloatType(type.getValue());
-  if (const auto number = dyn_cast<FloatAttr>(value))
-    return number.getType().isF32() && number.getValue().isFinite();
-  if (const auto number = dyn_cast<IntegerAttr>(value))
-    return isa<BoolAttr>(value) || (number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()));
-  return isa<RowsAttr>(value);
-}
-
-/// A kernel that took a matrix for another shape would read past it.
-bool describes(DictionaryAttr constants, model::Tensor weight) {
-  const auto agrees = [&](StringRef name, int64_t actual) {
-    const auto value = constants.getAs<IntegerAttr>(name);
-    return !value || value.getValue().getSExtValue() == actual;
-  };
-  const auto format = constants.getAs<DictionaryAttr>("weights");
-  return agrees("depth", weight.columns()) && agrees("channels", weight.rows()) && agrees("group", weight.group()) &&
-         agrees("bits", bitsOf(weight.coding())) && (!format || describes(format, weight));
-}
 
 bool sharesRoot(ValueRange first, ValueRange second) {
   return llvm::any_of(first, [&](Value a) {
@@ -64,10 +36,69 @@ template <class Op> LogicalResult verifyCollective(Op op) {
   return success();
 }
 
+/// Holds a program's launches against their kernels' specs. Each layer launches the same kernels, so each is read once.
+class LaunchChecker {
+public:
+  LaunchChecker(SymbolTableCollection &symbols, ProgramOp program)
+      : symbols(symbols.getSymbolTable(program->getParentOp())) {}
+
+  LogicalResult check(LaunchOp launch) {
+    auto kernel = symbols.lookup<KernelOp>(launch.getKernelAttr().getAttr());
+    if (!kernel)
+      return launch.emitOpError("finds no kernel ") << launch.getKernelAttr();
+    const AnySpec &spec = specOf(kernel);
+    if (checkedNames.insert({kernel, launch.getReadNames(), launch.getWriteNames()}).second &&
+        (failed(checkNames(launch, spec, /*written=*/false)) || failed(checkNames(launch, spec, /*written=*/true))))
+      return failure();
+    if (auto together = dyn_cast<TogetherOp>(launch->getParentOp());
+        together && threads.try_emplace(together, threadsOf(spec)).first->second != threadsOf(spec))
+      return together.emitOpError("needs kernels with equal numbers of threads");
+    return checkWeights(launch, spec);
+  }
+
+private:
+  const AnySpec &specOf(KernelOp kernel) {
+    const auto [entry, isNew] = specs.try_emplace(kernel);
+    if (isNew)
+      entry->second = plan::specOf(kernel);
+    return entry->second;
+  }
+
+  static LogicalResult checkNames(LaunchOp launch, const AnySpec &spec, bool written) {
+    const auto given =
+        llvm::to_vector((written ? launch.getWriteNames() : launch.getReadNames()).getAsValueRange<StringAttr>());
+    SmallVector<std::string> wanted;
+    for (const SpecPointer &pointer : pointersOf(spec))
+      if (pointer.isWritten == written)
+        wanted.push_back(pointer.name.snakeCase);
+    if (std::is_permutation(given.begin(), given.end(), wanted.begin(), wanted.end()))
+      return success();
+    return launch.emitOpError(written ? "writes (" : "reads (")
+           << llvm::join(given, ", ") << "), and its kernel takes (" << llvm::join(wanted, ", ") << ")";
+  }
+
+  /// A kernel that took a matrix for another shape would read past it.
+  LogicalResult checkWeights(LaunchOp launch, const AnySpec &spec) const {
+    for (auto [name, pointer] : llvm::zip(launch.getReadNames().getAsValueRange<StringAttr>(), launch.getReads())) {
+      auto address = name == "weights" ? pointer.getDefiningOp<AddressOp>() : nullptr;
+      auto weight = address ? symbols.lookup<WeightOp>(address.getWeightAttr().getAttr()) : nullptr;
+      if (weight && !describes(spec, weight.getValue()))
+        return launch.emitOpError("has a kernel whose depth, channels or group are not those of ")
+               << weight.getValue().getType();
+    }
+    return success();
+  }
+
+  const SymbolTable &symbols;
+  llvm::DenseMap<Operation *, AnySpec> specs;
+  llvm::DenseMap<Operation *, int64_t> threads;
+  llvm::DenseSet<std::tuple<Operation *, Attribute, Attribute>> checkedNames;
+};
+
 } // namespace
 
 StepSizes::StepSizes(MLIRContext *context) {
-  bindSymbols(context, tokens, sequences, decodes, outputs, processors, piecePages);
+  bindSymbols(context, tokens, sequences, decodes, outputs, processors, piecePages, decodeRows);
 }
 
 AffineMap StepSizes::leastOf(ArrayRef<AffineExpr> bounds) const {
@@ -97,13 +128,15 @@ bool dependsOn(LaunchOp later, LaunchOp earlier) {
 }
 
 LogicalResult RowsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Type element, int64_t stride,
-                               int64_t headStride, int64_t align, bool) {
+                               int64_t headStride, int64_t align, int64_t group) {
   if (!isFloatType(element))
     return emitError() << "rows hold f32, f16 or bf16, not " << element;
   if (align < 1 || !llvm::isUInt<31>(stride) || !llvm::isUInt<31>(headStride) || stride % align != 0 ||
       headStride % align != 0)
     return emitError() << "the strides " << stride << " and " << headStride << " must be multiples of the alignment "
                        << align;
+  if (group < specs::kNotCached || group > 255)
+    return emitError() << "there is no cache group " << group;
   return success();
 }
 
@@ -133,15 +166,16 @@ LogicalResult WeightOp::verifyRegions() {
 }
 
 LogicalResult KernelOp::verify() {
-  if (!isIdentifier(getSymName()) || !isIdentifier(getKind()))
-    return emitOpError("needs a name and a template that are lower-case identifiers");
-  for (const NamedAttribute constant : getConstants())
-    if (!isConstant(constant))
-      return emitOpError("cannot turn the constant ") << constant.getName() << " into source code";
-  return success();
+  if (!isIdentifier(getSymName()))
+    return emitOpError("needs a name that is a lower-case identifier");
+  return readSpec(*this);
 }
 
 LogicalResult ProgramOp::verifyRegions() {
+  if (const ShortChunksAttr chunks = getShortChunksAttr();
+      chunks && (chunks.getRows() < 1 || chunks.getTokens() < 1 || chunks.getDepth() < 0 ||
+                 std::max({chunks.getRows(), chunks.getTokens(), chunks.getDepth()}) > getMaxTokens()))
+    return emitOpError("needs short chunks whose sizes are within its own");
   for (Operation &op : *getBody())
     if (op.getDialect() != (*this)->getDialect())
       return op.emitOpError("cannot stand in a plan.program");
@@ -182,18 +216,9 @@ LogicalResult LaunchOp::verify() {
   return success();
 }
 
-LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
-  if (!kernel)
-    return emitOpError("finds no kernel ") << getKernelAttr();
-  for (auto [name, pointer] : llvm::zip(getReadNames().getAsValueRange<StringAttr>(), getReads())) {
-    auto address = name == "weights" ? pointer.getDefiningOp<AddressOp>() : nullptr;
-    auto weight = address ? symbols.lookupNearestSymbolFrom<WeightOp>(*this, address.getWeightAttr()) : nullptr;
-    if (weight && !describes(kernel.getConstants(), weight.getValue()))
-      return emitOpError("has a kernel whose depth, channels or group are not those of ")
-             << weight.getValue().getType();
-  }
-  return success();
+LogicalResult ProgramOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  LaunchChecker checker(symbols, *this);
+  return failure(walk([&](LaunchOp launch) { return WalkResult(checker.check(launch)); }).wasInterrupted());
 }
 
 LogicalResult AllReduceOp::verify() {
@@ -230,14 +255,6 @@ LogicalResult ForPiecesOp::verifyRegions() {
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<LaunchOp>))
     return emitOpError("holds one or more launches, and nothing else");
   return success();
-}
-
-LogicalResult TogetherOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  llvm::SmallDenseSet<int64_t> threads;
-  for (LaunchOp part : partsOf(*this))
-    if (auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(part, part.getKernelAttr()))
-      threads.insert(kernel.getThreads());
-  return threads.size() > 1 ? emitOpError("needs kernels with equal numbers of threads") : success();
 }
 
 } // namespace mlac::plan

@@ -31,16 +31,31 @@ def Plan_RowsAttr : AttrDef<Plan_Dialect, "Rows"> {
   let summary = "How a kernel finds the rows of an activation behind a pointer";
   let description = [{
     Entry i of a head of a token is element `token * stride + head * head_stride + i`. Each head starts at a multiple
-    of `align` elements. In `cached` rows, the token's slot in the cache stands for the token.
+    of `align` elements. In a cache, the token's slot in the cache's `group` stands for the token.
 
     ```mlir
     #plan.rows<bf16, stride = 3648, head_stride = 192, align = 8>
     ```
   }];
   let parameters = (ins "::mlir::Type":$element, "int64_t":$stride, "int64_t":$head_stride, "int64_t":$align,
-                        DefaultValuedParameter<"bool", "false">:$cached);
-  let assemblyFormat = "`<` $element `,` struct($stride, $head_stride, $align, $cached) `>`";
+                        DefaultValuedParameter<"int64_t", "-1">:$group);
+  let assemblyFormat = "`<` $element `,` struct($stride, $head_stride, $align, $group) `>`";
   let genVerifyDecl = 1;
+}
+
+def Plan_ShortChunksAttr : AttrDef<Plan_Dialect, "ShortChunks"> {
+  let mnemonic = "short_chunks";
+  let summary = "Which sequences of several tokens a program decodes, with their contexts split over blocks";
+  let description = [{
+    Such a chunk has up to `tokens` tokens, and at least `depth` cached ones for each of them. A step's decodes, those
+    of one token first, take up to `rows` rows together. All other sequences are prompt chunks.
+
+    ```mlir
+    #plan.short_chunks<rows = 1024, tokens = 512, depth = 2>
+    ```
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$tokens, "int64_t":$depth);
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 def Plan_WeightOp : Plan_Op<"weight", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
@@ -75,24 +90,28 @@ def Plan_YieldOp : Plan_Op<"yield", [Terminator, HasParent<"WeightOp">]> {
 def Plan_KernelOp : Plan_Op<"kernel", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "A template, with the constants that specialise it";
   let description = [{
-    A constant is an integer, a float, a boolean, a float type, `#plan.rows`, or a dictionary whose `kind` names a
-    further template. Names are lower-case identifiers, since they become source code.
+    The template and its constants are those of a spec in `abi/`, with names in snake case. Each constant must be given,
+    apart from those that the spec makes optional.
 
     ```mlir
-    plan.kernel @sample_0 = "sample" threads 1024 {width = 102400, input = #plan.rows<f32, ...>}
+    plan.kernel @sample_0 = "sample" {width = 102400, input = #plan.rows<f32, stride = 102400, head_stride = 0, align = 8>}
     ```
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind, Model_Count:$threads, DictionaryAttr:$constants);
-  let assemblyFormat = "$sym_name `=` $kind `threads` $threads $constants attr-dict-with-keyword";
+  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind, DictionaryAttr:$constants);
+  let assemblyFormat = "$sym_name `=` $kind $constants attr-dict-with-keyword";
   let hasVerifier = 1;
 }
 
 def Plan_ProgramOp : Plan_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, NoTerminator,
-                                         HasParent<"::mlir::ModuleOp">]> {
+                                         HasParent<"::mlir::ModuleOp">, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "The launches for steps up to a size. A step runs the first program that admits it";
-  let arguments = (ins SymbolNameAttr:$sym_name, Model_Count:$max_tokens, OptionalAttr<Model_Count>:$max_context);
+  let arguments = (ins SymbolNameAttr:$sym_name, Model_Count:$max_tokens, OptionalAttr<Model_Count>:$max_context,
+                       OptionalAttr<Plan_ShortChunksAttr>:$short_chunks);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$sym_name `max_tokens` $max_tokens (`max_context` $max_context^)? attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    $sym_name `max_tokens` $max_tokens (`max_context` $max_context^)? (`short_chunks` `` $short_chunks^)?
+    attr-dict-with-keyword $region
+  }];
   let hasRegionVerifier = 1;
 }
 
@@ -132,12 +151,12 @@ def Plan_OffsetOp : Plan_PointerOp<"offset", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["ProgramOp", "TogetherOp", "ForPiecesOp"]>,
-                                       DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["ProgramOp", "TogetherOp", "ForPiecesOp"]>]> {
   let summary = "Runs a kernel";
   let description = [{
     The number of blocks is the least of the expressions in `blocks`, over the step's `tokens`, `sequences`,
-    `decodes`, `outputs` and `piece_pages` and the device's `processors`. With none, the launch is skipped.
+    `decodes`, `decode_rows`, `outputs` and `piece_pages` and the device's `processors`. With none, the launch is
+    skipped. Its pointers are those that its kernel's spec uses.
 
     `routed_matrices` says how many matrices of its `weights` the routing picks from, and `picks` how many it takes
     for one token. They serve the count of bytes that a step reads.
@@ -189,8 +208,7 @@ def Plan_AllGatherOp : Plan_Op<"all_gather", [HasParent<"ProgramOp">]> {
   let hasVerifier = 1;
 }
 
-def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">,
-                                           DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">]> {
   let summary = "Launches that do not depend on each other, and share one grid";
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict-with-keyword $region";

@@ -1,25 +1,27 @@
 // What lowering says about one launch, before it becomes a plan.kernel and a plan.launch.
 #pragma once
 
-#include "dialects/model/Shapes.h"
-#include "dialects/plan/Plan.h"
+#include "dialects/plan/Specs.h"
 #include "runtime/Work.h"
 
 #include <numeric>
 
 namespace mlac {
 
+using specs::RowSpace;
+
 /// Where an activation lies. Offsets and strides count elements.
 struct View {
   mlir::Value base;
   mlir::Type element;
   int64_t offset = 0, stride = 0, headStride = 0;
-  bool cached = false;
-  RowSpace space = kTokenRows;
+  int64_t cacheGroup = specs::kNotCached;
+  RowSpace space = RowSpace::Tokens;
 
   /// The elements in the widest load that a kernel may want.
   static constexpr int64_t kFullAlignment = 8;
 
+  bool operator==(const View &) const = default;
   int64_t elementBytes() const { return element.getIntOrFloatBitWidth() / 8; }
   int64_t alignment() const { return std::gcd(std::gcd(offset, kFullAlignment), std::gcd(stride, headStride)); }
   View from(int64_t first) const {
@@ -32,83 +34,51 @@ struct View {
     same.space = rows;
     return same;
   }
-  plan::RowsAttr attribute() const {
-    return plan::RowsAttr::get(element.getContext(), element, stride, headStride, alignment(), cached);
+
+  // A view gives a spec its layout, and a launch its pointer. An empty one gives neither.
+  operator specs::RowLayout() const { return {plan::elementOf(element), stride, headStride, alignment(), cacheGroup}; }
+  operator specs::Optional<specs::RowLayout>() const {
+    return base ? specs::present<specs::RowLayout>(*this) : specs::Optional<specs::RowLayout>();
   }
 };
 
-/// The constants that specialise a template.
-class Constants {
-public:
-  explicit Constants(mlir::MLIRContext *context) : builder(context) {}
-  /// A nested set, which specialises the template `kind`.
-  Constants(mlir::MLIRContext *context, llvm::StringRef kind) : builder(context) {
-    values.set("kind", builder.getStringAttr(kind));
-  }
-
-  template <class T> Constants &set(llvm::StringRef name, const T &value) {
-    if constexpr (std::is_same_v<T, bool>)
-      values.set(name, builder.getBoolAttr(value));
-    else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>)
-      values.set(name, builder.getI64IntegerAttr(value));
-    else if constexpr (std::is_base_of_v<mlir::Type, T>)
-      values.set(name, mlir::TypeAttr::get(value));
-    else if constexpr (std::is_same_v<T, Constants>)
-      values.set(name, value.attribute());
-    else
-      values.set(name, value);
-    return *this;
-  }
-
-  mlir::DictionaryAttr attribute() const { return values.getDictionary(builder.getContext()); }
-
-private:
-  mlir::Builder builder;
-  mlir::NamedAttrList values;
+struct Spot {
+  mlir::Value base;
+  int64_t bytes = 0;
 };
+
+/// A pointer to `T` among a launch's operands. An empty one is left out.
+template <class T> struct Operand : Spot {
+  Operand() = default;
+  Operand(mlir::Value value) : Spot{value} {}
+  Operand(const View &view) : Spot{view.base, view.base ? view.offset * view.elementBytes() : 0} {}
+};
+template <class Spec> using Operands = typename Spec::template Pointers<Operand>;
 
 struct Call {
   struct Pointer {
     llvm::StringRef name;
-    mlir::Value base;
-    int64_t bytes = 0;
+    Spot spot;
   };
 
-  Call(mlir::MLIRContext *context, llvm::StringRef kind) : kind(kind), name(kind), constants(context) {}
-
-  template <class T> Call &set(llvm::StringRef constant, const T &value) {
-    constants.set(constant, value);
-    return *this;
-  }
-  Call &read(llvm::StringRef pointer, mlir::Value base) { return add(reads, {pointer, base}); }
-  Call &write(llvm::StringRef pointer, mlir::Value base) { return add(writes, {pointer, base}); }
-  /// A view gives a pointer and a constant of the same name.
-  Call &read(llvm::StringRef pointer, const View &view) {
-    return set(pointer, view.attribute()).add(reads, pointerTo(pointer, view));
-  }
-  Call &write(llvm::StringRef pointer, const View &view) {
-    return set(pointer, view.attribute()).add(writes, pointerTo(pointer, view));
+  template <class Spec>
+  Call(mlir::MLIRContext *context, const Spec &spec, const Operands<Spec> &operands)
+      : kind(Spec::kName), name(kind), constants(plan::constantsOf(context, spec)) {
+    plan::forEachField(operands, [&]<class T>(const plan::FieldName &field, const Operand<T> &operand) {
+      if (operand.base)
+        (std::is_const_v<T> ? reads : writes).push_back({field.snakeCase, operand});
+    });
   }
 
   llvm::StringRef kind;
   std::string name; ///< the start of the kernel's symbol
-  int64_t threads = 1;
-  Constants constants;
-  llvm::SmallVector<mlir::AffineExpr, 2> blocks; ///< the least of these
+  mlir::DictionaryAttr constants;
   llvm::SmallVector<Pointer> reads, writes;
+  llvm::SmallVector<mlir::AffineExpr, 2> blocks; ///< the least of these
   mlir::ArrayAttr layers;
   Work work;
   mlir::Attribute site;       ///< in a trial for tuning
   model::RoutingType routing; ///< where that picks among the matrices of its `weights`
-
-private:
-  static Pointer pointerTo(llvm::StringRef pointer, const View &view) {
-    return {pointer, view.base, view.offset * view.elementBytes()};
-  }
-  Call &add(llvm::SmallVectorImpl<Pointer> &list, const Pointer &pointer) {
-    list.push_back(pointer);
-    return *this;
-  }
 };
 
 } // namespace mlac

@@ -5,6 +5,7 @@
 
 using namespace mlir;
 using namespace mlac::model;
+using namespace mlac::specs;
 
 namespace mlac {
 namespace {
@@ -21,8 +22,8 @@ struct Tiling {
 
 int64_t runColumnsFor(AnyLinear op) {
   const Tensor weight(op.getWeight());
-  const int64_t columns = std::gcd(std::gcd(weight.columns(), weight.group()), plan::kLongRun);
-  return isa<FallbackLinearOp>(op) || columns < plan::kShortRun ? 0 : columns;
+  const int64_t columns = std::gcd(std::gcd(weight.columns(), weight.group()), kLongRun);
+  return isa<FallbackLinearOp>(op) || columns < kShortRun ? 0 : columns;
 }
 
 Tiling tilingFor(AnyLinear op, bool takesBytes, int64_t maxTokens) {
@@ -36,7 +37,7 @@ Tiling tilingFor(AnyLinear op, bool takesBytes, int64_t maxTokens) {
   // A tile's inputs should take half of a small second cache, in whole register tiles, and must fit a thread's stack.
   // Each block copies them, so a block has more strips where the experts give enough blocks.
   constexpr int64_t kRegisterRows = 12;
-  const int64_t rowBytes = 4 * (takesBytes ? weight.columns() / run * plan::wordsOfByteRun(run) : weight.columns());
+  const int64_t rowBytes = 4 * (takesBytes ? weight.columns() / run * wordsOfByteRun(run) : weight.columns());
   const int64_t wanted = kRegisterRows * std::clamp<int64_t>(256 * kKiB / (kRegisterRows * rowBytes), 1, 8);
   return {run, std::clamp<int64_t>(kMiB / rowBytes, 1, wanted), op.getRouting() ? 32 : 8};
 }
@@ -47,12 +48,13 @@ View CpuLowering::roundToBytes(Value value, int64_t runColumns) {
   const Tensor type(value);
   const View input = viewOf(value);
   const Tensor runs =
-      type.withWidth(type.width() / runColumns * plan::wordsOfByteRun(runColumns)).withElement(builder.getF32Type());
+      type.withWidth(type.width() / runColumns * wordsOfByteRun(runColumns)).withElement(builder.getF32Type());
   const View output = allocate(runs, input.space, maxRows(input.space));
-  Call round = call("round_to_bytes");
-  round.set("heads", type.heads()).set("depth", type.width()).set("row_space", input.space);
-  round.set("group", runColumns).set("run_columns", runColumns);
-  round.read("input", input).write("output", output).blocks = {rowCount(input.space)};
+  Call round = call(
+      RoundToBytesSpec{
+          .heads = type.heads(), .depth = type.width(), .runColumns = runColumns, .input = input, .output = output},
+      {.input = input, .output = output});
+  round.blocks = {rowCount(input.space)};
   launch(round);
   return output;
 }
@@ -65,70 +67,97 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
   const auto [runColumns, tileRows, blockStrips] = tilingFor(op, takesBytes, maxTokens);
   const View input = takesBytes ? roundToBytes(op.getInput(), runColumns) : viewOf(op.getInput());
 
-  Call linear = call("linear");
-  linear.set("group", weight.group()).set("element", weight.getElementType()).set("takes_bytes", takesBytes);
-  if (weight.isQuantised())
-    linear.set("bits", bitsOf(weight.coding())).set("float_codes", weight.coding() == Coding::Fp8);
-  linear.set("run_columns", runColumns).set("tile_rows", tileRows).set("block_strips", blockStrips);
-  linear.set("streams", kStreams).set("chains", isFast && (tileRows == 1 || runColumns != 0) ? 4 : 1);
-  // Up to so many rows, decoding a weight again for each costs less than storing it once.
+  const Value weights = packed(op.getWeight(), plan::Layout::Strips);
+  const Tiles rowTiles = tilesOf(op.getRouting(), weight, input.space, tileRows);
+  const LinearEnd end = endOf(op);
+  // Such a weight costs less to decode again for each of a few rows than to store once.
   const bool decodesCheaply = takesBytes || !weight.isQuantised() || weight.coding() == Coding::Int8;
-  linear.set("few_rows", decodesCheaply ? 3 : 1);
-  linear.read("input", input).read("weights", packed(op.getWeight(), plan::Layout::Strips));
-  SmallVector<AffineExpr, 2> tileCounts = {rowCount(input.space).ceilDiv(tileRows) * weight.matrices()};
-  if (op.getRouting()) {
-    const Tiles sorted = tilesOf(op.getRouting(), tileRows);
-    linear.read("order", sorted.order).read("tiles", sorted.table);
-    tileCounts = sorted.bounds;
-  }
-  linear.set("slots", op.getRouting() ? op.getRouting().getType().getSlots() : 0).set("matrices", weight.matrices());
-  describeLinear(linear, op);
-  for (const AffineExpr count : tileCounts)
-    linear.blocks.push_back(count * divideUp(weight.rows(), blockStrips * plan::kStripRows));
-  launch(linear);
+  const CpuLinearSpec spec = {.depth = weight.columns(),
+                              .channels = weight.rows(),
+                              .element = plan::elementOf(weight.getElementType()),
+                              .bits = bitsOf(weight.coding()),
+                              .group = weight.group(),
+                              .floatCodes = weight.coding() == Coding::Fp8,
+                              .takesBytes = takesBytes,
+                              .runColumns = runColumns,
+                              .tileRows = tileRows,
+                              .blockStrips = blockStrips,
+                              .fewRows = decodesCheaply ? 3 : 1,
+                              .streams = kStreams,
+                              .chains = isFast && (tileRows == 1 || runColumns != 0) ? 4 : 1,
+                              .space = end.output.space,
+                              .slots = op.getRouting() ? op.getRouting().getType().getSlots() : 0,
+                              .epilogue = end.epilogue,
+                              .input = input,
+                              .output = end.output,
+                              .residual = end.residual};
+  Call linear = call(spec, {.input = input,
+                            .weights = weights,
+                            .order = rowTiles.order,
+                            .tiles = rowTiles.table,
+                            .bias = end.bias,
+                            .residual = end.residual,
+                            .output = end.output});
+  linear.name = "linear";
+  for (const AffineExpr count : rowTiles.bounds)
+    linear.blocks.push_back(count * spec.channelTiles());
+  launchLinear(linear, op);
   return success();
 }
 
 LogicalResult CpuLowering::lowerAttention(AttentionOp op) {
-  if (op.getUnmerged() || viewOf(op.getQuery()).space != kTokenRows)
+  const View query = viewOf(op.getQuery());
+  if (op.getUnmerged() || query.space != RowSpace::Tokens)
     return op.emitOpError("is unmerged or for the decoding rows alone, which only the cuda target has");
-  const int64_t heads = Tensor(op.getQuery()).heads();
+  const AttentionShape shape = shapeOf(op);
   // Fewer heads would leave most lanes empty, and wider ones would not fit a thread's stack.
   constexpr int64_t kMaxStackValues = 1 << 17;
-  if (const HistoryType history = op.getHistory().getType();
-      isFast && history.getHeads() == 1 && 2 * heads >= plan::kLaneHeads &&
-      roundUp(heads, plan::kLaneHeads) * history.getWidth() <= kMaxStackValues) {
+  if (isFast && shape.cachedHeads == 1 && shape.window == 0 && 2 * shape.heads >= LatentSplits::kLaneHeads &&
+      padTo(shape.heads, LatentSplits::kLaneHeads) * op.getHistory().getType().getWidth() <= kMaxStackValues) {
     lowerLatentAttention(op);
     return success();
   }
-  // The heads of a block share each cached row that it reads.
-  const int64_t blockHeads = std::gcd(heads / op.getHistory().getType().getHeads(), 4);
-  Call attention = call("attention");
-  describeAttention(attention, op, viewOf(op.getQuery()));
-  attention.set("block_heads", blockHeads).write("output", place(op));
-  attention.blocks = {sizes.tokens * (heads / blockHeads)};
+  const View cache = viewOf(op.getHistory());
+  const View output = place(op);
+  const CpuAttentionSpec spec = {.shape = shape,
+                                 .scale = op.getScale().convertToFloat(),
+                                 .blockHeads = std::gcd(shape.groupHeads(), 4),
+                                 .query = query,
+                                 .cache = cache,
+                                 .output = output};
+  Call attention = call(spec, {.query = query, .cache = cache, .output = output});
+  attention.name = "attention";
+  describeAttention(attention, op);
+  attention.blocks = {spec.blocks(sizes.tokens)};
   launch(attention);
   return success();
 }
 
-/// A block takes a token with all its heads. A few tokens are split over their contexts too, and then merged.
 void CpuLowering::lowerLatentAttention(AttentionOp op) {
-  constexpr int64_t kSplitBlocks = 16;
-  const Tensor result(op.getType());
-  const int64_t headRuns = divideUp(result.heads(), plan::kLaneHeads);
-  const Value partials = buffer(4 * kSplitBlocks * headRuns * plan::kLaneHeads * (result.width() + plan::kStateExtras));
+  const AttentionShape shape = shapeOf(op);
+  const LatentSplits splits = {shape.heads, shape.valueWidth};
+  const Value partials = buffer(splits.partialBytes());
+  const View query = viewOf(op.getQuery());
+  const View cache = viewOf(op.getHistory());
   const View output = place(op);
-  Call attention = call("latent_attention");
-  describeAttention(attention, op, viewOf(op.getQuery()));
-  attention.set("split_blocks", kSplitBlocks).write("partials", partials).write("output", output);
-  attention.blocks = {sizes.tokens + (kSplitBlocks - 1)};
+  const LatentAttentionSpec spec = {.splits = splits,
+                                    .keyWidth = shape.keyWidth,
+                                    .valueOffset = shape.valueOffset,
+                                    .scale = op.getScale().convertToFloat(),
+                                    .query = query,
+                                    .cache = cache,
+                                    .output = output};
+  Call attention = call(spec, {.query = query, .cache = cache, .partials = partials, .output = output});
+  describeAttention(attention, op);
+  attention.blocks = {LatentAttentionSpec::blocks(sizes.tokens)};
   launch(attention);
 
-  Call merge = call("merge");
+  Call merge = call(LatentMergeSpec{.splits = splits, .output = output}, {.partials = partials, .output = output});
+  merge.name = "merge";
   merge.layers = attention.layers;
-  merge.set("heads", result.heads()).set("value_width", result.width()).set("split_blocks", kSplitBlocks);
-  merge.read("partials", partials).write("output", output);
-  merge.blocks = {sizes.tokens * headRuns, builder.getAffineConstantExpr(kSplitBlocks / 2 * headRuns)};
+  // More tokens than half the blocks are not split.
+  merge.blocks = {sizes.tokens * splits.headRuns(),
+                  builder.getAffineConstantExpr(LatentSplits::kBlocks / 2 * splits.headRuns())};
   launch(merge);
 }
 

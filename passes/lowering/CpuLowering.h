@@ -10,8 +10,6 @@ public:
   using GraphLowering::GraphLowering;
 
 private:
-  void shapeRowGrid(Call &call, mlir::AffineExpr rows, model::Tensor, int64_t) override { call.blocks = {rows}; }
-  void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) override { call.blocks = {rows}; }
   mlir::LogicalResult lowerLinear(model::AnyLinear op) override;
   mlir::LogicalResult lowerAttention(model::AttentionOp op) override;
   mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) override {

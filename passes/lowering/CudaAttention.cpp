@@ -1,17 +1,17 @@
-// Attention on CUDA: decoding sequences with their contexts split over blocks, and prompt chunks.
+// Attention on CUDA: decodes with their contexts split over blocks, and prompt chunks.
 #include "passes/lowering/CudaLowering.h"
 
-#include "runtime/support/Arithmetic.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Units.h"
 
 using namespace mlir;
 using namespace mlac::model;
+using namespace mlac::specs;
 
 namespace mlac {
 namespace {
 
-LogicalResult checkWidths(Operation *op, Value history, const cuda::AttentionShape &shape, int64_t seam) {
+LogicalResult checkWidths(Operation *op, Value history, const AttentionShape &shape, int64_t seam) {
   auto cache = history.getDefiningOp<CacheOp>();
   if (!cache.getRows().getType().getElementType().isBF16())
     return op->emitOpError("needs a cache of bf16; run assign-precision first");
@@ -24,113 +24,176 @@ LogicalResult checkWidths(Operation *op, Value history, const cuda::AttentionSha
   return success();
 }
 
-void describeTile(Call &call, const cuda::AttentionTile &tile) {
-  call.threads = cuda::kWarp * tile.rowWarps * tile.columnWarps;
-  call.set("column_warps", tile.columnWarps).set("tile_keys", tile.keys).set("stages", tile.stages);
-}
+bool takesPromptChunks(plan::ShortChunksAttr shortChunks) { return shortChunks.getDepth() > 0; }
 
 } // namespace
 
+/// A prompt chunk has a block for every 128 rows, so with few heads it takes many tokens to fill the GPU. With many
+/// heads, expanding a latent cache pays from about 171 tokens on. Neither matters before the context is deep.
+plan::ShortChunksAttr CudaLowering::shortChunksFor(GraphOp graph) {
+  constexpr int64_t kMaxRows = 1024; // the schedule has a thread for each
+  const int64_t tokens = graph.getMaxTokens().value_or(1);
+  if (tokens == 1)
+    return nullptr;
+  if (tokens <= 128)
+    return plan::ShortChunksAttr::get(graph.getContext(), tokens, tokens, 0);
+  const bool hasManyHeads =
+      llvm::any_of(graph.getOps<AttentionOp>(), [](AttentionOp op) { return Tensor(op.getQuery()).heads() >= 64; });
+  return plan::ShortChunksAttr::get(graph.getContext(), std::min(tokens, kMaxRows),
+                                    std::min<int64_t>(tokens, hasManyHeads ? 192 : 512), 2);
+}
+
 LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
-  const Tensor query(op.getQuery());
-  const cuda::AttentionShape shape = {query.heads() / op.getHistory().getType().getHeads(), query.width(),
-                                      op.getValueOffset(), Tensor(op.getType()).width()};
+  const AttentionShape shape = shapeOf(op);
   if (failed(checkWidths(op, op.getHistory(), shape, 0)))
     return failure();
-  const View aligned = alignedView(op.getQuery(), builder.getBF16Type());
-  const Partials partials = attendDecodes(op, shape, aligned);
-  if (op.getUnmerged()) {
-    unmerged.insert({op, partials});
+  const Attention attention = {op, shape, alignedView(op.getQuery(), builder.getBF16Type()), viewOf(op.getHistory())};
+  if (maxTokens == 1) {
+    const Partials partials = attendOneToken(attention);
+    if (op.getUnmerged())
+      unmerged.insert({op, partials});
+    else
+      mergeOneToken(attention, partials, place(op));
     return success();
   }
+  if (op.getUnmerged())
+    return op.emitOpError("is unmerged, which only a graph for one token may be");
 
   const View output = place(op);
-  mergePartials(op, partials, output);
-  if (maxTokens > 1 && aligned.space == kTokenRows) {
-    Call prompts = promptCall(shape, op.getHistory().getType().getHeads());
-    describeAttention(prompts, op, aligned);
-    launch(prompts.set("expands", false).write("output", output));
+  attendDecodes(attention, Decodes::Singles, output);
+  attendDecodes(attention, Decodes::ShortChunks, output);
+  if (takesPromptChunks(shortChunks) && attention.query.space == RowSpace::Tokens) {
+    const AttentionSpec spec = {.shape = shape, .tile = cuda::chooseChunkTile(shape, *gpu), .output = output};
+    Call prompts = attentionCall(attention, spec, {.output = output});
+    shapePromptGrid(prompts, spec);
+    launch(prompts);
   }
   return success();
 }
 
-/// Decoding sequences share out their contexts until the grid fills the GPU.
-CudaLowering::Partials CudaLowering::attendDecodes(AttentionOp op, const cuda::AttentionShape &shape,
-                                                   const View &query) {
-  constexpr int64_t kMaxSplitBlocks = 320; // sizes the partial results, whatever the GPU
+std::pair<AttentionTile, Attribute> CudaLowering::pickDecodeTile(const AttentionShape &shape) {
   const auto use = graph.getMaxContext() ? cuda::AttentionUse::ShortDecode
                    : maxTokens == 1      ? cuda::AttentionUse::LoneDecode
                                          : cuda::AttentionUse::Decodes;
-  const int64_t heads = Tensor(op.getQuery()).heads();
   // Steps with prompts have as many decoding sequences as a batch.
   const std::string extent = use == cuda::AttentionUse::Decodes
                                  ? concat("up to ", std::min<int64_t>(maxTokens, 128), " rows")
                              : use == cuda::AttentionUse::LoneDecode ? "1 row"
                                                                      : "1 row, short";
-  const auto [tile, site] =
-      pick(cuda::nameOf(shape, heads / shape.groupHeads) + ", " + extent, cuda::decodeVariants(shape, use, isHopper));
-  const int64_t units = heads / shape.groupHeads * divideUp(shape.groupHeads, 16 * tile.rowWarps);
-  const int64_t rows = heads * std::max(maxRows(kDecodeRows), kMaxSplitBlocks / units);
-  Partials partials = {Constants(context(), "splitting"), buffer(4 * rows * shape.valueWidth), buffer(4 * rows), site};
-  partials.splitting.set("heads", heads).set("width", shape.valueWidth).set("tile_keys", tile.keys).set("units", units);
-  partials.splitting.set("blocks_per_processor", tile.blocksPerProcessor).set("max_blocks", kMaxSplitBlocks);
+  return pick<AttentionTile>(cuda::nameOf(shape) + ", " + extent,
+                             [&](const std::string &tuned) { return cuda::decodeVariants(shape, use, *gpu, tuned); });
+}
 
-  Call decode = call(tile.usesWgmma ? "hopper_latent_attention" : "decode_attention");
+/// Fills in what follows from the op.
+Call CudaLowering::attentionCall(const Attention &attention, AttentionSpec spec, Operands<AttentionSpec> operands) {
+  spec.shape = attention.shape;
+  spec.scale = AttentionOp(attention.op).getScale().convertToFloat();
+  // A step over a short context leaves half the registers to the next kernel.
+  spec.sharesSm = !spec.tile.usesWgmma && (graph.getMaxContext() || spec.tile.blocksPerProcessor == 2);
+  spec.query = attention.query;
+  spec.cache = attention.cache;
+  operands.query = attention.query;
+  operands.cache = attention.cache;
+  Call made = call(spec, operands);
+  describeAttention(made, attention.op);
+  return made;
+}
+
+CudaLowering::Partials CudaLowering::attendOneToken(const Attention &attention) {
+  const AttentionShape &shape = attention.shape;
+  const auto [tile, site] = pickDecodeTile(shape);
+  const EvenSplits splits = {.heads = shape.heads,
+                             .width = shape.valueWidth,
+                             .window = shape.window,
+                             .tileKeys = tile.keys,
+                             .units = shape.cachedHeads * ceilDiv(shape.groupHeads(), tile.rows()),
+                             .blocksPerProcessor = tile.blocksPerProcessor};
+  const Partials partials = {present(splits), buffer(4 * splits.partialRows() * splits.width),
+                             buffer(4 * splits.partialRows()), site};
+  Call decode = attentionCall(attention, {.tile = tile, .splits = partials.splits},
+                              {.partials = partials.values, .logSums = partials.logSums});
+  decode.name = "decode_attention";
   decode.site = site;
-  if (tile.usesWgmma)
-    decode.threads = 3 * cuda::kWarpgroup;
-  else
-    describeTile(decode, tile);
-  describeAttention(decode, op, query);
-  // One token leaves half the registers to the next kernel.
-  if (!tile.usesWgmma && (use == cuda::AttentionUse::ShortDecode || tile.blocksPerProcessor == 2))
-    decode.set("blocks_per_sm", 2);
-  decode.set("expands", false).set("splitting", partials.splitting);
-  decode.write("partials", partials.values).write("log_sums", partials.logSums);
-  decode.work.rows = WorkRows::Decodes;
-  const AffineExpr unsplit = sizes.decodes * units;
-  decode.blocks = {unsplit + sizes.processors * tile.blocksPerProcessor, unsplit * kMaxSplitBlocks};
-  if (const std::optional<int64_t> context = graph.getMaxContext())
-    decode.blocks.push_back(unsplit * divideUp(*context, tile.keys));
+  decode.work.rows = WorkRows::Singles;
+  const int64_t maxSplits = graph.getMaxContext() ? ceilDiv(*graph.getMaxContext(), tile.keys) : EvenSplits::kMaxBlocks;
+  decode.blocks = {sizes.processors * tile.blocksPerProcessor + splits.units,
+                   builder.getAffineConstantExpr(splits.units * maxSplits)};
   launch(decode);
   return partials;
 }
 
-void CudaLowering::mergePartials(AttentionOp op, const Partials &partials, const View &output) {
-  const Tensor result(op.getType());
-  // One sequence has a split for each SM, so its blocks take few columns and share out the splits.
-  const int64_t columns = std::min<int64_t>(result.width(), maxTokens == 1 ? 64 : maxTokens <= 16 ? 256 : 512);
-  Call merge = call("merge");
+void CudaLowering::mergeOneToken(const Attention &attention, const Partials &partials, const View &output) {
+  const MergeSpec spec = {.splits = partials.splits, .output = output};
+  Call merge = call(spec, {.partials = partials.values, .logSums = partials.logSums, .output = output});
   merge.site = partials.site;
-  merge.threads = maxTokens <= 16 ? 256 : 128;
-  merge.layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
-  merge.set("splitting", partials.splitting).set("columns", columns);
-  merge.read("partials", partials.values).read("log_sums", partials.logSums).write("output", output);
-  merge.work.rows = WorkRows::Decodes;
-  merge.work.rowBytes = result.heads() * result.width() * (4 + output.elementBytes());
-  merge.blocks = {sizes.decodes * (result.heads() * divideUp(result.width(), columns))};
+  merge.layers = labelOfCache(AttentionOp(attention.op).getHistory());
+  merge.work.rows = WorkRows::Singles;
+  merge.work.rowBytes = spec.splits.heads * spec.splits.width * (4 + output.elementBytes());
+  merge.blocks = {builder.getAffineConstantExpr(spec.blocks())};
   launch(merge);
 }
 
-/// The kernel for prompt chunks with its tile and its grid, but no operands yet.
-Call CudaLowering::promptCall(const cuda::AttentionShape &shape, int64_t cachedHeads) {
-  const int64_t hopperStages = isHopper ? cuda::chooseHopperAttentionStages(shape) : 0;
-  Call prompts = call(hopperStages > 0 ? "hopper_attention" : "prompt_attention");
-  prompts.work.rows = WorkRows::Prompts;
-  int64_t blockRows = 128;
-  if (hopperStages > 0) {
-    prompts.threads = 3 * cuda::kWarpgroup;
-    prompts.set("stages", hopperStages);
-  } else {
-    const cuda::AttentionTile tile =
-        cuda::chooseAttentionTile(shape, cuda::AttentionUse::Prompts).value_or(cuda::AttentionTile{});
-    describeTile(prompts, tile);
-    blockRows = 16 * tile.rowWarps;
-  }
+/// Layers of one shape and cache group share theirs.
+CudaLowering::Schedule CudaLowering::scheduleOf(const ScheduleSpec &spec, AffineExpr rows) {
+  const auto [entry, isNew] = schedules.try_emplace(plan::constantsOf(context(), spec));
+  if (!isNew)
+    return entry->second;
+  const Schedule made = {buffer(int64_t{sizeof(AttentionTask)} * spec.gangs.maxTasks(spec.maxSequences)),
+                         buffer(int64_t{sizeof(SplitUnit)} * (1 + spec.gangs.maxCount()))};
+  Call schedule = call(spec, {.tasks = made.tasks, .splitUnits = made.splitUnits});
+  schedule.work.rows = WorkRows::Decodes;
+  schedule.work.rowBytes = sizeof(StepSequence) + sizeof(AttentionTask);
+  schedule.blocks = {rows, builder.getAffineConstantExpr(1)};
+  launch(schedule);
+  return entry->second = made;
+}
+
+void CudaLowering::attendDecodes(const Attention &attention, Decodes decodes, const View &output) {
+  const AttentionShape &shape = attention.shape;
+  const bool takesSingles = decodes == Decodes::Singles;
+  const auto [tile, site] =
+      takesSingles ? pickDecodeTile(shape) : std::pair(cuda::chooseChunkTile(shape, *gpu), Attribute());
+  // Four cached heads are a long enough read, and divide the SMs of most GPUs.
+  const Gangs gangs = {.shape = shape,
+                       .tileRows = tile.rows(),
+                       .tileKeys = tile.keys,
+                       .cachedHeads = std::gcd(shape.cachedHeads, 4),
+                       .blocksPerProcessor = tile.blocksPerProcessor};
+  const AffineExpr rows = takesSingles ? sizes.decodes : sizes.decodeRows - sizes.decodes;
+  const Schedule schedule = scheduleOf({.gangs = gangs,
+                                        .decodes = decodes,
+                                        .maxSequences = maxRows(RowSpace::Decodes),
+                                        .group = attention.cache.cacheGroup},
+                                       rows);
+  const Value partials = buffer(4 * gangs.partialRows() * shape.valueWidth);
+  const Value logSums = buffer(4 * gangs.partialRows());
+
+  Call decode = attentionCall(attention, {.tile = tile, .gangs = present(gangs), .output = output},
+                              {.tasks = schedule.tasks, .output = output, .partials = partials, .logSums = logSums});
+  decode.name = takesSingles ? "decode_attention" : "chunk_attention";
+  decode.site = site;
+  decode.work.rows = takesSingles ? WorkRows::Singles : WorkRows::ShortChunks;
+  decode.blocks = {gangs.blocks(sizes.processors), rows * (gangs.maxCount() * gangs.members())};
+  launch(decode);
+
+  const MergeUnitsSpec spec = {.gangs = gangs, .hasManySplits = maxTokens <= 16, .output = output};
+  Call merge =
+      call(spec, {.splitUnits = schedule.splitUnits, .partials = partials, .logSums = logSums, .output = output});
+  merge.site = site;
+  merge.layers = decode.layers;
+  merge.work.rows = decode.work.rows;
+  merge.work.rowBytes = shape.heads * shape.valueWidth * (4 + output.elementBytes());
+  merge.blocks = {rows * (shape.heads * spec.pieces()), sizes.processors * (1024 / spec.threads())};
+  launch(merge);
+}
+
+void CudaLowering::shapePromptGrid(Call &call, const AttentionSpec &spec) const {
+  call.name = "prompt_attention";
+  call.work.rows = WorkRows::Prompts;
   // Each chunk may end in a partial tile.
-  const AffineExpr rows = (sizes.tokens - sizes.decodes) * shape.groupHeads;
-  prompts.blocks = {(rows.floorDiv(blockRows) + sizes.sequences - sizes.decodes) * cachedHeads};
-  return prompts;
+  const AffineExpr rows = (sizes.tokens - sizes.decodeRows) * spec.shape.groupHeads();
+  call.blocks = {(rows.floorDiv(spec.tile.rows()) + sizes.sequences - sizes.decodes) * spec.shape.cachedHeads,
+                 rows * spec.shape.cachedHeads};
 }
 
 LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
@@ -138,7 +201,7 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const Tensor result(op.getType());
   const int64_t rank = Tensor(op.getKeyWeight()).columns();
   const int64_t keyWidth = own.width() + Tensor(op.getSharedQuery()).width();
-  const cuda::AttentionShape shape = {1, keyWidth, keyWidth, result.width()};
+  const AttentionShape shape = {own.heads(), own.heads(), keyWidth, keyWidth, result.width()};
   if (failed(checkWidths(op, op.getHistory(), shape, std::gcd(rank, own.width()))))
     return failure();
   const Type bf16 = builder.getBF16Type();
@@ -150,15 +213,14 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   // A piece's keys and values take at most 128 MiB.
   const int64_t pageBytes = int64_t{2} * kPageTokens * own.heads() * (own.width() + result.width());
   const int64_t piecePages =
-      std::clamp<int64_t>(128 * kMiB / pageBytes, 1, divideUp(std::max<int64_t>(maxTokens, 2048), kPageTokens));
-  const ArrayAttr layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
-  View latents = viewOf(op.getHistory());
+      std::clamp<int64_t>(128 * kMiB / pageBytes, 1, ceilDiv(std::max<int64_t>(maxTokens, 2048), kPageTokens));
+  const ArrayAttr layers = labelOfCache(op.getHistory());
+  View latents = viewOf(op.getHistory()).over(RowSpace::Piece);
   latents.headStride = 0;
-  latents.space = kPieceRows;
   const auto expand = [&](Value weight) {
     const View expanded =
-        allocate(activationType(bf16, own.heads(), Tensor(weight).rows()), kPieceRows, piecePages * kPageTokens);
-    Call matmul = matmulCall({LinearOp::getOperationName(), weight, {}}, latents, maxTokens);
+        allocate(activationType(bf16, own.heads(), Tensor(weight).rows()), RowSpace::Piece, piecePages * kPageTokens);
+    Call matmul = matmulCall({WeightKind::Dense, weight, {}}, latents, {.output = expanded}, maxTokens);
     describeProduct(matmul, weight, expanded);
     matmul.name = "expand_" + matmul.name;
     matmul.layers = layers;
@@ -167,20 +229,33 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const auto [expandKeys, keys] = expand(op.getKeyWeight());
   const auto [expandValues, values] = expand(op.getValueWeight());
 
-  Call prompts = promptCall(shape, own.heads());
+  const View query = alignedView(op.getOwnQuery(), bf16);
+  const View sharedQuery = alignedView(op.getSharedQuery(), bf16);
+  const AttentionSpec spec = {.shape = shape,
+                              .scale = op.getScale().convertToFloat(),
+                              .tile = cuda::chooseChunkTile(shape, *gpu),
+                              .expansion = present(Expansion{own.width()}),
+                              .query = query,
+                              .cache = latents.from(rank),
+                              .sharedQuery = sharedQuery,
+                              .keys = keys,
+                              .values = values,
+                              .output = output};
+  // What one piece leaves for the next.
+  const int64_t carriedRows = maxTokens * own.heads();
+  Call prompts = call(spec, {.query = query,
+                             .sharedQuery = sharedQuery,
+                             .cache = latents.from(rank),
+                             .keys = keys,
+                             .values = values,
+                             .output = output,
+                             .partials = buffer(4 * carriedRows * result.width()),
+                             .logSums = buffer(4 * carriedRows)});
+  shapePromptGrid(prompts, spec);
   prompts.layers = layers;
-  prompts.set("heads", own.heads()).set("cached_heads", own.heads()).set("scale", op.getScaleAttr());
-  prompts.set("key_width", keyWidth).set("value_offset", keyWidth).set("value_width", result.width());
-  prompts.set("expands", true).set("own_width", own.width());
-  prompts.read("query", alignedView(op.getOwnQuery(), bf16))
-      .read("shared_query", alignedView(op.getSharedQuery(), bf16));
-  prompts.read("cache", latents.from(rank)).read("keys", keys).read("values", values).write("output", output);
   prompts.work.rowBytes = 2 * own.heads() * (keyWidth + result.width());
   prompts.work.keyBytes = pageBytes / kPageTokens + 2 * (keyWidth - own.width());
   prompts.work.pairOperations = 2 * own.heads() * (keyWidth + result.width());
-  // What one piece leaves for the next.
-  const int64_t carriedRows = maxTokens * own.heads();
-  prompts.write("partials", buffer(4 * carriedRows * result.width())).write("log_sums", buffer(4 * carriedRows));
 
   const std::array launches = {launch(expandKeys), launch(expandValues), launch(prompts)};
   Block &body = plan::ForPiecesOp::create(builder, op.getLoc(), piecePages).getRegion().emplaceBlock();

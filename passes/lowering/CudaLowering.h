@@ -6,53 +6,69 @@
 
 namespace mlac {
 
-/// Chooses among the templates in codegen/cuda/kernels, and gives them their constants and grids.
+/// Chooses among the templates in codegen/cuda/kernels, and gives them their specs and grids.
 class CudaLowering final : public GraphLowering {
 public:
-  using GraphLowering::GraphLowering;
+  CudaLowering(model::GraphOp graph, Declarations &declarations)
+      : GraphLowering(graph, declarations, shortChunksFor(graph)) {}
 
 private:
-  /// An attention's results for each split of the context, which wait to be merged.
+  /// What a kernel for a linear needs to know of its matrix.
+  struct Product {
+    specs::WeightKind kind;
+    mlir::Value weight, routing;
+  };
+  /// One token's attention for each split of the context, which waits to be merged.
   struct Partials {
-    Constants splitting;
+    specs::Optional<specs::EvenSplits> splits;
     mlir::Value values, logSums;
     mlir::Attribute site;
   };
+  struct Schedule {
+    mlir::Value tasks, splitUnits;
+  };
+  /// What all launches of one attention share.
+  struct Attention {
+    model::AttentionOp op;
+    specs::AttentionShape shape;
+    View query, cache;
+  };
 
-  void shapeRowGrid(Call &call, mlir::AffineExpr rows, model::Tensor type, int64_t lanes) override;
-  void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) override;
   mlir::LogicalResult lowerLinear(model::AnyLinear op) override;
   mlir::LogicalResult lowerAttention(model::AttentionOp op) override;
   mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) override;
 
-  /// What a kernel for a linear needs to know of its matrix.
-  struct Product {
-    llvm::StringRef opName;
-    mlir::Value weight, routing;
-  };
-
   /// The tile for a site, and the site's description in a trial. Every layer asks, so the answers are kept.
-  template <class Tile> std::pair<Tile, mlir::Attribute> pick(const std::string &site, const std::vector<Tile> &tiles) {
+  template <class Tile, class List> std::pair<Tile, mlir::Attribute> pick(const std::string &site, List listVariants) {
     const auto [entry, isNew] = picks.try_emplace(site);
-    if (isNew)
-      entry->second = pickVariant(graph->getParentOfType<mlir::ModuleOp>(), site, tiles.size(),
-                                  [&](size_t index) { return cuda::nameOf(tiles[index]); });
-    return {tiles[entry->second.first], entry->second.second};
+    if (isNew) {
+      const auto module = graph->getParentOfType<mlir::ModuleOp>();
+      const std::vector<Tile> tiles = listVariants(tunedVariant(module, site));
+      const auto [index, description] =
+          pickVariant(module, site,
+                      llvm::map_to_vector(tiles, [](const Tile &tile) { return cuda::nameOf(tile); }));
+      entry->second = {tiles[index], description};
+    }
+    return {std::get<Tile>(entry->second.first), entry->second.second};
   }
 
-  void describeWeights(Call &call, const Product &product);
-  void describeNorm(Call &call, model::AnyLinear op);
   void lowerMatvec(model::AnyLinear op);
-  Call matmulCall(const Product &product, const View &input, int64_t maxRows);
+  Call matmulCall(const Product &product, const View &input, const LinearEnd &end, int64_t maxRows);
   void lowerRouter(model::AnyLinear op);
 
-  Partials attendDecodes(model::AttentionOp op, const cuda::AttentionShape &shape, const View &query);
-  void mergePartials(model::AttentionOp op, const Partials &partials, const View &output);
-  Call promptCall(const cuda::AttentionShape &shape, int64_t cachedHeads);
+  static plan::ShortChunksAttr shortChunksFor(model::GraphOp graph);
+  std::pair<specs::AttentionTile, mlir::Attribute> pickDecodeTile(const specs::AttentionShape &shape);
+  Call attentionCall(const Attention &attention, specs::AttentionSpec spec, Operands<specs::AttentionSpec> operands);
+  Partials attendOneToken(const Attention &attention);
+  void mergeOneToken(const Attention &attention, const Partials &partials, const View &output);
+  Schedule scheduleOf(const specs::ScheduleSpec &spec, mlir::AffineExpr rows);
+  void attendDecodes(const Attention &attention, specs::Decodes decodes, const View &output);
+  void shapePromptGrid(Call &call, const specs::AttentionSpec &spec) const;
 
-  const bool isHopper = model::optionsOf(graph).getArch() == "sm_90";
   llvm::DenseMap<mlir::Value, Partials> unmerged;
-  llvm::StringMap<std::pair<size_t, mlir::Attribute>> picks;
+  llvm::DenseMap<mlir::Attribute, Schedule> schedules;
+  llvm::StringMap<std::pair<std::variant<specs::MatvecTile, cuda::ProductTile, specs::AttentionTile>, mlir::Attribute>>
+      picks;
 };
 
 } // namespace mlac

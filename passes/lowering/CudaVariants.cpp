@@ -2,6 +2,9 @@
 
 #include "runtime/support/Arithmetic.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Units.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlac::model;
 
@@ -11,6 +14,63 @@ namespace {
 template <class Tile, class Fitted> void addIfNew(std::vector<Tile> &tiles, const std::optional<Fitted> &fitted) {
   if (fitted && llvm::none_of(tiles, [&](const Tile &tile) { return tile == Tile(*fitted); }))
     tiles.emplace_back(*fitted);
+}
+
+/// The numbers in a variant's name, each within `most`. Nothing if it has another count of them.
+template <size_t kCount>
+std::optional<std::array<int64_t, kCount>> numbersIn(llvm::StringRef name, const std::array<int64_t, kCount> &most) {
+  std::array<int64_t, kCount> numbers = {};
+  for (size_t i = 0; i < kCount; ++i) {
+    name = name.drop_until(llvm::isDigit);
+    if (name.consumeInteger(10, numbers[i]) || numbers[i] < 1 || numbers[i] > most[i])
+      return std::nullopt;
+  }
+  return name.empty() ? std::optional(numbers) : std::nullopt;
+}
+
+/// Hopper's SM holds two kernels of one token at a time, so each may have half of it.
+int64_t matvecRoomOn(const Architecture &gpu) { return gpu.hasWgmma ? 112 * kKiB : kPortableRoom; }
+
+bool arePowersOfTwo(std::initializer_list<int64_t> numbers) { return llvm::all_of(numbers, llvm::isPowerOf2_64); }
+
+std::optional<MatvecTile> matvecTileNamed(const std::string &name, const Linear &linear, const Architecture &gpu) {
+  const auto numbers = numbersIn<2>(name, {MatvecTile::kWarps, 64});
+  if (!numbers)
+    return std::nullopt;
+  MatvecTile tile = fitMatvecTile(linear, numbers->front(), matvecRoomOn(gpu));
+  tile.ringRuns = std::min(tile.ringRuns, numbers->back());
+  return tile;
+}
+
+std::optional<MatmulTile> matmulTileNamed(const std::string &name, Tensor weight) {
+  const auto numbers = numbersIn<6>(name, {96, 8, 8, 2, 4, 16});
+  if (!numbers)
+    return std::nullopt;
+  const auto [rows, channelWarps, depthWarps, strips, chunks, stages] = *numbers;
+  const MatmulTile tile = {rows / 8, channelWarps, strips, depthWarps, chunks, stages};
+  // A turn of the block's copies takes an eighth as many rows as it has threads.
+  const bool isSound = arePowersOfTwo({channelWarps, depthWarps, chunks}) && tile.threads() <= 512 && rows >= 8 &&
+                       (arePowersOfTwo({rows}) || rows % std::max<int64_t>(tile.threads() / 8, 32) == 0);
+  return isSound ? fitMatmulTile(weight, tile) : std::nullopt;
+}
+
+std::optional<HopperTile> hopperTileNamed(const std::string &name, Tensor weight, const Architecture &gpu) {
+  const auto numbers = numbersIn<3>(name, {256, 4, 2});
+  if (!numbers || !gpu.hasWgmma)
+    return std::nullopt;
+  const auto [rows, consumers, bands] = *numbers;
+  const bool isSound = arePowersOfTwo({rows}) && rows >= 32 && rows * bands <= (consumers <= 2 ? 256 : 512 >> (consumers - 1));
+  return isSound ? fitHopperTile(weight, {rows, consumers, bands}, gpu) : std::nullopt;
+}
+
+std::optional<AttentionTile> attentionTileNamed(const std::string &name, const AttentionShape &shape,
+                                                const Architecture &gpu) {
+  const auto numbers = numbersIn<5>(name, {8, 8, kPageTokens, 8, 2});
+  if (!numbers)
+    return std::nullopt;
+  const auto [rowWarps, columnWarps, keys, stages, blocks] = *numbers;
+  const bool isSound = arePowersOfTwo({columnWarps, keys}) && rowWarps * columnWarps <= 8 && keys >= 16;
+  return isSound ? fitAttentionTile(shape, {rowWarps, columnWarps, keys, stages, blocks}, stageRoomOn(gpu)) : std::nullopt;
 }
 
 /// Each is {octets, channel warps, warp strips, depth warps, warp chunks, stages}.
@@ -28,67 +88,58 @@ std::vector<MatmulTile> portableCandidates(bool isRouted, int64_t rows) {
   return {{4, 4, 2, 1, 1, 4}, {8, 4, 1, 1, 1, 4}, {8, 4, 2, 1, 1, 4}, {8, 8, 2, 1, 1, 4}, {12, 4, 2, 1, 1, 4}};
 }
 
-/// Each is {rows, consumers, bands for each}. A consumer has registers for 128 sums where there are two, for 64 where
-/// there are three, and for 32 where there are four.
-std::vector<HopperTile> hopperCandidates(bool isRouted, int64_t rows) {
-  if (rows <= 16)
-    return {};
-  if (rows <= 128 && isRouted)
-    return {{32, 4, 1}, {64, 4, 1}, {64, 2, 2}, {64, 3, 2}, {128, 2, 2}, {128, 3, 1}};
-  if (rows <= 128)
-    return {{32, 1, 1}, {64, 1, 1}, {64, 2, 1}, {64, 3, 1}, {64, 4, 1}};
-  return {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1}, {128, 1, 1},
-          {128, 2, 1}, {128, 2, 2}, {128, 3, 1}, {256, 2, 1}};
-}
-
 } // namespace
 
-std::vector<MatvecTile> matvecVariants(const Linear &linear, bool isHopper) {
+std::vector<MatvecTile> matvecVariants(const Linear &linear, const Architecture &gpu, const std::string &tuned) {
   std::vector<MatvecTile> tiles = {chooseMatvecTile(linear)};
-  // Hopper's SM holds two kernels of one token at a time, so each may have half of it.
   for (const int64_t depthWarps : {tiles.front().depthWarps, int64_t{16}, int64_t{8}})
-    for (const int64_t bytes : {kSharedBytes, 64 * kKiB, isHopper ? 112 * kKiB : kSharedBytes})
+    for (const int64_t bytes : {kPortableRoom, 64 * kKiB, matvecRoomOn(gpu)})
       addIfNew(tiles, std::optional(fitMatvecTile(linear, depthWarps, bytes)));
+  addIfNew(tiles, matvecTileNamed(tuned, linear, gpu));
   return tiles;
 }
 
-std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int64_t maxRows, bool isHopper) {
-  const std::optional<HopperTile> hopper = isHopper ? chooseHopperTile(weight, routing, maxRows) : std::nullopt;
+std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int64_t maxRows, const Architecture &gpu, const std::string &tuned) {
+  const std::optional<HopperTile> hopper =
+      gpu.hasWgmma ? chooseHopperTile(weight, routing, maxRows, gpu) : std::nullopt;
   std::vector<ProductTile> tiles = {hopper ? ProductTile(*hopper) : chooseMatmulTile(weight, routing, maxRows)};
   const int64_t rows = rowsPerMatrix(routing, maxRows);
   if (!hopper || (!routing && rows <= 128))
     for (const MatmulTile &tile : portableCandidates(static_cast<bool>(routing), rows))
       addIfNew(tiles, fitMatmulTile(weight, tile));
-  if (isHopper)
+  if (gpu.hasWgmma)
     for (const HopperTile &tile : hopperCandidates(static_cast<bool>(routing), rows))
-      addIfNew(tiles, fitHopperTile(weight, tile));
+      addIfNew(tiles, fitHopperTile(weight, tile, gpu));
+  addIfNew(tiles, matmulTileNamed(tuned, weight));
+  addIfNew(tiles, hopperTileNamed(tuned, weight, gpu));
   return tiles;
 }
 
-std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, bool isHopper) {
-  const std::optional<AttentionTile> hopper = isHopper ? chooseHopperLatentTile(shape) : std::nullopt;
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu, const std::string &tuned) {
+  const std::optional<AttentionTile> hopper = chooseHopperLatentTile(shape, gpu);
   std::vector<AttentionTile> tiles;
   // wgmma takes 64 heads at once, and with that many the portable kernel is bound by arithmetic.
-  if (shape.groupHeads > 32 && use != AttentionUse::ShortDecode)
+  if (shape.groupHeads() > 32 && use != AttentionUse::ShortDecode)
     addIfNew(tiles, hopper);
   const std::optional<AttentionTile> portable = chooseAttentionTile(shape, use);
   // One block with a third stage keeps more bytes in flight than two blocks, and leaves half as many splits to merge.
-  if (isHopper && portable && use == AttentionUse::Decodes && portable->stages < 3)
-    addIfNew(tiles, fitAttentionTile(shape, {portable->rowWarps, portable->columnWarps, portable->keys, 3},
-                                     kHopperSharedBytes));
+  if (gpu.hasWgmma && portable && use == AttentionUse::Decodes && portable->stages < 3)
+    addIfNew(tiles,
+             fitAttentionTile(shape, {portable->rowWarps, portable->columnWarps, portable->keys, 3}, stageRoomOn(gpu)));
   addIfNew(tiles, portable);
   addIfNew(tiles, hopper);
 
-  const int64_t largest = isHopper ? kHopperSharedBytes : kSharedBytes;
+  const int64_t largest = stageRoomOn(gpu);
   for (const int64_t columnWarps : {4, 8}) {
-    const int64_t rowWarps = std::min(8 / columnWarps, divideUp(shape.groupHeads, 16));
+    const int64_t rowWarps = std::min(8 / columnWarps, divideUp(shape.groupHeads(), 16));
     const int64_t blocks = use == AttentionUse::Decodes && rowWarps == 1 ? 2 : 1;
     for (const int64_t keys : {16, 32})
-      addIfNew(tiles, fitAttentionTile(shape, {rowWarps, columnWarps, keys, 4, blocks}, kSharedBytes));
+      addIfNew(tiles, fitAttentionTile(shape, {rowWarps, columnWarps, keys, 4, blocks}, kPortableRoom));
     if (use != AttentionUse::ShortDecode)
       for (const int64_t keys : {32, 64})
         addIfNew(tiles, fitAttentionTile(shape, {rowWarps, columnWarps, keys, 3}, largest));
   }
+  addIfNew(tiles, attentionTileNamed(tuned, shape, gpu));
   return tiles;
 }
 
@@ -98,7 +149,7 @@ std::string nameOf(const MatvecTile &tile) {
 
 std::string nameOf(const ProductTile &tile) {
   if (const auto *hopper = std::get_if<HopperTile>(&tile))
-    return concat("wgmma rows=", hopper->rows, " consumers=", hopper->consumers, " bands=", hopper->groupBands);
+    return concat("wgmma rows=", hopper->rows(), " consumers=", hopper->consumers, " bands=", hopper->groupBands);
   const auto &portable = std::get<MatmulTile>(tile);
   return concat("mma rows=", portable.rows(), " warps=", portable.channelWarps, "x", portable.depthWarps,
                 " strips=", portable.warpStrips, " chunks=", portable.warpChunks, " stages=", portable.stages);
@@ -122,9 +173,9 @@ std::string nameOfMatrices(Tensor weight, RoutingType routing) {
   return weight.isStack() ? concat(name, ", ", weight.matrices(), " heads") : name;
 }
 
-std::string nameOf(const AttentionShape &shape, int64_t cachedHeads) {
-  return concat("attention ", shape.keyWidth, "x", shape.valueWidth, ", ", shape.groupHeads * cachedHeads, " heads on ",
-                cachedHeads);
+std::string nameOf(const AttentionShape &shape) {
+  return concat("attention ", shape.keyWidth, "x", shape.valueWidth, ", ", shape.heads, " heads on ",
+                shape.cachedHeads);
 }
 
 } // namespace mlac::cuda

@@ -1,4 +1,5 @@
 // The tiles that tuning may choose among. In each list, the first is the one that follows from the shapes alone.
+// A list also has the tile named `tuned` if that can run, so that a stored tuning outlives changes to the others.
 #pragma once
 
 #include "passes/lowering/CudaTiles.h"
@@ -9,11 +10,11 @@ namespace mlac::cuda {
 
 using ProductTile = std::variant<MatmulTile, HopperTile>;
 
-std::vector<MatvecTile> matvecVariants(const model::Linear &linear, bool isHopper);
+std::vector<MatvecTile> matvecVariants(const model::Linear &linear, const Architecture &gpu, const std::string &tuned);
 std::vector<ProductTile> productVariants(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
-                                         bool isHopper);
+                                         const Architecture &gpu, const std::string &tuned);
 /// The shape must have a portable tile.
-std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, bool isHopper);
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu, const std::string &tuned);
 
 // Tuning files hold the names below, so a name must keep its meaning.
 
@@ -23,6 +24,6 @@ std::string nameOf(const AttentionTile &tile);
 
 /// Such as "2048x2816 int4/64, 8 of 66 experts".
 std::string nameOfMatrices(model::Tensor weight, model::RoutingType routing);
-std::string nameOf(const AttentionShape &shape, int64_t cachedHeads);
+std::string nameOf(const AttentionShape &shape);
 
 } // namespace mlac::cuda

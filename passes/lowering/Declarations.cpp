@@ -33,13 +33,12 @@ std::string Declarations::freshName(StringRef stem) {
   return name;
 }
 
+/// Kernels that work on different rows stay apart, so that a profile can count their work.
 plan::KernelOp Declarations::kernel(const Call &call) {
-  const DictionaryAttr constants = call.constants.attribute();
-  plan::KernelOp &op = kernels[builder.getArrayAttr(
-      {builder.getStringAttr(call.kind), builder.getI64IntegerAttr(call.threads), constants})];
+  plan::KernelOp &op = kernels[builder.getArrayAttr({builder.getStringAttr(call.kind), call.constants,
+                                                     builder.getI64IntegerAttr(static_cast<int64_t>(call.work.rows))})];
   if (!op) {
-    op = plan::KernelOp::create(builder, builder.getUnknownLoc(), freshName(call.name), call.kind, call.threads,
-                                constants);
+    op = plan::KernelOp::create(builder, builder.getUnknownLoc(), freshName(call.name), call.kind, call.constants);
     plan::setWork(op, call.work);
     symbols.insert(op);
     firstKernel = firstKernel ? firstKernel : op;

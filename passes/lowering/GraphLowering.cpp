@@ -22,21 +22,20 @@ int64_t startOf(OpOperand &operand) {
 
 int64_t rowBytes(Tensor type) { return type.heads() * type.width() * bytesOf(type.floatKind()); }
 
-bool isSamePlace(const View &a, const View &b) {
-  return a.base == b.base && a.offset == b.offset && a.attribute() == b.attribute();
-}
+bool isSamePlace(const View &a, const View &b) { return a.over(b.space) == b; }
 
 } // namespace
 
-GraphLowering::GraphLowering(GraphOp graph, Declarations &declarations)
-    : graph(graph), maxTokens(graph.getMaxTokens().value_or(1)), sizes(graph.getContext()), builder(graph),
+GraphLowering::GraphLowering(GraphOp graph, Declarations &declarations, plan::ShortChunksAttr shortChunks)
+    : graph(graph), gpu(cuda::architectureNamed(optionsOf(graph).getArch())),
+      maxTokens(graph.getMaxTokens().value_or(1)), shortChunks(shortChunks), sizes(graph.getContext()), builder(graph),
       declarations(declarations) {}
 
 LogicalResult GraphLowering::run() {
   const StringAttr name = graph.getSymNameAttr();
   builder.setInsertionPointToEnd(graph->getBlock());
-  auto program =
-      plan::ProgramOp::create(builder, graph.getLoc(), name, graph.getMaxTokensAttr(), graph.getMaxContextAttr());
+  auto program = plan::ProgramOp::create(builder, graph.getLoc(), name, graph.getMaxTokensAttr(),
+                                         graph.getMaxContextAttr(), shortChunks);
   builder.createBlock(&program.getRegion());
   for (Operation &op : *graph.getBody())
     if (failed(noteRows(&op)))
@@ -54,7 +53,7 @@ LogicalResult GraphLowering::noteRows(Operation *op) {
   for (OpOperand &operand : op->getOpOperands()) {
     const RowSpace own = spaces.lookup(operand.get());
     if (expanding && &operand == &expanding.getDecodedMutable()) {
-      if (own != kDecodeRows)
+      if (own != RowSpace::Decodes)
         return op->emitOpError("needs decoded rows that follow model.decode_rows");
     } else if (!isWeight(operand.get().getType()) && !isa<HistoryType>(operand.get().getType())) {
       if (space.value_or(own) != own)
@@ -62,20 +61,21 @@ LogicalResult GraphLowering::noteRows(Operation *op) {
       space = own;
     }
   }
-  const RowSpace input = space.value_or(kTokenRows);
+  const RowSpace input = space.value_or(RowSpace::Tokens);
   const bool needsTokens = isa<OutputRowsOp, DecodeRowsOp, RopeOp, CacheOp, RouteOp, ExpandingAttentionOp>(op);
-  if ((needsTokens && input != kTokenRows) || (isa<AttentionOp>(op) && input == kOutputRows))
+  if ((needsTokens && input != RowSpace::Tokens) || (isa<AttentionOp>(op) && input == RowSpace::Outputs))
     return op->emitOpError("needs a row for each token, and so cannot follow ")
-           << (input == kOutputRows ? "model.output_rows" : "model.decode_rows");
-  if (isa<OutputOp>(op) && input != kOutputRows)
+           << (input == RowSpace::Outputs ? "model.output_rows" : "model.decode_rows");
+  if (isa<OutputOp>(op) && input != RowSpace::Outputs)
     return op->emitOpError("needs logits that follow model.output_rows");
   for (const Value result : op->getResults())
-    spaces[result] = isa<OutputRowsOp>(op) ? kOutputRows : isa<DecodeRowsOp>(op) ? kDecodeRows : input;
+    spaces[result] = isa<OutputRowsOp>(op) ? RowSpace::Outputs : isa<DecodeRowsOp>(op) ? RowSpace::Decodes : input;
   return success();
 }
 
 AffineExpr GraphLowering::rowCount(RowSpace space) const {
-  return std::array{sizes.tokens, sizes.outputs, sizes.decodes, sizes.piecePages * kPageTokens}[space];
+  return std::array{sizes.tokens, sizes.outputs, sizes.decodeRows,
+                    sizes.piecePages * kPageTokens}[static_cast<size_t>(space)];
 }
 
 LogicalResult GraphLowering::lower(Operation *op) {
@@ -99,7 +99,7 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
       .Case<OutputRowsOp>(always([&](OutputRowsOp rows) { lowerOutputRows(rows); }))
       .Case<DecodeRowsOp>(always([&](DecodeRowsOp rows) { // they come first among the tokens
-        views.insert({rows, viewOf(rows.getInput()).over(kDecodeRows)});
+        views.insert({rows, viewOf(rows.getInput()).over(RowSpace::Decodes)});
       }))
       .Case<ReshapeOp>(always([&](ReshapeOp reshape) { lowerReshape(reshape); }))
       .Case<SliceOp>(
@@ -113,16 +113,10 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case<RopeOp>(always([&](RopeOp rope) { lowerRope(rope); }))
       .Case<ScaleOp>(always([&](ScaleOp scale) { lowerScale(scale); }))
       .Case<PermuteOp>(always([&](PermuteOp permute) { lowerPermute(permute); }))
-      .Case<AddOp>(always([&](AddOp add) { lowerPair("add", add); }))
-      .Case<SwigluOp>(always([&](SwigluOp swiglu) { lowerPair("swiglu", swiglu); }))
+      .Case<AddOp>(always([&](AddOp add) { lowerPair(specs::PairOperation::Add, add); }))
+      .Case<SwigluOp>(always([&](SwigluOp swiglu) { lowerPair(specs::PairOperation::Swiglu, swiglu); }))
       .Case<CombineOp>(always([&](CombineOp combine) { lowerCombine(combine); }))
       .Default([](Operation *other) { return other->emitOpError("cannot stand in a model.graph"); });
-}
-
-Call GraphLowering::call(StringRef kind) const {
-  Call made(context(), kind);
-  made.work.op = currentOp->getName().getStringRef();
-  return made;
 }
 
 Value GraphLowering::buffer(int64_t bytes) { return plan::BufferOp::create(builder, graph.getLoc(), bytes, nullptr); }
@@ -132,6 +126,8 @@ Value GraphLowering::packed(Value weight, plan::Layout layout) {
 }
 
 Value GraphLowering::packedVector(Value weight) {
+  if (!weight)
+    return nullptr;
   if (!Tensor(weight).getElementType().isF32()) {
     OpBuilder inGraph(context());
     inGraph.setInsertionPointAfterValue(weight);
@@ -145,11 +141,14 @@ ArrayAttr GraphLowering::label(StringRef layer) {
   return builder.getStrArrayAttr({layer});
 }
 
+ArrayAttr GraphLowering::labelOfCache(Value history) { return label(history.getDefiningOp<CacheOp>().getName()); }
+
 plan::LaunchOp GraphLowering::launch(const Call &call) {
   const Location loc = graph.getLoc();
   const auto pointers = [&](ArrayRef<Call::Pointer> list) {
     return llvm::map_to_vector(list, [&](const Call::Pointer &pointer) -> Value {
-      return pointer.bytes == 0 ? pointer.base : plan::OffsetOp::create(builder, loc, pointer.base, pointer.bytes);
+      const auto [base, bytes] = pointer.spot;
+      return bytes == 0 ? base : plan::OffsetOp::create(builder, loc, base, bytes);
     });
   };
   const auto names = [&](ArrayRef<Call::Pointer> list) {
@@ -178,7 +177,7 @@ View GraphLowering::allocate(Tensor type, RowSpace space, int64_t rows) {
           0,
           stride,
           type.hasHeads() ? headStride : 0,
-          false,
+          specs::kNotCached,
           space};
 }
 
@@ -190,7 +189,8 @@ View GraphLowering::cacheView(CacheOp op) {
     const int64_t bytes = rows.heads() * headStride * bytesOf(rows.floatKind());
     const Value base = plan::CacheOp::create(builder, op.getLoc(), op.getName(), bytes,
                                              declarations.cache(op.getName(), bytes).value_or(0));
-    view = {base, rows.getElementType(), 0, rows.heads() * headStride, rows.hasHeads() ? headStride : 0, true};
+    view = {
+        base, rows.getElementType(), 0, rows.heads() * headStride, rows.hasHeads() ? headStride : 0, /*cacheGroup=*/0};
   }
   return view;
 }
@@ -198,7 +198,7 @@ View GraphLowering::cacheView(CacheOp op) {
 View GraphLowering::logitsView(Tensor type) {
   if (!logits)
     logits = plan::ResultOp::create(builder, graph.getLoc(), plan::ResultKind::Logits, type.width());
-  return {logits, type.getElementType(), 0, type.width(), 0, false, kOutputRows};
+  return {logits, type.getElementType(), 0, type.width(), 0, specs::kNotCached, RowSpace::Outputs};
 }
 
 /// A value that is only concatenated, cached or returned goes straight there. A collective works in place, on whole
@@ -220,7 +220,7 @@ View GraphLowering::destination(Value value) {
     if (auto concat = dyn_cast_if_present<ConcatOp>(user); concat && concat.getType().getRank() == type.getRank())
       return destination(concat).from(startOf(*value.use_begin()));
     if (auto attention = dyn_cast_if_present<ExpandingAttentionOp>(user); attention && attention.getDecoded() == value)
-      return destination(attention).over(kDecodeRows);
+      return destination(attention).over(RowSpace::Decodes);
     return allocate(type, spaces.lookup(value));
   };
   const View view = choose();
@@ -305,48 +305,52 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
   keepRows(op.getLogits(), logitsView(type));
 
   const Value scores = op.getChoices().getDefiningOp<SampleOp>().getInput();
-  Call sample = call("sample");
-  sample.set("width", Tensor(scores).width()).read("input", viewOf(scores));
-  sample.write("output", plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1));
+  const Value tokens = plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1);
+  Call sample = call(specs::SampleSpec{.width = Tensor(scores).width(), .input = viewOf(scores)},
+                     {.input = viewOf(scores), .output = tokens});
   sample.work = {SampleOp::getOperationName().str(), WorkRows::Outputs, rowBytes(scores)};
-  shapeDecisionGrid(sample, sizes.outputs);
+  sample.blocks = {sizes.outputs};
   launch(sample);
   return success();
 }
 
 void GraphLowering::describeProduct(Call &call, Tensor weight, const View &output) {
   call.name += ("_" + Twine(weight.columns()) + "x" + Twine(weight.rows())).str();
-  call.set("depth", weight.columns()).set("channels", weight.rows()).set("row_space", output.space);
-  call.set("gated", false).set("has_bias", false).set("has_residual", false).write("output", output);
   call.work.rows = static_cast<WorkRows>(output.space);
   call.work.rowBytes = (weight.columns() + weight.matrices() * weight.rows()) * output.elementBytes();
   call.work.rowOperations = 2 * weight.getNumElements();
 }
 
-void GraphLowering::describeLinear(Call &call, AnyLinear op) {
-  describeProduct(call, op.getWeight(), place(op.getOutput()));
+GraphLowering::LinearEnd GraphLowering::endOf(AnyLinear op) {
+  return {.epilogue = {.gated = op.getGated(), .hasBias = static_cast<bool>(op.getBias())},
+          .bias = packedVector(op.getBias()),
+          .residual = viewOf(op.getResidual()),
+          .output = place(op.getOutput())};
+}
+
+void GraphLowering::launchLinear(Call call, AnyLinear op) {
+  describeProduct(call, op.getWeight(), viewOf(op.getOutput()));
   call.layers = op.getLayers();
   call.name.insert(0, op->getName().stripDialect().drop_back(strlen("linear")));
-  call.set("gated", op.getGated())
-      .set("has_bias", static_cast<bool>(op.getBias()))
-      .set("has_residual", static_cast<bool>(op.getResidual()));
-  if (op.getBias())
-    call.read("bias", packedVector(op.getBias()));
-  if (op.getResidual())
-    call.read("residual", viewOf(op.getResidual()));
   call.work.rowBytes = rowBytes(op.getInput()) + rowBytes(op.getOutput()) * (op.getResidual() ? 2 : 1);
   if (op.getRouting()) {
     call.routing = op.getRouting().getType();
     call.work.rowOperations = call.work.rowOperations / call.routing.getMatrices() * call.routing.getSlots();
   }
+  launch(call);
 }
 
-void GraphLowering::describeAttention(Call &call, AttentionOp op, const View &query) {
-  call.layers = label(op.getHistory().getDefiningOp<CacheOp>().getName());
-  call.set("heads", Tensor(op.getQuery()).heads()).set("cached_heads", op.getHistory().getType().getHeads());
-  call.set("key_width", Tensor(op.getQuery()).width()).set("value_width", Tensor(op.getType()).width());
-  call.set("value_offset", op.getValueOffset()).set("scale", op.getScaleAttr());
-  call.read("query", query).read("cache", viewOf(op.getHistory()));
+specs::AttentionShape GraphLowering::shapeOf(AttentionOp op) {
+  const Tensor query(op.getQuery());
+  return {.heads = query.heads(),
+          .cachedHeads = op.getHistory().getType().getHeads(),
+          .keyWidth = query.width(),
+          .valueOffset = op.getValueOffset(),
+          .valueWidth = Tensor(op.getType()).width()};
+}
+
+void GraphLowering::describeAttention(Call &call, AttentionOp op) {
+  call.layers = labelOfCache(op.getHistory());
   const Tensor result(op.getType());
   call.work.rowBytes = rowBytes(op.getQuery()) + rowBytes(result);
   call.work.keyBytes = rowBytes(op.getHistory().getDefiningOp<CacheOp>().getRows());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "abi/Targets.h"
 #include "dialects/model/Linear.h"
 #include "passes/lowering/Declarations.h"
 
@@ -8,10 +9,10 @@
 namespace mlac {
 
 /// Lowers one graph to one program. This class places the values and lowers the ops that work row by row, which
-/// are the same on every target. A subclass shapes the grids, and lowers the linears and the attention.
+/// are the same on every target. A subclass lowers the linears and the attention.
 class GraphLowering {
 public:
-  GraphLowering(model::GraphOp graph, Declarations &declarations);
+  GraphLowering(model::GraphOp graph, Declarations &declarations, plan::ShortChunksAttr shortChunks = nullptr);
   virtual ~GraphLowering() = default;
 
   mlir::LogicalResult run();
@@ -26,23 +27,36 @@ protected:
     mlir::Value order, table;
     llvm::SmallVector<mlir::AffineExpr, 2> bounds; ///< on their number
   };
+  /// A routing for a kernel that works it out itself.
+  struct Route {
+    specs::Optional<specs::RoutingRule> rule;
+    View logits;
+    mlir::Value bias;
+  };
+  /// What every kernel for a linear does with its sums.
+  struct LinearEnd {
+    specs::Epilogue epilogue = {};
+    mlir::Value bias = {};
+    View residual = {}, output = {};
+  };
 
-  /// Sets the threads and blocks of a kernel that makes `rows` rows of `type`, `lanes` neighbours at a time.
-  virtual void shapeRowGrid(Call &call, mlir::AffineExpr rows, model::Tensor type, int64_t lanes) = 0;
-  /// The same for "route", "sort" and "sample", which make one decision for each of `rows`.
-  virtual void shapeDecisionGrid(Call &call, mlir::AffineExpr rows) = 0;
   virtual mlir::LogicalResult lowerLinear(model::AnyLinear op) = 0;
   virtual mlir::LogicalResult lowerAttention(model::AttentionOp op) = 0;
   virtual mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) = 0;
 
-  Call call(llvm::StringRef kind) const;
+  template <class Spec> Call call(const Spec &spec, const Operands<Spec> &operands) const {
+    Call made(context(), spec, operands);
+    made.work.op = currentOp->getName().getStringRef();
+    return made;
+  }
   plan::LaunchOp launch(const Call &call);
   mlir::Value buffer(int64_t bytes);
   mlir::Value packed(mlir::Value weight, plan::Layout layout);
-  /// Vectors are small, so all are packed in f32 and kernels need not know their stored type.
+  /// Vectors are small, so all are packed in f32 and kernels need not know their stored type. Null stays null.
   mlir::Value packedVector(mlir::Value weight);
 
-  View viewOf(mlir::Value value) const { return views.at(value); }
+  /// Empty for an optional operand that is absent.
+  View viewOf(mlir::Value value) const { return value ? views.at(value) : View(); }
   /// `value` in rows of `element` with the full alignment, copied if it is not.
   View alignedView(mlir::Value value, mlir::Type element);
   /// Where the op that is being lowered must write `result`.
@@ -52,25 +66,30 @@ protected:
   void keepRows(mlir::Value value, const View &to);
   mlir::AffineExpr rowCount(RowSpace space) const;
   int64_t maxRows(RowSpace space) const {
-    return space == kDecodeRows ? std::min<int64_t>(maxTokens, kMaxDecodes) : maxTokens;
+    return space == RowSpace::Decodes && shortChunks ? shortChunks.getRows() : maxTokens;
   }
 
-  /// The shapes and the output of a bare product, which all kernels for linears take alike.
+  /// Names the kernel of a bare product, and counts its work.
   static void describeProduct(Call &call, model::Tensor weight, const View &output);
-  /// The same, with the op's bias, gate and residual.
-  void describeLinear(Call &call, model::AnyLinear op);
-  /// The shapes, query and cache, which all kernels for attention take alike.
-  void describeAttention(Call &call, model::AttentionOp op, const View &query);
-  /// Adds the logits, and as the constant `rule` the rule that turns them into `routing`.
-  void describeRoute(Call &call, mlir::Value routing);
+  LinearEnd endOf(model::AnyLinear op);
+  void launchLinear(Call call, model::AnyLinear op);
+  static specs::AttentionShape shapeOf(model::AttentionOp op);
+  /// Labels the launch, and counts its work.
+  void describeAttention(Call &call, model::AttentionOp op);
+  /// Empty for a null `routing`.
+  Route routeOf(mlir::Value routing);
   Choices choicesOf(mlir::Value routing);
-  Tiles tilesOf(mlir::Value routing, int64_t tileRows);
+  /// Without a `routing`, each of the weight's matrices takes all rows in order, and there are only `bounds`.
+  Tiles tilesOf(mlir::Value routing, model::Tensor weight, RowSpace space, int64_t tileRows);
 
   mlir::MLIRContext *context() const { return builder.getContext(); }
   mlir::ArrayAttr label(llvm::StringRef layer);
+  mlir::ArrayAttr labelOfCache(mlir::Value history);
 
   model::GraphOp graph;
+  const cuda::Architecture *const gpu; ///< null on the CPU
   const int64_t maxTokens;
+  const plan::ShortChunksAttr shortChunks;
   const plan::StepSizes sizes;
   mlir::OpBuilder builder;
 
@@ -88,16 +107,18 @@ private:
   void lowerRope(model::RopeOp op);
   void lowerScale(model::ScaleOp op);
   void lowerPermute(model::PermuteOp op);
-  void lowerPair(llvm::StringRef kind, mlir::Operation *op);
+  void lowerPair(specs::PairOperation operation, mlir::Operation *op);
   void lowerCombine(model::CombineOp op);
 
   View allocate(model::Tensor type, RowSpace space) { return allocate(type, space, maxRows(space)); }
   View destination(mlir::Value value);
   View cacheView(model::CacheOp op);
   View logitsView(model::Tensor type);
-  Call copyCall(const View &from, int64_t fromWidth, const View &to);
+  Call copyCall(const View &from, int64_t fromWidth, const View &to, model::Tensor toType, specs::Gather gather);
   void copy(const View &from, model::Tensor fromType, const View &to, model::Tensor toType);
-  void launchRows(Call &call, model::Tensor type, RowSpace space);
+  /// Gives the spec the grid that makes the rows of `space`, each of `type`.
+  template <class Spec> Call rowCall(Spec spec, const Operands<Spec> &operands, model::Tensor type, RowSpace space);
+  Tiles tilesOf(mlir::Value routing, int64_t tileRows);
 
   Declarations &declarations;
   llvm::DenseMap<mlir::Value, View> views;

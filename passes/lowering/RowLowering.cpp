@@ -1,143 +1,161 @@
-// The ops that work row by row, and routing. Both targets have kernels of these names, with these constants.
+// The ops that work row by row, and routing. Both targets have kernels for the same specs.
 #include "passes/lowering/GraphLowering.h"
-
-#include "runtime/Step.h"
 
 using namespace mlir;
 using namespace mlac::model;
+using namespace mlac::specs;
 
 namespace mlac {
 
-void GraphLowering::launchRows(Call &call, Tensor type, RowSpace space) {
+template <class Spec>
+Call GraphLowering::rowCall(Spec spec, const Operands<Spec> &operands, Tensor type, RowSpace space) {
   // A thread takes up to four neighbours, where every operand keeps them aligned.
   int64_t lanes = std::gcd(type.width(), 4);
-  for (const NamedAttribute constant : call.constants.attribute()) {
-    if (const auto rows = dyn_cast<plan::RowsAttr>(constant.getValue())) {
-      lanes = std::gcd(lanes, rows.getAlign());
-      call.work.rowBytes += type.heads() * type.width() * rows.getElement().getIntOrFloatBitWidth() / 8;
+  int64_t entryBytes = 0;
+  plan::forEachField(spec, [&]<class Field>(const plan::FieldName &, const Field &field) {
+    if constexpr (std::is_base_of_v<RowLayout, Field>) {
+      if constexpr (plan::kIsOptional<Field>)
+        if (!field.exists)
+          return;
+      lanes = std::gcd(lanes, field.align);
+      entryBytes += field.element == Element::F32 ? 4 : 2;
     }
-    if (constant.getName() == "input_width")
-      lanes = std::gcd(lanes, cast<IntegerAttr>(constant.getValue()).getInt());
+  });
+  if constexpr (requires { spec.inputWidth; })
+    lanes = std::gcd(lanes, spec.inputWidth);
+  spec.grid = {space, type.heads(), type.width()};
+  if (gpu) {
+    spec.grid.lanes = lanes;
+    spec.grid.threads = maxTokens == 1 ? MatvecSpec::threads() : 256; // so that the two can share a launch
   }
-  call.set("heads", type.heads()).set("width", type.width()).set("row_space", space);
-  call.work.rows = static_cast<WorkRows>(space);
-  shapeRowGrid(call, rowCount(space), type, lanes);
-  launch(call);
-}
-
-Call GraphLowering::copyCall(const View &from, int64_t fromWidth, const View &to) {
-  Call copying = call("copy");
-  copying.set("input_width", fromWidth).set("by_token_id", false).set("by_output_row", false);
-  return copying.read("input", from).write("output", to);
+  Call made = call(spec, operands);
+  made.blocks = {gpu ? spec.grid.blocks(rowCount(space), headThreadsOf(spec)) : rowCount(space)};
+  made.work.rows = static_cast<WorkRows>(space);
+  made.work.rowBytes = type.heads() * type.width() * entryBytes;
+  return made;
 }
 
 /// An input without heads has a head stride of 0, and so repeats. A narrower one is followed by zeros.
+Call GraphLowering::copyCall(const View &from, int64_t fromWidth, const View &to, Tensor toType, Gather gather) {
+  return rowCall(CopySpec{.input = from, .output = to, .inputWidth = fromWidth, .gather = gather},
+                 {.input = from, .output = to}, toType, to.space);
+}
+
 void GraphLowering::copy(const View &from, Tensor fromType, const View &to, Tensor toType) {
-  Call copying = copyCall(from, fromType.width(), to);
-  launchRows(copying, toType, to.space);
+  launch(copyCall(from, fromType.width(), to, toType, Gather::SameRow));
 }
 
 void GraphLowering::lowerEmbed(EmbedOp op) {
   const Tensor table(op.getTable());
   const View rows = {packed(op.getTable(), plan::Layout::Plain), table.getElementType(), 0, table.columns()};
-  Call embed = copyCall(rows, table.columns(), place(op)).set("by_token_id", true);
+  Call embed = copyCall(rows, table.columns(), place(op), op.getType(), Gather::ByTokenId);
   embed.name = "embed";
   embed.layers = label(sourceOf(op.getTable()));
-  launchRows(embed, op.getType(), kTokenRows);
+  launch(embed);
 }
 
 void GraphLowering::lowerOutputRows(OutputRowsOp op) {
-  View input = viewOf(op.getInput());
+  const View input = viewOf(op.getInput());
   if (maxTokens == 1 && input.element == op.getType().getElementType()) { // the only row is the one
-    input.space = kOutputRows;
-    views.insert({op, input});
+    views.insert({op, input.over(RowSpace::Outputs)});
     return;
   }
-  Call gather = copyCall(input, Tensor(op.getType()).width(), place(op)).set("by_output_row", true);
+  Call gather = copyCall(input, Tensor(op.getType()).width(), place(op), op.getType(), Gather::ByOutputRow);
   gather.name = "output_rows";
-  launchRows(gather, op.getType(), kOutputRows);
+  launch(gather);
 }
 
 void GraphLowering::lowerNorm(NormOp op) {
+  const View input = viewOf(op.getInput());
   const View output = place(op);
-  Call norm = call("norm");
+  Call norm =
+      rowCall(NormSpec{.input = input, .output = output, .epsilon = op.getEpsilon().convertToFloat()},
+              {.input = input, .norm = packedVector(op.getWeight()), .output = output}, op.getType(), output.space);
   norm.layers = label(sourceOf(op.getWeight()));
-  norm.set("epsilon", op.getEpsilonAttr());
-  norm.read("input", viewOf(op.getInput())).read("norm", packedVector(op.getWeight())).write("output", output);
-  launchRows(norm, op.getType(), output.space);
+  launch(norm);
 }
 
 void GraphLowering::lowerRope(RopeOp op) {
+  const View input = viewOf(op.getInput());
   const View output = place(op);
-  Call rope = call("rope");
-  rope.set("adjacent", op.getPairing() == Pairing::Adjacent).set("amplitude", op.getAmplitudeAttr());
-  rope.read("input", viewOf(op.getInput()))
-      .read("frequencies", packedVector(op.getFrequencies()))
-      .write("output", output);
-  launchRows(rope, op.getType(), kTokenRows);
+  const RopeSpec spec = {.input = input,
+                         .output = output,
+                         .adjacent = op.getPairing() == Pairing::Adjacent,
+                         .amplitude = op.getAmplitude().convertToFloat()};
+  launch(rowCall(spec, {.input = input, .frequencies = packedVector(op.getFrequencies()), .output = output},
+                 op.getType(), RowSpace::Tokens));
 }
 
 void GraphLowering::lowerScale(ScaleOp op) {
+  const View input = viewOf(op.getInput());
   const View output = place(op);
-  Call scale = call("scale");
-  scale.set("factor", op.getFactorAttr()).read("input", viewOf(op.getInput())).write("output", output);
-  launchRows(scale, op.getType(), output.space);
+  launch(rowCall(ScaleSpec{.input = input, .output = output, .factor = op.getFactor().convertToFloat()},
+                 {.input = input, .output = output}, op.getType(), output.space));
 }
 
 void GraphLowering::lowerPermute(PermuteOp op) {
+  const View input = viewOf(op.getInput());
   const View output = place(op);
-  Call permute = call("permute");
+  const Value experts = op.getRouting() ? choicesOf(op.getRouting()).experts : nullptr;
+  Call permute = rowCall(
+      PermuteSpec{.input = input, .output = output, .routed = static_cast<bool>(experts)},
+      {.slotExperts = experts, .input = input, .order = packed(op.getOrder(), plan::Layout::Plain), .output = output},
+      op.getType(), output.space);
   permute.layers = label(sourceOf(op.getOrder()));
-  permute.set("routed", static_cast<bool>(op.getRouting()));
-  if (op.getRouting())
-    permute.read("slot_experts", choicesOf(op.getRouting()).experts);
-  permute.read("input", viewOf(op.getInput())).read("order", packed(op.getOrder(), plan::Layout::Plain));
-  launchRows(permute.write("output", output), op.getType(), output.space);
+  launch(permute);
 }
 
-void GraphLowering::lowerPair(StringRef kind, Operation *op) {
+void GraphLowering::lowerPair(PairOperation operation, Operation *op) {
+  const View left = viewOf(op->getOperand(0));
+  const View right = viewOf(op->getOperand(1));
   const View output = place(op->getResult(0));
-  Call pair = call(kind);
-  pair.read("left", viewOf(op->getOperand(0))).read("right", viewOf(op->getOperand(1))).write("output", output);
-  launchRows(pair, op->getResult(0), output.space);
+  Call pair = rowCall(PairwiseSpec{.left = left, .right = right, .output = output, .operation = operation},
+                      {.left = left, .right = right, .output = output}, op->getResult(0), output.space);
+  pair.name = op->getName().stripDialect();
+  launch(pair);
 }
 
 void GraphLowering::lowerCombine(CombineOp op) {
+  const View input = viewOf(op.getInput());
+  const View residual = viewOf(op.getResidual());
   const View output = place(op);
-  Call combine = call("combine");
-  combine.set("slots", op.getRouting().getType().getSlots()).set("has_residual", static_cast<bool>(op.getResidual()));
-  combine.read("input", viewOf(op.getInput())).read("slot_weights", choicesOf(op.getRouting()).weights);
-  if (op.getResidual())
-    combine.read("residual", viewOf(op.getResidual()));
-  combine.work.rowBytes = // the slots past the first
-      (op.getRouting().getType().getSlots() - 1) * Tensor(op.getType()).width() * viewOf(op.getInput()).elementBytes();
-  launchRows(combine.write("output", output), op.getType(), kTokenRows);
+  const int64_t slots = op.getRouting().getType().getSlots();
+  Call combine = rowCall(
+      CombineSpec{.input = input, .output = output, .residual = residual, .slots = slots},
+      {.input = input, .slotWeights = choicesOf(op.getRouting()).weights, .residual = residual, .output = output},
+      op.getType(), RowSpace::Tokens);
+  combine.work.rowBytes += (slots - 1) * Tensor(op.getType()).width() * input.elementBytes();
+  launch(combine);
 }
 
-void GraphLowering::describeRoute(Call &call, Value routing) {
+GraphLowering::Route GraphLowering::routeOf(Value routing) {
+  if (!routing)
+    return {};
   auto op = routing.getDefiningOp<RouteOp>();
   const RoutingType type = op.getType();
-  Constants rule(context(), "route_rule");
-  rule.set("experts", type.getExperts()).set("chosen", type.getChosen()).set("shared", type.getShared());
-  rule.set("groups", op.getGroups()).set("kept_groups", op.getKeptGroups()).set("group_top", op.getGroupTop());
-  rule.set("sigmoid", op.getScoring() == Scoring::Sigmoid).set("has_bias", static_cast<bool>(op.getBias()));
-  rule.set("normalise", op.getNormalise()).set("scale", op.getScaleAttr());
-  call.set("rule", rule).read("logits", viewOf(op.getLogits()));
-  if (op.getBias())
-    call.read("rank_bias", packedVector(op.getBias()));
+  const RoutingRule rule = {.experts = type.getExperts(),
+                            .chosen = type.getChosen(),
+                            .shared = type.getShared(),
+                            .groups = op.getGroups(),
+                            .keptGroups = op.getKeptGroups(),
+                            .groupTop = op.getGroupTop(),
+                            .sigmoid = op.getScoring() == Scoring::Sigmoid,
+                            .hasBias = static_cast<bool>(op.getBias()),
+                            .normalise = op.getNormalise(),
+                            .scale = op.getScale().convertToFloat()};
+  return {present(rule), viewOf(op.getLogits()), packedVector(op.getBias())};
 }
 
 GraphLowering::Choices GraphLowering::choicesOf(Value routing) {
   if (const auto found = choices.find(routing); found != choices.end())
     return found->second;
-  const int64_t bytes = 4 * maxTokens * cast<RoutingType>(routing.getType()).getSlots();
-  const Choices made = {buffer(bytes), buffer(bytes)};
-  Call route = call("route");
-  describeRoute(route, routing);
-  route.write("slot_experts", made.experts).write("slot_weights", made.weights);
-  route.work = {RouteOp::getOperationName().str(), WorkRows::Tokens,
-                4 * cast<RoutingType>(routing.getType()).getExperts() + 2 * bytes / maxTokens};
-  shapeDecisionGrid(route, sizes.tokens);
+  const int64_t rowBytes = 4 * cast<RoutingType>(routing.getType()).getSlots();
+  const Choices made = {buffer(maxTokens * rowBytes), buffer(maxTokens * rowBytes)};
+  const auto [rule, logits, bias] = routeOf(routing);
+  Call route = call(RouteSpec{.rule = rule, .logits = logits},
+                    {.logits = logits, .rankBias = bias, .slotExperts = made.experts, .slotWeights = made.weights});
+  route.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 4 * rule.experts + 2 * rowBytes};
+  route.blocks = {gpu ? RouteSpec::blocks(sizes.tokens) : sizes.tokens};
   launch(route);
   return choices[routing] = made;
 }
@@ -153,16 +171,18 @@ GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
   const Tiles made = {buffer(4 * maxPairs),
                       buffer(int64_t{sizeof(ExpertTile)} * (1 + maxPairs / tileRows + type.getMatrices())),
                       {pairs.floorDiv(tileRows) + type.getMatrices(), pairs}};
-  Call sort = call("sort");
-  sort.set("experts", type.getExperts())
-      .set("shared", type.getShared())
-      .set("slots", type.getSlots())
-      .set("tile_rows", tileRows);
-  sort.read("slot_experts", experts).write("order", made.order).write("tiles", made.table);
+  Call sort = call(
+      SortSpec{
+          .experts = type.getExperts(), .shared = type.getShared(), .slots = type.getSlots(), .tileRows = tileRows},
+      {.slotExperts = experts, .order = made.order, .tiles = made.table});
   sort.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 8 * type.getSlots()};
-  shapeDecisionGrid(sort, builder.getAffineConstantExpr(1));
+  sort.blocks = {builder.getAffineConstantExpr(1)};
   launch(sort);
   return tiles[{routing, tileRows}] = made;
+}
+
+GraphLowering::Tiles GraphLowering::tilesOf(Value routing, Tensor weight, RowSpace space, int64_t tileRows) {
+  return routing ? tilesOf(routing, tileRows) : Tiles{{}, {}, {rowCount(space).ceilDiv(tileRows) * weight.matrices()}};
 }
 
 } // namespace mlac

@@ -36,24 +36,23 @@ void setVariants(ModuleOp module, const Variants &variants) {
     module->setAttr(kTuningName, tuning.getDictionary(module.getContext()));
 }
 
+std::string tunedVariant(ModuleOp module, const std::string &site) {
+  const auto tuning = module->getAttrOfType<DictionaryAttr>(kTuningName);
+  const auto name = tuning ? tuning.getAs<StringAttr>(site) : nullptr;
+  return name ? name.str() : "";
+}
+
 void clearVariants(ModuleOp module) { module->removeAttr(kTuningName); }
 
 void setTrial(ModuleOp module, int64_t number) {
   module->setAttr(kTrialName, Builder(module).getI64IntegerAttr(number));
 }
 
-std::pair<size_t, Attribute> pickVariant(ModuleOp module, const std::string &site, size_t count,
-                                         function_ref<std::string(size_t)> nameOf) {
-  const std::vector<std::string> names = [&] {
-    std::vector<std::string> all(count);
-    for (const size_t index : llvm::seq(count))
-      all[index] = nameOf(index);
-    return all;
-  }();
+std::pair<size_t, Attribute> pickVariant(ModuleOp module, const std::string &site, ArrayRef<std::string> names) {
   const std::optional<size_t> tuned = findTuned(module, site, names);
   if (const auto trial = module->getAttrOfType<IntegerAttr>(kTrialName)) {
     const uint64_t number = trial.getValue().getLimitedValue();
-    const size_t taken = tuned.value_or(number < count ? number : 0);
+    const size_t taken = tuned.value_or(number < names.size() ? number : 0);
     Builder builder(module);
     return {taken, builder.getArrayAttr({builder.getStringAttr(site), builder.getStringAttr(names[taken]),
                                          builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(names))})};

@@ -8,15 +8,17 @@ namespace mlac {
 
 /// Adds to `plan.tuning`, which overrules the shipped tuning.
 void setVariants(mlir::ModuleOp module, const Variants &variants);
+/// Empty where `plan.tuning` names none.
+std::string tunedVariant(mlir::ModuleOp module, const std::string &site);
 void clearVariants(mlir::ModuleOp module);
 
 /// Sets `plan.trial`. Each site that `plan.tuning` does not list then takes the variant of this number, or else its
 /// first, and each launch says its site.
 void setTrial(mlir::ModuleOp module, int64_t number);
 
-/// Picks among a site's `count` variants, of which `nameOf` gives the names. In a trial it also describes the site.
-std::pair<size_t, mlir::Attribute> pickVariant(mlir::ModuleOp module, const std::string &site, size_t count,
-                                               llvm::function_ref<std::string(size_t)> nameOf);
+/// Picks among a site's variants. In a trial it also describes the site.
+std::pair<size_t, mlir::Attribute> pickVariant(mlir::ModuleOp module, const std::string &site,
+                                               llvm::ArrayRef<std::string> names);
 
 constexpr llvm::StringLiteral kSiteName = "site";
 /// Nothing outside a trial, or for a launch that has no variants.

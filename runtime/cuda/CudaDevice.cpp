@@ -43,15 +43,15 @@ private:
 
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const Artifact &artifact, Gpu chosen, int builtFor, bool serial) : gpu(std::move(chosen)) {
+  CudaDevice(const Artifact &artifact, Gpu chosen, const Architecture &builtFor, bool serial) : gpu(std::move(chosen)) {
     driver.check(driver.retainContext(&context, gpu.handle), "open the GPU");
     resources.keep(gpu.handle, driver.releaseContext);
     driver.check(driver.setContext(context), "open the GPU");
     stream = createStream(resources);
     // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
-    overlapsLaunches = !serial && builtFor >= kHopperCapability && gpu.driverVersion >= 12030;
-    pacesTokens = overlapsLaunches && gpu.capability == kHopperCapability;
-    const bool cubinFits = builtFor / 10 == gpu.capability / 10;
+    overlapsLaunches = !serial && builtFor.hasDependentLaunch && gpu.driverVersion >= 12030;
+    pacesTokens = overlapsLaunches && builtFor.hasWgmma;
+    const bool cubinFits = builtFor.capability / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
     connect(artifact);
@@ -256,7 +256,7 @@ private:
 std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, const DeviceOptions &options) {
   const std::string name = artifact.folder().string();
   const std::string &arch = artifact.manifest().arch;
-  const std::optional<int> builtFor = parseCapability(arch);
+  const Architecture *builtFor = architectureNamed(arch);
   if (!builtFor)
     fail(name, " was built for the unknown GPU architecture '", arch, "'");
 
@@ -270,10 +270,9 @@ std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, const DeviceOpt
          ". To run without one, compile the model with --target cpu");
   }
   gpu.checkSupported();
-  // Kernels for sm_90 use instructions that later GPUs dropped.
-  if (gpu.capability < *builtFor || (*builtFor == kHopperCapability && gpu.capability != *builtFor))
+  if (!builtFor->runsOn(gpu.capability))
     fail(name, " was built for ", arch, ", and the ", gpu.name, " is sm_", gpu.capability,
-         ". Compile the model again with --arch sm_", gpu.capability);
+         ". Compile the model again with --arch ", architectureFor(gpu.capability).name);
   return std::make_unique<CudaDevice>(artifact, gpu, *builtFor, options.serial);
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/cuda/Driver.h"
 
 #include <array>
-#include <charconv>
 
 namespace mlac::cuda {
 
@@ -55,12 +54,8 @@ int Gpu::attribute(int which) const {
 double Gpu::peakBytes() const { return 2e3 * attribute(kMemoryKilohertz) * attribute(kMemoryBusBits) / 8; }
 
 double Gpu::peakOperations() const {
-  // For an SM in one clock. The driver does not tell it, so these follow from the data sheets.
-  const int each = capability / 10 == 10 || capability / 10 == 11 ? 8192
-                   : capability == kHopperCapability              ? 4096
-                   : capability == kOldestCapability              ? 2048
-                   : name.find("GeForce") == std::string::npos    ? 1024
-                                                                  : 512;
+  // A GeForce card sums in 32 bits at half the rate.
+  const int each = architectureFor(capability).operationsPerClock / (name.find("GeForce") == std::string::npos ? 1 : 2);
   return 1e3 * attribute(kClockKilohertz) * multiprocessors * each;
 }
 
@@ -73,20 +68,12 @@ std::optional<Gpu> Gpu::first() {
 }
 
 void Gpu::checkSupported() const {
-  if (capability < kOldestCapability)
-    fail("the ", name, " is an sm_", capability, " GPU, and mlac's kernels need sm_", kOldestCapability,
+  if (capability < kOldestArchitecture.capability)
+    fail("the ", name, " is an sm_", capability, " GPU, and mlac's kernels need sm_", kOldestArchitecture.capability,
          " or later. Compile with --target cpu, or with --arch for another machine");
   if (driverVersion < 12000)
     fail("the GPU's driver serves CUDA ", driverVersion / 1000, ".", driverVersion % 1000 / 10,
          ", and mlac needs 12.0 or later");
-}
-
-std::optional<int> parseCapability(std::string_view arch) {
-  if (!arch.starts_with("sm_"))
-    return std::nullopt;
-  int capability = 0;
-  const auto [end, error] = std::from_chars(arch.begin() + 3, arch.end(), capability);
-  return error == std::errc() && end == arch.end() ? std::optional(capability) : std::nullopt;
 }
 
 } // namespace mlac::cuda

@@ -1,6 +1,7 @@
 // The few CUDA driver functions that mlac calls. They are declared here so that building needs no CUDA toolkit.
 #pragma once
 
+#include "abi/Targets.h"
 #include "runtime/support/SharedLibrary.h"
 
 #include <cstddef>
@@ -108,10 +109,6 @@ struct Driver : Inquiry {
   Status (*destroyExecutableGraph)(ExecutableGraph) = library["cuGraphExecDestroy"];
 };
 
-/// The oldest GPUs that have bf16 tensor cores and asynchronous copies.
-constexpr int kOldestCapability = 80;
-constexpr int kHopperCapability = 90;
-
 struct Gpu {
   int handle = 0;
   std::string name;
@@ -131,8 +128,5 @@ struct Gpu {
   double peakBytes() const;
   double peakOperations() const;
 };
-
-/// 90 for "sm_90"; nothing for any other text.
-std::optional<int> parseCapability(std::string_view arch);
 
 } // namespace mlac::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/PagePool.h"
-#include "runtime/Step.h"
+#include "abi/Step.h"
 
 #include <array>
 #include <cstdint>

@@ -3,7 +3,7 @@
 // It ignores the cubins, and finds each kernel by name in the library that $EMULATED_KERNELS names: the artifact's
 // sources, compiled for the host. Device memory starts as NaN and ends at a page that faults. $EMULATED_CAPABILITY,
 // $EMULATED_DRIVER, $EMULATED_SMS, $EMULATED_MEMORY, $EMULATED_FREE and $EMULATED_INTEGRATED describe the GPU.
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/cuda/Driver.h"
 #include "runtime/support/Arithmetic.h"
 #include "runtime/support/Environment.h"
@@ -142,8 +142,8 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
 int cuFuncSetAttribute(void *function, int attribute, int value) {
   if (attribute != cuda::kMaxDynamicSharedBytes)
     return 0;
-  const int kibibytes = setting("EMULATED_CAPABILITY", 80) == cuda::kHopperCapability ? 227 : 99;
-  return value > 1024 * kibibytes ? kInvalidValue : answer(&sharedLimits[function], value);
+  const int64_t limit = cuda::architectureFor(static_cast<int>(setting("EMULATED_CAPABILITY", 80))).sharedBytes;
+  return value > limit ? kInvalidValue : answer(&sharedLimits[function], value);
 }
 
 int cuLaunchKernelEx(const cuda::LaunchConfig *config, void *function, void **arguments, void **) {

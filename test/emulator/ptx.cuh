@@ -60,7 +60,8 @@ inline void keepLoadsAbove() {}
 inline void prefetch(const void *address) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char *>(address);
 }
-inline float loadFresh(const float *address) { return *address; }
+template <class T> T loadFresh(const T *address) { return *address; }
+inline void publishWrites() {}
 inline int increment(int *sharedCount) { return (*sharedCount)++; }
 
 inline unsigned long long nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch().count(); }

@@ -1,5 +1,5 @@
 #include "runtime/Artifact.h"
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Checksum.h"
 #include "test/fuzz/Target.h"
 #include "test/unit/TemporaryFolder.h"

@@ -1,6 +1,6 @@
 #include "runtime/Formula.h"
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "test/unit/Refuses.h"
 
 namespace mlac {

@@ -1,6 +1,6 @@
 #include "runtime/Plan.h"
 
-#include "runtime/Step.h"
+#include "abi/Step.h"
 #include "runtime/support/Json.h"
 #include "test/unit/Refuses.h"
 

@@ -10,11 +10,13 @@ using testing::FieldsAre;
 
 template <class T> std::vector<T> listOf(const T *first, int count) { return {first, first + count}; }
 
+constexpr int kMaxDecodes = 256;
+
 /// Copies what the builder has written, as the engine does. So a step's pointers lead to nothing but that copy.
 class StepBuilderTest : public testing::Test {
 protected:
-  Step build(const std::vector<Request> &requests) {
-    const Step step = builder.build(requests);
+  Step build(const std::vector<Request> &requests, const Decoding &decoding = {kMaxDecodes}) {
+    const Step step = builder.build(requests, decoding);
     std::ranges::fill(device, -1);
     std::ranges::copy(builder.written(), device.begin());
     return step;
@@ -48,6 +50,16 @@ TEST_F(StepBuilderTest, DecodesComeFirstInARaggedBatch) {
               ElementsAre(FieldsAre(0, 1, kPageTokens + 1, 0), FieldsAre(1, 1, 10, 2), FieldsAre(2, 3, 3, 3),
                           FieldsAre(5, 2, 6, 4)));
   EXPECT_THAT(listOf(step.pages, 5), ElementsAre(3, 1, 2, 7, 0)) << "a loop over pieces needs the chunks' pages last";
+}
+
+TEST_F(StepBuilderTest, ShortChunksFollowTheSinglesWhileTheyAreDeepAndFit) {
+  std::vector<Sequence> sequences = {{3, {0}}, {6, {1}}, {9, {2}}, {4, {3}}, {9, {4}}};
+  const std::vector<Request> requests = {
+      {&sequences[0], two}, {&sequences[1], three}, {&sequences[2], three}, {&sequences[3], two}, {&sequences[4], one}};
+  const Step step = build(requests, {.rows = 6, .chunkTokens = 3, .chunkDepth = 2});
+  EXPECT_THAT((std::array{step.decodes, step.decodeRows, step.pieceStart, step.piecePages}), ElementsAre(1, 6, 3, 2));
+  EXPECT_THAT(listOf(step.pages, 5), ElementsAre(4, 1, 3, 0, 2));
+  EXPECT_EQ(build(requests, {.rows = 9, .chunkTokens = 2}).decodeRows, 5);
 }
 
 TEST_F(StepBuilderTest, OutputsKeepTheOrderOfTheRequests) {

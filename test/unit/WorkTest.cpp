@@ -9,10 +9,11 @@ namespace {
 /// One sequence decodes its 10th token. Another adds 100 tokens to 50, in the pages 1 to 3 of the step's list.
 constexpr std::array<StepSequence, 2> kSequences = {{{0, 1, 10, 0}, {1, 100, 150, 1}}};
 
-Cost costOf(WorkRows rows, int pieceStart = 1, int piecePages = 3) {
+Cost costOf(WorkRows rows, int pieceStart = 1, int piecePages = 3, int decodeRows = 1) {
   Step step = {};
   step.tokens = 101;
   step.decodes = 1;
+  step.decodeRows = decodeRows;
   step.pieceStart = pieceStart;
   step.piecePages = piecePages;
   return Work{"", rows, 0, 0, 1, 1}.costIn(step, kSequences);
@@ -23,6 +24,14 @@ TEST(Work, CountsKeysAndCausalPairs) {
   EXPECT_THAT(costOf(WorkRows::Decodes), testing::FieldsAre(10, 10));
   EXPECT_THAT(costOf(WorkRows::Prompts), testing::FieldsAre(150, kPromptPairs));
   EXPECT_THAT(costOf(WorkRows::Tokens), testing::FieldsAre(160, 10 + kPromptPairs));
+}
+
+TEST(Work, CountsAShortChunkAmongTheDecodes) {
+  const auto bytesOf = [](WorkRows rows) { return costOf(rows, 4, 0, /*decodeRows=*/101).bytes; };
+  EXPECT_EQ(bytesOf(WorkRows::Singles), 10);
+  EXPECT_EQ(bytesOf(WorkRows::ShortChunks), 150);
+  EXPECT_EQ(bytesOf(WorkRows::Decodes), 160);
+  EXPECT_EQ(bytesOf(WorkRows::Prompts), 0);
 }
 
 TEST(Work, PiecesAddUpToTheWhole) {

@@ -132,14 +132,14 @@ void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
 }
 
 std::unique_ptr<Backend> createBackend(model::OptionsAttr options, const CompileArguments &arguments) {
-  const std::optional<int> capability = cuda::parseCapability(options.getArch());
-  if (!capability)
+  const cuda::Architecture *target = cuda::architectureNamed(options.getArch());
+  if (!target)
     return createCpuBackend(options.getArch());
   // An artifact for a later GPU than this machine's is meant for another machine, and another driver.
   std::optional<cuda::Gpu> gpu = cuda::Gpu::first();
-  if (gpu && gpu->capability < *capability)
+  if (gpu && gpu->capability < target->capability)
     gpu.reset();
-  return createCudaBackend({*capability, gpu, arguments.nvrtc, arguments.kernelFolder});
+  return createCudaBackend({*target, gpu, arguments.nvrtc, arguments.kernelFolder});
 }
 
 std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend, const Input &input,

@@ -20,13 +20,11 @@ Target chooseTarget(const CompileArguments &arguments) {
 }
 
 StringRef defaultArchitecture(Target target) {
-  const ArrayRef<StringLiteral> known = architecturesOf(target);
   const std::optional<cuda::Gpu> gpu = target == Target::Cuda ? cuda::Gpu::first() : std::nullopt;
   if (!gpu)
-    return known.front();
+    return architecturesOf(target).front();
   gpu->checkSupported();
-  return *llvm::find_if(llvm::reverse(known),
-                        [&](StringRef arch) { return cuda::parseCapability(arch) <= gpu->capability; });
+  return cuda::architectureFor(gpu->capability).name;
 }
 
 ArrayAttr globsOf(MLIRContext &context, const CompileArguments &arguments) {

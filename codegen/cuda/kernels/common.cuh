@@ -1,20 +1,18 @@
 // What all kernels share.
 //
-// A kernel is a template over a config `C`, which the compiler writes: the constants of a plan.kernel, and a struct
-// `C::Pointers` with the operands of its launches. It has a struct `Shared` and a function `run`.
+// A kernel is a template over `S`, a constexpr spec of abi/ that the compiler writes. It has a struct `Shared` and a
+// function `run`. It calls the spec's functions only with constants: NVRTC would otherwise read the spec from memory.
 #pragma once
 
 #include <ptx.cuh>
 
 namespace mlac {
 
-constexpr int kWarpLanes = 32;
 constexpr float kLog2E = 1.44269504F;
 
-MLAC_DEVICE constexpr int ceilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
-MLAC_DEVICE constexpr int lesser(int a, int b) { return a < b ? a : b; }
-MLAC_DEVICE constexpr int greater(int a, int b) { return a > b ? a : b; }
-MLAC_DEVICE constexpr int commonDivisor(int a, int b) { return b == 0 ? a : commonDivisor(b, a % b); }
+template <class T> using PointerTo = T *;
+template <class Spec> typename Spec::template Pointers<PointerTo> pointersOf(const Spec &);
+template <const auto &S> using PointersOf = decltype(pointersOf(S));
 
 /// A thread's place in the blocks that a launch gives to one kernel.
 struct Place {
@@ -27,8 +25,8 @@ struct Place {
 
 struct NoShared {};
 
-/// See #plan.rows.
-template <class T, int kRowStride, int kHeadStride, int kAlignment, bool kCached> struct Rows {
+/// See RowLayout.
+template <class T, int kRowStride, int kHeadStride, int kAlignment, int kGroup> struct Rows {
   using Element = T;
   static constexpr int kStride = kRowStride, kAlign = kAlignment;
 
@@ -37,16 +35,21 @@ template <class T, int kRowStride, int kHeadStride, int kAlignment, bool kCached
     return static_cast<const T *>(base) + offset(row, head);
   }
   static MLAC_DEVICE T *to(void *base, const Step &step, int row, int head = 0) {
-    return static_cast<T *>(base) + offset(kCached ? step.slots[row] : row, head);
+    return static_cast<T *>(base) + offset(kGroup == kNotCached ? row : step.slots[kGroup * step.tokens + row], head);
   }
 };
+template <auto kLayout>
+using RowsOf = Rows<TypeOf<kLayout.element>, kLayout.stride, kLayout.headStride, kLayout.align, kLayout.group>;
 
-template <class C> MLAC_DEVICE int rowCount(const Step &step) {
-  constexpr int kSpace = C::kRowSpace;
-  return kSpace == kTokenRows    ? step.tokens
-         : kSpace == kOutputRows ? step.outputs
-         : kSpace == kDecodeRows ? step.decodes
-                                 : step.piecePages * kPageTokens;
+template <RowSpace kSpace> MLAC_DEVICE int rowCount(const Step &step) {
+  return kSpace == RowSpace::Tokens    ? step.tokens
+         : kSpace == RowSpace::Outputs ? step.outputs
+         : kSpace == RowSpace::Decodes ? step.decodeRows
+                                       : step.piecePages * kPageTokens;
+}
+
+template <int kGroup> MLAC_DEVICE StepSequence sequenceAt(const Step &step, int index) {
+  return step.sequenceList[kGroup * step.sequences + index];
 }
 
 MLAC_DEVICE float toFloat(float value) { return value; }
@@ -89,10 +92,30 @@ template <int kAlign, int kCount, class T> MLAC_DEVICE void storeAligned(T *to, 
   }
 }
 
+/// A struct of ints that an earlier kernel of this step wrote.
+template <class Record> MLAC_DEVICE Record loadFreshRecord(const Record *from) {
+  union {
+    Vector<int, 4> words[sizeof(Record) / 16];
+    Record record;
+  } copy;
+#pragma unroll
+  for (unsigned i = 0; i < sizeof(Record) / 16; ++i)
+    copy.words[i] = ptx::loadFresh(reinterpret_cast<const Vector<int, 4> *>(from) + i);
+  return copy.record;
+}
+
 MLAC_DEVICE float warpSum(float value) {
 #pragma unroll
   for (int mask = kWarpLanes / 2; mask > 0; mask /= 2)
     value += ptx::shuffleXor(value, mask);
+  return value;
+}
+
+MLAC_DEVICE int sumUpToLane(int value, int lane) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpLanes; distance *= 2)
+    if (const int earlier = ptx::shuffle(value, greater(lane - distance, 0)); lane >= distance)
+      value += earlier;
   return value;
 }
 
@@ -118,8 +141,8 @@ MLAC_DEVICE float silu(float x) { return x * sigmoid(x); }
 MLAC_DEVICE float poisonedBy(float value, float sum) { return ptx::fma(value, 0, sum); }
 
 /// A sum of squares that overflows would give 0, and hide the fault behind a row of zeros.
-template <class C> MLAC_DEVICE float inverseRms(float squares, int width) {
-  return poisonedBy(squares, ptx::inverseRoot(squares / static_cast<float>(width) + C::kEpsilon));
+MLAC_DEVICE float inverseRms(float squares, int width, float epsilon) {
+  return poisonedBy(squares, ptx::inverseRoot(squares / static_cast<float>(width) + epsilon));
 }
 
 /// Brings weights into the L2 cache while the kernel waits for the one before it.
@@ -151,6 +174,13 @@ MLAC_DEVICE void idle() {
   ptx::releaseNext();
   ptx::awaitPrevious();
 }
+
+/// One of a launch's pointers, which takes the type that the spec gives it.
+struct Untyped {
+  void *address;
+
+  template <class T> MLAC_DEVICE operator T *() const { return static_cast<T *>(address); }
+};
 
 /// Runs `Kernel` if this block is among its `blocks`, and otherwise counts them off `block`.
 template <class Kernel, class Pointers>

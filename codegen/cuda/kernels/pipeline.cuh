@@ -5,8 +5,6 @@
 
 namespace mlac {
 
-constexpr int kGroupWarps = 4, kGroupThreads = kGroupWarps * kWarpLanes;
-
 /// 64 columns of 64 rows. Piece p of row r lies at p ^ (r % 8): wgmma's 128-byte swizzle.
 using Panel = Vector<unsigned, 4>[64][8];
 

@@ -138,6 +138,18 @@ MLAC_DEVICE float loadFresh(const float *address) {
   return value;
 }
 
+MLAC_DEVICE Vector<int, 4> loadFresh(const Vector<int, 4> *address) {
+  Vector<int, 4> words;
+  asm volatile("ld.global.cg.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "l"(address)
+               : "memory");
+  return words;
+}
+
+/// Other SMs see the thread's earlier writes before any of its later ones.
+MLAC_DEVICE void publishWrites() { __threadfence(); }
+
 /// Returns the count before. Integer sums come out the same in any order.
 MLAC_DEVICE int increment(int *sharedCount) { return atomicAdd(sharedCount, 1); }
 

@@ -1,9 +1,12 @@
 // NVRTC has no standard headers, so the kernels bring their own basic types.
 #pragma once
 
-#include "runtime/Step.h"
+#define MLAC_IN_KERNEL
+#include "abi/Spec.h"
 
 namespace mlac {
+
+using namespace specs;
 
 using Offset = long long;
 
@@ -21,5 +24,16 @@ template <class T, int kCount> struct alignas(sizeof(T) * kCount) Vector {
 
 template <class A, class B> constexpr bool kIsSame = false;
 template <class A> constexpr bool kIsSame<A, A> = true;
+
+template <bool kFirst, class A, class B> struct Either {
+  using Type = A;
+};
+template <class A, class B> struct Either<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B> using Pick = typename Either<kFirst, A, B>::Type;
+
+template <Element kElement>
+using TypeOf = Pick<kElement == Element::F32, float, Pick<kElement == Element::F16, Float16, BFloat16>>;
 
 } // namespace mlac

@@ -25,7 +25,7 @@ void checkGpu(const std::string &arch) {
   } catch (const Error &error) {
     fail("--tune times kernels on a GPU, and none can be used: ", error.what());
   }
-  if (cuda::parseCapability(arch) > gpu.capability || (arch == "sm_90" && gpu.capability != cuda::kHopperCapability))
+  if (const cuda::Architecture *target = cuda::architectureNamed(arch); !target || !target->runsOn(gpu.capability))
     fail("--tune cannot time kernels for ", arch, " on the ", gpu.name, ", which is sm_", gpu.capability);
 }
 

@@ -1,45 +1,52 @@
-// Attention for prompts on sm_90a, where a key is a multiple of 64 wide and a value 128.
+// Attention for many rows on sm_90a, where a key is a multiple of 64 wide and a value 128.
 //
 // Two consumers take 64 rows each, with their queries in registers. One's softmax runs beside the other's products.
 #pragma once
 
-#include "pipeline.cuh"
-#include "softmax.cuh"
+#include "attention/group_products.cuh"
 
 namespace mlac {
 
-template <class C> struct HopperAttention {
-  using Pointers = typename C::Pointers;
-  static constexpr int kConsumers = C::kThreads / kGroupThreads - 1, kKeys = kPageTokens;
-  static constexpr int kKeyPanels = C::kKeyWidth / 64, kValuePanels = C::kValueWidth / 64;
-  static_assert(C::kKeyWidth % 64 == 0 && C::kValueOffset == C::kKeyWidth);
+template <const auto &S> struct HopperAttention {
+  using Pointers = PointersOf<S>;
+  static constexpr int kConsumers = S.tile.rowWarps / kGroupWarps, kKeys = kPageTokens;
+  static constexpr int kKeyPanels = S.shape.keyWidth / 64, kValuePanels = S.shape.valueWidth / 64;
+  static_assert(S.shape.keyWidth % 64 == 0 && S.shape.valueOffset == S.shape.keyWidth);
   // With a value of 64, both products have one shape. ptxas 13.0 then gives the weights the query's registers, although
   // the next stage still needs those.
-  static_assert(C::kValueWidth == 128);
-  using Tile = QueryTile<C, 64 * kConsumers>;
+  static_assert(S.shape.valueWidth == 128);
+  using Tile = QueryTile<S>;
 
   struct alignas(1024) Stage {
     Panel panels[kKeyPanels + kValuePanels];
   };
-  using Shared = Ring<Stage, C::kStages>;
+  using Shared = Ring<Stage, S.tile.stages>;
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
     ptx::releaseNext();
-    const Tile tile = Tile::ofPrompts(step, place.block);
-    if (tile.firstKey >= tile.endKey)
-      return; // some block has keys, waits for the kernel before, and so keeps the chain in order
+    TasksOf<S> tasks(step, pointers, place.block);
+    if (!tasks.exists())
+      return tasks.leave();
     if (place.thread == 0)
       shared.open(kConsumers);
     ptx::syncBlock();
     ptx::awaitPrevious();
+    typename Shared::Cursor cursor = {shared};
     takeRoles<kConsumers>(
-        place, [&] { produce(step, place, pointers, tile, {shared}); },
-        [&](int) { consume(step, place, pointers, tile, {shared}); });
+        place,
+        [&] {
+          for (; tasks.exists(); tasks.advance())
+            produce(step, place, pointers, tasks.tile, cursor);
+        },
+        [&](int) {
+          for (; tasks.exists(); tasks.advance())
+            consume(place, pointers, tasks, cursor);
+        });
   }
 
 private:
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Tile &tile,
-                                  typename Shared::Cursor cursor) {
+                                  typename Shared::Cursor &cursor) {
     const int piece = place.thread % 8;
     const int firstRow = place.thread % kGroupThreads / 8;
 #pragma unroll 1
@@ -48,7 +55,7 @@ private:
       Stage &stage = cursor.awaitFree();
 #pragma unroll 2
       for (int row = firstRow; row < kKeys; row += kGroupThreads / 8) {
-        const KeyRow<C> from(step, pointers, tile, page, firstKey + row);
+        const KeyRow<S> from(step, pointers, tile, page, firstKey + row);
         // Keys past the end become zeros, since their weight of 0 would not cancel a NaN in an unused slot.
         const int bytes = firstKey + row < tile.endKey ? 16 : 0;
 #pragma unroll
@@ -59,13 +66,14 @@ private:
     }
   }
 
-  static MLAC_DEVICE void consume(const Step &step, const Place &place, const Pointers &pointers, const Tile &tile,
-                                  typename Shared::Cursor cursor) {
+  static MLAC_DEVICE void consume(const Place &place, const Pointers &pointers, const TasksOf<S> &tasks,
+                                  typename Shared::Cursor &cursor) {
+    const Tile &tile = tasks.tile;
     const int laneRow = tile.firstRow + 16 * place.warp + place.lane / 4;
     unsigned query[4 * kKeyPanels][4];
-    RunningSoftmax<C, C::kValueWidth / 8> softmax;
-    QuerySource<C>(pointers, tile, laneRow, 0, place.lane).load(query);
-    softmax.resume(pointers, tile, laneRow, 0, place.lane);
+    RunningSoftmax<S, S.shape.valueWidth / 8> softmax;
+    QuerySource<S>(pointers, tile, laneRow, 0, place.lane).load(query);
+    softmax.resume(pointers, tile, {laneRow, 0, place.lane});
 
     float scores[kKeys / 2] = {};
 #pragma unroll 1
@@ -81,22 +89,12 @@ private:
       ptx::awaitGroupMma<0>();
       ptx::pin(scores);
 
-      unsigned weights[kKeys / 16][4];
+      PageWeights weights;
       softmax.weigh(weights, scores, tile, firstKey, laneRow, place.lane);
-      for (unsigned (&operand)[4] : weights)
-        ptx::pin(operand);
-      ptx::pin(softmax.sums);
-      const unsigned long long values = ptx::describeLines(stage.panels[kKeyPanels], sizeof(Panel));
-      ptx::beginGroupMma();
-#pragma unroll
-      for (int i = 0; i < kKeys / 16; ++i) // 16 keys are 128 pieces
-        ptx::groupMma<BFloat16, /*kTransposed=*/true>(softmax.sums, weights[i], values + 128 * i);
-      ptx::commitGroupMma();
-      ptx::awaitGroupMma<0>();
-      ptx::pin(softmax.sums);
+      addValues(softmax.sums, weights, stage.panels[kKeyPanels]);
       cursor.finishReading();
     }
-    softmax.finishPrompt(step, pointers, tile, laneRow, 0, place.lane);
+    tasks.finish(softmax, {laneRow, 0, place.lane});
   }
 };
 

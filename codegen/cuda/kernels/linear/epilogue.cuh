@@ -3,20 +3,22 @@
 
 #include "common.cuh"
 
+#include "abi/LinearSpecs.h"
+
 namespace mlac {
 
-template <class C> struct Epilogue {
-  using Pointers = typename C::Pointers;
+template <const auto &S> struct Finisher {
+  using Pointers = PointersOf<S>;
   /// The outputs that the two channels make.
-  static constexpr int kCount = C::kGated ? 1 : 2;
+  static constexpr int kCount = S.epilogue.gated ? 1 : 2;
   using Values = Floats<kCount>;
 
   /// Apart from `finish`, so that a kernel can hide the load behind its product. `channel` is even and exists.
   static MLAC_DEVICE Values loadResidual(const Pointers &pointers, int row, int channel) {
     Values residual = {};
-    if constexpr (C::kHasResidual) {
-      const auto *from = C::Residual::from(pointers.residual, row) + columnOf(channel);
-      if constexpr (kMovesWhole<typename C::Residual>)
+    if constexpr (S.residual.exists) {
+      const auto *from = RowsOf<S.residual>::from(pointers.residual, row) + columnOf(channel);
+      if constexpr (kMovesWhole<RowsOf<S.residual>>)
         residual = load<kCount>(from);
       else
         residual = {toFloat(from[0]), hasSecond(channel) ? toFloat(from[1]) : 0};
@@ -26,18 +28,18 @@ template <class C> struct Epilogue {
 
   static MLAC_DEVICE void finish(const Step &step, const Pointers &pointers, int row, int head, int channel,
                                  Floats<2> sums, Values values) {
-    if constexpr (C::kHasBias) {
-      const float *bias = static_cast<const float *>(pointers.bias) + channel;
+    if constexpr (S.epilogue.hasBias) {
+      const float *bias = pointers.bias + channel;
       sums = {sums.at[0] + bias[0], sums.at[1] + (hasSecond(channel) ? bias[1] : 0)};
     }
-    if constexpr (C::kGated)
+    if constexpr (S.epilogue.gated)
       sums.at[0] = silu(sums.at[0]) * sums.at[1];
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      values.at[i] = C::kHasResidual ? values.at[i] + sums.at[i] : sums.at[i];
+      values.at[i] = S.residual.exists ? values.at[i] + sums.at[i] : sums.at[i];
 
-    auto *to = C::Output::to(pointers.output, step, row, head) + columnOf(channel);
-    if constexpr (kMovesWhole<typename C::Output>) {
+    auto *to = RowsOf<S.output>::to(pointers.output, step, row, head) + columnOf(channel);
+    if constexpr (kMovesWhole<RowsOf<S.output>>) {
       store(to, values);
     } else {
       store<1>(to, {values.at[0]});
@@ -47,10 +49,11 @@ template <class C> struct Epilogue {
   }
 
 private:
-  template <class R> static constexpr bool kMovesWhole = C::kGated || (R::kAlign % 2 == 0 && C::kChannels % 2 == 0);
+  template <class R>
+  static constexpr bool kMovesWhole = S.epilogue.gated || (R::kAlign % 2 == 0 && S.weights.channels % 2 == 0);
 
-  static MLAC_DEVICE int columnOf(int channel) { return C::kGated ? channel / 2 : channel; }
-  static MLAC_DEVICE bool hasSecond(int channel) { return channel + 1 < C::kChannels; }
+  static MLAC_DEVICE int columnOf(int channel) { return S.epilogue.gated ? channel / 2 : channel; }
+  static MLAC_DEVICE bool hasSecond(int channel) { return channel + 1 < S.weights.channels; }
 };
 
 } // namespace mlac

@@ -1,24 +1,24 @@
 // The input of a linear for one token, as each block prepares it in shared memory.
 #pragma once
 
-#include "merge.cuh"
-#include "one_token.cuh"
+#include "attention/merge.cuh"
+#include "linear/one_token.cuh"
 
 namespace mlac {
 
-/// `kSlots` inputs of `C::kDepth`, each padded with zeros to `kSlotDepth`.
-template <class C, int kSlots, int kSlotDepth> struct StagedInput {
-  using Pointers = typename C::Pointers;
-  using Operand = typename C::Weights::Operand;
-  static constexpr float kScale = OneToken<typename C::Weights, C::kRunChunks>::kInputScale;
+/// `kSlots` inputs of `S.weights.depth`, each padded with zeros to `kSlotDepth`.
+template <const auto &S, int kSlots, int kSlotDepth> struct StagedInput {
+  using Pointers = PointersOf<S>;
+  using Operand = typename WeightsOf<S>::Operand;
+  static constexpr float kScale = OneToken<WeightsOf<S>, S.tile.runChunks>::kInputScale;
   static constexpr int kSize = kSlots * kSlotDepth;
   /// bf16 has the range to take a norm's factor after the product, which saves a pass and a barrier. f16 has not.
-  static constexpr bool kScaledFirst = C::kHasNorm && kIsSame<Operand, Float16>;
+  static constexpr bool kScaledFirst = S.norm.exists && kIsSame<Operand, Float16>;
 
   /// In chunk c, depth 8j + 2t + h lies at 16(t ^ c % 4) + 2j + h. So a lane's B operands are neighbours, and a warp
   /// that writes four chunks covers all banks.
   alignas(16) Operand values[kSize];
-  alignas(16) float warpSquares[C::kThreads / kWarpLanes];
+  alignas(16) float warpSquares[S.threads() / kWarpLanes];
 
   /// By the whole block. A barrier must follow.
   MLAC_DEVICE void read(const Place &place, const Pointers &pointers, int firstHead) {
@@ -26,13 +26,13 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
     if constexpr (kScaledFirst) {
       shareSquares(place, forEachPiece(place, pointers, firstHead, [](int, const auto &, const auto &) {}));
       ptx::syncBlock();
-      factor = inverseRms<C>(sumOf(warpSquares), C::kDepth);
+      factor = inverseRms(sumOf(warpSquares), S.weights.depth, S.norm.epsilon);
     }
     const float squares =
         forEachPiece(place, pointers, firstHead, [&](int position, const auto &stored, const auto &norm) {
-          if constexpr (C::kHasNorm || !kIsSame<typename C::Input::Element, Operand> || sizeof stored < 4) {
+          if constexpr (S.norm.exists || !kIsSame<typename RowsOf<S.input>::Element, Operand> || sizeof stored < 4) {
             auto widened = load<sizeof stored / sizeof stored.at[0]>(stored.at);
-            if constexpr (C::kHasNorm)
+            if constexpr (S.norm.exists)
 #pragma unroll
               for (unsigned i = 0; i < sizeof norm / sizeof norm.at[0]; ++i)
                 widened.at[i] *= kScaledFirst ? factor * norm.at[i] : norm.at[i];
@@ -41,24 +41,25 @@ template <class C, int kSlots, int kSlotDepth> struct StagedInput {
             putPairs(position, stored);
           }
         });
-    if constexpr (C::kHasNorm && !kScaledFirst)
+    if constexpr (S.norm.exists && !kScaledFirst)
       shareSquares(place, squares);
   }
 
   /// The same for the splits of an attention's head.
-  template <class Splitting, class Scratch>
-  MLAC_DEVICE void merge(const Place &place, const Pointers &pointers, const Splitting &splitting, int head,
+  template <class Splits, class Scratch>
+  MLAC_DEVICE void merge(const Place &place, const Pointers &pointers, const Splits &splitting, int head,
                          Scratch &scratch) {
-    for (int column = C::kDepth + place.thread; column < kSize; column += C::kThreads)
+    for (int column = S.weights.depth + place.thread; column < kSize; column += S.threads())
       put<1>(column, {});
-    mergeSplits<C::kThreads, C::kDepth>(splitting, pointers, head, 0, place.thread, scratch,
-                                        [&](int column, const Floats<4> &mean) { put(column, mean); });
+    mergeSplits<S.threads(), S.weights.depth, S.splits.width>(
+        splitting, pointers, head, 0, place.thread, scratch,
+        [&](int column, const Floats<4> &mean) { put(column, mean); });
   }
 
   /// What the product must still be multiplied by.
   MLAC_DEVICE float remainingFactor() const {
-    if constexpr (C::kHasNorm && !kScaledFirst)
-      return inverseRms<C>(sumOf(warpSquares), C::kDepth);
+    if constexpr (S.norm.exists && !kScaledFirst)
+      return inverseRms(sumOf(warpSquares), S.weights.depth, S.norm.epsilon);
     return 1;
   }
 
@@ -106,9 +107,10 @@ private:
   /// The loads of a batch go first, so that they share their latency.
   template <class Visit>
   MLAC_DEVICE float forEachPiece(const Place &place, const Pointers &pointers, int firstHead, Visit visit) const {
-    using Element = typename C::Input::Element;
-    constexpr int kLanes = commonDivisor(commonDivisor(C::kDepth, C::Input::kAlign), 8), kStride = C::kThreads * kLanes;
-    constexpr int kBatch = lesser(ceilDiv(kSize, kStride), C::kHasNorm ? 2 : 3);
+    using Element = typename RowsOf<S.input>::Element;
+    constexpr int kLanes = commonDivisor(commonDivisor(S.weights.depth, RowsOf<S.input>::kAlign), 8),
+                  kStride = S.threads() * kLanes;
+    constexpr int kBatch = lesser(ceilDiv(kSize, kStride), S.norm.exists ? 2 : 3);
     float squares = 0;
 #pragma unroll 1
     for (int first = place.thread * kLanes; first < kSize; first += kBatch * kStride) {
@@ -119,12 +121,12 @@ private:
         const unsigned position = first + i * kStride;
         const unsigned slot = kSlots == 1 ? 0 : position / kSlotDepth;
         const int column = position - slot * kSlotDepth;
-        if (position >= kSize || (C::kDepth < kSlotDepth && column >= C::kDepth))
+        if (position >= kSize || (S.weights.depth < kSlotDepth && column >= S.weights.depth))
           continue;
         stored[i] = *reinterpret_cast<const Vector<Element, kLanes> *>(
-            C::Input::from(pointers.input, 0, firstHead + slot) + column);
-        if constexpr (C::kHasNorm)
-          norms[i] = load<kLanes>(static_cast<const float *>(pointers.norm) + column);
+            RowsOf<S.input>::from(pointers.input, 0, firstHead + slot) + column);
+        if constexpr (S.norm.exists)
+          norms[i] = load<kLanes>(pointers.norm + column);
       }
       if constexpr (kBatch > 1)
         ptx::keepLoadsAbove();

@@ -3,7 +3,14 @@
 // Kernels compute Y^T = W X^T: the weights are the tensor cores' A operand, and tokens are the columns. So even one
 // token fills all 16 rows. A warp takes a chunk at a time: a strip of 16 channels, 64 deep, in four steps of 16.
 // Fragment rows g and g + 8 are the strip's channels 2g and 2g + 1, so a lane's results are neighbours.
-// A matrix is [band of 4 strips][chunk][strip], padded with zeros to whole bands and chunks.
+// A matrix is padded with zeros to whole bands and chunks, which lie in the order of these numbers:
+//
+//                 K ->   0      64     128
+//                 strip 0 |  0   |  4   |      a chunk: 16 channels by 64,
+//       band 0    strip 1 |  1   |  5   |      or four steps of 16 by 16
+//                 strip 2 |  2   |  6   |
+//                 strip 3 |  3   |  7   |
+//       band 1    strip 4 |  8   |  12  |
 //
 // Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
 // copy of a chunk; `Reader`, whose `operands` gives the A fragments of a chunk's steps, in order; and `accumulate`, a
@@ -12,17 +19,18 @@
 
 #include "common.cuh"
 
+#include "abi/LinearSpecs.h"
+
 namespace mlac {
 
-constexpr int kStripChannels = 16, kChunkDepth = 64, kChunkSteps = 4, kBandStrips = 4;
+constexpr int kChunkSteps = kChunkDepth / 16;
 
 using Words = Vector<unsigned, 4>;
 /// A chunk's B operands for 8 tokens: two registers for each step.
 using OctetOperands = unsigned[2 * kChunkSteps];
 
-template <class C> struct MatrixShape {
-  static constexpr int kChunks = ceilDiv(C::kDepth, kChunkDepth), kStrips = ceilDiv(C::kChannels, kStripChannels);
-  static constexpr int kBands = ceilDiv(kStrips, kBandStrips);
+template <const auto &S> struct MatrixShape {
+  static constexpr int kChunks = S.weights.chunks(), kStrips = S.weights.strips(), kBands = S.weights.bands();
 
   /// The number of a strip's first record, where each strip has `count`. Its next is kBandStrips further on.
   static MLAC_DEVICE unsigned firstRecord(unsigned strip, unsigned count) {
@@ -67,12 +75,13 @@ MLAC_DEVICE void accumulateOperands(float (&sums)[kOctets][4], const typename Fo
 }
 
 /// f16 or bf16, already in fragment order.
-template <class C> struct DenseWeights : MatrixShape<C> {
-  using Shape = MatrixShape<C>;
-  using Operand = typename C::Element;
+template <const auto &S> struct DenseWeights : MatrixShape<S> {
+  using Shape = MatrixShape<S>;
+  using Operand = TypeOf<S.weights.element>;
   struct Chunk {
     Words fragments[kChunkSteps][kWarpLanes];
   };
+  static_assert(sizeof(Chunk) == S.weights.chunkBytes());
   static constexpr Offset kMatrixBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Chunk);
 
   using Reader = StepReader<DenseWeights, Chunk>;

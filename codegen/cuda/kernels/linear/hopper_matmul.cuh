@@ -5,26 +5,27 @@
 // and its producer runs ahead into the next.
 #pragma once
 
+#include "linear/tiles.cuh"
 #include "pipeline.cuh"
-#include "tiles.cuh"
 
 namespace mlac {
 
-template <class C> struct HopperMatmul {
-  using Pointers = typename C::Pointers;
-  using Weights = typename C::Weights;
+template <const auto &S> struct HopperMatmul {
+  using Pointers = PointersOf<S>;
+  using Weights = WeightsOf<S>;
 
-  static constexpr int kConsumers = C::kThreads / kGroupThreads - 1, kBands = kConsumers * C::kGroupBands;
-  static constexpr int kRows = 8 * C::kOctets;
+  static constexpr int kConsumers = S.tile.consumers, kBands = kConsumers * S.tile.groupBands;
+  static constexpr int kRows = S.tile.rows(), kOctets = kRows / 8;
   /// The steps that go to the tensor cores together.
   static constexpr int kBatchSteps = 2;
-  using Job = Tile<C, kRows, kBands * kBandStrips>;
+  using Job = Tile<S>;
 
   struct alignas(1024) Stage {
     InputLine input[kRows];
     typename Weights::Chunk weights[kBands][kBandStrips];
   };
-  using Shared = Ring<Stage, C::kStages>;
+  static_assert(sizeof(Stage) == S.tile.stageBytes(S.weights));
+  using Shared = Ring<Stage, S.tile.stages>;
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
     ptx::releaseNext();
@@ -50,7 +51,7 @@ private:
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Job &tile,
                                   typename Shared::Cursor &cursor) {
     const int strip = place.warp % kGroupWarps;
-    const InputFetcher<C, kRows, 1, kGroupThreads> inputs(step, pointers, tile, place.thread % kGroupThreads);
+    const InputFetcher<S, kRows, 1, kGroupThreads> inputs(step, pointers, tile, place.thread % kGroupThreads);
     const typename Weights::Source source = tile.locate(pointers, strip);
     // Bands past the matrix's last repeat it.
     const int lastBand = Weights::kBands - 1 - tile.firstStrip / kBandStrips;
@@ -70,9 +71,9 @@ private:
   static MLAC_DEVICE void consume(const Step &step, const Place &place, const Pointers &pointers, const Job &tile,
                                   int group, typename Shared::Cursor &cursor) {
     const int strip = place.warp % kGroupWarps;
-    const ResultWriter<C, kRows, Job> writer(step, pointers, tile, place.lane);
+    const ResultWriter<S, kRows, Job> writer(step, pointers, tile, place.lane);
     const int lane = ptx::shuffle(place.lane, place.lane) & 31; // or ptxas would derive its offsets anew for each chunk
-    float sums[C::kGroupBands][4 * C::kOctets] = {};
+    float sums[S.tile.groupBands][4 * kOctets] = {};
     // While the tensor cores read the operands of some steps, those of the next are made.
     unsigned a[kChunkSteps][4];
     unsigned lastStage = 0;
@@ -81,8 +82,8 @@ private:
       const Stage &stage = cursor.awaitFilled();
       const unsigned long long lines = ptx::describeLines(stage.input);
 #pragma unroll
-      for (int band = 0; band < C::kGroupBands; ++band) {
-        typename Weights::Reader reader = {stage.weights[group * C::kGroupBands + band][strip], chunk, lane};
+      for (int band = 0; band < S.tile.groupBands; ++band) {
+        typename Weights::Reader reader = {stage.weights[group * S.tile.groupBands + band][strip], chunk, lane};
 #pragma unroll
         for (int first = 0; first < kChunkSteps; first += kBatchSteps) {
           ptx::awaitGroupMma<kChunkSteps / kBatchSteps - 1>();
@@ -107,8 +108,8 @@ private:
       ptx::pin(bandSums);
     cursor.finishReading(lastStage);
 #pragma unroll
-    for (int band = 0; band < C::kGroupBands; ++band)
-      writer.template write<C::kOctets>(sums[band], (group * C::kGroupBands + band) * kBandStrips + strip, 0);
+    for (int band = 0; band < S.tile.groupBands; ++band)
+      writer.template write<kOctets>(sums[band], (group * S.tile.groupBands + band) * kBandStrips + strip, 0);
   }
 };
 

@@ -3,6 +3,8 @@
 
 #include "common.cuh"
 
+#include "abi/ChoiceSpecs.h"
+
 namespace mlac {
 
 /// A hash of a counter. The threads of a block count in turn, so no two share a number.
@@ -23,9 +25,8 @@ private:
   unsigned counter, stride;
 };
 
-template <class C> struct Sample {
-  static constexpr int kLanes = commonDivisor(commonDivisor(C::kWidth, C::Input::kAlign), 4);
-  static_assert(C::kThreads == kWarpLanes * kWarpLanes, "one warp reduces the warps' results");
+template <const auto &S> struct Sample {
+  static constexpr int kLanes = commonDivisor(commonDivisor(S.width, RowsOf<S.input>::kAlign), 4);
 
   /// What a sweep finds: a sum over the row, and one of its tokens.
   struct Finding {
@@ -36,19 +37,18 @@ template <class C> struct Sample {
     Finding warps[kWarpLanes], overall;
   };
 
-  static MLAC_DEVICE void run(const Step &step, const Place &place, const typename C::Pointers &pointers,
-                              Shared &shared) {
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
     ptx::releaseNext();
-    Sample sample(place, C::Input::from(pointers.input, place.block), step.draws[place.block], shared);
+    Sample sample(place, RowsOf<S.input>::from(pointers.input, place.block), step.draws[place.block], shared);
     ptx::awaitPrevious();
     const int token = sample.choose();
     if (place.thread == 0)
-      static_cast<int *>(pointers.output)[place.block] = token;
+      pointers.output[place.block] = token;
   }
 
 private:
-  MLAC_DEVICE Sample(const Place &place, const typename C::Input::Element *row, const Draw &draw, Shared &shared)
-      : place(place), row(row), draw(draw), shared(shared), uniforms(draw.key, place.thread, C::kThreads) {}
+  MLAC_DEVICE Sample(const Place &place, const typename RowsOf<S.input>::Element *row, const Draw &draw, Shared &shared)
+      : place(place), row(row), draw(draw), shared(shared), uniforms(draw.key, place.thread, S.threads()) {}
 
   MLAC_DEVICE int choose() {
     const Finding best = findLargest();
@@ -58,7 +58,7 @@ private:
     if (draw.temperature == 0)
       return best.token;
 
-    const unsigned floor = draw.topK > 0 && draw.topK < C::kWidth ? toOrdered(findTopKFloor()) : 0;
+    const unsigned floor = draw.topK > 0 && draw.topK < S.width ? toOrdered(findTopKFloor()) : 0;
     const unsigned minPFloor = draw.minP > 0 ? toOrdered(top + draw.temperature / kLog2E * ptx::log2(draw.minP)) : 0;
     Finding pick = drawFrom(floor);
     const float nucleus = draw.topP * pick.sum;
@@ -127,7 +127,7 @@ private:
 
   template <class Visit> MLAC_DEVICE void sweep(Visit visit) const {
 #pragma unroll 8
-    for (int column = place.thread * kLanes; column < C::kWidth; column += C::kThreads * kLanes) {
+    for (int column = place.thread * kLanes; column < S.width; column += S.threads() * kLanes) {
       const auto values = load<kLanes>(row + column);
 #pragma unroll
       for (int i = 0; i < kLanes; ++i)
@@ -161,7 +161,7 @@ private:
   static MLAC_DEVICE float infinity() { return ptx::floatOf(0x7f800000U); }
 
   const Place &place;
-  const typename C::Input::Element *row;
+  const typename RowsOf<S.input>::Element *row;
   const Draw draw;
   Shared &shared;
   Uniforms uniforms;

@@ -1,66 +1,87 @@
-// Causal flash attention over the paged cache, for any form of model.attention.
+// The portable attention kernel, for any widths.
 //
 // A latent is too wide for one warp's registers, so several warps can share their 16 rows: each multiplies a part of
 // the key, they add their scores through shared memory, and each then weighs a part of the value.
 #pragma once
 
-#include "decode_split.cuh"
+#include "attention/softmax.cuh"
 
 namespace mlac {
 
-template <class C> class Attention {
+template <const auto &S> class MmaAttention {
 public:
-  static constexpr int kWarps = C::kThreads / kWarpLanes, kBlockRows = 16 * kWarps / C::kColumnWarps;
-  static constexpr int kKeyOctets = C::kTileKeys / 8;
-  static constexpr int kKeySteps = ceilDiv(C::kKeyWidth, 16), kValueSteps = ceilDiv(C::kValueWidth, 16);
-  static constexpr int kWarpKeySteps = ceilDiv(kKeySteps, C::kColumnWarps),
-                       kWarpValueSteps = ceilDiv(kValueSteps, C::kColumnWarps);
+  static constexpr int kKeyOctets = S.tile.keys / 8;
+  static constexpr int kKeySteps = ceilDiv(S.shape.keyWidth, 16), kValueSteps = ceilDiv(S.shape.valueWidth, 16);
+  static constexpr int kWarpKeySteps = ceilDiv(kKeySteps, S.tile.columnWarps),
+                       kWarpValueSteps = ceilDiv(kValueSteps, S.tile.columnWarps);
   // A cached row in pieces of 16 bytes: those that it has, and those that whole steps of 16 entries read.
-  static constexpr int kStoredPieces = greater(C::kKeyWidth, C::kValueOffset + C::kValueWidth) / 8;
-  static constexpr int kReadPieces = greater(2 * kKeySteps, C::kValueOffset / 8 + 2 * kValueSteps);
-  static_assert(kPageTokens % C::kTileKeys == 0, "a stage lies within a page");
+  static constexpr int kStoredPieces = greater(S.shape.keyWidth, S.shape.valueOffset + S.shape.valueWidth) / 8;
+  static constexpr int kReadPieces = AttentionTile::readPieces(S.shape);
+  static_assert(kPageTokens % S.tile.keys == 0, "a stage lies within a page");
 
-  using Tile = QueryTile<C, kBlockRows>;
-  /// An odd pitch spreads the same piece of 8 rows over all banks.
-  using Stage = Vector<unsigned, 4>[C::kTileKeys][kReadPieces | 1];
+  using Stage = Vector<unsigned, 4>[S.tile.keys][AttentionTile::pitch(S.shape)];
   struct Shared {
-    Stage stages[C::kStages];
-    Floats<4> scores[C::kColumnWarps == 1 ? 1 : kWarps * kKeyOctets][kWarpLanes];
+    Stage stages[S.tile.stages];
+    Floats<4> scores[greater(S.tile.scoreBytes() / sizeof(Floats<4>[kWarpLanes]), 1)][kWarpLanes];
   };
+  static_assert(sizeof(Stage) == S.tile.stageBytes(S.shape));
 
-  MLAC_DEVICE Attention(const Step &step, const Place &place, const typename C::Pointers &pointers, Shared &shared,
-                        const Tile &tile)
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
+    ptx::releaseNext();
+    TasksOf<S> tasks(step, pointers, place.block);
+    if (!tasks.exists())
+      return tasks.leave();
+#pragma unroll 1
+    while (true) {
+      MmaAttention attention(step, place, pointers, shared, tasks.tile);
+      attention.attend();
+      tasks.finish(attention.softmax, {attention.laneRow, attention.firstColumn, place.lane});
+      tasks.advance();
+      if (!tasks.exists())
+        return;
+      ptx::syncBlock();
+    }
+  }
+
+private:
+  using Tile = QueryTile<S>;
+  using Scores = float[4 * kKeyOctets];
+  using Fragment = float[4];
+
+  MLAC_DEVICE MmaAttention(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared,
+                           const Tile &tile)
       : step(step), place(place), pointers(pointers), shared(shared), tile(tile),
-        columnWarp(place.warp % C::kColumnWarps),
-        laneRow(tile.firstRow + place.warp / C::kColumnWarps * 16 + place.lane / 4),
+        columnWarp(place.warp % S.tile.columnWarps),
+        laneRow(tile.firstRow + place.warp / S.tile.columnWarps * 16 + place.lane / 4),
         firstColumn(columnWarp * 16 * kWarpValueSteps) {}
 
   MLAC_DEVICE void attend() {
     // What earlier steps cached can be fetched while the kernel before still writes this step's rows.
-    const int oldKeys = C::kExpands ? 0 : tile.sequence.context - tile.sequence.tokens;
-    int firstPages[C::kStages];
+    const int oldKeys = S.expansion.exists ? 0 : tile.sequence.context - tile.sequence.tokens;
+    int firstPages[S.tile.stages];
 #pragma unroll
-    for (int i = 0; i < C::kStages; ++i) {
-      firstPages[i] = pageOf(tile.firstKey + i * C::kTileKeys);
-      fetch(shared.stages[i], tile.firstKey + i * C::kTileKeys, firstPages[i],
+    for (int i = 0; i < S.tile.stages; ++i) {
+      firstPages[i] = pageOf(tile.firstKey + i * S.tile.keys);
+      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
             [&](int key) { return key < oldKeys || key >= tile.endKey; });
     }
-    const QuerySource<C> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
+    const QuerySource<S> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
     ptx::awaitPrevious();
     queries.load(query);
 #pragma unroll
-    for (int i = 0; i < C::kStages; ++i) {
-      fetch(shared.stages[i], tile.firstKey + i * C::kTileKeys, firstPages[i],
+    for (int i = 0; i < S.tile.stages; ++i) {
+      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
             [&](int key) { return key >= oldKeys && key < tile.endKey; });
       ptx::commitCopies();
     }
-    softmax.resume(pointers, tile, laneRow, firstColumn, place.lane);
+    softmax.resume(pointers, tile, {laneRow, firstColumn, place.lane});
 
 #pragma unroll 1
-    for (int key = tile.firstKey, i = 0; key < tile.endKey; key += C::kTileKeys, i = i + 1 == C::kStages ? 0 : i + 1) {
-      const int nextKey = key + C::kStages * C::kTileKeys;
+    for (int key = tile.firstKey, i = 0; key < tile.endKey;
+         key += S.tile.keys, i = i + 1 == S.tile.stages ? 0 : i + 1) {
+      const int nextKey = key + S.tile.stages * S.tile.keys;
       const int nextPage = pageOf(nextKey);
-      ptx::awaitCopies<C::kStages - 1>();
+      ptx::awaitCopies<S.tile.stages - 1>();
       ptx::syncBlock();
       Scores scores = {};
       unsigned weights[kKeyOctets / 2][4];
@@ -74,17 +95,6 @@ public:
     }
   }
 
-  template <class Split> MLAC_DEVICE void finishSplit(const Split &split) const {
-    split.finish(softmax, pointers, laneRow, firstColumn, place.lane);
-  }
-  MLAC_DEVICE void finishPrompt() const {
-    softmax.finishPrompt(step, pointers, tile, laneRow, firstColumn, place.lane);
-  }
-
-private:
-  using Scores = float[4 * kKeyOctets];
-  using Fragment = float[4];
-
   static MLAC_DEVICE Fragment &fragment(float *sums, int octet) {
     return *reinterpret_cast<Fragment *>(sums + 4 * octet);
   }
@@ -97,12 +107,12 @@ private:
     if (firstKey >= tile.endKey)
       return;
 #pragma unroll
-    for (int first = 0; first < C::kTileKeys; first += C::kThreads / 8) {
+    for (int first = 0; first < S.tile.keys; first += S.threads() / 8) {
       const int row = first + place.thread / 8;
       const int key = firstKey + row;
-      if (row >= C::kTileKeys || !wanted(key))
+      if (row >= S.tile.keys || !wanted(key))
         continue;
-      const KeyRow<C> from(step, pointers, tile, page, key);
+      const KeyRow<S> from(step, pointers, tile, page, key);
 #pragma unroll
       for (int start = 0; start < kReadPieces; start += 8)
         if (const int piece = start + place.thread % 8; start + 8 <= kReadPieces || piece < kReadPieces) {
@@ -117,7 +127,7 @@ private:
 #pragma unroll
     for (int i = 0; i < kWarpKeySteps; ++i) {
       const int keyStep = columnWarp * kWarpKeySteps + i;
-      if (kKeySteps % C::kColumnWarps != 0 && keyStep >= kKeySteps)
+      if (kKeySteps % S.tile.columnWarps != 0 && keyStep >= kKeySteps)
         break;
 #pragma unroll
       for (int octet = 0; octet < kKeyOctets; octet += 2) {
@@ -128,7 +138,7 @@ private:
         ptx::mma<BFloat16>(fragment(scores, octet + 1), query[i], keys[2], keys[3]);
       }
     }
-    if constexpr (C::kColumnWarps > 1)
+    if constexpr (S.tile.columnWarps > 1)
       addAcrossWarps(scores);
   }
 
@@ -141,7 +151,7 @@ private:
     }
     ptx::syncBlock();
 #pragma unroll
-    for (int i = 0; i < C::kColumnWarps * kKeyOctets; ++i) {
+    for (int i = 0; i < S.tile.columnWarps * kKeyOctets; ++i) {
       const Floats<4> part = shared.scores[(place.warp - columnWarp) * kKeyOctets + i][place.lane];
       Fragment &total = fragment(scores, i % kKeyOctets);
 #pragma unroll
@@ -156,11 +166,11 @@ private:
 #pragma unroll
       for (int i = 0; i < kWarpValueSteps; ++i) {
         const int valueStep = columnWarp * kWarpValueSteps + i;
-        if (kValueSteps % C::kColumnWarps != 0 && valueStep >= kValueSteps)
+        if (kValueSteps % S.tile.columnWarps != 0 && valueStep >= kValueSteps)
           break;
         unsigned values[4];
         ptx::loadMatricesTransposed(
-            values, &stage[16 * keyStep + place.lane % 16][C::kValueOffset / 8 + 2 * valueStep + place.lane / 16]);
+            values, &stage[16 * keyStep + place.lane % 16][S.shape.valueOffset / 8 + 2 * valueStep + place.lane / 16]);
         ptx::mma<BFloat16>(fragment(softmax.sums, 2 * i), weights[keyStep], values[0], values[1]);
         ptx::mma<BFloat16>(fragment(softmax.sums, 2 * i + 1), weights[keyStep], values[2], values[3]);
       }
@@ -168,48 +178,14 @@ private:
 
   const Step &step;
   const Place &place;
-  const typename C::Pointers &pointers;
+  const PointersOf<S> &pointers;
   Shared &shared;
   const Tile tile;
   const int columnWarp;
   const int laneRow;     ///< the lane's other row is 8 further on
   const int firstColumn; ///< of the warp's part of the value
   unsigned query[kWarpKeySteps][4] = {};
-  RunningSoftmax<C, 2 * kWarpValueSteps> softmax;
-};
-
-/// One token for each sequence. Its context is split over blocks, whose partial results merge.cuh puts together.
-template <class C> struct DecodeAttention {
-  using Core = Attention<C>;
-  using Shared = typename Core::Shared;
-
-  static MLAC_DEVICE void run(const Step &step, const Place &place, const typename C::Pointers &pointers,
-                              Shared &shared) {
-    ptx::releaseNext();
-    const DecodeSplit<C, Core::kBlockRows> split(step, place.block);
-    if (split.isEmpty())
-      return idle();
-    Core attention(step, place, pointers, shared, split.tile);
-    attention.attend();
-    attention.finishSplit(split);
-  }
-};
-
-/// Prompt chunks, on top of whatever their sequences have cached.
-template <class C> struct PromptAttention {
-  using Core = Attention<C>;
-  using Shared = typename Core::Shared;
-
-  static MLAC_DEVICE void run(const Step &step, const Place &place, const typename C::Pointers &pointers,
-                              Shared &shared) {
-    ptx::releaseNext();
-    const auto tile = Core::Tile::ofPrompts(step, place.block);
-    if (tile.firstKey >= tile.endKey)
-      return; // some block has keys, waits for the kernel before, and so keeps the chain in order
-    Core attention(step, place, pointers, shared, tile);
-    attention.attend();
-    attention.finishPrompt();
-  }
+  RunningSoftmax<S, 2 * kWarpValueSteps> softmax;
 };
 
 } // namespace mlac

@@ -6,16 +6,11 @@ namespace mlac {
 
 /// Tokens in one page of the cache.
 constexpr int kPageTokens = 64;
-/// The most sequences in a step's decoding segment. Further ones go as prompt chunks of one token.
-constexpr int kMaxDecodes = 256;
 /// The most kernels that share one launch, and the most pointers that they take together.
 constexpr int kMaxParts = 6, kMaxPointers = 28;
 
 /// The choice for a row of logits that are not all finite.
 constexpr int kNoToken = -1;
-
-/// What the rows of an activation stand for.
-enum RowSpace : unsigned char { kTokenRows, kOutputRows, kDecodeRows, kPieceRows };
 
 /// One sequence's share of a step.
 struct StepSequence {
@@ -34,20 +29,27 @@ struct Draw {
   unsigned key = 0;      ///< seeds this one draw
 };
 
-/// A ragged batch. The first `decodes` sequences have one token each; the others are prompt chunks.
+/// A ragged batch. Its sequences come in three runs, and their tokens and pages in the same order:
+///
+///     | decodes of one token | short chunks: decodes of several | prompt chunks |
+///     0                   decodes                           decodeRows        tokens
+///
+/// Each cache group has slots and a list of sequences of its own, which follow those of the group before. Where a group
+/// keeps a window, a sequence's `firstPage` counts as if the pages before it were still listed, and may be negative.
 /// The arrays are in device memory, so that a recorded step replays with new contents.
 struct Step {
-  const int *tokenIds;   ///< for each token
-  const int *positions;  ///< for each token
-  const int *slots;      ///< for each token: page * kPageTokens + position % kPageTokens
-  const int *outputRows; ///< the tokens that need logits
-  const Draw *draws;     ///< for each of those
-  const StepSequence *sequenceList;
+  const int *tokenIds;              ///< for each token
+  const int *positions;             ///< for each token
+  const int *slots;                 ///< for each group and token: page * kPageTokens + position % kPageTokens
+  const int *outputRows;            ///< the tokens that need logits
+  const Draw *draws;                ///< for each of those
+  const StepSequence *sequenceList; ///< for each group and sequence
   const int *pages;
   int tokens, sequences, decodes, outputs;
   int processors; ///< SMs on a GPU, threads on a CPU
-  /// Inside a loop over pieces: the run of `pages` that this turn takes. The prompt chunks' pages come last there.
+  /// Inside a loop over pieces: the run of `pages` that this turn takes. Pieces are of the first group's prompt chunks.
   int pieceStart, piecePages;
+  int decodeRows;
 };
 
 /// Some of the (token, slot) pairs that go to one expert. A table of these has a header as its first entry, in

@@ -6,36 +6,40 @@
 // - Each block redoes the small steps before the product (norm, routing, merge) rather than wait for a launch.
 #pragma once
 
-#include "epilogue.cuh"
-#include "matvec_input.cuh"
-#include "routing.cuh"
+#include "choices/route.cuh"
+#include "linear/epilogue.cuh"
+#include "linear/matvec_input.cuh"
 
 namespace mlac {
 
-template <class C> struct Matvec {
-  using Pointers = typename C::Pointers;
-  using Weights = typename C::Weights;
+template <const auto &S> struct Matvec {
+  using Pointers = PointersOf<S>;
+  using Weights = WeightsOf<S>;
 
-  static constexpr int kWarps = C::kThreads / kWarpLanes, kStripWarps = kWarps / C::kDepthWarps;
+  static constexpr int kWarps = MatvecTile::kWarps, kStripWarps = kWarps / S.tile.depthWarps;
   /// Experts that share the input follow each other along N, and those that share the output along K.
-  static constexpr int kAllStrips = C::kSpreadSlots * Weights::kStrips;
+  static constexpr int kAllStrips = S.strips();
   /// A warp takes a run of neighbouring chunks in each turn, which share the cost of fetching them.
-  static constexpr int kRuns = ceilDiv(Weights::kChunks, C::kRunChunks), kAllRuns = C::kSummedSlots * kRuns;
+  static constexpr int kRuns = S.tile.runs(S.weights), kAllRuns = S.summedSlots * kRuns;
   /// Where the warps divide evenly among the summed slots, each stays with one. Otherwise this is 0.
-  static constexpr int kSlotWarps = C::kDepthWarps % C::kSummedSlots == 0 ? C::kDepthWarps / C::kSummedSlots : 0;
-  static constexpr int kTurns = ceilDiv(kAllRuns, C::kDepthWarps);
-  static_assert(8 * C::kBlockStrips <= C::kThreads, "a thread finishes a pair of channels");
+  static constexpr int kSlotWarps = S.tile.depthWarps % S.summedSlots == 0 ? S.tile.depthWarps / S.summedSlots : 0;
+  static constexpr int kTurns = ceilDiv(kAllRuns, S.tile.depthWarps);
+  static_assert(8 * S.tile.blockStrips <= S.threads(), "a thread finishes a pair of channels");
 
   struct Shared {
-    typename Weights::Chunk ring[kWarps][C::kRingRuns][C::kRunChunks];
-    StagedInput<C, C::kSummedSlots, kRuns * C::kRunChunks * kChunkDepth> input;
+    typename Weights::Chunk ring[kWarps][S.tile.ringRuns][S.tile.runChunks];
+    StagedInput<S, S.summedSlots, kRuns * S.tile.runChunks * kChunkDepth> input;
     union {
-      Floats<2> partials[C::kBlockStrips][C::kDepthWarps][8];
-      MergeScratch<C::kMerges ? C::kThreads : 1> merging;
+      Floats<2> partials[S.tile.blockStrips][S.tile.depthWarps][8];
+      MergeScratch<S.splits.exists ? S.threads() : 1> merging;
     };
-    typename Weights::Source sources[C::kBlockStrips * C::kSummedSlots];
+    typename Weights::Source sources[S.tile.blockStrips * S.summedSlots];
     float slotWeights[kWarpLanes];
   };
+  static_assert(sizeof(Shared::ring) == S.tile.ringRuns * S.tile.ringRunBytes(S.weights) &&
+                sizeof(Shared::input.values) == S.tile.inputBytes(S.weights, S.summedSlots) &&
+                greater(sizeof(Shared::partials), sizeof(Shared::merging)) == S.tile.partialBytes(S.splits.exists) &&
+                sizeof(Shared::sources) <= S.tile.sourceBytes(S.summedSlots));
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
     Matvec(step, place, pointers, shared).run();
@@ -44,18 +48,18 @@ template <class C> struct Matvec {
 private:
   /// Where the routing comes from the kernel just before, the next must not start until that one has finished.
   /// It can then read the routing, and fetch its experts, before its own wait.
-  static constexpr bool kRoutesLate = C::kRouted && !C::kRoutingSettled;
+  static constexpr bool kRoutesLate = S.rule.exists && !S.routingSettled;
 
-  using Product = OneToken<Weights, C::kRunChunks>;
+  using Product = OneToken<Weights, S.tile.runChunks>;
   /// Whether the ring takes all of a warp's runs before the wait.
-  static constexpr bool kHoldsAll = !kRoutesLate && C::kRingRuns >= kTurns * ceilDiv(C::kBlockStrips, kStripWarps);
+  static constexpr bool kHoldsAll = !kRoutesLate && S.tile.ringRuns >= S.tile.turns(S.weights, S.summedSlots);
 
   MLAC_DEVICE Matvec(const Step &step, const Place &place, const Pointers &pointers, Shared &shared)
-      : step(step), place(place), pointers(pointers), shared(shared),
-        set(static_cast<unsigned>(place.block) % C::kSets), firstStrip(static_cast<unsigned>(place.block) / C::kSets),
-        stripStride(static_cast<unsigned>(place.blocks) / C::kSets),
-        strips(C::kBlockStrips == 1 ? 1 : static_cast<unsigned>(kAllStrips - 1 - firstStrip) / stripStride + 1),
-        depthWarp(place.warp % C::kDepthWarps), stripWarp(kStripWarps == 1 ? 0 : place.warp / C::kDepthWarps),
+      : step(step), place(place), pointers(pointers), shared(shared), set(static_cast<unsigned>(place.block) % S.sets),
+        firstStrip(static_cast<unsigned>(place.block) / S.sets),
+        stripStride(static_cast<unsigned>(place.blocks) / S.sets),
+        strips(S.tile.blockStrips == 1 ? 1 : static_cast<unsigned>(kAllStrips - 1 - firstStrip) / stripStride + 1),
+        depthWarp(place.warp % S.tile.depthWarps), stripWarp(kStripWarps == 1 ? 0 : place.warp / S.tile.depthWarps),
         fetchStrip(stripWarp) {}
 
   MLAC_DEVICE void run() {
@@ -65,16 +69,16 @@ private:
     const bool locates = place.warp == kWarps - 1;
     if (locates)
       locateStrips</*kBeforeWait=*/true>();
-    if constexpr (C::kHasNorm)
-      prefetchBytes(pointers.norm, 4 * C::kDepth, place.thread, C::kThreads);
+    if constexpr (S.norm.exists)
+      prefetchBytes(pointers.norm, 4 * S.weights.depth, place.thread, S.threads());
     ptx::syncBlock();
     int primed = 0;
 #pragma unroll 1
-    for (; primed < C::kRingRuns && isKnownEarly(slotOf(fetchStrip, runAt(fetchTurn).slot)); ++primed)
+    for (; primed < S.tile.ringRuns && isKnownEarly(slotOf(fetchStrip, runAt(fetchTurn).slot)); ++primed)
       fetchInto(shared.ring[place.warp][primed]);
 
-    if constexpr (C::kMerges) {
-      const typename C::Splitting splitting(step, 0, step.sequenceList[0].context);
+    if constexpr (S.splits.exists) {
+      const Splitting<S> splitting(step);
       ptx::awaitPrevious();
       shared.input.merge(place, pointers, splitting, set, shared.merging);
     } else {
@@ -87,25 +91,25 @@ private:
       shared.input.read(place, pointers, set);
     }
     const Result result = resultOf(place.thread);
-    const auto residual = Epilogue<C>::loadResidual(pointers, 0, result.exists ? result.channel : 0);
+    const auto residual = Finisher<S>::loadResidual(pointers, 0, result.exists ? result.channel : 0);
     if constexpr (kHoldsAll)
       ptx::awaitCopies<0>();
     ptx::syncBlock();
     if constexpr (kRoutesLate)
 #pragma unroll 1
-      for (; primed < C::kRingRuns; ++primed)
+      for (; primed < S.tile.ringRuns; ++primed)
         fetchInto(shared.ring[place.warp][primed]);
 
     multiply();
     ptx::syncBlock();
     if (result.exists)
-      Epilogue<C>::finish(step, pointers, 0, set + result.slot, result.channel, total(), residual);
+      Finisher<S>::finish(step, pointers, 0, set + result.slot, result.channel, total(), residual);
   }
 
   // `index` counts the block's strips. Each slot folds to a constant unless the slots lie along its axis.
   MLAC_DEVICE unsigned stripAt(int index) const { return firstStrip + index * stripStride; }
   MLAC_DEVICE unsigned slotOfStrip(int index) const {
-    return C::kSpreadSlots == 1 ? 0 : stripAt(index) / Weights::kStrips;
+    return S.spreadSlots == 1 ? 0 : stripAt(index) / Weights::kStrips;
   }
   MLAC_DEVICE int slotOf(int index, int summedSlot) const { return set + slotOfStrip(index) + summedSlot; }
 
@@ -120,15 +124,15 @@ private:
       return {depthWarp / kSlotWarps, number,
               (earlier + 1) * kSlotWarps <= kRuns || kRuns % kSlotWarps == 0 || number < kRuns};
     }
-    const unsigned run = earlier * C::kDepthWarps + depthWarp;
+    const unsigned run = earlier * S.tile.depthWarps + depthWarp;
     return {static_cast<int>(run / kRuns), static_cast<int>(run % kRuns),
-            kAllRuns % C::kDepthWarps == 0 || run < kAllRuns};
+            kAllRuns % S.tile.depthWarps == 0 || run < kAllRuns};
   }
 
   /// Shared experts come first among the slots, and need no routing.
   static MLAC_DEVICE bool isKnownEarly(int slot) {
     if constexpr (kRoutesLate)
-      return slot < C::Rule::kShared;
+      return slot < S.rule.shared;
     return true;
   }
 
@@ -136,20 +140,20 @@ private:
   template <bool kBeforeWait> MLAC_DEVICE void locateStrips() {
     int ownMatrix = 0; // of the slot whose number is the lane
     if constexpr (kRoutesLate && kBeforeWait) {
-      ownMatrix = C::Rule::kExperts + place.lane;
-    } else if constexpr (C::kRouted) {
+      ownMatrix = S.rule.experts + place.lane;
+    } else if constexpr (S.rule.exists) {
       const auto slot =
-          C::Rule::template choose<C::kCombined>(C::Logits::from(pointers.logits, 0), pointers, place.lane);
+          RouteRule<S>::template choose<S.combined>(RowsOf<S.logits>::from(pointers.logits, 0), pointers, place.lane);
       ownMatrix = slot.expert;
-      if constexpr (C::kCombined)
+      if constexpr (S.combined)
         shared.slotWeights[place.lane] = slot.weight;
     }
 #pragma unroll
-    for (int first = 0; first < C::kBlockStrips * C::kSummedSlots; first += kWarpLanes) {
+    for (int first = 0; first < S.tile.blockStrips * S.summedSlots; first += kWarpLanes) {
       const int entry = first + place.lane;
-      const int index = entry / C::kSummedSlots;
-      const int slot = slotOf(index, entry % C::kSummedSlots);
-      const int matrix = C::kRouted ? ptx::shuffle(ownMatrix, slot) : slot;
+      const int index = entry / S.summedSlots;
+      const int slot = slotOf(index, entry % S.summedSlots);
+      const int matrix = S.rule.exists ? ptx::shuffle(ownMatrix, slot) : slot;
       if (index < strips && isKnownEarly(slot) == kBeforeWait)
         shared.sources[entry] =
             Weights::locate(pointers.weights, matrix, stripAt(index) - slotOfStrip(index) * Weights::kStrips);
@@ -159,8 +163,8 @@ private:
   /// Starts the copy of the warp's next run. It commits even when none is left, so that every wait counts alike.
   MLAC_DEVICE void fetchInto(typename Weights::Chunk *chunks) {
     if (const Run run = runAt(fetchTurn); fetchStrip < strips && run.exists)
-      fetchChunks<Weights, C::kRunChunks>(chunks, shared.sources[fetchStrip * C::kSummedSlots + run.slot],
-                                          run.number * C::kRunChunks, place.lane);
+      fetchChunks<Weights, S.tile.runChunks>(chunks, shared.sources[fetchStrip * S.summedSlots + run.slot],
+                                             run.number * S.tile.runChunks, place.lane);
     ptx::commitCopies();
     if (kTurns == 1 || ++fetchTurn == kTurns) {
       fetchTurn = 0;
@@ -168,13 +172,13 @@ private:
     }
   }
 
-  MLAC_DEVICE float weightOf(const Run &run) const { return C::kCombined ? shared.slotWeights[run.slot] : 1.0F; }
+  MLAC_DEVICE float weightOf(const Run &run) const { return S.combined ? shared.slotWeights[run.slot] : 1.0F; }
 
   MLAC_DEVICE void loadInputs(Product &product, int firstTurn) const {
     product.load(place.lane, [&](OctetOperands &b, int ahead, int own) {
       const Run run = runAt(firstTurn + ahead);
       const int number = run.exists && (kTurns == 1 || firstTurn + ahead < kTurns) ? run.slot * kRuns + run.number : 0;
-      shared.input.operands(b, number * C::kRunChunks + own, place.lane);
+      shared.input.operands(b, number * S.tile.runChunks + own, place.lane);
     });
   }
 
@@ -195,21 +199,21 @@ private:
           loadInputs(product, turn);
         typename Weights::Chunk *chunks = shared.ring[place.warp][position];
         if constexpr (!kHoldsAll) {
-          ptx::awaitCopies<C::kRingRuns - 1>();
+          ptx::awaitCopies<S.tile.ringRuns - 1>();
           ptx::syncWarp();
         }
         if (const Run run = runAt(turn); run.exists)
 #pragma unroll
-          for (int i = 0; i < C::kRunChunks; ++i)
-            if (Weights::kChunks % C::kRunChunks == 0 || run.number * C::kRunChunks + i < Weights::kChunks)
-              product.accumulate(sums, chunks[i], i, run.number * C::kRunChunks + i, place.lane,
+          for (int i = 0; i < S.tile.runChunks; ++i)
+            if (Weights::kChunks % S.tile.runChunks == 0 || run.number * S.tile.runChunks + i < Weights::kChunks)
+              product.accumulate(sums, chunks[i], i, run.number * S.tile.runChunks + i, place.lane,
                                  kSlotWarps > 0 ? 1.0F : weightOf(run),
                                  kSummingLanes == 1 || (place.lane ^ turn) % 4 == 0);
         if constexpr (!kHoldsAll) {
           ptx::syncWarp();
           fetchInto(chunks);
         }
-        position = position + 1 == C::kRingRuns ? 0 : position + 1;
+        position = position + 1 == S.tile.ringRuns ? 0 : position + 1;
       }
 #pragma unroll
       for (int mask = 1; mask < kSummingLanes; mask *= 2) {
@@ -230,14 +234,14 @@ private:
     const int index = thread / 8;
     const int slot = slotOfStrip(index);
     const int channel = (stripAt(index) - slot * Weights::kStrips) * kStripChannels + thread % 8 * 2;
-    return {slot, channel, index < strips && channel < C::kChannels};
+    return {slot, channel, index < strips && channel < S.weights.channels};
   }
 
   MLAC_DEVICE Floats<2> total() const {
     const unsigned thread = place.thread;
     Floats<2> sums = {};
 #pragma unroll
-    for (int i = 0; i < C::kDepthWarps; ++i) {
+    for (int i = 0; i < S.tile.depthWarps; ++i) {
       const Floats<2> partial = shared.partials[thread / 8][i][thread % 8];
       sums = {sums.at[0] + partial.at[0], sums.at[1] + partial.at[1]};
     }

@@ -1,8 +1,8 @@
 // How the kernels for many tokens cut a linear into tiles, fetch a tile's inputs, and store its results.
 #pragma once
 
-#include "epilogue.cuh"
-#include "weights.cuh"
+#include "linear/epilogue.cuh"
+#include "linear/quantised.cuh"
 
 namespace mlac {
 
@@ -12,30 +12,29 @@ using InputLine = Words[8];
 
 /// Up to `kRows` items by `kStrips` strips of one matrix. An item is a row of the step, a cached row of a piece of
 /// the context, or with experts a (token, slot) pair.
-template <class C, int kRows, int kStrips> struct Tile : ExpertTile {
-  using Pointers = typename C::Pointers;
-  using Weights = typename C::Weights;
-  static constexpr bool kRouted = C::kSlots > 0;
-  static constexpr int kChannelTiles = ceilDiv(Weights::kStrips, kStrips);
-  static_assert(C::Input::kAlign == 8 && kIsSame<typename C::Input::Element, typename Weights::Operand>);
+template <const auto &S> struct Tile : ExpertTile {
+  using Pointers = PointersOf<S>;
+  using Weights = WeightsOf<S>;
+  static constexpr bool kRouted = S.slots > 0;
+  static constexpr int kRows = S.tile.rows(), kStrips = S.tile.strips(), kChannelTiles = S.channelTiles();
+  static_assert(RowsOf<S.input>::kAlign == 8 && kIsSame<typename RowsOf<S.input>::Element, typename Weights::Operand>);
 
   int firstStrip;
 
   /// With experts, this and `at` must follow the wait for the kernel before.
   static MLAC_DEVICE int total(const Step &step, const Pointers &pointers) {
     if constexpr (kRouted)
-      return static_cast<const ExpertTile *>(pointers.tiles)->count * kChannelTiles;
-    return ceilDiv(rowCount<C>(step), kRows) * kChannelTiles * C::kMatrices;
+      return pointers.tiles->count * kChannelTiles;
+    return ceilDiv(rowCount<S.space>(step), kRows) * kChannelTiles * S.matrices;
   }
 
   static MLAC_DEVICE Tile at(const Step &step, const Pointers &pointers, unsigned job) {
     if constexpr (kRouted) {
-      return {static_cast<const ExpertTile *>(pointers.tiles)[1 + job / kChannelTiles],
-              static_cast<int>(job % kChannelTiles * kStrips)};
+      return {pointers.tiles[1 + job / kChannelTiles], static_cast<int>(job % kChannelTiles * kStrips)};
     } else {
       // Tiles that run at the same time cover a square, whose inputs and weights then stay in the L2 cache.
-      constexpr int kSpan = 16, kColumns = kChannelTiles * C::kMatrices;
-      const int rows = rowCount<C>(step);
+      constexpr int kSpan = 16, kColumns = kChannelTiles * S.matrices;
+      const int rows = rowCount<S.space>(step);
       const int spanStart = job / (kSpan * kColumns) * kSpan;
       const unsigned span = lesser(kSpan, ceilDiv(rows, kRows) - spanStart);
       const unsigned within = job % (kSpan * kColumns);
@@ -49,7 +48,7 @@ template <class C, int kRows, int kStrips> struct Tile : ExpertTile {
   MLAC_DEVICE int itemAt(const Pointers &pointers, int row) const {
     const int index = first + lesser(row, count - 1);
     if constexpr (kRouted)
-      return static_cast<const int *>(pointers.order)[index];
+      return pointers.order[index];
     return index;
   }
   MLAC_DEVICE typename Weights::Source locate(const Pointers &pointers, int strip) const {
@@ -58,18 +57,17 @@ template <class C, int kRows, int kStrips> struct Tile : ExpertTile {
                            Weights::kStrips % kStrips == 0 ? wanted : lesser(wanted, Weights::kStrips - 1));
   }
 
-  static MLAC_DEVICE int rowOf(unsigned item) { return item / greater(C::kSlots, 1); }
-  MLAC_DEVICE int headOf(unsigned item) const { return kRouted ? item % greater(C::kSlots, 1) : matrix; }
+  static MLAC_DEVICE int rowOf(unsigned item) { return item / greater(S.slots, 1); }
+  MLAC_DEVICE int headOf(unsigned item) const { return kRouted ? item % greater(S.slots, 1) : matrix; }
 };
 
 /// One thread's share of copying a tile's inputs, `kChunks` at a time, among `kThreads`. Lines past the tile's end
 /// keep whatever they hold, which reaches only results that are dropped. Filling them from the last row would have all
 /// SMs queue for the same few lines of the L2 cache, which can double a kernel's time.
-template <class C, int kRows, int kChunks, int kThreads> class InputFetcher {
+template <const auto &S, int kRows, int kChunks, int kThreads> class InputFetcher {
 public:
   template <class TileType>
-  MLAC_DEVICE InputFetcher(const Step &step, const typename C::Pointers &pointers, const TileType &tile,
-                           unsigned thread)
+  MLAC_DEVICE InputFetcher(const Step &step, const PointersOf<S> &pointers, const TileType &tile, unsigned thread)
       : input(static_cast<const Operand *>(pointers.input)), firstLine(thread / 8), piece(thread % 8),
         rowsLeft(tile.count - static_cast<int>(firstLine % kRows)) {
 #pragma unroll
@@ -77,7 +75,7 @@ public:
       const unsigned item = tile.itemAt(pointers, (firstLine + i * kLinesAtOnce) % kRows);
       const int row = kFromCache ? step.pages[step.pieceStart + item / kPageTokens] * kPageTokens + item % kPageTokens
                                  : tile.rowOf(item);
-      offsets[i] = static_cast<unsigned>(C::Input::offset(row, tile.headOf(item)) / 8) + piece;
+      offsets[i] = static_cast<unsigned>(RowsOf<S.input>::offset(row, tile.headOf(item)) / 8) + piece;
     }
   }
 
@@ -85,18 +83,18 @@ public:
 #pragma unroll
     for (int first = 0; first < kChunks * kRows; first += kLinesAtOnce) {
       const int chunk = firstChunk + (kChunks == 1 ? 0 : (first + firstLine) / kRows);
-      if ((C::Weights::kChunks % kChunks != 0 && chunk >= C::Weights::kChunks) ||
+      if ((WeightsOf<S>::kChunks % kChunks != 0 && chunk >= WeightsOf<S>::kChunks) ||
           (kChunks * kRows % kLinesAtOnce != 0 && first + firstLine >= kChunks * kRows))
         break;
       const int own = first / kLinesAtOnce % kOwnRows;
       const Words *from = reinterpret_cast<const Words *>(input) + (offsets[own % kListedRows] + 8 * chunk) +
-                          own / kListedRows * kLinesAtOnce * (C::Input::kStride / 8);
+                          own / kListedRows * kLinesAtOnce * (RowsOf<S.input>::kStride / 8);
       Words *to = &lines[firstLine][piece ^ (firstLine + first % 8) % 8];
       const bool exists = own * kLinesAtOnce < rowsLeft;
-      if constexpr (C::kDepth % kChunkDepth == 0) {
+      if constexpr (S.weights.depth % kChunkDepth == 0) {
         ptx::copyAsync16If(exists, to + 8 * first, from);
       } else if (exists) {
-        const int entries = lesser(C::kDepth - chunk * kChunkDepth - 8 * static_cast<int>(piece), 8);
+        const int entries = lesser(S.weights.depth - chunk * kChunkDepth - 8 * static_cast<int>(piece), 8);
         ptx::copyAsync16(to + 8 * first, entries > 0 ? static_cast<const void *>(from) : input,
                          2 * greater(entries, 0));
       }
@@ -104,11 +102,11 @@ public:
   }
 
 private:
-  using Operand = typename C::Input::Element;
-  static constexpr bool kFromCache = C::kRowSpace == kPieceRows;
+  using Operand = typename RowsOf<S.input>::Element;
+  static constexpr bool kFromCache = S.space == RowSpace::Piece;
   static constexpr int kLinesAtOnce = kThreads / 8, kOwnRows = ceilDiv(kRows, kLinesAtOnce);
   /// Rows that follow each other in memory are found from the first.
-  static constexpr int kListedRows = kFromCache || C::kSlots > 0 ? kOwnRows : 1;
+  static constexpr int kListedRows = kFromCache || S.slots > 0 ? kOwnRows : 1;
   static_assert(kRows % kLinesAtOnce == 0 || kLinesAtOnce % kRows == 0);
 
   const Operand *input;
@@ -118,9 +116,9 @@ private:
 };
 
 /// Stores a warp's sums. It is made before the product, so that looking up the items costs no time.
-template <class C, int kRows, class TileType> class ResultWriter {
+template <const auto &S, int kRows, class TileType> class ResultWriter {
 public:
-  MLAC_DEVICE ResultWriter(const Step &step, const typename C::Pointers &pointers, const TileType &tile, int lane)
+  MLAC_DEVICE ResultWriter(const Step &step, const PointersOf<S> &pointers, const TileType &tile, int lane)
       : step(step), pointers(pointers), tile(tile), lane(lane) {
 #pragma unroll
     for (int i = 0; i < ceilDiv(kRows, kWarpLanes); ++i)
@@ -136,24 +134,26 @@ public:
     for (int first = 0; first < 2 * kOctets; first += kBatch) {
       const auto rowAt = [&](int i) { return 8 * (firstOctet + (first + i) / 2) + lane % 4 * 2 + i % 2; };
       int item[kBatch];
-      typename Epilogue<C>::Values residual[kBatch];
+      typename Finisher<S>::Values residual[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         item[i] = TileType::kRouted ? ptx::shuffle(items[(firstOctet + (first + i) / 2) / 4], rowAt(i))
                                     : tile.itemAt(pointers, rowAt(i));
-        residual[i] = Epilogue<C>::loadResidual(pointers, tile.rowOf(item[i]), channel < C::kChannels ? channel : 0);
+        residual[i] =
+            Finisher<S>::loadResidual(pointers, tile.rowOf(item[i]), channel < S.weights.channels ? channel : 0);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i)
-        if (const float *pair = sums + (first + i) / 2 * 4 + i % 2; rowAt(i) < tile.count && channel < C::kChannels)
-          Epilogue<C>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]), channel, {pair[0], pair[2]},
+        if (const float *pair = sums + (first + i) / 2 * 4 + i % 2;
+            rowAt(i) < tile.count && channel < S.weights.channels)
+          Finisher<S>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]), channel, {pair[0], pair[2]},
                               residual[i]);
     }
   }
 
 private:
   const Step &step;
-  const typename C::Pointers &pointers;
+  const PointersOf<S> &pointers;
   const TileType &tile;
   const int lane;
   int items[ceilDiv(kRows, kWarpLanes)] = {}; ///< of rows lane, 32 + lane and so on

@@ -1,7 +1,7 @@
 // The product of a warp's run of chunks with a single token.
 #pragma once
 
-#include "weights.cuh"
+#include "linear/quantised.cuh"
 
 namespace mlac {
 

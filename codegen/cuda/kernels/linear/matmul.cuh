@@ -5,29 +5,30 @@
 // are too few tiles to fill the GPU, warps also divide K, and add their sums in a fixed order at the end.
 #pragma once
 
-#include "tiles.cuh"
+#include "linear/tiles.cuh"
 
 namespace mlac {
 
-template <class C> struct Matmul {
-  using Pointers = typename C::Pointers;
-  using Weights = typename C::Weights;
+template <const auto &S> struct Matmul {
+  using Pointers = PointersOf<S>;
+  using Weights = WeightsOf<S>;
 
-  static constexpr int kWarps = C::kThreads / kWarpLanes, kChannelWarps = kWarps / C::kDepthWarps;
-  static constexpr int kRows = 8 * C::kOctets, kStrips = C::kWarpStrips, kFragments = kStrips * C::kOctets;
-  static constexpr int kStageChunks = C::kDepthWarps * C::kWarpChunks,
-                       kRounds = ceilDiv(Weights::kChunks, kStageChunks);
-  using Job = Tile<C, kRows, kChannelWarps * kStrips>;
+  static constexpr int kChannelWarps = S.tile.channelWarps, kWarps = S.threads() / kWarpLanes;
+  static constexpr int kRows = S.tile.rows(), kStrips = S.tile.warpStrips, kFragments = kStrips * S.tile.octets;
+  static constexpr int kStageChunks = S.tile.stageChunks(), kRounds = ceilDiv(Weights::kChunks, kStageChunks);
+  using Job = Tile<S>;
 
-  using WarpChunks = typename Weights::Chunk[kStrips][C::kWarpChunks];
+  using WarpChunks = typename Weights::Chunk[kStrips][S.tile.warpChunks];
   struct Stage {
     alignas(128) InputLine input[kStageChunks * kRows];
     WarpChunks weights[kWarps];
   };
   union Shared {
-    Stage stages[C::kStages];
-    Floats<4> partials[C::kDepthWarps == 1 ? 1 : kWarps * kFragments][kWarpLanes];
+    Stage stages[S.tile.stages];
+    Floats<4> partials[S.tile.depthWarps == 1 ? 1 : kWarps * kFragments][kWarpLanes];
   };
+  static_assert(sizeof(Shared) ==
+                greater(S.tile.stages * padTo(S.tile.stageBytes(S.weights), 128), S.tile.partialBytes()));
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
     ptx::releaseNext();
@@ -40,12 +41,12 @@ template <class C> struct Matmul {
   }
 
 private:
-  using Sums = float[kStrips][C::kOctets][4];
-  static constexpr bool kHasFewTokens = C::kOctets <= 2;
-  using Writer = ResultWriter<C, kRows, Job>;
+  using Sums = float[kStrips][S.tile.octets][4];
+  static constexpr bool kHasFewTokens = S.tile.octets <= 2;
+  using Writer = ResultWriter<S, kRows, Job>;
 
   MLAC_DEVICE Matmul(const Place &place, const Pointers &pointers, Shared &shared, const Job &tile)
-      : place(place), shared(shared), depthWarp(C::kDepthWarps == 1 ? 0 : place.warp / kChannelWarps),
+      : place(place), shared(shared), depthWarp(S.tile.depthWarps == 1 ? 0 : place.warp / kChannelWarps),
         channelWarp(place.warp - depthWarp * kChannelWarps) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
@@ -53,13 +54,13 @@ private:
   }
 
   MLAC_DEVICE void run(const Step &step, const Pointers &pointers, const Job &tile) {
-    for (int round = 0; round < lesser(C::kStages - 1, kRounds); ++round)
+    for (int round = 0; round < lesser(S.tile.stages - 1, kRounds); ++round)
       fetchWeights(round, shared.stages[round]);
-    const InputFetcher<C, kRows, kStageChunks, C::kThreads> inputs(step, pointers, tile, place.thread);
+    const InputFetcher<S, kRows, kStageChunks, S.threads()> inputs(step, pointers, tile, place.thread);
     const Writer writer(step, pointers, tile, place.lane);
     if constexpr (!Job::kRouted)
       ptx::awaitPrevious();
-    for (int round = 0; round < C::kStages - 1; ++round) {
+    for (int round = 0; round < S.tile.stages - 1; ++round) {
       if (round < kRounds)
         inputs.fetch(shared.stages[round].input, round * kStageChunks);
       ptx::commitCopies();
@@ -67,37 +68,37 @@ private:
 
     Sums sums = {};
 #pragma unroll 1
-    for (int round = 0, current = 0, drained = C::kStages - 1; round < kRounds; ++round) {
-      ptx::awaitCopies<C::kStages - 2>();
+    for (int round = 0, current = 0, drained = S.tile.stages - 1; round < kRounds; ++round) {
+      ptx::awaitCopies<S.tile.stages - 2>();
       ptx::syncBlock();
-      if (const int ahead = round + C::kStages - 1; ahead < kRounds) {
+      if (const int ahead = round + S.tile.stages - 1; ahead < kRounds) {
         fetchWeights(ahead, shared.stages[drained]);
         inputs.fetch(shared.stages[drained].input, ahead * kStageChunks);
       }
       ptx::commitCopies();
       multiply(sums, round, shared.stages[current]);
       drained = current;
-      current = current + 1 == C::kStages ? 0 : current + 1;
+      current = current + 1 == S.tile.stages ? 0 : current + 1;
     }
     if constexpr (kHasFewTokens)
 #pragma unroll
       for (int i = 0; i < 4 * kFragments; ++i)
         sums[i / 4 % kStrips][i / 4 / kStrips][i % 4] *= Weights::kSumScale;
-    if constexpr (C::kDepthWarps > 1) {
+    if constexpr (S.tile.depthWarps > 1) {
       addAcrossWarpsAndWrite(sums, writer);
     } else {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
-        writer.template write<C::kOctets>(sums[strip][0], channelWarp * kStrips + strip, 0);
+        writer.template write<S.tile.octets>(sums[strip][0], channelWarp * kStrips + strip, 0);
     }
   }
 
   MLAC_DEVICE void fetchWeights(int round, Stage &stage) const {
-    if (const int chunk = round * kStageChunks + depthWarp * C::kWarpChunks;
+    if (const int chunk = round * kStageChunks + depthWarp * S.tile.warpChunks;
         Weights::kChunks % kStageChunks == 0 || chunk < Weights::kChunks)
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
-        fetchChunks<Weights, C::kWarpChunks>(stage.weights[place.warp][strip], sources[strip], chunk, place.lane);
+        fetchChunks<Weights, S.tile.warpChunks>(stage.weights[place.warp][strip], sources[strip], chunk, place.lane);
   }
 
   /// The B operands of 8 tokens for two steps.
@@ -108,8 +109,8 @@ private:
 
   MLAC_DEVICE void multiply(Sums &sums, int round, const Stage &stage) const {
 #pragma unroll
-    for (int i = 0; i < C::kWarpChunks; ++i) {
-      const int stageChunk = depthWarp * C::kWarpChunks + i;
+    for (int i = 0; i < S.tile.warpChunks; ++i) {
+      const int stageChunk = depthWarp * S.tile.warpChunks + i;
       const int chunk = round * kStageChunks + stageChunk;
       if (Weights::kChunks % kStageChunks != 0 && chunk >= Weights::kChunks)
         break;
@@ -121,9 +122,9 @@ private:
   }
 
   MLAC_DEVICE void multiplyFew(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips, int own) const {
-    OctetOperands b[C::kOctets];
+    OctetOperands b[S.tile.octets];
 #pragma unroll
-    for (int i = 0; i < 2 * C::kOctets; ++i)
+    for (int i = 0; i < 2 * S.tile.octets; ++i)
       loadInputs(b[i / 2] + 4 * (i % 2), lines, i / 2, i % 2);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
@@ -142,7 +143,7 @@ private:
       for (int i = 0; i < 2 * kStrips; ++i)
         readers[i % kStrips].operands(a[i / kStrips][i % kStrips], 2 * half + i / kStrips);
 #pragma unroll
-      for (int octet = 0; octet < C::kOctets; ++octet) {
+      for (int octet = 0; octet < S.tile.octets; ++octet) {
         unsigned b[4];
         loadInputs(b, lines, octet, half);
 #pragma unroll
@@ -163,11 +164,11 @@ private:
     ptx::syncBlock();
 #pragma unroll
     for (int i = 0; i < kFragments; ++i) {
-      if (i % C::kDepthWarps != depthWarp)
+      if (i % S.tile.depthWarps != depthWarp)
         continue;
       Floats<4> total = {};
 #pragma unroll
-      for (int part = 0; part < C::kDepthWarps; ++part) {
+      for (int part = 0; part < S.tile.depthWarps; ++part) {
         const Floats<4> partial = shared.partials[(part * kChannelWarps + channelWarp) * kFragments + i][place.lane];
 #pragma unroll
         for (int j = 0; j < 4; ++j)

@@ -2,7 +2,7 @@
 // f16's range.
 #pragma once
 
-#include "weights.cuh"
+#include "linear/weights.cuh"
 
 namespace mlac {
 
@@ -66,18 +66,20 @@ template <> struct Codec<8, float> {
 };
 
 /// The codes, followed by the groups as [band][group][strip].
-template <class C> struct QuantisedWeights : MatrixShape<C> {
-  using Shape = MatrixShape<C>;
+template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
+  using Shape = MatrixShape<S>;
   using Operand = BFloat16;
-  using Decoder = Codec<C::kBits, typename C::Element>;
+  using Decoder = Codec<S.weights.bits, TypeOf<S.weights.element>>;
   using Group = typename Decoder::Group;
-  static constexpr int kGroups = ceilDiv(C::kDepth, C::kGroup), kLaneWords = C::kBits / 4;
+  static constexpr int kGroups = S.weights.groups(), kChunkGroups = S.weights.chunkGroups(),
+                       kLaneWords = S.weights.bits / 4;
 
   using Codes = Words[kLaneWords][kWarpLanes];
   struct Chunk {
     Codes codes;
-    Group groups[C::kChunkGroups];
+    Group groups[kChunkGroups];
   };
+  static_assert(sizeof(Chunk) == S.weights.chunkBytes());
   static constexpr Offset kCodeBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Codes);
   static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kGroups * sizeof(Group);
 
@@ -105,12 +107,12 @@ template <class C> struct QuantisedWeights : MatrixShape<C> {
                        codes + (i / kLaneWords * kBandStrips * kLaneWords + i % kLaneWords) * kWarpLanes);
 
     // The groups go in pieces of 8 bytes, a lane for each.
-    constexpr unsigned kGroupPieces = sizeof(Group) / 8, kChunkPieces = kGroupPieces * C::kChunkGroups;
+    constexpr unsigned kGroupPieces = sizeof(Group) / 8, kChunkPieces = kGroupPieces * kChunkGroups;
 #pragma unroll
     for (unsigned first = 0; first < kCount * kChunkPieces; first += kWarpLanes) {
       const unsigned chunk = kCount == 1 ? 0 : (first + lane) / kChunkPieces;
       const unsigned piece = first + lane - chunk * kChunkPieces;
-      const unsigned local = C::kChunkGroups == 1 ? 0 : piece / kGroupPieces;
+      const unsigned local = kChunkGroups == 1 ? 0 : piece / kGroupPieces;
       // The padding past K meets zeros in the input, so any finite scale serves for it.
       const unsigned group =
           kPadsGroups ? lesser(firstGroup(index + chunk) + local, kGroups - 1) : firstGroup(index + chunk) + local;
@@ -121,7 +123,7 @@ template <class C> struct QuantisedWeights : MatrixShape<C> {
   }
 
 protected:
-  static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / C::kGroup + C::kChunkGroups > kGroups;
+  static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / S.weights.group + kChunkGroups > kGroups;
 
   static MLAC_DEVICE void loadCodes(typename Decoder::Codes &codes, const Chunk &chunk, int lane) {
 #pragma unroll
@@ -130,33 +132,34 @@ protected:
   }
 
   static MLAC_DEVICE int firstGroup(int index) {
-    if constexpr (kChunkDepth % C::kGroup == 0)
-      return index * (kChunkDepth / C::kGroup);
-    return static_cast<int>(static_cast<unsigned>(index) * kChunkDepth / C::kGroup);
+    if constexpr (kChunkDepth % S.weights.group == 0)
+      return index * (kChunkDepth / S.weights.group);
+    return static_cast<int>(static_cast<unsigned>(index) * kChunkDepth / S.weights.group);
   }
 
   /// The group of depth `k` of a chunk.
   static MLAC_DEVICE const Group &groupAt(const Chunk &chunk, int index, int k) {
-    if constexpr (C::kChunkGroups == 1)
+    if constexpr (kChunkGroups == 1)
       return chunk.groups[0];
-    else if constexpr (kChunkDepth % C::kGroup == 0)
-      return chunk.groups[k / C::kGroup];
+    else if constexpr (kChunkDepth % S.weights.group == 0)
+      return chunk.groups[k / S.weights.group];
     else
-      return chunk.groups[(index * kChunkDepth + k) / C::kGroup - firstGroup(index)];
+      return chunk.groups[(index * kChunkDepth + k) / S.weights.group - firstGroup(index)];
   }
 };
 
 /// The path for steps that lie within one group: dequantisation in packed bf16 arithmetic.
-template <class C> struct WholeStepWeights : QuantisedWeights<C> {
-  using Base = QuantisedWeights<C>;
+template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
+  using Base = QuantisedWeights<S>;
   using typename Base::Chunk;
   using typename Base::Decoder;
   using typename Base::Group;
-  static_assert(C::kGroup % 16 == 0 || Base::kGroups == 1);
-  static constexpr bool kChunkIsOneInt4Group = C::kChunkGroups == 1 && C::kBits == 4;
+  static_assert(S.weights.group % 16 == 0 || Base::kGroups == 1);
+  static constexpr bool kChunkIsOneInt4Group = Base::kChunkGroups == 1 && S.weights.bits == 4;
   static constexpr float kSumScale = Decoder::kSumScale;
   /// The steps that are sure to share a group.
-  static constexpr int kRunSteps = C::kChunkGroups == 1 ? kChunkSteps : commonDivisor(C::kGroup, kChunkDepth) / 16;
+  static constexpr int kRunSteps =
+      Base::kChunkGroups == 1 ? kChunkSteps : commonDivisor(S.weights.group, kChunkDepth) / 16;
 
   /// For many tokens, which make it cheaper to scale the weights than the sums. A wider scale is the sum of two bf16,
   /// so each weight is rounded once.
@@ -174,8 +177,9 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
 #pragma unroll
       for (int r = 0; r < 4; ++r)
         a[r] = ptx::fmaPairs(a[r], highs[r % 2],
-                             kIsSame<typename C::Element, BFloat16> ? kNegativeZeros
-                                                                    : ptx::fmaPairs(a[r], lows[r % 2], kNegativeZeros));
+                             kIsSame<TypeOf<S.weights.element>, BFloat16>
+                                 ? kNegativeZeros
+                                 : ptx::fmaPairs(a[r], lows[r % 2], kNegativeZeros));
     }
 
   private:
@@ -226,8 +230,8 @@ template <class C> struct WholeStepWeights : QuantisedWeights<C> {
 };
 
 /// The path for 4 bits in groups of any size: each weight looks up its own group.
-template <class C> struct AnyGroupWeights : QuantisedWeights<C> {
-  using Base = QuantisedWeights<C>;
+template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
+  using Base = QuantisedWeights<S>;
   using typename Base::Chunk;
   using Reader = StepReader<AnyGroupWeights, Chunk>;
   static constexpr float kSumScale = 1;
@@ -256,13 +260,18 @@ template <class C> struct AnyGroupWeights : QuantisedWeights<C> {
 };
 
 /// Whole tiles and whole groups, so the kernels' edge masks fold away.
-template <class C> struct MarlinWeights : WholeStepWeights<C> {
-  static_assert(C::kChannels % 64 == 0 && C::kDepth % 128 == 0 && C::kDepth % C::kGroup == 0, "the Marlin rule");
+template <const auto &S> struct MarlinWeights : WholeStepWeights<S> {
+  static_assert(S.weights.channels % 64 == 0 && S.weights.depth % 128 == 0 && S.weights.depth % S.weights.group == 0,
+                "the Marlin rule");
 };
 
 /// Any K, N and group size. It pays for an edge mask or a lookup only where its shape needs one.
-template <class C, bool kWholeSteps = (C::kGroup % 16 == 0 || C::kGroup >= C::kDepth)>
-struct FallbackWeights : WholeStepWeights<C> {};
-template <class C> struct FallbackWeights<C, false> : AnyGroupWeights<C> {};
+template <const auto &S, bool kWholeSteps = (S.weights.group % 16 == 0 || S.weights.group >= S.weights.depth)>
+struct FallbackWeights : WholeStepWeights<S> {};
+template <const auto &S> struct FallbackWeights<S, false> : AnyGroupWeights<S> {};
+
+template <const auto &S>
+using WeightsOf = Pick<S.weights.kind == WeightKind::Dense, DenseWeights<S>,
+                       Pick<S.weights.kind == WeightKind::Marlin, MarlinWeights<S>, FallbackWeights<S>>>;
 
 } // namespace mlac

@@ -1,0 +1,72 @@
+// The kernels that choose: each token's experts, and each row's next token. Both targets have them.
+#pragma once
+
+#include "abi/Spec.h"
+
+namespace mlac::specs {
+
+/// The attributes of model.route.
+struct RoutingRule {
+  Int experts = 1, chosen = 1, shared = 0;
+  Int groups = 1, keptGroups = 1, groupTop = 1;
+  bool sigmoid = false, hasBias = false, normalise = false;
+  float scale = 1;
+  MLAC_FIELDS(experts, chosen, shared, groups, keptGroups, groupTop, sigmoid, hasBias, normalise, scale)
+
+  /// The shared experts come first.
+  constexpr Int slots() const { return shared + chosen; }
+};
+
+/// On a GPU, a warp takes a token.
+struct RouteSpec {
+  static constexpr auto kName = "route", kHeader = "choices/route.cuh";
+  static constexpr Int kWarps = 4;
+  RoutingRule rule = {};
+  RowLayout logits = {};
+  MLAC_FIELDS(rule, logits)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> logits = {};
+    To<const float> rankBias = {};
+    To<int> slotExperts = {};
+    To<float> slotWeights = {};
+    MLAC_FIELDS(logits, rankBias, slotExperts, slotWeights)
+  };
+  constexpr Pointers<Flag> unused() const { return {.rankBias = !rule.hasBias}; }
+  static constexpr Int threads() { return kWarps * kWarpLanes; }
+  static auto blocks(auto tokens) { return tokens.ceilDiv(kWarps); }
+};
+
+/// One block sorts the (token, slot) pairs by expert, and cuts them into tiles that each have one expert.
+struct SortSpec {
+  static constexpr auto kName = "sort", kHeader = "choices/sort.cuh";
+  Int experts = 1, shared = 0, slots = 1, tileRows = 1;
+  MLAC_FIELDS(experts, shared, slots, tileRows)
+
+  template <template <class> class To> struct Pointers {
+    To<const int> slotExperts = {};
+    To<int> order = {};
+    To<ExpertTile> tiles = {};
+    MLAC_FIELDS(slotExperts, order, tiles)
+  };
+  static constexpr Int threads() { return 1024; }
+  constexpr Int matrices() const { return experts + shared; }
+};
+
+/// A block takes a row.
+struct SampleSpec {
+  static constexpr auto kName = "sample", kHeader = "choices/sample.cuh";
+  Int width = 1;
+  RowLayout input = {};
+  MLAC_FIELDS(width, input)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<int> output = {};
+    MLAC_FIELDS(input, output)
+  };
+  /// One warp reduces the warps' results.
+  static constexpr Int threads() { return kWarpLanes * kWarpLanes; }
+};
+
+} // namespace mlac::specs

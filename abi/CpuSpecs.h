@@ -1,0 +1,118 @@
+// The CPU's kernels for linears and attention. A block is a piece of work for one thread.
+#pragma once
+
+#include "abi/LinearSpecs.h"
+
+namespace mlac::specs {
+
+/// The CPU's tiled kernels take K in runs of 64 columns, or of 32 where the groups ask for that.
+constexpr Int kLongRun = 64, kShortRun = 32;
+/// A run of an input in bytes has three more words, which codegen/cpu/ByteProduct.cpp describes.
+constexpr Int wordsOfByteRun(Int columns) { return columns / 4 + 3; }
+
+/// A block takes a tile of rows and a few strips of 16 channels.
+struct CpuLinearSpec {
+  static constexpr auto kName = "cpu_linear";
+  Int depth = 1, channels = 1;
+  Element element = Element::F32; ///< of the weights, or of their scales
+  Int bits = 4, group = 0;        ///< of the codes. A group of 0 has none
+  bool floatCodes = false;
+  bool takesBytes = false; ///< its input comes from round_to_bytes
+  Int runColumns = 0;      ///< 0 where it takes any shape, and no runs
+  Int tileRows = 1, blockStrips = 1;
+  Int fewRows = 1; ///< up to so many rows, a weight is decoded again for each
+  Int streams = 1; ///< the places that it then reads from at once
+  Int chains = 1;  ///< of sums, which do not wait for each other
+  RowSpace space = RowSpace::Tokens;
+  Int slots = 0; ///< of each token, or 0 without experts
+  Epilogue epilogue = {};
+  RowLayout input = {}, output = {};
+  Optional<RowLayout> residual = {};
+  MLAC_FIELDS(depth, channels, element, bits, group, floatCodes, takesBytes, runColumns, tileRows, blockStrips, fewRows,
+              streams, chains, space, slots, epilogue, input, output, residual)
+
+  template <template <class> class To> using Pointers = MatmulSpec::Pointers<To>;
+  constexpr Pointers<Flag> unused() const {
+    return {.order = slots == 0, .tiles = slots == 0, .bias = !epilogue.hasBias, .residual = !residual.exists};
+  }
+  constexpr Int channelTiles() const { return ceilDiv(channels, blockStrips * kStripChannels); }
+};
+
+/// A block takes a row.
+struct RoundToBytesSpec {
+  static constexpr auto kName = "round_to_bytes";
+  Int heads = 1, depth = 1;
+  Int runColumns = kShortRun;
+  RowLayout input = {}, output = {};
+  MLAC_FIELDS(heads, depth, runColumns, input, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, output)
+  };
+};
+
+/// A block takes a token, and a few heads that share each cached row that it reads.
+struct CpuAttentionSpec {
+  static constexpr auto kName = "cpu_attention";
+  AttentionShape shape = {};
+  float scale = 1;
+  Int blockHeads = 1;
+  RowLayout query = {}, cache = {}, output = {};
+  MLAC_FIELDS(shape, scale, blockHeads, query, cache, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> query = {}, cache = {};
+    To<void> output = {};
+    MLAC_FIELDS(query, cache, output)
+  };
+  auto blocks(auto tokens) const { return tokens * (shape.heads / blockHeads); }
+};
+
+/// Latent attention has a head in each lane. A step of few tokens shares out `kBlocks` among them, as splits of their
+/// contexts, so that each thread has work.
+struct LatentSplits {
+  static constexpr Int kBlocks = 16, kLaneHeads = 16;
+  Int heads = 1, valueWidth = 1;
+  MLAC_FIELDS(heads, valueWidth)
+
+  constexpr Int headRuns() const { return ceilDiv(heads, kLaneHeads); }
+  /// Of a run of heads in one split: their sums, highest score and total weight.
+  constexpr Int stateSize() const { return (valueWidth + 2) * kLaneHeads; }
+  constexpr Int partialBytes() const { return 4 * kBlocks * headRuns() * stateSize(); }
+};
+
+/// A block takes a token with all its heads, which share one cached head and have no window.
+struct LatentAttentionSpec {
+  static constexpr auto kName = "latent_attention";
+  LatentSplits splits = {};
+  Int keyWidth = 1, valueOffset = 0;
+  float scale = 1;
+  RowLayout query = {}, cache = {}, output = {};
+  MLAC_FIELDS(splits, keyWidth, valueOffset, scale, query, cache, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> query = {}, cache = {};
+    To<float> partials = {};
+    To<void> output = {};
+    MLAC_FIELDS(query, cache, partials, output)
+  };
+  static auto blocks(auto tokens) { return tokens + (LatentSplits::kBlocks - 1); }
+};
+
+/// A block takes a run of one token's heads.
+struct LatentMergeSpec {
+  static constexpr auto kName = "latent_merge";
+  LatentSplits splits = {};
+  RowLayout output = {};
+  MLAC_FIELDS(splits, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const float> partials = {};
+    To<void> output = {};
+    MLAC_FIELDS(partials, output)
+  };
+};
+
+} // namespace mlac::specs

@@ -1,0 +1,227 @@
+// The CUDA kernels for linears. codegen/cuda/kernels/linear/weights.cuh draws the strips, chunks and bands.
+#pragma once
+
+#include "abi/AttentionSpecs.h"
+#include "abi/ChoiceSpecs.h"
+
+namespace mlac::specs {
+
+/// A chunk is what a warp takes at once: a strip of 16 channels, 64 deep. A band is a warpgroup's four strips.
+constexpr Int kStripChannels = 16, kChunkDepth = 64, kBandStrips = 4;
+/// A token's inputs for one chunk.
+constexpr Int kLineBytes = 2 * kChunkDepth;
+
+MLAC_CHOICE(WeightKind, Dense, Marlin, Fallback)
+
+struct WeightFormat {
+  WeightKind kind = WeightKind::Dense;
+  Int depth = 1, channels = 1;
+  Element element = Element::BF16; ///< of the weights, or of their scales
+  Int bits = 4, group = 1;         ///< dense weights have 16, and one group
+  MLAC_FIELDS(kind, depth, channels, element, bits, group)
+
+  constexpr Int chunks() const { return ceilDiv(depth, kChunkDepth); }
+  constexpr Int strips() const { return ceilDiv(channels, kStripChannels); }
+  constexpr Int bands() const { return ceilDiv(strips(), kBandStrips); }
+  constexpr Int groups() const { return ceilDiv(depth, group); }
+
+  /// The most groups that one chunk can touch.
+  constexpr Int chunkGroups() const {
+    if (group % kChunkDepth == 0 || groups() == 1)
+      return 1;
+    return kChunkDepth % group == 0 ? kChunkDepth / group : (kChunkDepth - 1) / group + 2;
+  }
+  /// In shared memory. For a strip, a group has 40 bytes of scales and zero points, or with FP8 64 of scales.
+  constexpr Int chunkBytes() const {
+    const Int groupBytes = kind == WeightKind::Dense ? 0 : bits == 8 ? 64 : 40;
+    return kStripChannels * kChunkDepth * bits / 8 + padTo(groupBytes * chunkGroups(), 16);
+  }
+};
+
+/// What follows the product, apart from a residual.
+struct Epilogue {
+  bool gated = false, hasBias = false;
+  MLAC_FIELDS(gated, hasBias)
+};
+
+/// An RMS norm of the input, which the linear does itself.
+struct InputNorm {
+  float epsilon = 0;
+  MLAC_FIELDS(epsilon)
+};
+
+/// A linear in f32 throughout.
+struct RouterSpec {
+  static constexpr auto kName = "router", kHeader = "linear/router.cuh";
+  static constexpr Int kWarps = 8;
+  RowSpace space = RowSpace::Tokens;
+  Int depth = 1, channels = 1;
+  Element element = Element::F32;
+  Int lanes = 1;                        ///< neighbours along K that a thread loads at once
+  Int warpTokens = 1, warpChannels = 1; ///< of the logits that a warp makes
+  Int depthWarps = 1;                   ///< that share those, each with a part of K
+  Optional<InputNorm> norm = {};
+  RowLayout input = {}, output = {};
+  MLAC_FIELDS(space, depth, channels, element, lanes, warpTokens, warpChannels, depthWarps, norm, input, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {}, weights = {};
+    To<const float> norm = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, weights, norm, output)
+  };
+  constexpr Pointers<Flag> unused() const { return {.norm = !norm.exists}; }
+  static constexpr Int threads() { return kWarps * kWarpLanes; }
+  constexpr Int blockChannels() const { return kWarps / depthWarps * warpChannels; }
+  constexpr Int channelTiles() const { return ceilDiv(channels, blockChannels()); }
+  auto blocks(auto rows) const { return rows.ceilDiv(warpTokens) * channelTiles(); }
+};
+
+struct MatvecTile {
+  static constexpr Int kWarps = 16;
+  Int depthWarps = 1;  ///< warps that share a strip, each with a part of K
+  Int runChunks = 1;   ///< neighbouring chunks that a warp takes in one turn
+  Int ringRuns = 1;    ///< runs that a warp has in flight
+  Int blockStrips = 1; ///< the most strips that a block takes
+  MLAC_FIELDS(depthWarps, runChunks, ringRuns, blockStrips)
+  bool operator==(const MatvecTile &) const = default;
+
+  constexpr Int runs(const WeightFormat &weights) const { return ceilDiv(weights.chunks(), runChunks); }
+  /// The runs that the busiest warp takes, where each output sums over so many slots.
+  constexpr Int turns(const WeightFormat &weights, Int summedSlots) const {
+    return ceilDiv(summedSlots * runs(weights), depthWarps) * ceilDiv(blockStrips, kWarps / depthWarps);
+  }
+
+  // Shared memory holds the ring, the input, the partial sums and where each strip lies.
+  constexpr Int ringRunBytes(const WeightFormat &weights) const { return kWarps * runChunks * weights.chunkBytes(); }
+  constexpr Int inputBytes(const WeightFormat &weights, Int summedSlots) const {
+    return summedSlots * runs(weights) * runChunks * kLineBytes;
+  }
+  /// The merge of an attention's splits borrows their memory.
+  constexpr Int partialBytes(bool merges) const {
+    return greater(merges ? kWarps * kWarpLanes * kMergeBytesPerThread : 0,
+                   blockStrips * depthWarps * kStripChannels * 4);
+  }
+  constexpr Int sourceBytes(Int summedSlots) const { return 16 * blockStrips * summedSlots; }
+};
+
+/// A linear for one token. A set is a matrix with an input of its own. Experts either share the input and spread along
+/// N, or sum into one output, or are sets.
+struct MatvecSpec {
+  static constexpr auto kName = "matvec", kHeader = "linear/matvec.cuh";
+  WeightFormat weights = {};
+  MatvecTile tile = {};
+  Int sets = 1, spreadSlots = 1, summedSlots = 1;
+  bool combined = false; ///< each slot counts by its routing weight
+  Optional<RoutingRule> rule = {};
+  bool routingSettled = false;      ///< the router has ended before this kernel can start
+  Optional<EvenSplits> splits = {}; ///< of an attention, which are merged to give the input
+  Optional<InputNorm> norm = {};
+  Epilogue epilogue = {};
+  Optional<RowLayout> input = {}, logits = {}, residual = {};
+  RowLayout output = {};
+  MLAC_FIELDS(weights, tile, sets, spreadSlots, summedSlots, combined, rule, routingSettled, splits, norm, epilogue,
+              input, logits, residual, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<const float> partials = {}, logSums = {};
+    To<const void> weights = {};
+    To<const float> norm = {};
+    To<const void> logits = {};
+    To<const float> rankBias = {}, bias = {};
+    To<const void> residual = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, partials, logSums, weights, norm, logits, rankBias, bias, residual, output)
+  };
+  constexpr Pointers<Flag> unused() const {
+    return {.input = splits.exists,
+            .partials = !splits.exists,
+            .logSums = !splits.exists,
+            .norm = !norm.exists,
+            .logits = !rule.exists,
+            .rankBias = !rule.hasBias,
+            .bias = !epilogue.hasBias,
+            .residual = !residual.exists};
+  }
+  static constexpr Int threads() { return MatvecTile::kWarps * kWarpLanes; }
+  /// It leaves half the registers to the next kernel.
+  static constexpr Int blocksPerSm() { return 2; }
+  /// Those of one set.
+  constexpr Int strips() const { return spreadSlots * weights.strips(); }
+};
+
+struct MatmulTile {
+  Int octets = 1;       ///< tokens, in eights
+  Int channelWarps = 1; ///< warps side by side along N
+  Int warpStrips = 1;   ///< strips for each of them
+  Int depthWarps = 1;   ///< warps that share those strips, each with a part of K
+  Int warpChunks = 1;   ///< chunks of K for each warp in a stage
+  Int stages = 2;
+  MLAC_FIELDS(octets, channelWarps, warpStrips, depthWarps, warpChunks, stages)
+  bool operator==(const MatmulTile &) const = default;
+
+  constexpr Int threads() const { return channelWarps * depthWarps * kWarpLanes; }
+  constexpr Int rows() const { return 8 * octets; }
+  constexpr Int strips() const { return channelWarps * warpStrips; }
+  constexpr Int stageChunks() const { return depthWarps * warpChunks; }
+  constexpr Int stageBytes(const WeightFormat &weights) const {
+    return stageChunks() * (strips() * weights.chunkBytes() + rows() * kLineBytes);
+  }
+  /// They take the stages' place at the end.
+  constexpr Int partialBytes() const {
+    return depthWarps == 1 ? 0 : 4 * depthWarps * rows() * strips() * kStripChannels;
+  }
+};
+
+struct HopperTile {
+  Int tokens = 8;
+  Int consumers = 1;  ///< warpgroups that multiply, beside one that fetches
+  Int groupBands = 1; ///< for each of them
+  Int stages = 3;
+  MLAC_FIELDS(tokens, consumers, groupBands, stages)
+  bool operator==(const HopperTile &) const = default;
+
+  constexpr Int threads() const { return (consumers + 1) * kGroupThreads; }
+  constexpr Int rows() const { return tokens; }
+  constexpr Int strips() const { return consumers * groupBands * kBandStrips; }
+  constexpr Int stageBytes(const WeightFormat &weights) const {
+    return padTo(strips() * weights.chunkBytes() + rows() * kLineBytes, 1024);
+  }
+};
+
+/// A linear for many tokens: plain, with a matrix for each head, or grouped by expert.
+template <class Tile> struct TiledProduct {
+  WeightFormat weights = {};
+  Tile tile = {};
+  RowSpace space = RowSpace::Tokens;
+  Int matrices = 1;
+  Int slots = 0; ///< of each token, or 0 without experts
+  Epilogue epilogue = {};
+  RowLayout input = {}, output = {};
+  Optional<RowLayout> residual = {};
+  MLAC_FIELDS(weights, tile, space, matrices, slots, epilogue, input, output, residual)
+
+  static constexpr bool kUsesWgmma = requires(Tile each) { each.consumers; };
+  static constexpr auto kName = kUsesWgmma ? "hopper_matmul" : "matmul";
+  static constexpr auto kHeader = kUsesWgmma ? "linear/hopper_matmul.cuh" : "linear/matmul.cuh";
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {}, weights = {};
+    To<const int> order = {};
+    To<const ExpertTile> tiles = {};
+    To<const float> bias = {};
+    To<const void> residual = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, weights, order, tiles, bias, residual, output)
+  };
+  constexpr Pointers<Flag> unused() const {
+    return {.order = slots == 0, .tiles = slots == 0, .bias = !epilogue.hasBias, .residual = !residual.exists};
+  }
+  constexpr Int threads() const { return tile.threads(); }
+  constexpr Int channelTiles() const { return ceilDiv(weights.strips(), tile.strips()); }
+};
+using MatmulSpec = TiledProduct<MatmulTile>;
+using HopperMatmulSpec = TiledProduct<HopperTile>;
+
+} // namespace mlac::specs

@@ -1,0 +1,145 @@
+// The kernels that work row by row. Both targets have them.
+#pragma once
+
+#include "abi/Spec.h"
+
+namespace mlac::specs {
+
+/// The rows that a kernel makes. On a GPU, a thread takes `lanes` neighbours at a time. On the CPU, a block takes a
+/// row.
+struct RowGrid {
+  RowSpace space = RowSpace::Tokens;
+  Int heads = 1, width = 1;
+  Int lanes = 1, threads = 1;
+  MLAC_FIELDS(space, heads, width, lanes, threads)
+
+  auto blocks(auto rows, Int headThreads) const { return (rows * (heads * headThreads)).ceilDiv(threads); }
+};
+
+/// Which row of its input a copy reads.
+MLAC_CHOICE(Gather, SameRow, ByTokenId, ByOutputRow)
+
+/// Converts, gathers rows, and pads with zeros.
+struct CopySpec {
+  static constexpr auto kName = "copy", kHeader = "rows/elementwise.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  Int inputWidth = 1;
+  Gather gather = Gather::SameRow;
+  MLAC_FIELDS(grid, input, output, inputWidth, gather)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, output)
+  };
+};
+
+struct ScaleSpec {
+  static constexpr auto kName = "scale", kHeader = "rows/elementwise.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  float factor = 1;
+  MLAC_FIELDS(grid, input, output, factor)
+
+  template <template <class> class To> using Pointers = CopySpec::Pointers<To>;
+};
+
+struct PermuteSpec {
+  static constexpr auto kName = "permute", kHeader = "rows/elementwise.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  bool routed = false; ///< each head is a slot, and takes its expert's order
+  MLAC_FIELDS(grid, input, output, routed)
+
+  template <template <class> class To> struct Pointers {
+    To<const int> slotExperts = {};
+    To<const void> input = {};
+    To<const float> order = {};
+    To<void> output = {};
+    MLAC_FIELDS(slotExperts, input, order, output)
+  };
+  constexpr Pointers<Flag> unused() const { return {.slotExperts = !routed}; }
+};
+
+MLAC_CHOICE(PairOperation, Add, Swiglu)
+
+/// Works on the matching entries of two activations.
+struct PairwiseSpec {
+  static constexpr auto kName = "pairwise", kHeader = "rows/elementwise.cuh";
+  RowGrid grid = {};
+  RowLayout left = {}, right = {}, output = {};
+  PairOperation operation = PairOperation::Add;
+  MLAC_FIELDS(grid, left, right, output, operation)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> left = {}, right = {};
+    To<void> output = {};
+    MLAC_FIELDS(left, right, output)
+  };
+};
+
+/// Sums a token's slots in order, so the result does not depend on which expert finished first.
+struct CombineSpec {
+  static constexpr auto kName = "combine", kHeader = "rows/elementwise.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  Optional<RowLayout> residual = {};
+  Int slots = 1;
+  MLAC_FIELDS(grid, input, output, residual, slots)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<const float> slotWeights = {};
+    To<const void> residual = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, slotWeights, residual, output)
+  };
+  constexpr Pointers<Flag> unused() const { return {.residual = !residual.exists}; }
+};
+
+struct NormSpec {
+  static constexpr auto kName = "norm", kHeader = "rows/norm.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  float epsilon = 0;
+  MLAC_FIELDS(grid, input, output, epsilon)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<const float> norm = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, norm, output)
+  };
+  constexpr Int headThreads() const { return grid.width >= 1024 ? grid.threads : kWarpLanes; }
+};
+
+struct RopeSpec {
+  static constexpr auto kName = "rope", kHeader = "rows/rope.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  bool adjacent = false;
+  float amplitude = 1;
+  MLAC_FIELDS(grid, input, output, adjacent, amplitude)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<const float> frequencies = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, frequencies, output)
+  };
+  constexpr Int headThreads() const { return grid.width / 2; }
+};
+
+template <class Spec>
+concept RowSpec = requires(Spec spec) { spec.grid.lanes; };
+
+/// The GPU's threads that share one head of one row.
+template <RowSpec Spec> constexpr Int headThreadsOf(const Spec &spec) {
+  if constexpr (requires { spec.headThreads(); })
+    return spec.headThreads();
+  else
+    return spec.grid.width / spec.grid.lanes;
+}
+
+} // namespace mlac::specs

@@ -1,0 +1,183 @@
+// Latent attention on sm_90a, 64 rows at a time.
+//
+// The results of 64 rows fill the registers of two warpgroups, so each takes half of the value, and the queries stay
+// in shared memory. The leader works out the softmax's weights, and hands them to the follower. Both have the same rows
+// in the same lanes, so each thread reads just what its twin wrote.
+#pragma once
+
+#include "attention/group_products.cuh"
+
+namespace mlac {
+
+template <const auto &S> struct HopperLatentAttention {
+  using Pointers = PointersOf<S>;
+  static constexpr int kKeys = kPageTokens, kRows = 64, kPanels = S.shape.keyWidth / 64,
+                       kOwnColumns = S.shape.valueWidth / 2;
+  static_assert(S.shape.keyWidth % 64 == 0 && S.shape.valueOffset == 0 && S.shape.valueWidth <= S.shape.keyWidth);
+  static_assert(kOwnColumns == 128 || kOwnColumns == 256);
+  using Softmax = RunningSoftmax<S, kOwnColumns / 8>;
+
+  struct alignas(1024) Stage {
+    Panel panels[kPanels];
+  };
+  struct Handover {
+    Vector<unsigned, 4> weights[kKeys / 16][kGroupThreads];
+    Floats<2> rows[kGroupThreads]; ///< the tops, and after the last keys the totals
+  };
+  using KeyRing = Ring<Stage, 2>;
+  using HandoverRing = Ring<Handover, 1>;
+  /// It guards the queries, which stand apart so that its barriers do not take a whole KiB.
+  using QueryRing = Ring<NoShared, 1>;
+  struct Shared {
+    Stage query;
+    KeyRing keys;
+    HandoverRing handovers;
+    QueryRing queries;
+  };
+
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
+    ptx::releaseNext();
+    TasksOf<S> tasks(step, pointers, place.block);
+    if (!tasks.exists())
+      return tasks.leave();
+    if (place.thread == 0) {
+      shared.keys.open(2);
+      shared.handovers.open(1);
+      shared.queries.open(1);
+    }
+    ptx::syncBlock();
+    Cursors cursors = {{shared.keys}, {shared.handovers}, {shared.queries}};
+    takeRoles<2>(
+        place,
+        [&] {
+          for (; tasks.exists(); tasks.advance())
+            produce(step, pointers, tasks.tile, place.thread % kGroupThreads, shared.query, cursors);
+        },
+        [&](int group) {
+          ptx::awaitPrevious();
+          for (; tasks.exists(); tasks.advance()) {
+            Softmax softmax;
+            const int laneRow = tasks.tile.firstRow + place.warp % kGroupWarps * 16 + place.lane / 4;
+            if (group == 0)
+              lead(softmax, place, tasks.tile, laneRow, shared.query, cursors);
+            else
+              follow(softmax, place.thread % kGroupThreads, tasks.tile, cursors);
+            tasks.finish(softmax, {laneRow, group * kOwnColumns, place.lane});
+          }
+        });
+  }
+
+private:
+  using Tile = QueryTile<S>;
+  struct Cursors {
+    typename KeyRing::Cursor keys;
+    typename HandoverRing::Cursor handovers;
+    QueryRing::Cursor queries;
+  };
+
+  /// `rowAt(row)` is where a row starts.
+  template <class RowAt> static MLAC_DEVICE void fetch(Stage &stage, int thread, RowAt rowAt) {
+    const int piece = thread % 8;
+#pragma unroll 2
+    for (int row = thread / 8; row < kRows; row += kGroupThreads / 8) {
+      const BFloat16 *from = rowAt(row) + 8 * piece;
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel)
+        ptx::copyAsync16(&stage.panels[panel][row][piece ^ thread / 8 % 8], from + 64 * panel);
+    }
+  }
+
+  static MLAC_DEVICE void produce(const Step &step, const Pointers &pointers, const Tile &tile, int thread,
+                                  Stage &query, Cursors &cursors) {
+    const auto rowsAt = [&](int key) {
+      const int page = step.pages[tile.sequence.firstPage + lesser(key, tile.endKey - 1) / kPageTokens];
+      return RowsOf<S.cache>::from(pointers.cache, page * kPageTokens, tile.cachedHead);
+    };
+    // A stage is free only one turn before it is needed, which is too late to go to the memory.
+    const auto prefetch = [&](int key) {
+      if (key < tile.endKey && S.shape.cachedHeads == 1)
+        prefetchBytes(rowsAt(key), sizeof(Stage), thread, kGroupThreads);
+    };
+    prefetch(tile.firstKey);
+    ptx::awaitPrevious();
+    cursors.queries.awaitFree();
+    fetch(query, thread, [&](int row) {
+      return RowsOf<S.query>::from(pointers.query, tile.tokenOf(tile.firstRow + row), tile.headOf(tile.firstRow + row));
+    });
+    cursors.queries.finishFilling();
+
+#pragma unroll 1
+    for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
+      const BFloat16 *rows = rowsAt(key);
+      // Keys past the end repeat the last, since their weight of 0 would not cancel a NaN in an unused slot.
+      fetch(cursors.keys.awaitFree(), thread,
+            [&](int row) { return rows + lesser(row, tile.endKey - 1 - key) * RowsOf<S.cache>::kStride; });
+      cursors.keys.finishFilling();
+      prefetch(key + kKeys);
+    }
+  }
+
+  static MLAC_DEVICE void lead(Softmax &softmax, const Place &place, const Tile &tile, int laneRow, const Stage &query,
+                               Cursors &cursors) {
+    cursors.queries.awaitFilled();
+    float scores[kKeys / 2] = {};
+#pragma unroll 1
+    for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
+      const Stage &stage = cursors.keys.awaitFilled();
+      const unsigned long long queries = ptx::describeLines(&query);
+      const unsigned long long keys = ptx::describeLines(&stage);
+      ptx::beginGroupMma();
+      ptx::groupMmaOfLines</*kAdds=*/false>(scores, queries, keys);
+#pragma unroll
+      for (int i = 1; i < 4 * kPanels; ++i) {
+        const unsigned offset = i / 4 * (sizeof(Panel) / 16) + i % 4 * 2;
+        ptx::groupMmaOfLines</*kAdds=*/true>(scores, queries + offset, keys + offset);
+      }
+      ptx::commitGroupMma();
+      ptx::awaitGroupMma<0>();
+      ptx::pin(scores);
+      if (key + kKeys >= tile.endKey)
+        cursors.queries.finishReading();
+      if constexpr (S.scale < 0) // see RunningSoftmax::kFactor
+        for (float &score : scores)
+          score = -score;
+
+      PageWeights weights;
+      softmax.weigh(weights, scores, tile, key, laneRow, place.lane);
+      Handover &handover = cursors.handovers.awaitFree();
+#pragma unroll
+      for (int i = 0; i < kKeys / 16; ++i)
+        handover.weights[i][place.thread] = {weights[i][0], weights[i][1], weights[i][2], weights[i][3]};
+      handover.rows[place.thread] = {softmax.tops[0], softmax.tops[1]};
+      cursors.handovers.finishWriting();
+      addValues(softmax.sums, weights, stage.panels[0]);
+      cursors.keys.finishReading();
+    }
+    cursors.handovers.awaitFree().rows[place.thread] = {softmax.totals[0], softmax.totals[1]};
+    cursors.handovers.finishWriting();
+  }
+
+  static MLAC_DEVICE void follow(Softmax &softmax, int thread, const Tile &tile, Cursors &cursors) {
+#pragma unroll 1
+    for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
+      const Stage &stage = cursors.keys.awaitFilled();
+      const Handover &handover = cursors.handovers.awaitFilled();
+      PageWeights weights;
+#pragma unroll
+      for (int i = 0; i < kKeys / 4; ++i)
+        weights[i / 4][i % 4] = handover.weights[i / 4][thread].at[i % 4];
+      const Floats<2> tops = handover.rows[thread];
+      cursors.handovers.finishReading();
+      softmax.raiseTop(0, tops.at[0]);
+      softmax.raiseTop(1, tops.at[1]);
+      addValues(softmax.sums, weights, stage.panels[kOwnColumns / 64]);
+      cursors.keys.finishReading();
+    }
+    const Floats<2> totals = cursors.handovers.awaitFilled().rows[thread];
+    softmax.totals[0] = totals.at[0];
+    softmax.totals[1] = totals.at[1];
+    cursors.handovers.finishReading();
+  }
+};
+
+} // namespace mlac

@@ -1,0 +1,179 @@
+// What the attention kernels share: where queries and keys come from, and the running softmax. A warp takes 16 rows,
+// and a lane has two of them.
+#pragma once
+
+#include "attention/tasks.cuh"
+
+namespace mlac {
+
+/// Where a lane's two rows have their queries, from `firstColumn` on.
+template <const auto &S> class QuerySource {
+public:
+  MLAC_DEVICE QuerySource(const PointersOf<S> &pointers, const QueryTile<S> &tile, int laneRow, int firstColumn,
+                          int lane)
+      : firstColumn(firstColumn) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int token = tile.tokenOf(laneRow + 8 * half);
+      const int head = tile.headOf(laneRow + 8 * half);
+      own[half] = ptx::settled(RowsOf<S.query>::from(pointers.query, token, head) + firstColumn + lane % 4 * 2);
+      if constexpr (S.expansion.exists)
+        shared[half] = ptx::settled(RowsOf<S.sharedQuery>::from(pointers.sharedQuery, token, head) + firstColumn -
+                                    S.expansion.ownWidth + lane % 4 * 2);
+    }
+  }
+
+  /// The A operands of `kSteps` steps of 16 entries.
+  template <int kSteps> MLAC_DEVICE void load(unsigned (&query)[kSteps][4]) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      const BFloat16 *from = own[i % 2];
+      if constexpr (S.expansion.exists)
+        from = firstColumn + i / 2 * 8 < S.expansion.ownWidth ? from : shared[i % 2];
+      const unsigned pair =
+          firstColumn < S.shape.keyWidth - i / 2 * 8 ? *reinterpret_cast<const unsigned *>(from + i / 2 * 8) : 0;
+      query[i / 4][i % 4] = S.scale < 0 ? pair ^ 0x80008000U : pair; // see RunningSoftmax::kFactor
+    }
+  }
+
+private:
+  const BFloat16 *own[2] = {}, *shared[2] = {};
+  int firstColumn;
+};
+
+/// Where one key and its value lie. An attention that expands has each head's own part of the key, and its value, in
+/// the scratch rows of the present piece. Only the part of the key that heads share is still in the cache.
+template <const auto &S> struct KeyRow {
+  const BFloat16 *cached, *ownKey = nullptr, *value = nullptr;
+
+  MLAC_DEVICE KeyRow(const Step &step, const PointersOf<S> &pointers, const QueryTile<S> &tile, int page, unsigned key)
+      : cached(RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + key % kPageTokens, tile.cachedHead)) {
+    if constexpr (S.expansion.exists) {
+      const int row = (tile.sequence.firstPage - step.pieceStart) * kPageTokens + key;
+      ownKey = RowsOf<S.keys>::from(pointers.keys, row, tile.cachedHead);
+      value = RowsOf<S.values>::from(pointers.values, row, tile.cachedHead);
+    }
+  }
+
+  /// Entry `base + offset` of the row as model.attention sees it. A constant `base` at a seam picks the source for
+  /// free.
+  MLAC_DEVICE const BFloat16 *at(int base, int offset) const {
+    if constexpr (S.expansion.exists) {
+      const int column = base + offset;
+      const int deciding = S.expansion.ownWidth % 64 == 0 && S.shape.keyWidth % 64 == 0 ? base : column;
+      return deciding < S.expansion.ownWidth ? ownKey + column
+             : deciding < S.shape.keyWidth   ? cached + column - S.expansion.ownWidth
+                                             : value + column - S.shape.keyWidth;
+    }
+    return cached + base + offset;
+  }
+};
+
+/// A lane's part of a softmax-weighted sum over `kValueOctets` x 8 columns, relative to the highest score so far.
+/// Scores and sums are in the tensor cores' order: four for each 8 columns, of which the first two are the first row's.
+template <const auto &S, int kValueOctets> struct RunningSoftmax {
+  using Tile = QueryTile<S>;
+  /// Scores stay unscaled until the exponent, where the factor is free. The scale's sign goes into the query.
+  static constexpr float kFactor = S.scale == 0 ? 1e-20F : (S.scale < 0 ? -S.scale : S.scale) * kLog2E;
+
+  float sums[4 * kValueOctets] = {};
+  float tops[2] = {-1e30F, -1e30F};
+  float totals[2] = {};
+
+  /// Takes a tile of scores, hides the keys that a row does not see, and gives the weights as the A operands of its
+  /// values.
+  template <int kCount>
+  MLAC_DEVICE void weigh(unsigned (&weights)[kCount / 8][4], float (&scores)[kCount], const Tile &tile, int firstKey,
+                         int laneRow, int lane) {
+    if (firstKey + 2 * kCount - 1 > tile.positionOf(tile.firstRow) ||
+        (S.shape.window > 0 && firstKey + S.shape.window < tile.keysInReach())) {
+      const int reach[2] = {tile.positionOf(laneRow) - firstKey - lane % 4 * 2,
+                            tile.positionOf(laneRow + 8) - firstKey - lane % 4 * 2};
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int key = i / 4 * 8 + i % 2;
+        const bool isHidden =
+            key > reach[i / 2 % 2] || (S.shape.window > 0 && key + S.shape.window <= reach[i / 2 % 2]);
+        scores[i] = isHidden ? -ptx::floatOf(0x7f800000U) : scores[i];
+      }
+    }
+    exponentiate(scores, 0);
+    exponentiate(scores, 1);
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2)
+      weights[i / 8][i / 2 % 4] = ptx::roundPair<BFloat16>(scores[i], scores[i + 1]);
+  }
+
+  /// Makes all that one of the two rows has summed so far relative to `top`.
+  MLAC_DEVICE void raiseTop(int half, float top) {
+    const float kept = ptx::exp2((tops[half] - top) * kFactor);
+    tops[half] = top;
+    totals[half] *= kept;
+#pragma unroll
+    for (int i = 0; i < 2 * kValueOctets; ++i)
+      sums[i / 2 * 4 + 2 * half + i % 2] *= kept;
+  }
+
+  /// Stores the lane's results in `locate(row)`, a multiple of `kAlign` elements, and calls `note(row, log2 of the
+  /// total weight)` on one lane for each row.
+  template <int kAlign, class Locate, class Note>
+  MLAC_DEVICE void finish(const Tile &tile, const LanePlace &place, Locate locate, Note note) const {
+    const auto [laneRow, firstColumn, lane] = place;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = laneRow + 8 * half;
+      float total = totals[half] + ptx::shuffleXor(totals[half], 1);
+      total += ptx::shuffleXor(total, 2);
+      if (!tile.hasRow(row))
+        continue;
+      const float factor = S.gangs.exists && total == 0 ? 0 : ptx::reciprocal(total); // a row may see none of a split
+      auto *to = ptx::settled(locate(row) + firstColumn + lane % 4 * 2);
+#pragma unroll
+      for (int octet = 0; octet < kValueOctets; ++octet)
+        if (firstColumn < S.shape.valueWidth - 8 * octet)
+          storeAligned<kAlign>(to + 8 * octet,
+                               Floats<2>{sums[4 * octet + 2 * half] * factor, sums[4 * octet + 2 * half + 1] * factor});
+      if (firstColumn == 0 && lane % 4 == 0)
+        note(row, tops[half] * kFactor + ptx::log2(total));
+    }
+  }
+
+  /// Goes on from what the piece before left for a prompt's rows, if there was one.
+  MLAC_DEVICE void resume(const PointersOf<S> &pointers, const Tile &tile, const LanePlace &place) {
+    if constexpr (S.expansion.exists) {
+      if (tile.firstKey == 0)
+        return;
+      const auto [laneRow, firstColumn, lane] = place;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Offset carried = tile.carriedRow(laneRow + 8 * half);
+        tops[half] = pointers.logSums[carried] / kFactor;
+        totals[half] = lane % 4 == 0 ? 1 : 0;
+#pragma unroll
+        for (int i = 0; i < 2 * kValueOctets; ++i)
+          if (firstColumn + i / 2 * 8 < S.shape.valueWidth)
+            sums[i / 2 * 4 + 2 * half + i % 2] =
+                pointers.partials[carried * S.shape.valueWidth + firstColumn + i / 2 * 8 + lane % 4 * 2 + i % 2];
+      }
+    }
+  }
+
+private:
+  template <int kCount> MLAC_DEVICE void exponentiate(float (&scores)[kCount], int half) {
+    float top = tops[half];
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i)
+      top = ptx::larger(top, scores[i / 2 * 4 + 2 * half + i % 2]);
+    top = ptx::larger(top, ptx::shuffleXor(top, 1));
+    top = ptx::larger(top, ptx::shuffleXor(top, 2));
+    raiseTop(half, top);
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      float &value = scores[i / 2 * 4 + 2 * half + i % 2];
+      value = ptx::exp2(ptx::fma(value, kFactor, -top * kFactor));
+      totals[half] += value;
+    }
+  }
+};
+
+} // namespace mlac

@@ -1,0 +1,78 @@
+// A counting sort in one block. The order within an expert varies from run to run, but no result does: a row's sums do
+// not depend on its place in a tile.
+#pragma once
+
+#include "common.cuh"
+
+#include "abi/ChoiceSpecs.h"
+
+namespace mlac {
+
+template <const auto &S> struct Sort {
+  static constexpr int kMatrices = S.matrices();
+  static constexpr int kPerLane = ceilDiv(kMatrices, kWarpLanes);
+
+  struct Shared {
+    int counts[kMatrices], firstPairs[kMatrices], firstTiles[kMatrices], placed[kMatrices];
+  };
+
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
+    ptx::releaseNext();
+    for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads()) {
+      shared.counts[matrix] = matrix < S.experts ? 0 : step.tokens;
+      shared.placed[matrix] = 0;
+    }
+    ptx::syncBlock();
+    ptx::awaitPrevious();
+
+    const int pairs = step.tokens * S.slots;
+    const auto *experts = pointers.slotExperts;
+    auto *tiles = pointers.tiles;
+#pragma unroll 4
+    for (int pair = place.thread; pair < pairs; pair += S.threads())
+      if (const int expert = experts[pair]; expert < S.experts)
+        ptx::increment(&shared.counts[expert]);
+    ptx::syncBlock();
+    if (place.warp == 0)
+      assignRanges(shared, tiles[0], place.lane);
+    ptx::syncBlock();
+
+#pragma unroll 4
+    for (int pair = place.thread; pair < pairs; pair += S.threads()) {
+      const int expert = experts[pair];
+      const int rank = expert < S.experts ? ptx::increment(&shared.placed[expert]) : pair / S.slots;
+      pointers.order[shared.firstPairs[expert] + rank] = pair;
+    }
+    for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads())
+      for (int done = 0, tile = shared.firstTiles[matrix]; done < shared.counts[matrix]; done += S.tileRows)
+        tiles[++tile] = {matrix, shared.firstPairs[matrix] + done, lesser(shared.counts[matrix] - done, S.tileRows)};
+  }
+
+private:
+  /// Each lane takes a run of matrices.
+  static MLAC_DEVICE void assignRanges(Shared &shared, ExpertTile &header, int lane) {
+    const int begin = lane * kPerLane;
+    const int end = lesser(begin + kPerLane, kMatrices);
+    int pairs = 0;
+    int tiles = 0;
+    int touched = 0;
+    for (int matrix = begin; matrix < end; ++matrix) {
+      pairs += shared.counts[matrix];
+      tiles += ceilDiv(shared.counts[matrix], S.tileRows);
+      touched += matrix < S.experts && shared.counts[matrix] > 0 ? 1 : 0;
+    }
+    int pair = sumUpToLane(pairs, lane) - pairs;
+    int tile = sumUpToLane(tiles, lane) - tiles;
+    touched = sumUpToLane(touched, lane);
+    for (int matrix = begin; matrix < end; ++matrix) {
+      shared.firstPairs[matrix] = pair;
+      shared.firstTiles[matrix] = tile;
+      pair += shared.counts[matrix];
+      tile += ceilDiv(shared.counts[matrix], S.tileRows);
+    }
+    if (lane == kWarpLanes - 1)
+      header = {touched, 0, tile};
+  }
+};
+
+} // namespace mlac

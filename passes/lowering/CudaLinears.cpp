@@ -1,0 +1,185 @@
+// Linears on CUDA.
+#include "passes/lowering/CudaLowering.h"
+
+#include "runtime/support/Error.h"
+
+using namespace mlir;
+using namespace mlac::model;
+using namespace mlac::specs;
+
+namespace mlac {
+namespace {
+
+/// What the tensor cores take with this weight.
+Type operandType(Tensor weight) {
+  return weight.isQuantised() ? BFloat16Type::get(weight.getContext()) : weight.getElementType();
+}
+
+WeightKind kindOf(AnyLinear op) {
+  return isa<MarlinLinearOp>(op) ? WeightKind::Marlin : cuda::formatOf(op.getWeight()).kind;
+}
+
+WeightFormat formatOf(Tensor weight, WeightKind kind) {
+  WeightFormat format = cuda::formatOf(weight);
+  format.kind = kind;
+  return format;
+}
+
+Optional<InputNorm> normOf(AnyLinear op) {
+  return op.getNorm() ? present(InputNorm{op.getEpsilonAttr().getValue().convertToFloat()}) : Optional<InputNorm>();
+}
+
+/// Whether the input comes from another matvec of the same experts. That one holds the next kernel back until the
+/// router has ended.
+bool followsSameExperts(AnyLinear op) {
+  auto before = op.getInput().getDefiningOp<AnyLinear>();
+  return op.getRouting() && before && before.getRouting() == op.getRouting() && cuda::usesMatvec(Linear(before), 1);
+}
+
+} // namespace
+
+LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
+  if (isa<TiledLinearOp>(op))
+    return op.emitOpError("has a kernel that only the cpu target has");
+  if (op.getPrecise()) {
+    lowerRouter(op);
+    return success();
+  }
+  if (operandType(op.getWeight()).isF32())
+    return op.emitOpError("has an f32 weight, which tensor cores do not take; run assign-precision first");
+  if (cuda::usesMatvec(Linear(op), maxTokens)) {
+    lowerMatvec(op);
+    return success();
+  }
+  if (op.getNorm() || op.getCombined() || unmerged.contains(op.getInput()))
+    return op.emitOpError("has a fused step that only the kernel for one token has");
+  const View input = alignedView(op.getInput(), operandType(op.getWeight()));
+  // A step of many tokens is a prompt, which mostly wants the logits of one, and has few decoding sequences.
+  const int64_t expectedRows = maxTokens <= 128 || input.space == RowSpace::Tokens ? maxTokens
+                               : input.space == RowSpace::Outputs                  ? 16
+                                                                                   : 128;
+  launchLinear(matmulCall({kindOf(op), op.getWeight(), op.getRouting()}, input, endOf(op), expectedRows), op);
+  return success();
+}
+
+void CudaLowering::lowerMatvec(AnyLinear op) {
+  const Tensor inputType(op.getInput());
+  const Partials partials = unmerged.lookup(op.getInput());
+  const View input = partials.splits.exists ? View() : viewOf(op.getInput());
+  const RoutingType routing = op.getRouting() ? op.getRouting().getType() : nullptr;
+  const auto [tile, site] = pick<MatvecTile>(cuda::nameOfMatrices(op.getWeight(), routing) +
+                                                 (op.getCombined()                  ? ", combined"
+                                                  : routing && inputType.hasHeads() ? ", apart"
+                                                                                    : "") +
+                                                 (partials.splits.exists ? ", merging" : "") + ", 1 row",
+                                             [&](const std::string &tuned) { return cuda::matvecVariants(Linear(op), *gpu, tuned); });
+  const int64_t slots = routing ? routing.getSlots() : 1;
+  const int64_t summed = op.getCombined() ? slots : 1;
+  const Value weights = packed(op.getWeight(), plan::Layout::Fragments);
+  const Value norm = packedVector(op.getNorm());
+  const Route route = routeOf(op.getRouting());
+  const LinearEnd end = endOf(op);
+  const MatvecSpec spec = {.weights = formatOf(op.getWeight(), kindOf(op)),
+                           .tile = tile,
+                           .sets = inputType.heads() / summed,
+                           .spreadSlots = inputType.hasHeads() ? 1 : slots,
+                           .summedSlots = summed,
+                           .combined = op.getCombined(),
+                           .rule = route.rule,
+                           .routingSettled = followsSameExperts(op),
+                           .splits = partials.splits,
+                           .norm = normOf(op),
+                           .epilogue = end.epilogue,
+                           .input = input,
+                           .logits = route.logits,
+                           .residual = end.residual,
+                           .output = end.output};
+  Call matvec = call(spec, {.input = input,
+                            .partials = partials.values,
+                            .logSums = partials.logSums,
+                            .weights = weights,
+                            .norm = norm,
+                            .logits = route.logits,
+                            .rankBias = route.bias,
+                            .bias = end.bias,
+                            .residual = end.residual,
+                            .output = end.output});
+  matvec.site = site;
+
+  // Whole waves of a block for each SM, in equal numbers for each set, and no more than there are strips.
+  const AffineExpr rows = rowCount(end.output.space);
+  // That is processors / sets rounded down, but at least 1.
+  const AffineExpr perSet =
+      spec.sets == 1 ? sizes.processors
+                     : sizes.processors.floorDiv(spec.sets) +
+                           builder.getAffineConstantExpr(spec.sets - 1).floorDiv(sizes.processors).ceilDiv(spec.sets);
+  const AffineExpr waves = builder.getAffineConstantExpr(ceilDiv(spec.strips(), tile.blockStrips)).ceilDiv(perSet);
+  matvec.blocks = {perSet * waves * spec.sets * rows, rows * (spec.strips() * spec.sets)};
+  launchLinear(matvec, op);
+}
+
+Call CudaLowering::matmulCall(const Product &product, const View &input, const LinearEnd &end, int64_t maxRows) {
+  const Tensor weight(product.weight);
+  const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
+  const auto [chosen, site] =
+      pick<cuda::ProductTile>(concat(cuda::nameOfMatrices(weight, routing), ", up to ", maxRows, " rows"),
+                              [&](const std::string &tuned) { return cuda::productVariants(weight, routing, maxRows, *gpu, tuned); });
+  const auto callWith = [&]<class Tile>(const Tile &tile) {
+    const TiledProduct<Tile> spec = {.weights = formatOf(weight, product.kind),
+                                     .tile = tile,
+                                     .space = end.output.space,
+                                     .matrices = weight.matrices(),
+                                     .slots = routing ? routing.getSlots() : 0,
+                                     .epilogue = end.epilogue,
+                                     .input = input,
+                                     .output = end.output,
+                                     .residual = end.residual};
+    const Value weights = packed(product.weight, plan::Layout::Fragments);
+    const Tiles rowTiles = tilesOf(product.routing, weight, input.space, tile.rows());
+    Call made = call(spec, {.input = input,
+                            .weights = weights,
+                            .order = rowTiles.order,
+                            .tiles = rowTiles.table,
+                            .bias = end.bias,
+                            .residual = end.residual,
+                            .output = end.output});
+    if (spec.kUsesWgmma) // its blocks walk the tiles
+      made.blocks = {sizes.processors};
+    for (const AffineExpr count : rowTiles.bounds)
+      made.blocks.push_back(count * spec.channelTiles());
+    return made;
+  };
+  Call matmul = std::visit(callWith, chosen);
+  matmul.site = site;
+  return matmul;
+}
+
+void CudaLowering::lowerRouter(AnyLinear op) {
+  const Tensor weight(op.getWeight());
+  const View input = viewOf(op.getInput());
+  const Value weights = packed(op.getWeight(), plan::Layout::Plain);
+  const Value norm = packedVector(op.getNorm());
+  const View output = place(op.getOutput());
+  // Few tokens need every SM and short loops. Many need each load to serve many sums.
+  const bool isPrompt = maxTokens > 128;
+  const RouterSpec spec = {.space = output.space,
+                           .depth = weight.columns(),
+                           .channels = weight.rows(),
+                           .element = plan::elementOf(weight.getElementType()),
+                           .lanes = std::gcd(std::gcd(weight.columns(), input.alignment()), 4),
+                           .warpTokens = isPrompt         ? 4
+                                         : maxTokens > 16 ? 2
+                                                          : 1,
+                           .warpChannels = isPrompt        ? 8
+                                           : maxTokens > 1 ? 4
+                                                           : 1,
+                           .depthWarps = isPrompt ? 1 : RouterSpec::kWarps,
+                           .norm = normOf(op),
+                           .input = input,
+                           .output = output};
+  Call router = call(spec, {.input = input, .weights = weights, .norm = norm, .output = output});
+  router.blocks = {spec.blocks(rowCount(input.space))};
+  launchLinear(router, op);
+}
+
+} // namespace mlac
