@@ -3,7 +3,7 @@ target_link_libraries(tokenizer-speed PRIVATE mlac-text)
 set_target_properties(tokenizer-speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 add_executable(scheduler-cost EXCLUDE_FROM_ALL SchedulerCost.cpp)
-target_link_libraries(scheduler-cost PRIVATE mlac-scheduler)
+target_link_libraries(scheduler-cost PRIVATE mlac-runtime)
 set_target_properties(scheduler-cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 add_executable(cpu-limits EXCLUDE_FROM_ALL CpuLimits.cpp)

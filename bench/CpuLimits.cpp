@@ -1,5 +1,5 @@
 // Measures what this machine can do at best: reading memory, and multiplying bytes. It prints both as JSON.
-#include "runtime/support/Parallel.h"
+#include "support/Parallel.h"
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,5 @@
 // scheduler-cost: the host's time for each decode step, on a device that only lets time pass.
-#include "runtime/serve/Executor.h"
+#include "runtime/schedule/Executor.h"
 
 #include <algorithm>
 #include <iomanip>

@@ -1,8 +1,8 @@
 // Times loading a tokenizer, and encoding the given files and some texts that are hard on BPE or on patterns.
 // Each is repeated to two lengths, 16 times apart, so a rate that falls as far would show quadratic time.
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
-#include "runtime/text/Tokenizer.h"
+#include "support/Error.h"
+#include "support/File.h"
+#include "text/tokenizer/Tokenizer.h"
 
 #include <algorithm>
 #include <array>

@@ -1,8 +1,8 @@
 #include "codegen/ArtifactWriter.h"
 
-#include "runtime/support/Checksum.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/FileSystem.h"
+#include "support/Checksum.h"
+#include "support/Error.h"
+#include "support/FileSystem.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Manifest.h"
+#include "runtime/artifact/Manifest.h"
 
 #include <functional>
 #include <mutex>

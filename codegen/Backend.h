@@ -2,7 +2,7 @@
 
 #include "codegen/PlanExport.h"
 #include "codegen/Progress.h"
-#include "runtime/Manifest.h"
+#include "runtime/artifact/Manifest.h"
 
 #include <map>
 

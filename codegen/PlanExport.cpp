@@ -4,7 +4,7 @@
 #include "dialects/plan/Layouts.h"
 #include "dialects/plan/Specs.h"
 #include "dialects/plan/WorkAttribute.h"
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dialects/plan/Plan.h"
-#include "runtime/Plan.h"
+#include "runtime/artifact/Plan.h"
 
 namespace mlac {
 

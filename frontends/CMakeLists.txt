@@ -1,15 +1,16 @@
-add_subdirectory(hub)
-
+# The readers need no MLIR, so they can be fuzzed under the sanitizers.
 add_library(mlac-checkpoint STATIC
-  Config.cpp Quantisation.cpp Rope.cpp
   checkpoint/CheckedTensors.cpp checkpoint/Layouts.cpp checkpoint/RandomTensors.cpp checkpoint/Safetensors.cpp
   checkpoint/Spellings.cpp checkpoint/Weight.cpp checkpoint/WeightReader.cpp
-  quantisation/Methods.cpp quantisation/Schemes.cpp)
-target_link_libraries(mlac-checkpoint PUBLIC mlac-support PRIVATE mlac-text)
+  config/Config.cpp config/Quantisation.cpp config/QuantisationMethods.cpp config/QuantisationSchemes.cpp
+  config/Rope.cpp)
+target_link_libraries(mlac-checkpoint PRIVATE mlac-text)
+mlac_use_support(mlac-checkpoint)
 
 add_library(mlac-frontends STATIC
-  DeclaredWeights.cpp Family.cpp Frontend.cpp GraphBuilder.cpp UnusedTensors.cpp
-  blocks/Attention.cpp blocks/Decoder.cpp blocks/Mlps.cpp)
+  Family.cpp Frontend.cpp
+  blocks/Attention.cpp blocks/Decoder.cpp blocks/GraphBuilder.cpp blocks/Mlps.cpp
+  checkpoint/DeclaredWeights.cpp checkpoint/UnusedTensors.cpp)
 target_link_libraries(mlac-frontends PUBLIC mlac-checkpoint)
 mlac_use_dialects(mlac-frontends)
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontends/GraphBuilder.h"
+#include "frontends/blocks/GraphBuilder.h"
 
 namespace mlac {
 

@@ -1,10 +1,10 @@
 #include "frontends/Frontend.h"
 
 #include "frontends/Family.h"
-#include "frontends/UnusedTensors.h"
 #include "frontends/checkpoint/FileNames.h"
 #include "frontends/checkpoint/Safetensors.h"
 #include "frontends/checkpoint/Spellings.h"
+#include "frontends/checkpoint/UnusedTensors.h"
 
 using namespace mlir;
 

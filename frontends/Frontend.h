@@ -2,8 +2,8 @@
 #pragma once
 
 #include "dialects/model/Model.h"
-#include "frontends/Quantisation.h"
 #include "frontends/checkpoint/WeightReader.h"
+#include "frontends/config/Quantisation.h"
 
 #include "mlir/IR/OwningOpRef.h"
 

@@ -1,15 +1,11 @@
 add_library(mlac-passes STATIC
-  AbsorbMla.cpp AssignPrecision.cpp Choices.cpp ExpandPrompts.cpp Fuse.cpp JoinLinears.cpp LowerToPlan.cpp
-  MergeLaunches.cpp Pipeline.cpp PlanMemory.cpp QuantiseWeights.cpp SelectKernels.cpp Shard.cpp SplitPrograms.cpp
+  Pipeline.cpp
+  model/AbsorbMla.cpp model/AssignPrecision.cpp model/Choices.cpp model/ExpandPrompts.cpp model/Fuse.cpp
+  model/JoinLinears.cpp model/QuantiseWeights.cpp model/SelectKernels.cpp model/Shard.cpp model/SplitPrograms.cpp
+  model/sharding/Cuts.cpp model/sharding/Parts.cpp
   lowering/CpuLowering.cpp lowering/CudaAttention.cpp lowering/CudaLinears.cpp lowering/CudaTiles.cpp
-  lowering/Declarations.cpp lowering/GraphLowering.cpp lowering/RowLowering.cpp
-  sharding/Cuts.cpp sharding/Parts.cpp)
-target_sources(mlac-passes PRIVATE lowering/CudaVariants.cpp tuning/Sites.cpp tuning/TuningFile.cpp EmbeddedTuning.inc)
-add_custom_command(
-  OUTPUT EmbeddedTuning.inc
-  COMMAND ${CMAKE_COMMAND} "-DFILES=h100.json=${CMAKE_CURRENT_SOURCE_DIR}/tuning/h100.json" -DOUTPUT=EmbeddedTuning.inc
-          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
-  DEPENDS tuning/h100.json
-  VERBATIM)
+  lowering/CudaVariants.cpp lowering/Declarations.cpp lowering/GraphLowering.cpp lowering/LowerToPlan.cpp
+  lowering/RowLowering.cpp lowering/Sites.cpp
+  plan/MergeLaunches.cpp plan/PlanMemory.cpp)
 mlac_tablegen(mlac-passes Passes.td Passes.h.inc -gen-pass-decls -name=Mlac)
 mlac_use_dialects(mlac-passes)

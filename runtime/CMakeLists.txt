@@ -1,21 +1,17 @@
-# The C API is a shared library, which holds all of these.
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-
-add_library(mlac-support STATIC
-  support/Cgroups.cpp support/Checksum.cpp support/File.cpp support/FileSystem.cpp support/Floats.cpp support/Json.cpp support/MappedFile.cpp
-  support/Parallel.cpp support/Units.cpp)
-target_link_libraries(mlac-support PUBLIC nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
-
 add_library(mlac-runtime STATIC
-  Artifact.cpp Benchmark.cpp Device.cpp Engine.cpp EngineSizes.cpp Formula.cpp Generation.cpp Manifest.cpp
-  ModelText.cpp PagePool.cpp Perplexity.cpp Plan.cpp Profile.cpp Sampling.cpp StepBuilder.cpp TextSettings.cpp
-  Trace.cpp Work.cpp
-  cpu/CpuDevice.cpp cpu/CpuFeatures.cpp cpu/LargeStack.cpp cpu/ThreadPool.cpp
-  cuda/CudaDevice.cpp cuda/Driver.cpp cuda/LibrarySearch.cpp cuda/Nccl.cpp cuda/NcclTransport.cpp
-  ranks/Collectives.cpp ranks/Job.cpp ranks/Ranks.cpp ranks/StepMessage.cpp ranks/Watchdog.cpp)
-target_link_libraries(mlac-runtime PUBLIC mlac-jinja mlac-support mlac-text)
+  artifact/Artifact.cpp artifact/Formula.cpp artifact/Manifest.cpp artifact/OutputGuard.cpp artifact/Plan.cpp
+  artifact/Work.cpp
+  cache/PageCache.cpp cache/PagePool.cpp
+  devices/Device.cpp
+  devices/cpu/CpuDevice.cpp devices/cpu/CpuFeatures.cpp devices/cpu/LargeStack.cpp devices/cpu/ThreadPool.cpp
+  devices/cuda/CudaDevice.cpp devices/cuda/Driver.cpp devices/cuda/LibrarySearch.cpp devices/cuda/Nccl.cpp
+  devices/cuda/NcclTransport.cpp
+  devices/ranks/Collectives.cpp devices/ranks/Ranks.cpp devices/ranks/Watchdog.cpp
+  engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Sampling.cpp engine/StepBuilder.cpp
+  engine/StepMessage.cpp
+  profile/Benchmark.cpp profile/Profile.cpp profile/Trace.cpp
+  schedule/Batcher.cpp schedule/EngineExecutor.cpp schedule/Generation.cpp schedule/Logprobs.cpp schedule/Perplexity.cpp
+  schedule/Roster.cpp schedule/Scheduler.cpp schedule/Sizing.cpp schedule/Ticket.cpp)
+mlac_use_support(mlac-runtime)
 
 add_subdirectory(c)
-add_subdirectory(serve)
-add_subdirectory(text)
-add_subdirectory(jinja)

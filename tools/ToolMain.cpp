@@ -1,6 +1,6 @@
 #include "tools/ToolMain.h"
 
-#include "runtime/support/Environment.h"
+#include "support/Environment.h"
 
 #include <csignal>
 #include <iostream>

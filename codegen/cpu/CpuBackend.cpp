@@ -2,8 +2,8 @@
 
 #include "codegen/cpu/KernelBuilder.h"
 #include "codegen/cpu/NativeCode.h"
-#include "runtime/cpu/CpuFeatures.h"
-#include "runtime/support/Error.h"
+#include "runtime/devices/cpu/CpuFeatures.h"
+#include "support/Error.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"

@@ -1,7 +1,7 @@
 #include "codegen/cpu/KernelBuilder.h"
 
 #include "abi/Step.h"
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

@@ -1,6 +1,6 @@
 #include "codegen/cpu/NativeCode.h"
 
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ExecutionEngine/RTDyldMemoryManager.h"
 #include "llvm/ExecutionEngine/RuntimeDyld.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/cpu/KernelBuilder.h"
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 
 namespace mlac::cpu {
 

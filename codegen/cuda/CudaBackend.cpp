@@ -3,8 +3,8 @@
 #include "codegen/cuda/KernelCache.h"
 #include "codegen/cuda/Source.h"
 #include "codegen/cuda/Templates.h"
-#include "runtime/support/Checksum.h"
-#include "runtime/support/Parallel.h"
+#include "support/Checksum.h"
+#include "support/Parallel.h"
 
 #include <atomic>
 #include <regex>

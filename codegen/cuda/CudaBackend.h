@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/Backend.h"
-#include "runtime/cuda/Driver.h"
+#include "runtime/devices/cuda/Driver.h"
 
 namespace mlac {
 

@@ -1,9 +1,9 @@
 // An entry is the digest of the rest, a line with the sizes of the cubin and the PTX, those two, and the log.
 #include "codegen/cuda/KernelCache.h"
 
-#include "runtime/support/Checksum.h"
-#include "runtime/support/FileSystem.h"
-#include "runtime/support/Units.h"
+#include "support/Checksum.h"
+#include "support/FileSystem.h"
+#include "support/Units.h"
 
 namespace mlac::cuda {
 

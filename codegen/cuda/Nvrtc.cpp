@@ -1,6 +1,6 @@
 #include "codegen/cuda/Nvrtc.h"
 
-#include "runtime/cuda/LibrarySearch.h"
+#include "runtime/devices/cuda/LibrarySearch.h"
 
 #include <algorithm>
 

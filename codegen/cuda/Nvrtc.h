@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/cuda/Driver.h"
-#include "runtime/support/File.h"
+#include "runtime/devices/cuda/Driver.h"
+#include "support/File.h"
 
 #include <map>
 #include <vector>

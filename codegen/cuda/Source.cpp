@@ -2,7 +2,7 @@
 #include "codegen/cuda/Source.h"
 
 #include "dialects/plan/Specs.h"
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

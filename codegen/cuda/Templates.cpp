@@ -1,6 +1,6 @@
 #include "codegen/cuda/Templates.h"
 
-#include "runtime/support/Units.h"
+#include "support/Units.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 #include "codegen/weights/Folding.h"
 
-#include "frontends/DeclaredWeights.h"
-#include "runtime/support/Arithmetic.h"
-#include "runtime/support/Error.h"
+#include "frontends/checkpoint/DeclaredWeights.h"
+#include "support/Arithmetic.h"
+#include "support/Error.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -1,6 +1,6 @@
 #include "codegen/weights/Rounding.h"
 
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include "codegen/weights/WeightFile.h"
 
 #include "codegen/weights/Packing.h"
-#include "runtime/support/Parallel.h"
+#include "support/Parallel.h"
 
 #include <atomic>
 

@@ -3,7 +3,7 @@
 #include "codegen/Progress.h"
 #include "codegen/weights/Folding.h"
 #include "dialects/plan/Plan.h"
-#include "runtime/support/File.h"
+#include "support/File.h"
 
 namespace mlac {
 

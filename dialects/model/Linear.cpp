@@ -1,6 +1,6 @@
 #include "dialects/model/Linear.h"
 
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 using namespace mlir;
 

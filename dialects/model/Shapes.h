@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialects/model/Model.h"
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 
 namespace mlac::model {
 

@@ -3,7 +3,7 @@
 
 #include "dialects/model/Shapes.h"
 #include "dialects/plan/Plan.h"
-#include "runtime/support/Arithmetic.h"
+#include "support/Arithmetic.h"
 
 namespace mlac::plan {
 

@@ -1,6 +1,6 @@
 // The plan dialect's syntax, and the generated code of its ops.
 #include "dialects/plan/Plan.h"
-#include "runtime/Formula.h"
+#include "runtime/artifact/Formula.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -1,7 +1,7 @@
 // The plan dialect's verifiers and queries.
 #include "dialects/plan/Layouts.h"
 #include "dialects/plan/Specs.h"
-#include "runtime/Formula.h"
+#include "runtime/artifact/Formula.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialects/plan/Plan.h"
-#include "runtime/Work.h"
+#include "runtime/artifact/Work.h"
 
 namespace mlac::plan {
 

@@ -1,7 +1,7 @@
 // The parts that families are made of. Each reads its keys from the config, and refuses what it cannot build.
 #pragma once
 
-#include "frontends/GraphBuilder.h"
+#include "frontends/blocks/GraphBuilder.h"
 
 #include <functional>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontends/checkpoint/TensorStore.h"
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 
 namespace mlac {
 

@@ -1,7 +1,7 @@
 #include "frontends/checkpoint/Layouts.h"
 
-#include "runtime/support/Arithmetic.h"
-#include "runtime/support/Error.h"
+#include "support/Arithmetic.h"
+#include "support/Error.h"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "frontends/checkpoint/RandomTensors.h"
 
-#include "runtime/support/Arithmetic.h"
+#include "support/Arithmetic.h"
 
 #include <cmath>
 #include <numbers>

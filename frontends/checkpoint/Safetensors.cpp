@@ -2,11 +2,11 @@
 #include "frontends/checkpoint/Safetensors.h"
 
 #include "frontends/checkpoint/FileNames.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/GitLfs.h"
-#include "runtime/support/Json.h"
-#include "runtime/support/MappedFile.h"
-#include "runtime/support/Units.h"
+#include "support/Error.h"
+#include "support/GitLfs.h"
+#include "support/Json.h"
+#include "support/MappedFile.h"
+#include "support/Units.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontends/checkpoint/TensorStore.h"
-#include "runtime/support/File.h"
+#include "support/File.h"
 
 #include <memory>
 

@@ -1,7 +1,7 @@
 // A model's weights, in a form that no file format or kernel shapes.
 #pragma once
 
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 
 #include <optional>
 #include <string>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialects/plan/Specs.h"
-#include "runtime/Work.h"
+#include "runtime/artifact/Work.h"
 
 #include <numeric>
 

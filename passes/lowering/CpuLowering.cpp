@@ -1,7 +1,7 @@
 #include "passes/lowering/CpuLowering.h"
 
 #include "dialects/plan/Layouts.h"
-#include "runtime/support/Units.h"
+#include "support/Units.h"
 
 using namespace mlir;
 using namespace mlac::model;

@@ -1,8 +1,8 @@
 // Attention on CUDA: decodes with their contexts split over blocks, and prompt chunks.
 #include "passes/lowering/CudaLowering.h"
 
-#include "runtime/support/Error.h"
-#include "runtime/support/Units.h"
+#include "support/Error.h"
+#include "support/Units.h"
 
 using namespace mlir;
 using namespace mlac::model;

@@ -1,7 +1,7 @@
 // Linears on CUDA.
 #include "passes/lowering/CudaLowering.h"
 
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 using namespace mlir;
 using namespace mlac::model;
@@ -67,12 +67,13 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   const Partials partials = unmerged.lookup(op.getInput());
   const View input = partials.splits.exists ? View() : viewOf(op.getInput());
   const RoutingType routing = op.getRouting() ? op.getRouting().getType() : nullptr;
-  const auto [tile, site] = pick<MatvecTile>(cuda::nameOfMatrices(op.getWeight(), routing) +
-                                                 (op.getCombined()                  ? ", combined"
-                                                  : routing && inputType.hasHeads() ? ", apart"
-                                                                                    : "") +
-                                                 (partials.splits.exists ? ", merging" : "") + ", 1 row",
-                                             [&](const std::string &tuned) { return cuda::matvecVariants(Linear(op), *gpu, tuned); });
+  const auto [tile, site] =
+      pick<MatvecTile>(cuda::nameOfMatrices(op.getWeight(), routing) +
+                           (op.getCombined()                  ? ", combined"
+                            : routing && inputType.hasHeads() ? ", apart"
+                                                              : "") +
+                           (partials.splits.exists ? ", merging" : "") + ", 1 row",
+                       [&](const std::string &tuned) { return cuda::matvecVariants(Linear(op), *gpu, tuned); });
   const int64_t slots = routing ? routing.getSlots() : 1;
   const int64_t summed = op.getCombined() ? slots : 1;
   const Value weights = packed(op.getWeight(), plan::Layout::Fragments);
@@ -121,9 +122,9 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
 Call CudaLowering::matmulCall(const Product &product, const View &input, const LinearEnd &end, int64_t maxRows) {
   const Tensor weight(product.weight);
   const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
-  const auto [chosen, site] =
-      pick<cuda::ProductTile>(concat(cuda::nameOfMatrices(weight, routing), ", up to ", maxRows, " rows"),
-                              [&](const std::string &tuned) { return cuda::productVariants(weight, routing, maxRows, *gpu, tuned); });
+  const auto [chosen, site] = pick<cuda::ProductTile>(
+      concat(cuda::nameOfMatrices(weight, routing), ", up to ", maxRows, " rows"),
+      [&](const std::string &tuned) { return cuda::productVariants(weight, routing, maxRows, *gpu, tuned); });
   const auto callWith = [&]<class Tile>(const Tile &tile) {
     const TiledProduct<Tile> spec = {.weights = formatOf(weight, product.kind),
                                      .tile = tile,

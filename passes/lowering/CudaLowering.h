@@ -2,7 +2,7 @@
 
 #include "passes/lowering/CudaVariants.h"
 #include "passes/lowering/GraphLowering.h"
-#include "passes/tuning/Sites.h"
+#include "passes/lowering/Sites.h"
 
 namespace mlac {
 
@@ -45,8 +45,7 @@ private:
       const auto module = graph->getParentOfType<mlir::ModuleOp>();
       const std::vector<Tile> tiles = listVariants(tunedVariant(module, site));
       const auto [index, description] =
-          pickVariant(module, site,
-                      llvm::map_to_vector(tiles, [](const Tile &tile) { return cuda::nameOf(tile); }));
+          pickVariant(module, site, llvm::map_to_vector(tiles, [](const Tile &tile) { return cuda::nameOf(tile); }));
       entry->second = {tiles[index], description};
     }
     return {std::get<Tile>(entry->second.first), entry->second.second};

@@ -1,7 +1,7 @@
 #include "passes/lowering/CudaTiles.h"
 
 #include "dialects/plan/Specs.h"
-#include "runtime/support/Units.h"
+#include "support/Units.h"
 
 #include <bit>
 

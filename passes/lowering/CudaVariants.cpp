@@ -1,8 +1,8 @@
 #include "passes/lowering/CudaVariants.h"
 
-#include "runtime/support/Arithmetic.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/Units.h"
+#include "support/Arithmetic.h"
+#include "support/Error.h"
+#include "support/Units.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -59,7 +59,8 @@ std::optional<HopperTile> hopperTileNamed(const std::string &name, Tensor weight
   if (!numbers || !gpu.hasWgmma)
     return std::nullopt;
   const auto [rows, consumers, bands] = *numbers;
-  const bool isSound = arePowersOfTwo({rows}) && rows >= 32 && rows * bands <= (consumers <= 2 ? 256 : 512 >> (consumers - 1));
+  const bool isSound =
+      arePowersOfTwo({rows}) && rows >= 32 && rows * bands <= (consumers <= 2 ? 256 : 512 >> (consumers - 1));
   return isSound ? fitHopperTile(weight, {rows, consumers, bands}, gpu) : std::nullopt;
 }
 
@@ -70,7 +71,8 @@ std::optional<AttentionTile> attentionTileNamed(const std::string &name, const A
     return std::nullopt;
   const auto [rowWarps, columnWarps, keys, stages, blocks] = *numbers;
   const bool isSound = arePowersOfTwo({columnWarps, keys}) && rowWarps * columnWarps <= 8 && keys >= 16;
-  return isSound ? fitAttentionTile(shape, {rowWarps, columnWarps, keys, stages, blocks}, stageRoomOn(gpu)) : std::nullopt;
+  return isSound ? fitAttentionTile(shape, {rowWarps, columnWarps, keys, stages, blocks}, stageRoomOn(gpu))
+                 : std::nullopt;
 }
 
 /// Each is {octets, channel warps, warp strips, depth warps, warp chunks, stages}.
@@ -99,7 +101,8 @@ std::vector<MatvecTile> matvecVariants(const Linear &linear, const Architecture 
   return tiles;
 }
 
-std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int64_t maxRows, const Architecture &gpu, const std::string &tuned) {
+std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int64_t maxRows, const Architecture &gpu,
+                                         const std::string &tuned) {
   const std::optional<HopperTile> hopper =
       gpu.hasWgmma ? chooseHopperTile(weight, routing, maxRows, gpu) : std::nullopt;
   std::vector<ProductTile> tiles = {hopper ? ProductTile(*hopper) : chooseMatmulTile(weight, routing, maxRows)};
@@ -115,7 +118,8 @@ std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int
   return tiles;
 }
 
-std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu, const std::string &tuned) {
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu,
+                                          const std::string &tuned) {
   const std::optional<AttentionTile> hopper = chooseHopperLatentTile(shape, gpu);
   std::vector<AttentionTile> tiles;
   // wgmma takes 64 heads at once, and with that many the portable kernel is bound by arithmetic.

@@ -14,7 +14,8 @@ std::vector<MatvecTile> matvecVariants(const model::Linear &linear, const Archit
 std::vector<ProductTile> productVariants(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
                                          const Architecture &gpu, const std::string &tuned);
 /// The shape must have a portable tile.
-std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu, const std::string &tuned);
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu,
+                                          const std::string &tuned);
 
 // Tuning files hold the names below, so a name must keep its meaning.
 

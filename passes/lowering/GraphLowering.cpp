@@ -1,8 +1,8 @@
 // The walk over a graph, and where each value goes.
 #include "passes/lowering/GraphLowering.h"
 
-#include "passes/tuning/Sites.h"
-#include "runtime/support/Arithmetic.h"
+#include "passes/lowering/Sites.h"
+#include "support/Arithmetic.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/c/Boundary.h"
 
-#include "runtime/text/Utf8.h"
+#include "text/tokenizer/Utf8.h"
 
 #include <algorithm>
 #include <array>

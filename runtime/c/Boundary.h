@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/c/mlac.h"
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include <cstring>
 #include <span>

@@ -1,5 +1,5 @@
 add_library(mlac SHARED Boundary.cpp Model.cpp Session.cpp)
-target_link_libraries(mlac PRIVATE mlac-runtime)
+target_link_libraries(mlac PRIVATE mlac-runtime mlac-text)
 target_compile_definitions(mlac PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,9 +1,9 @@
 #include "runtime/c/Model.h"
 
-#include "runtime/Engine.h"
 #include "runtime/c/Boundary.h"
-#include "runtime/text/OrderedJson.h"
-#include "runtime/text/Utf8.h"
+#include "runtime/engine/Engine.h"
+#include "text/tokenizer/OrderedJson.h"
+#include "text/tokenizer/Utf8.h"
 
 using namespace mlac;
 using namespace mlac::c;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/ModelText.h"
 #include "runtime/c/mlac.h"
+#include "text/chat/ModelText.h"
 
 namespace mlac::c {
 

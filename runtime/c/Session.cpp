@@ -1,7 +1,7 @@
-#include "runtime/Generation.h"
 #include "runtime/c/Boundary.h"
 #include "runtime/c/Model.h"
-#include "runtime/text/TextStream.h"
+#include "runtime/schedule/Generation.h"
+#include "text/chat/TextStream.h"
 
 #include <algorithm>
 #include <atomic>

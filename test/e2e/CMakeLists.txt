@@ -8,11 +8,11 @@ target_compile_options(tokenize PRIVATE -O0)
 set_target_properties(tokenize PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
 add_executable(run-jobs RunJobs.cpp)
-target_link_libraries(run-jobs PRIVATE mlac-scheduler)
+target_link_libraries(run-jobs PRIVATE mlac-runtime)
 target_compile_options(run-jobs PRIVATE -O0)
 set_target_properties(run-jobs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
 add_executable(render-templates RenderTemplates.cpp)
-target_link_libraries(render-templates PRIVATE mlac-jinja)
+target_link_libraries(render-templates PRIVATE mlac-text)
 target_compile_options(render-templates PRIVATE -O0)
 set_target_properties(render-templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

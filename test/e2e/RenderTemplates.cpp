@@ -1,6 +1,6 @@
 // Renders templates for test_chat_templates.py. Each line of the input is {"template", "variables"}, and each line of
 // the output is {"text"}, {"rejection"} or {"error"}.
-#include "runtime/jinja/Template.h"
+#include "text/jinja/Template.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,9 +1,9 @@
 // run-jobs ARTIFACT JOBS.json: gives waves of jobs to a scheduler, each wave at once, and prints what came of them.
 //
 //     {"cache_tokens": 128, "waves": [[{"prompt": [5, 6], "max_tokens": 3, "temperature": 1, "seed": 7}, ...], ...]}
-#include "runtime/serve/Scheduler.h"
-#include "runtime/support/Json.h"
-#include "runtime/support/Units.h"
+#include "runtime/schedule/Scheduler.h"
+#include "support/Json.h"
+#include "support/Units.h"
 
 #include <iostream>
 

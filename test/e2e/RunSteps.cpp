@@ -2,9 +2,9 @@
 // itself. It writes every token's logits, and prints every token's greedy choice.
 //
 //     {"shuffle_pages": true, "steps": [[{"sequence": 0, "tokens": [5, 6]}, {"sequence": 1, "tokens": [7]}], ...]}
-#include "runtime/Engine.h"
-#include "runtime/support/Json.h"
-#include "runtime/support/Units.h"
+#include "runtime/engine/Engine.h"
+#include "support/Json.h"
+#include "support/Units.h"
 #include "tools/run/Npy.h"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // Reads a JSON object {"texts": [...]} from a file, and prints what a tokenizer makes of each text.
-#include "runtime/support/Error.h"
-#include "runtime/support/Json.h"
-#include "runtime/text/Tokenizer.h"
+#include "support/Error.h"
+#include "support/Json.h"
+#include "text/tokenizer/Tokenizer.h"
 
 #include <iostream>
 

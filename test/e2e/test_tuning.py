@@ -83,7 +83,7 @@ def test_tuning_needs_a_gpu_and_leaves_the_file_alone(tuning):
 
 
 def test_the_shipped_tuning_names_real_variants_and_is_used(tmp_path):
-    shipped = json.loads((ROOT / "passes/tuning/h100.json").read_text())["sites"]
+    shipped = json.loads((ROOT / "driver/tuning/h100.json").read_text())["sites"]
     sites = list_sites(V2_LITE_CONFIG, tmp_path)
     known = {site: shipped[site]["variant"] for site in sites if site in shipped}
     assert [site for site, variant in known.items() if variant not in sites[site]] == []

@@ -4,9 +4,9 @@
 // sources, compiled for the host. Device memory starts as NaN and ends at a page that faults. $EMULATED_CAPABILITY,
 // $EMULATED_DRIVER, $EMULATED_SMS, $EMULATED_MEMORY, $EMULATED_FREE and $EMULATED_INTEGRATED describe the GPU.
 #include "abi/Step.h"
-#include "runtime/cuda/Driver.h"
-#include "runtime/support/Arithmetic.h"
-#include "runtime/support/Environment.h"
+#include "runtime/devices/cuda/Driver.h"
+#include "support/Arithmetic.h"
+#include "support/Environment.h"
 #include "test/emulator/Emulator.h"
 
 #include <cstring>

@@ -1,6 +1,6 @@
 // A libnccl.so.2 for the emulated GPU, whose memory is the host's. It works over the MPI that the ranks already have.
-#include "runtime/cuda/Nccl.h"
-#include "runtime/ranks/Mpi.h"
+#include "runtime/devices/cuda/Nccl.h"
+#include "runtime/devices/ranks/Mpi.h"
 
 #include <algorithm>
 #include <functional>

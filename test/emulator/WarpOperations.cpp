@@ -1,6 +1,6 @@
 #include "test/emulator/WarpOperations.h"
 
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 #include "test/emulator/Emulator.h"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/cuda/kernels/types.cuh"
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 #include "test/emulator/Emulator.h"
 #include "test/emulator/WarpOperations.h"
 

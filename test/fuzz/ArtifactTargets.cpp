@@ -1,6 +1,6 @@
-#include "runtime/Artifact.h"
 #include "abi/Step.h"
-#include "runtime/support/Checksum.h"
+#include "runtime/artifact/Artifact.h"
+#include "support/Checksum.h"
 #include "test/fuzz/Target.h"
 #include "test/unit/TemporaryFolder.h"
 

@@ -4,7 +4,7 @@ add_library(mlac-fuzz-targets STATIC
   Mutator.cpp
   TemplateTarget.cpp
   TextTargets.cpp)
-target_link_libraries(mlac-fuzz-targets PUBLIC mlac-checkpoint mlac-jinja mlac-runtime mlac-text)
+target_link_libraries(mlac-fuzz-targets PUBLIC mlac-checkpoint mlac-runtime mlac-text)
 target_compile_options(mlac-fuzz-targets PRIVATE -Wall -Wextra)
 
 if(MLAC_FUZZ)

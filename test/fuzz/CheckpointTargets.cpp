@@ -1,8 +1,8 @@
-#include "frontends/Quantisation.h"
-#include "frontends/Rope.h"
 #include "frontends/checkpoint/Safetensors.h"
 #include "frontends/checkpoint/Spellings.h"
 #include "frontends/checkpoint/WeightReader.h"
+#include "frontends/config/Quantisation.h"
+#include "frontends/config/Rope.h"
 #include "test/fuzz/Target.h"
 #include "test/unit/TemporaryFolder.h"
 

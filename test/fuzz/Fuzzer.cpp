@@ -3,8 +3,8 @@
 //   mlac-fuzzer                                   lists the targets
 //   mlac-fuzzer --target=NAME --seeds=FOLDER      writes its seeds there
 //   mlac-fuzzer --target=NAME [ARGUMENT]...       runs libFuzzer, which ignores what starts with two dashes
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
+#include "support/Error.h"
+#include "support/File.h"
 #include "test/fuzz/Mutator.h"
 #include "test/fuzz/Target.h"
 

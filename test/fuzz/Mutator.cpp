@@ -1,6 +1,6 @@
 #include "test/fuzz/Mutator.h"
 
-#include "runtime/support/Json.h"
+#include "support/Json.h"
 
 #include <random>
 

@@ -1,6 +1,6 @@
-#include "runtime/jinja/Template.h"
-#include "runtime/text/Utf8.h"
 #include "test/fuzz/Target.h"
+#include "text/jinja/Template.h"
+#include "text/tokenizer/Utf8.h"
 
 #include <nlohmann/json.hpp>
 

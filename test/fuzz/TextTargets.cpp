@@ -1,10 +1,10 @@
-#include "runtime/support/Error.h"
-#include "runtime/text/Pattern.h"
-#include "runtime/text/TextStream.h"
-#include "runtime/text/Tokenizer.h"
-#include "runtime/text/Utf8.h"
+#include "support/Error.h"
 #include "test/fuzz/Target.h"
 #include "test/unit/TokenizerFiles.h"
+#include "text/chat/TextStream.h"
+#include "text/tokenizer/Pattern.h"
+#include "text/tokenizer/Tokenizer.h"
+#include "text/tokenizer/Utf8.h"
 
 namespace mlac::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/serve/Batcher.h"
+#include "runtime/schedule/Batcher.h"
 
 #include "test/unit/FakeExecutor.h"
 

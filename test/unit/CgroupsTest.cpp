@@ -1,4 +1,4 @@
-#include "runtime/support/Cgroups.h"
+#include "support/Cgroups.h"
 
 #include "test/unit/TemporaryFolder.h"
 

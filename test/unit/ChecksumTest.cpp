@@ -1,4 +1,4 @@
-#include "runtime/support/Checksum.h"
+#include "support/Checksum.h"
 
 #include "test/unit/TemporaryFolder.h"
 

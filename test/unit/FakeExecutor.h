@@ -1,9 +1,9 @@
 // A model for the scheduler's tests, whose logits are a hash of all that a sequence's pages hold.
 #pragma once
 
-#include "runtime/serve/Executor.h"
-#include "runtime/serve/Logprobs.h"
-#include "runtime/support/Arithmetic.h"
+#include "runtime/schedule/Executor.h"
+#include "runtime/schedule/Logprobs.h"
+#include "support/Arithmetic.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/support/File.h"
+#include "support/File.h"
 
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"

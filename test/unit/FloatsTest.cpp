@@ -1,4 +1,4 @@
-#include "runtime/support/Floats.h"
+#include "support/Floats.h"
 
 #include <gmock/gmock.h>
 

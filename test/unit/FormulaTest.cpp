@@ -1,4 +1,4 @@
-#include "runtime/Formula.h"
+#include "runtime/artifact/Formula.h"
 
 #include "abi/Step.h"
 #include "test/unit/Refuses.h"

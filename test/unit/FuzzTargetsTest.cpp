@@ -1,4 +1,4 @@
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 #include "test/fuzz/Mutator.h"
 #include "test/fuzz/Target.h"
 

@@ -1,7 +1,7 @@
-#include "runtime/support/Json.h"
+#include "support/Json.h"
 
-#include "runtime/support/PythonJson.h"
-#include "runtime/support/StrictJson.h"
+#include "support/PythonJson.h"
+#include "support/StrictJson.h"
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/serve/Logprobs.h"
+#include "runtime/schedule/Logprobs.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/support/MappedFile.h"
+#include "support/MappedFile.h"
 
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"

@@ -1,9 +1,9 @@
-#include "runtime/ModelText.h"
+#include "text/chat/ModelText.h"
 
-#include "runtime/TextSettings.h"
-#include "runtime/text/OrderedJson.h"
 #include "test/unit/Refuses.h"
 #include "test/unit/TokenizerFiles.h"
+#include "text/chat/TextSettings.h"
+#include "text/tokenizer/OrderedJson.h"
 
 namespace mlac {
 namespace {

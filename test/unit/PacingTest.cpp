@@ -1,4 +1,4 @@
-#include "runtime/cuda/Pacing.h"
+#include "runtime/devices/cuda/Pacing.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/PagePool.h"
+#include "runtime/cache/PagePool.h"
 
 #include "abi/Step.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/support/Parallel.h"
+#include "support/Parallel.h"
 
 #include "test/unit/Refuses.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/text/Pattern.h"
+#include "text/tokenizer/Pattern.h"
 
 #include "test/unit/Refuses.h"
 

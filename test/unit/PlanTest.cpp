@@ -1,7 +1,7 @@
-#include "runtime/Plan.h"
+#include "runtime/artifact/Plan.h"
 
 #include "abi/Step.h"
-#include "runtime/support/Json.h"
+#include "support/Json.h"
 #include "test/unit/Refuses.h"
 
 namespace mlac {

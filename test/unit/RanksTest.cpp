@@ -1,5 +1,5 @@
-#include "runtime/ranks/Collectives.h"
-#include "runtime/ranks/StepMessage.h"
+#include "runtime/devices/ranks/Collectives.h"
+#include "runtime/engine/StepMessage.h"
 #include "test/unit/Refuses.h"
 
 #include <algorithm>

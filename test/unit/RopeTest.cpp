@@ -1,4 +1,4 @@
-#include "frontends/Rope.h"
+#include "frontends/config/Rope.h"
 
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"

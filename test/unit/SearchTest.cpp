@@ -1,4 +1,4 @@
-#include "tools/compile/tuning/Search.h"
+#include "driver/tuning/Search.h"
 
 #include "test/unit/Refuses.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/serve/Sizing.h"
+#include "runtime/schedule/Sizing.h"
 
 #include "test/unit/Refuses.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/StepBuilder.h"
+#include "runtime/engine/StepBuilder.h"
 
 #include <gmock/gmock.h>
 

@@ -1,6 +1,6 @@
 // What has no counterpart in Jinja2: errors, limits and transformers' additions. test/e2e/test_chat_templates.py
 // compares the language itself with Jinja2.
-#include "runtime/jinja/Template.h"
+#include "text/jinja/Template.h"
 #include "test/unit/Refuses.h"
 
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
+#include "support/Error.h"
+#include "support/File.h"
 
 #include <cstdlib>
 

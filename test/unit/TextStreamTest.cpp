@@ -1,7 +1,7 @@
-#include "runtime/text/TextStream.h"
+#include "text/chat/TextStream.h"
 
-#include "runtime/text/Utf8.h"
 #include "test/unit/Refuses.h"
+#include "text/tokenizer/Utf8.h"
 
 namespace mlac {
 namespace {

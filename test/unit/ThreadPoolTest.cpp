@@ -1,4 +1,4 @@
-#include "runtime/cpu/ThreadPool.h"
+#include "runtime/devices/cpu/ThreadPool.h"
 
 #include <gmock/gmock.h>
 

@@ -1,8 +1,8 @@
 // Small tokenizer.json files for tests.
 #pragma once
 
-#include "runtime/support/Json.h"
-#include "runtime/text/Vocabulary.h"
+#include "support/Json.h"
+#include "text/tokenizer/Vocabulary.h"
 
 namespace mlac {
 

@@ -1,8 +1,8 @@
-#include "runtime/text/Tokenizer.h"
+#include "text/tokenizer/Tokenizer.h"
 
-#include "runtime/text/PreTokenizer.h"
 #include "test/unit/Refuses.h"
 #include "test/unit/TokenizerFiles.h"
+#include "text/tokenizer/PreTokenizer.h"
 
 #include <random>
 

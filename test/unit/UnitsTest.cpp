@@ -1,4 +1,4 @@
-#include "runtime/support/Units.h"
+#include "support/Units.h"
 
 #include <gmock/gmock.h>
 

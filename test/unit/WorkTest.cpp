@@ -1,4 +1,4 @@
-#include "runtime/Work.h"
+#include "runtime/artifact/Work.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
 // mlac-compile: turns a checkpoint, a config or an IR dump into an artifact.
-#include "runtime/support/Units.h"
+#include "driver/Arguments.h"
+#include "support/Units.h"
 #include "tools/ToolMain.h"
-#include "tools/compile/Arguments.h"
 
 #include <charconv>
 

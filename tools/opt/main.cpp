@@ -1,6 +1,6 @@
 // mlac-opt: MLIR's usual driver, with mlac's dialects and passes.
 #include "passes/Passes.h"
-#include "tools/OutputGuard.h"
+#include "runtime/artifact/OutputGuard.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"

@@ -1,7 +1,7 @@
 #include "tools/run/Arguments.h"
 
-#include "runtime/TextSettings.h"
-#include "runtime/support/Error.h"
+#include "support/Error.h"
+#include "text/chat/TextSettings.h"
 #include "tools/run/LineEditor.h"
 #include "tools/run/Terminal.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/Device.h"
-#include "runtime/Sampling.h"
+#include "runtime/devices/Device.h"
+#include "runtime/engine/Sampling.h"
 
 #include <optional>
 #include <string>

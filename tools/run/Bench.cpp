@@ -1,7 +1,7 @@
 // Times a prompt and decode steps, and prints the figures.
-#include "runtime/Benchmark.h"
-#include "runtime/Trace.h"
-#include "runtime/support/Json.h"
+#include "runtime/profile/Benchmark.h"
+#include "runtime/profile/Trace.h"
+#include "support/Json.h"
 #include "tools/run/Jobs.h"
 
 #include <cmath>

@@ -1,6 +1,6 @@
 // Converses through the model's own chat template, one message a line.
-#include "runtime/TextSettings.h"
-#include "runtime/support/Error.h"
+#include "support/Error.h"
+#include "text/chat/TextSettings.h"
 #include "tools/run/Jobs.h"
 #include "tools/run/LineEditor.h"
 #include "tools/run/Speaker.h"

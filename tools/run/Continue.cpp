@@ -1,6 +1,6 @@
 // Continues a prompt of token ids, or of text.
-#include "runtime/Generation.h"
-#include "runtime/support/Error.h"
+#include "runtime/schedule/Generation.h"
+#include "support/Error.h"
 #include "tools/run/Jobs.h"
 #include "tools/run/Speaker.h"
 #include "tools/run/Terminal.h"

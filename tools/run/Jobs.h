@@ -1,7 +1,7 @@
 // The things that mlac-run does, each in its own file.
 #pragma once
 
-#include "runtime/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 #include "tools/run/Arguments.h"
 
 namespace mlac {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/support/Error.h"
+#include "support/Error.h"
 
 #include <cstdint>
 #include <string>

@@ -1,8 +1,8 @@
 // What a model makes of tokens that are given: their logits, or their perplexity.
-#include "runtime/Generation.h"
-#include "runtime/ModelText.h"
-#include "runtime/Perplexity.h"
-#include "runtime/support/Parallel.h"
+#include "runtime/schedule/Generation.h"
+#include "runtime/schedule/Perplexity.h"
+#include "support/Parallel.h"
+#include "text/chat/ModelText.h"
 #include "tools/run/Jobs.h"
 #include "tools/run/Npy.h"
 #include "tools/run/TokenFile.h"

@@ -1,8 +1,8 @@
 #include "tools/run/Speaker.h"
 
-#include "runtime/Generation.h"
-#include "runtime/support/Error.h"
-#include "runtime/text/TextStream.h"
+#include "runtime/schedule/Generation.h"
+#include "support/Error.h"
+#include "text/chat/TextStream.h"
 #include "tools/run/Terminal.h"
 
 #include <algorithm>

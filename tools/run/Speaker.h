@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/Engine.h"
-#include "runtime/ModelText.h"
+#include "runtime/engine/Engine.h"
+#include "text/chat/ModelText.h"
 #include "tools/run/Arguments.h"
 
 namespace mlac {

@@ -1,7 +1,7 @@
 #include "tools/run/Terminal.h"
 
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
+#include "support/Error.h"
+#include "support/File.h"
 
 #include <atomic>
 #include <csignal>

@@ -1,7 +1,7 @@
 // The standard streams, as a conversation uses them.
 #pragma once
 
-#include "runtime/support/Units.h"
+#include "support/Units.h"
 
 #include <optional>
 #include <string>

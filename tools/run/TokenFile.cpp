@@ -1,8 +1,8 @@
 #include "tools/run/TokenFile.h"
 
-#include "runtime/support/Error.h"
-#include "runtime/support/Json.h"
-#include "runtime/support/Units.h"
+#include "support/Error.h"
+#include "support/Json.h"
+#include "support/Units.h"
 
 #include <charconv>
 #include <cmath>

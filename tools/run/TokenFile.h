@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/support/File.h"
+#include "support/File.h"
 
 #include <vector>
 

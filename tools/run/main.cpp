@@ -1,9 +1,9 @@
 // mlac-run: chats, generates, scores or benchmarks with an artifact.
-#include "runtime/ranks/Job.h"
-#include "runtime/ranks/Ranks.h"
-#include "runtime/support/Error.h"
-#include "runtime/text/TextStream.h"
-#include "tools/OutputGuard.h"
+#include "runtime/artifact/OutputGuard.h"
+#include "runtime/devices/ranks/Ranks.h"
+#include "runtime/engine/Followers.h"
+#include "support/Error.h"
+#include "text/chat/TextStream.h"
 #include "tools/ToolMain.h"
 #include "tools/run/Jobs.h"
 

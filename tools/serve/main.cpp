@@ -1,9 +1,9 @@
 // mlac-serve: serves an artifact behind the OpenAI API.
-#include "runtime/ranks/Job.h"
+#include "runtime/engine/Followers.h"
+#include "server/http/WebAccess.h"
+#include "server/openai/Api.h"
+#include "server/openai/TokenizerRoutes.h"
 #include "tools/ToolMain.h"
-#include "tools/serve/Api.h"
-#include "tools/serve/TokenizerRoutes.h"
-#include "tools/serve/http/WebAccess.h"
 
 #include <csignal>
 #include <iostream>

@@ -1,0 +1,24 @@
+# Only the headers: both libraries are loaded when a download needs them.
+find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
+find_path(OPENSSL_INCLUDE_DIR openssl/evp.h REQUIRED)
+
+add_library(mlac-hub STATIC
+  hub/Cache.cpp hub/Digest.cpp hub/Downloader.cpp hub/Http.cpp hub/Hub.cpp hub/Names.cpp hub/Remote.cpp hub/Settings.cpp)
+target_include_directories(mlac-hub SYSTEM PRIVATE ${CURL_INCLUDE_DIR} ${OPENSSL_INCLUDE_DIR})
+target_compile_definitions(mlac-hub PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
+mlac_use_support(mlac-hub)
+
+add_custom_command(
+  OUTPUT EmbeddedTuning.inc
+  COMMAND ${CMAKE_COMMAND} "-DFILES=h100.json=${CMAKE_CURRENT_SOURCE_DIR}/tuning/h100.json" -DOUTPUT=EmbeddedTuning.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
+  DEPENDS tuning/h100.json
+  VERBATIM)
+
+add_library(mlac-driver STATIC
+  Compile.cpp Fitting.cpp Input.cpp Options.cpp ProgressBar.cpp Report.cpp TextFiles.cpp
+  tuning/Search.cpp tuning/ShortModel.cpp tuning/TrialBuilder.cpp tuning/TrialSteps.cpp tuning/Tuning.cpp
+  tuning/TuningFile.cpp
+  EmbeddedTuning.inc)
+target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes mlac-text)
+mlac_use_dialects(mlac-driver)

@@ -1,0 +1,271 @@
+// A compile from end to end. Whatever can be refused is checked before the long work starts.
+#include "codegen/ArtifactWriter.h"
+#include "codegen/cpu/CpuBackend.h"
+#include "codegen/cuda/CudaBackend.h"
+#include "codegen/weights/WeightFile.h"
+#include "driver/Input.h"
+#include "driver/Options.h"
+#include "driver/ProgressBar.h"
+#include "driver/Report.h"
+#include "driver/TextFiles.h"
+#include "driver/WithoutWarnings.h"
+#include "driver/tuning/Tuning.h"
+#include "passes/Passes.h"
+#include "runtime/artifact/OutputGuard.h"
+#include "support/FileSystem.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <iostream>
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+constexpr StringLiteral kFrontend = "frontend";
+
+void printDiagnostic(Diagnostic &diagnostic) {
+  const bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
+  std::cerr << "mlac-compile: " << (isError ? "error: " : "warning: ");
+  if (const auto place = dyn_cast<FileLineColLoc>(diagnostic.getLocation()))
+    std::cerr << place.getFilename().str() << ":" << place.getLine() << ":" << place.getColumn() << ": ";
+  std::cerr << diagnostic.str() << '\n';
+}
+
+std::string printed(ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
+  return text + "\n";
+}
+
+SmallVector<StringRef> stagesOf(model::OptionsAttr options) {
+  SmallVector<StringRef> stages = {kFrontend};
+  for (const std::unique_ptr<Pass> &pass : createPipeline(options))
+    stages.push_back(pass->getArgument());
+  return stages;
+}
+
+std::string dumpName(int64_t index, StringRef stage) { return llvm::formatv("{0,0+2}-{1}.mlir", index, stage); }
+
+void protectInputs(OutputGuard &guard, const CompileArguments &arguments) {
+  const Path model = std::filesystem::absolute(arguments.model);
+  if (std::filesystem::is_directory(model))
+    guard.protectCheckpoint(model);
+  else
+    guard.protect(model, "the input " + arguments.model);
+  if (model.filename() == "config.json")
+    guard.protectCheckpoint(model.parent_path());
+  if (!arguments.weights.empty())
+    guard.protectCheckpoint(arguments.weights);
+  guard.protect(arguments.nvrtc, "the library of --nvrtc");
+  for (const Path &entry : entriesOf(arguments.kernelFolder))
+    if (entry.extension() == ".cuh")
+      guard.protect(entry, "a template of --kernel-dir");
+  if (arguments.tuningFile != "none")
+    guard.protect(arguments.tuningFile, "the file of --tuning");
+  for (const Path &entry : entriesOf(userCacheFolder()))
+    if (entry.filename().string().starts_with("tuning-"))
+      guard.protect(entry, "a tuning file");
+}
+
+/// Refuses the outputs whose names are known by now. The guard then serves for the dumps of kernels.
+OutputGuard checkOutputs(ModuleOp module, const CompileArguments &arguments) {
+  OutputGuard guard;
+  protectInputs(guard, arguments);
+  if (arguments.stopAfter.empty()) {
+    if (!arguments.output.empty())
+      guard.claimArtifact(arguments.output);
+    guard.claim("--report", arguments.report);
+  }
+  if (!arguments.dumpFolder.empty())
+    for (const auto [index, stage] : llvm::enumerate(stagesOf(model::optionsOf(module)))) {
+      guard.check("--dump-ir", Path(arguments.dumpFolder) / dumpName(static_cast<int64_t>(index), stage));
+      if (stage == arguments.stopAfter)
+        break;
+    }
+  return guard;
+}
+
+DumpSink dumpsInto(const Path &folder, const OutputGuard &guard, ArtifactWriter *writer) {
+  if (folder.empty())
+    return nullptr;
+  std::error_code error;
+  if (std::filesystem::create_directories(folder, error); error)
+    fail("cannot make the folder ", folder.string(), ": ", error.message());
+  return [folder, &guard, writer](const std::string &name, std::string_view contents) {
+    guard.check("--dump-ir", folder / name);
+    writeFile(folder / name, contents);
+    if (writer)
+      writer->expect(folder / name);
+  };
+}
+
+/// Runs the passes that the module has not had yet, up to `lastStage` or else to the end.
+void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
+  const SmallVector<StringRef> stages = stagesOf(model::optionsOf(module));
+  const SmallVector<StringRef> done = passesRunOn(module);
+  const auto *resumed = std::prev(llvm::find_if(llvm::reverse(stages), [&](StringRef stage) {
+                                    return stage == kFrontend || llvm::is_contained(done, stage);
+                                  }).base());
+  const auto *last = lastStage.empty() ? std::prev(stages.end()) : llvm::find(stages, lastStage);
+  if (last == stages.end())
+    failUsage("--stop-after takes one of " + llvm::join(stages, ", "));
+  if (last < resumed)
+    fail("--stop-after ", lastStage.str(), " conflicts with a dump that is already past ", resumed->str());
+
+  SmallVector<std::unique_ptr<Pass>> passes = createPipeline(model::optionsOf(module));
+  for (const auto *stage = resumed; stage <= last; ++stage) {
+    const auto index = stage - stages.begin();
+    if (stage != resumed) {
+      PassManager manager(module.getContext());
+      manager.addPass(std::move(passes[index - 1]));
+      if (failed(manager.run(module)))
+        fail("the pass ", stage->str(), " failed");
+    }
+    if (dump)
+      dump(dumpName(index, *stage), printed(module));
+  }
+}
+
+std::unique_ptr<Backend> createBackend(model::OptionsAttr options, const CompileArguments &arguments) {
+  const cuda::Architecture *target = cuda::architectureNamed(options.getArch());
+  if (!target)
+    return createCpuBackend(options.getArch());
+  // An artifact for a later GPU than this machine's is meant for another machine, and another driver.
+  std::optional<cuda::Gpu> gpu = cuda::Gpu::first();
+  if (gpu && gpu->capability < target->capability)
+    gpu.reset();
+  return createCudaBackend({*target, gpu, arguments.nvrtc, arguments.kernelFolder});
+}
+
+std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend, const Input &input,
+                                       ExportedPlan &exported, Rounder &rounder, const DumpSink &dump) {
+  ProgressBar bar;
+  const Progress progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); };
+  const model::OptionsAttr options = model::optionsOf(*input.module);
+  Manifest &manifest = writer.manifest();
+  manifest.target = stringifyTarget(options.getTarget());
+  manifest.arch = options.getArch();
+
+  const GeneratedCode code = backend.generate(exported, manifest, dump, progress);
+  for (const auto &[name, bytes] : code.files)
+    writer.add(name, bytes);
+  // The ranks' shapes are equal, and so one plan serves them all.
+  manifest.ranks.resize(options.getRanks(), {"plan-0.json", std::nullopt});
+  writer.add(manifest.ranks.front().plan, exported.plan.serialise());
+  if (const std::optional<WeightReader> &weights = input.weights) {
+    std::vector<std::string> names;
+    names.reserve(manifest.ranks.size());
+    for (Manifest::Rank &rank : manifest.ranks)
+      names.push_back(rank.weights.emplace(concat("weights-", names.size(), ".bin")));
+    writer.add(names, exported.plan.weightBytes, [&](std::span<const File *const> files) {
+      writeWeights(*input.module, {*weights, rounder}, files, progress);
+    });
+  }
+  ProgressBar::stopIfInterrupted();
+  return code.usage;
+}
+
+void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
+  const Location nowhere = UnknownLoc::get(module.getContext());
+  if (!arguments.stopAfter.empty() && (!arguments.output.empty() || !arguments.report.empty()))
+    emitWarning(nowhere, "--stop-after writes no artifact and no report");
+  if (model::optionsOf(module).getTarget() == model::Target::Cpu &&
+      (!arguments.nvrtc.empty() || !arguments.kernelFolder.empty() || arguments.marlinRule == "pad"))
+    emitWarning(nowhere, "--nvrtc, --kernel-dir and --marlin-rule have no effect on the cpu target");
+}
+
+void printPipeline(model::OptionsAttr options) {
+  for (const std::unique_ptr<Pass> &pass : createPipeline(options))
+    std::cout << pass->getArgument().str() << '\n';
+}
+
+} // namespace
+
+void compile(CompileArguments arguments) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<model::ModelDialect, plan::PlanDialect>();
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler(printDiagnostic);
+  if (arguments.model.empty())
+    return printPipeline(chooseOptions(context, arguments));
+
+  fetchModel(context, arguments);
+  const Input input = readInput(context, arguments);
+  const ModuleOp module = *input.module;
+  warnOfIdleFlags(module, arguments);
+  if (arguments.printPipeline)
+    return printPipeline(model::optionsOf(module));
+  const OutputGuard guard = checkOutputs(module, arguments);
+  Tuning tuning(module, arguments);
+  if (!arguments.stopAfter.empty()) {
+    tuning.apply();
+    runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder, guard, nullptr));
+    std::cout << printed(module);
+    return;
+  }
+
+  std::unique_ptr<Backend> backend;
+  std::optional<ArtifactWriter> writer;
+  std::optional<CheckpointText> text;
+  if (!arguments.output.empty()) {
+    for (const std::string &warning : text.emplace(arguments).warnings())
+      emitWarning(UnknownLoc::get(&context), warning);
+    writer.emplace(arguments.output, input.weights.has_value());
+  }
+  if (writer || arguments.tune)
+    backend = createBackend(model::optionsOf(module), arguments);
+  const DumpSink dump = dumpsInto(arguments.dumpFolder, guard, writer ? &*writer : nullptr);
+  std::optional<OutputFile> reportFile;
+  if (!arguments.report.empty()) {
+    std::error_code ignored; // opening the file then says what is wrong
+    std::filesystem::create_directories(Path(arguments.report).parent_path(), ignored);
+    reportFile.emplace(arguments.report);
+  }
+
+  const OwningOpRef<ModuleOp> unsharded = arguments.gpuBytes ? copyForFitting(module) : nullptr;
+  if (arguments.tune)
+    tuning.tune(*backend, [](ModuleOp trial) {
+      const WithoutWarnings quiet(*trial.getContext()); // the model's own compile gives them
+      runPipeline(trial, "", nullptr);
+    });
+  tuning.apply();
+  runPipeline(module, "", dump);
+  ExportedPlan exported = exportPlan(module);
+  std::optional<Fit> fit;
+  if (arguments.gpuBytes)
+    fit = fitRanks(*unsharded, *arguments.gpuBytes, arguments.cacheBytes);
+  Rounder rounder;
+  if (const std::optional<std::string> mismatch = text ? text->mismatchWith(exported.plan) : std::nullopt)
+    emitWarning(UnknownLoc::get(&context), *mismatch);
+  if (text && writer)
+    text->addTo(*writer, exported.plan);
+  const std::vector<KernelUsage> kernels =
+      writer ? writeArtifact(*writer, *backend, input, exported, rounder, dump) : std::vector<KernelUsage>();
+  const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes, fit};
+  if (reportFile) {
+    reportFile->append(report.json());
+    reportFile->commit();
+  }
+  if (writer) {
+    for (const std::string &output : {arguments.report, arguments.tuningFile})
+      writer->expect(output);
+    writer->commit();
+  }
+
+  for (const KernelUsage &kernel : kernels)
+    if (kernel.spillBytes > 0)
+      emitWarning(UnknownLoc::get(&context))
+          << "the kernel " << kernel.name << " spills " << kernel.spillBytes << " bytes, and will be slow";
+  report.summarise(std::cout);
+  if (!tuning.summary().empty())
+    std::cout << "Tuning    " << tuning.summary() << '\n';
+  if (writer)
+    std::cout << "Artifact  " << arguments.output << (input.weights ? "" : ", without weights") << '\n';
+}
+
+} // namespace mlac

@@ -1,0 +1,62 @@
+#include "driver/Fitting.h"
+
+#include "codegen/PlanExport.h"
+#include "driver/WithoutWarnings.h"
+#include "passes/Passes.h"
+#include "runtime/engine/EngineSizes.h"
+#include "support/Error.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace mlac {
+namespace {
+
+constexpr int kStepTokens = 128, kCacheTokens = 4096;
+
+Plan planFor(ModuleOp unsharded, int64_t ranks) {
+  const OwningOpRef<ModuleOp> module = unsharded.clone();
+  const model::OptionsAttr options = model::optionsOf(unsharded).withRanks(ranks);
+  module.get()->setAttr(model::kOptionsName, options);
+  const WithoutWarnings quiet(*unsharded.getContext());
+  PassManager manager(unsharded.getContext());
+  manager.enableVerifier(false);
+  for (std::unique_ptr<Pass> &pass : createPipeline(options))
+    manager.addPass(std::move(pass));
+  if (failed(manager.run(*module)))
+    fail("--gpu-memory cannot plan the model for ", ranks, " ranks");
+  return exportPlan(*module).plan;
+}
+
+} // namespace
+
+OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
+  if (const SmallVector<StringRef> done = passesRunOn(module); !done.empty())
+    fail("--gpu-memory needs the model as the frontend leaves it, and this dump is past ", done.back().str());
+  return module.clone();
+}
+
+Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes) {
+  const auto tryRanks = [&](int64_t ranks) -> Footprint {
+    const Plan plan = planFor(unsharded, ranks);
+    const EngineSizes sizes = {.stepTokens = kStepTokens, .cacheTokens = std::min(kCacheTokens, plan.maxContext)};
+    const int64_t modelBytes = plan.weightBytes + sizes.workingBytes(plan);
+    return {ranks, modelBytes + cacheBytes.value_or(sizes.cacheBytes(plan)),
+            std::max<int64_t>(gpuBytes - modelBytes, 0) / std::max<int64_t>(plan.cacheBytesPerToken, 1)};
+  };
+  Fit fit = {gpuBytes, tryRanks(mostRanksFor(unsharded)), std::nullopt};
+  // More ranks never make the largest share larger, so this bisects.
+  for (int64_t tooFew = 0; fit.holds(fit.fewest) && fit.fewest.ranks - tooFew > 1;) {
+    const Footprint middle = tryRanks((tooFew + fit.fewest.ranks) / 2);
+    if (fit.holds(middle))
+      fit.fewest = middle;
+    else
+      tooFew = middle.ranks;
+  }
+  if (const int64_t ranks = model::optionsOf(unsharded).getRanks(); ranks > 1)
+    fit.chosen = ranks == fit.fewest.ranks ? fit.fewest : tryRanks(ranks);
+  return fit;
+}
+
+} // namespace mlac

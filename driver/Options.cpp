@@ -1,0 +1,75 @@
+#include "driver/Options.h"
+
+#include "runtime/devices/cuda/Driver.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+/// A flag that only one target has chooses that target.
+Target chooseTarget(const CompileArguments &arguments) {
+  if (const std::optional<Target> target = symbolizeTarget(arguments.target))
+    return *target;
+  if (!arguments.arch.empty())
+    return arguments.arch.starts_with("sm_") ? Target::Cuda : Target::Cpu;
+  return arguments.precision != "exact" && (arguments.gpuBytes || cuda::Gpu::first()) ? Target::Cuda : Target::Cpu;
+}
+
+StringRef defaultArchitecture(Target target) {
+  const std::optional<cuda::Gpu> gpu = target == Target::Cuda ? cuda::Gpu::first() : std::nullopt;
+  if (!gpu)
+    return architecturesOf(target).front();
+  gpu->checkSupported();
+  return cuda::architectureFor(gpu->capability).name;
+}
+
+ArrayAttr globsOf(MLIRContext &context, const CompileArguments &arguments) {
+  return arguments.forceFallback.empty()
+             ? nullptr
+             : Builder(&context).getStrArrayAttr(llvm::to_vector_of<StringRef>(arguments.forceFallback));
+}
+
+StringRef givenArchitecture(const CompileArguments &arguments) {
+  return arguments.arch == "sm_90a" ? "sm_90" : StringRef(arguments.arch);
+}
+
+} // namespace
+
+OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &arguments) {
+  const Target target = chooseTarget(arguments);
+  const Precision precision = symbolizePrecision(arguments.precision).value_or(Precision::Fast);
+  if (target == Target::Cuda && precision == Precision::Exact)
+    failUsage("--precision exact is for --target cpu");
+  const StringRef arch = arguments.arch.empty() ? defaultArchitecture(target) : givenArchitecture(arguments);
+  if (!llvm::is_contained(architecturesOf(target), arch))
+    failUsage(concat("--arch ", arguments.arch, " is not supported. The ", stringifyTarget(target).str(),
+                     " target has ", llvm::join(architecturesOf(target), ", ")));
+  return OptionsAttr::get(&context, target, arch, precision,
+                          symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict), !arguments.noAbsorb,
+                          globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1));
+}
+
+void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
+  const auto check = [&](StringRef flag, StringRef given, StringRef inDump) {
+    if (!given.empty() && given != inDump)
+      fail(flag.str(), " ", given.str(), " conflicts with ", arguments.model, ", which was made with ", flag.str(), " ",
+           inDump.str());
+  };
+  check("--target", arguments.target, stringifyTarget(recorded.getTarget()));
+  check("--arch", givenArchitecture(arguments), recorded.getArch());
+  check("--precision", arguments.precision, stringifyPrecision(recorded.getPrecision()));
+  check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
+  check("--tp", arguments.ranks ? concat(*arguments.ranks) : "", concat(recorded.getRanks()));
+  if (arguments.noAbsorb && recorded.getAbsorb())
+    fail("--no-absorb conflicts with ", arguments.model, ", which was made without it");
+  if (!arguments.quantise.empty() && !recorded.getQuantise())
+    fail("--quantize conflicts with ", arguments.model, ", which was made without it");
+  if (const ArrayAttr globs = globsOf(*recorded.getContext(), arguments); globs && globs != recorded.getForceFallback())
+    fail("--force-fallback conflicts with ", arguments.model, ", which was made with other globs or none");
+}
+
+} // namespace mlac

@@ -1,0 +1,149 @@
+#include "driver/Report.h"
+
+#include "support/Json.h"
+#include "support/Units.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <iomanip>
+
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+int64_t scratchBytes(const Plan &plan) {
+  return std::ranges::max(plan.programs, {}, &Program::scratchBytes).scratchBytes;
+}
+int64_t cacheTokens(const Plan &plan, int64_t bytes) { return bytes / std::max<int64_t>(plan.cacheBytesPerToken, 1); }
+
+/// Requests of the model's full context that fit at once, to two decimals.
+double concurrency(const Plan &plan, int64_t bytes) {
+  return std::round(100.0 * static_cast<double>(cacheTokens(plan, bytes)) / plan.maxContext) / 100;
+}
+
+/// Threads add the errors up in any order, so the last digits would differ from run to run.
+double rounded(const RoundingError &error) { return std::round(error.relative() * 1e5) / 1e5; }
+
+RoundingError totalOf(const std::map<std::string, RoundingError> &errors) {
+  RoundingError total;
+  for (const RoundingError &error : llvm::make_second_range(errors))
+    total += error;
+  return total;
+}
+
+void summariseRounding(std::ostream &out, const std::map<std::string, RoundingError> &errors) {
+  const auto &[name, worst] =
+      *std::ranges::max_element(errors, {}, [](const auto &each) { return each.second.relative(); });
+  out << llvm::formatv("Rounding  the error is {0:P1} of the weights' RMS; at most {1:P1}, in {2}\n",
+                       totalOf(errors).relative(), worst.relative(), llvm::StringRef(name).rsplit('.').first)
+             .str();
+}
+
+/// One line for each distinct unequal cut, by the first linear that has it.
+void summariseShares(std::ostream &out, mlir::ModuleOp module) {
+  constexpr size_t kMaxListed = 5, kMaxRanks = 16;
+  llvm::SmallDenseSet<llvm::ArrayRef<int64_t>> listed;
+  for (ChoiceOp choice : module.getOps<ChoiceOp>())
+    if (const llvm::ArrayRef<int64_t> shares = choice.getShares().value_or(llvm::ArrayRef<int64_t>());
+        !llvm::all_equal(shares) && shares.size() <= kMaxRanks && listed.size() < kMaxListed &&
+        listed.insert(shares).second)
+      out << llvm::formatv("Unequal   {0}: {1:$[ + ]}\n", choice.getLayer(),
+                           llvm::make_range(shares.begin(), shares.end()))
+                 .str();
+}
+
+void summariseFit(std::ostream &out, const Fit &fit) {
+  const auto room = [](const Footprint &footprint) {
+    return "room for a cache of " + formatCount(footprint.cacheTokens) + " tokens";
+  };
+  out << "Fit       " << formatBytes(fit.gpuBytes) << " a GPU: ";
+  if (fit.chosen && fit.holds(*fit.chosen))
+    out << "--tp " << fit.chosen->ranks << " fits, with " << room(*fit.chosen) << "\n          ";
+  else if (fit.chosen)
+    out << "--tp " << fit.chosen->ranks << " does not fit, and needs " << formatBytes(fit.chosen->neededBytes)
+        << " each\n          ";
+  if (fit.holds(fit.fewest))
+    out << "the fewest ranks are " << fit.fewest.ranks << " (--tp " << fit.fewest.ranks << ")"
+        << (fit.chosen ? "" : ", with " + room(fit.fewest)) << '\n';
+  else
+    out << "no number of ranks fits. The most that the model takes, " << fit.fewest.ranks << ", need "
+        << formatBytes(fit.fewest.neededBytes) << " each\n";
+}
+
+} // namespace
+
+std::string Report::json() const {
+  const OptionsAttr options = optionsOf(module);
+  nlohmann::ordered_json report = {{"target", stringifyTarget(options.getTarget()).str()},
+                                   {"arch", options.getArch().str()},
+                                   {"ranks", options.getRanks()},
+                                   {"weight_bytes", plan.weightBytes},
+                                   {"scratch_bytes", scratchBytes(plan)},
+                                   {"cache_bytes_per_token", plan.cacheBytesPerToken}};
+  if (cacheBytes) {
+    report["cache_tokens"] = cacheTokens(plan, *cacheBytes);
+    report["concurrency"] = concurrency(plan, *cacheBytes);
+  }
+  if (fit) {
+    report["smallest_tp"] = fit->holds(fit->fewest) ? Json(fit->fewest.ranks) : Json();
+    report["gpu_cache_tokens"] = fit->chosen.value_or(fit->fewest).cacheTokens;
+  }
+  if (!rounding.empty())
+    report["rounding_error"] = rounded(totalOf(rounding));
+  report["linears"] = Json::array();
+  for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>()) {
+    const std::optional<int64_t> group = choice.getGroup();
+    report["linears"].push_back({{"name", choice.getLayer().str()},
+                                 {"k", choice.getK()},
+                                 {"n", choice.getN()},
+                                 {"group", group ? Json(*group) : Json()},
+                                 {"kernel", stringifyKernelKind(choice.getKernel()).str()},
+                                 {"reason", choice.getReason().str()}});
+    if (const std::optional<llvm::ArrayRef<int64_t>> shares = choice.getShares())
+      report["linears"].back()["shares"] = shares->vec();
+    if (const auto error = rounding.find(choice.getLayer().str() + ".weight"); error != rounding.end())
+      report["linears"].back()["rounding_error"] = rounded(error->second);
+  }
+  for (const KernelUsage &kernel : kernels)
+    report["cuda_kernels"].push_back({{"name", kernel.name},
+                                      {"registers", kernel.registers},
+                                      {"shared_bytes", kernel.sharedBytes},
+                                      {"spill_bytes", kernel.spillBytes}});
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+void Report::summarise(std::ostream &out) const {
+  std::map<KernelKind, std::vector<ChoiceOp>> choices;
+  for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>())
+    choices[choice.getKernel()].push_back(choice);
+
+  const OptionsAttr options = optionsOf(module);
+  out << "Target    " << stringifyTarget(options.getTarget()).str() << ", " << options.getArch().str() << '\n';
+  if (options.getRanks() > 1)
+    out << "Ranks     " << options.getRanks() << "; the shapes and bytes below are the largest rank's\n";
+  summariseShares(out, module);
+  out << "Linears  ";
+  for (const char *separator = " "; const auto &[kernel, members] : choices)
+    out << std::exchange(separator, ", ") << members.size() << " " << stringifyKernelKind(kernel).str();
+  constexpr size_t kMaxListed = 5;
+  const llvm::ArrayRef<ChoiceOp> fallbacks = choices[KernelKind::Fallback];
+  for (ChoiceOp choice : fallbacks.take_front(kMaxListed))
+    out << "\nFallback  " << choice.getLayer().str() << ": " << choice.getReason().str();
+  if (fallbacks.size() > kMaxListed)
+    out << "\n          and " << fallbacks.size() - kMaxListed << " more, which --report lists";
+
+  out << "\nWeights   " << formatBytes(plan.weightBytes) << '\n';
+  if (!rounding.empty())
+    summariseRounding(out, rounding);
+  out << "Scratch   up to " << formatBytes(scratchBytes(plan)) << "\nCache     " << formatCount(plan.cacheBytesPerToken)
+      << " bytes a token\n";
+  if (cacheBytes)
+    out << "          " << formatBytes(*cacheBytes) << " hold " << formatCount(cacheTokens(plan, *cacheBytes))
+        << " tokens: a concurrency of " << std::fixed << std::setprecision(2) << concurrency(plan, *cacheBytes)
+        << " at " << formatCount(plan.maxContext) << " tokens each\n";
+  if (fit)
+    summariseFit(out, *fit);
+}
+
+} // namespace mlac

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "codegen/Backend.h"
+#include "codegen/weights/Rounding.h"
+#include "driver/Fitting.h"
+
+#include <iosfwd>
+
+namespace mlac {
+
+/// What a compile decided, and what the result needs on its largest rank.
+struct Report {
+  mlir::ModuleOp module;
+  const Plan &plan;
+  llvm::ArrayRef<KernelUsage> kernels;
+  const std::map<std::string, RoundingError> &rounding; ///< of the weights that --quantize has rounded
+  std::optional<int64_t> cacheBytes;                    ///< from --cache-memory
+  std::optional<Fit> fit;                               ///< from --gpu-memory
+
+  std::string json() const;
+  void summarise(std::ostream &out) const;
+};
+
+} // namespace mlac

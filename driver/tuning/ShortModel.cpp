@@ -1,0 +1,64 @@
+#include "driver/tuning/ShortModel.h"
+
+#include "dialects/model/Shapes.h"
+
+using namespace mlir;
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+/// The operand that is the residual stream, which a branch reads through a norm. Null for any other sum.
+Value streamOf(AddOp add) {
+  for (const Value operand : add->getOperands())
+    if (llvm::any_of(operand.getUsers(), llvm::IsaPred<NormOp>))
+      return operand;
+  return nullptr;
+}
+
+void bypassRepeatedBlocks(GraphOp graph) {
+  Builder builder(graph);
+  DenseSet<std::pair<Attribute, Attribute>> seen;
+  Attribute before = builder.getUnitAttr();
+  SmallVector<Attribute> shapes;
+  for (Operation &op : *graph.getBody()) {
+    if (isa<AnyLinear, AttentionOp>(op))
+      for (const Type type : op.getOperandTypes())
+        shapes.push_back(TypeAttr::get(type));
+    auto add = dyn_cast<AddOp>(op);
+    if (const Value stream = add ? streamOf(add) : nullptr) {
+      const Attribute block = builder.getArrayAttr(std::exchange(shapes, {}));
+      if (!seen.insert({std::exchange(before, block), block}).second)
+        add.replaceAllUsesWith(stream);
+    }
+  }
+}
+
+void routeByEmbeddings(GraphOp graph) {
+  for (EmbedOp embed : llvm::make_early_inc_range(graph.getOps<EmbedOp>()))
+    for (RouteOp route : graph.getOps<RouteOp>()) {
+      auto router = route.getLogits().getDefiningOp<AnyLinear>();
+      auto norm = router ? router.getInput().getDefiningOp<NormOp>() : nullptr;
+      if (!norm || norm.getInput().getType() != embed.getType() || !embed->isBeforeInBlock(norm))
+        continue;
+      auto own = cast<NormOp>(OpBuilder(router).clone(*norm));
+      own.getInputMutable().set(embed);
+      router->replaceUsesOfWith(norm, own);
+    }
+}
+
+} // namespace
+
+void shortenModel(ModuleOp module) {
+  for (GraphOp graph : module.getOps<GraphOp>()) {
+    bypassRepeatedBlocks(graph);
+    routeByEmbeddings(graph);
+    for (AttentionOp attention : graph.getOps<AttentionOp>())
+      attention.setScaleAttr(Builder(graph).getF32FloatAttr(2 * attention.getScale().convertToFloat()));
+    for (Operation &op : llvm::make_early_inc_range(llvm::drop_begin(llvm::reverse(*graph.getBody()))))
+      if (op.use_empty())
+        op.erase();
+  }
+}
+
+} // namespace mlac

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "dialects/model/Shapes.h"
+#include "frontends/checkpoint/WeightReader.h"
+#include "frontends/config/Quantisation.h"
+#include "frontends/config/Rope.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace mlac {
+
+/// The vocabulary in which a family writes its forward pass. It declares each weight as it is used, in the format
+/// that the checkpoint holds or else the one that the config promises. All activations are f32.
+class GraphBuilder {
+public:
+  using Value = mlir::Value;
+
+  using WeightTest = std::function<bool(const std::string &weightName)>;
+
+  /// `weights` is null where there is only a config.
+  GraphBuilder(mlir::ModuleOp module, const Quantisation &quantisation, const WeightReader *weights,
+               WeightTest isStored);
+
+  bool checkpointHas(const std::string &weightName) const { return isStored(weightName); }
+
+  /// Lets the checkpoint hold tensors that match `glob`, although the graph does not use them.
+  void spareTensors(llvm::StringRef glob);
+
+  /// Shortens the model's context to the `tokens` within which the graph is exact. `key` is where the config has that.
+  void limitContext(int64_t tokens, llvm::StringRef key);
+  /// The config's RoPE, for heads of `width`.
+  RopeSettings readRope(const Config &config, int64_t width);
+
+  // A `layer` is a module's name in the checkpoint, such as "model.layers.0.mlp.down_proj".
+  Value embed(const std::string &layer, int64_t vocabulary, int64_t width);
+  Value norm(const std::string &layer, Value input, double epsilon);
+  Value projection(const std::string &layer, Value input, int64_t width, bool hasBias = false);
+  /// down(silu(gate(x)) * up(x)). With a `routing`, `layer` has a * for the expert, and the results are combined.
+  Value mlp(const std::string &layer, Value input, int64_t width, Value routing = {}, bool hasBias = false);
+  Value routerLogits(const std::string &layer, Value input, int64_t experts);
+  /// A vector that must keep all 32 bits.
+  Value preciseVector(const std::string &name, int64_t size);
+  /// Keeps the rows that a step wants logits for.
+  Value outputRows(Value stream);
+  /// Ends the graph with the head, which reads the weight of `weightLayer`.
+  void finish(Value rows, const std::string &weightLayer, int64_t vocabulary);
+
+  Value scale(Value input, double factor);
+  Value add(Value left, Value right);
+  Value slice(Value input, int64_t first, int64_t width);
+  Value concat(llvm::ArrayRef<Value> inputs);
+  Value splitHeads(Value input, int64_t heads);
+  Value joinHeads(Value input);
+  Value rope(Value input, const RopeSettings &settings, model::Pairing pairing);
+  /// `row` is what each token adds to the cache: its key, and from `valueOffset` to its end the value.
+  Value attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale);
+
+  template <class Op, class... Arguments> Op create(Arguments &&...arguments) {
+    return Op::create(builder, builder.getUnknownLoc(), std::forward<Arguments>(arguments)...);
+  }
+  mlir::FloatAttr f32(double value) { return builder.getF32FloatAttr(static_cast<float>(value)); }
+  mlir::MLIRContext *context() const { return builder.getContext(); }
+
+private:
+  enum class Role : uint8_t {
+    Projection, ///< quantised, if the config quantises anything
+    Head,       ///< quantised only if the checkpoint has it so
+    Table,      ///< used unquantised, however it is stored
+  };
+  WeightFormat formatOf(const WeightName &weight, Role role) const;
+  Value declare(const std::string &name, llvm::ArrayRef<int64_t> shape, WeightFormat format);
+  Value vector(const std::string &name, int64_t size);
+  Value matrix(const std::string &layer, int64_t rows, int64_t columns, Role role);
+  Value stack(const std::string &layer, int64_t count, int64_t rows, int64_t columns);
+  Value linear(const std::string &layer, Value input, Value weight, Value routing = {}, Value bias = {});
+  Value permuteFor(Value weight, Value input, Value routing);
+
+  const Quantisation &quantisation;
+  const WeightReader *weights;
+  WeightTest isStored;
+  mlir::OpBuilder builder;
+  model::GraphOp graph;
+  llvm::StringMap<model::WeightOp> declared;
+  llvm::DenseMap<std::pair<Value, Value>, model::PermuteOp> permuted; ///< the latest, by input and routing
+};
+
+} // namespace mlac

@@ -1,0 +1,240 @@
+#include "runtime/artifact/Plan.h"
+
+#include "abi/Step.h"
+#include "support/Error.h"
+#include "support/Json.h"
+#include "support/WholeNumber.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace mlac {
+
+constexpr std::array<std::string_view, 5> kSpaceNames = {"weights", "scratch", "cache", "logits", "next_tokens"};
+constexpr std::array<std::string_view, 2> kCollectiveNames = {"all_reduce", "all_gather"};
+
+// NOLINTBEGIN(readability-identifier-naming,misc-use-anonymous-namespace): nlohmann/json finds these by name.
+
+static void to_json(Json &json, const Formula &formula) { json = formula.text(); }
+static void from_json(const Json &json, Formula &formula) { formula = Formula(json.get<std::string>()); }
+
+static void to_json(Json &json, const Address &address) {
+  json = Json::array({kSpaceNames[static_cast<size_t>(address.space)], address.offset});
+  if (address.space == Space::Cache)
+    json.push_back(address.offsetPerToken);
+}
+static void from_json(const Json &json, Address &address) {
+  const auto *space = std::ranges::find(kSpaceNames, json.at(0).get<std::string>());
+  if (space == kSpaceNames.end())
+    fail("the address ", excerpt(json), " is in no known space");
+  address = {static_cast<Space>(space - kSpaceNames.begin()), whole(json.at(1))};
+  if (address.space == Space::Cache)
+    address.offsetPerToken = whole(json.at(2));
+}
+
+static void to_json(Json &json, const Work &work) {
+  json = {{"op", work.op},
+          {"rows", kWorkRowsNames[static_cast<size_t>(work.rows)]},
+          {"row_bytes", work.rowBytes},
+          {"row_operations", work.rowOperations},
+          {"key_bytes", work.keyBytes},
+          {"pair_operations", work.pairOperations}};
+}
+static void from_json(const Json &json, Work &work) {
+  const auto *rows = std::ranges::find(kWorkRowsNames, json.at("rows").get<std::string>());
+  if (rows == kWorkRowsNames.end())
+    fail("a kernel works on the unknown rows ", excerpt(json.at("rows")));
+  work = {json.at("op"),
+          static_cast<WorkRows>(rows - kWorkRowsNames.begin()),
+          whole(json.at("row_bytes")),
+          whole(json.at("row_operations")),
+          whole(json.at("key_bytes")),
+          whole(json.at("pair_operations"))};
+}
+
+static void to_json(Json &json, const Kernel &kernel) {
+  json = {{"name", kernel.name},
+          {"threads", kernel.threads},
+          {"shared_bytes", kernel.sharedBytes},
+          {"entry", kernel.entry},
+          {"work", kernel.work}};
+}
+static void from_json(const Json &json, Kernel &kernel) {
+  kernel = {json.at("name"), whole(json.at("threads")), whole(json.at("shared_bytes")), whole(json.at("entry"))};
+  if (json.contains("work"))
+    kernel.work = json.at("work");
+}
+
+static void to_json(Json &json, const Selection &selection) {
+  json = {{"bytes_each", selection.bytesEach}, {"count", selection.count}};
+  if (selection.counter)
+    json["counter"] = *selection.counter;
+}
+static void from_json(const Json &json, Selection &selection) {
+  selection = {whole(json.at("bytes_each")), whole(json.at("count")), std::nullopt};
+  if (json.contains("counter"))
+    selection.counter = json.at("counter").get<Address>();
+}
+
+static void to_json(Json &json, const Launch &launch) {
+  if (const std::optional<Collective> &collective = launch.collective) {
+    json = {{"collective", kCollectiveNames[static_cast<size_t>(collective->kind)]},
+            {"rows", launch.blocks.front()},
+            {"pointer", launch.pointers.front()},
+            {"row_bytes", collective->rowBytes},
+            {"part_bytes", collective->partBytes}};
+    return;
+  }
+  json = {{"kernel", launch.kernel},
+          {"blocks", launch.blocks},
+          {"pointers", launch.pointers},
+          {"label", launch.label},
+          {"weight_bytes", launch.weightBytes},
+          {"selections", launch.selections}};
+  if (launch.loopLength > 0)
+    json["loop"] = {{"length", launch.loopLength}, {"pages", launch.loopPages}};
+}
+static void from_json(const Json &json, Collective &collective) {
+  const auto *kind = std::ranges::find(kCollectiveNames, json.at("collective").get<std::string>());
+  if (kind == kCollectiveNames.end())
+    fail("the collective ", excerpt(json.at("collective")), " is unknown");
+  collective = {static_cast<Collective::Kind>(kind - kCollectiveNames.begin()), int{whole(json.at("row_bytes"))}, {}};
+  for (const Json &bytes : json.at("part_bytes").get_ref<const Json::array_t &>())
+    collective.partBytes.push_back(int{whole(bytes)});
+}
+static void from_json(const Json &json, Launch &launch) {
+  if (json.contains("collective")) {
+    launch = {0, {json.at("rows").get<Formula>()}, {json.at("pointer").get<Address>()}, json.at("collective"), 0, {}};
+    launch.collective = json.get<Collective>();
+    return;
+  }
+  launch = {whole(json.at("kernel")),       json.at("blocks"),    json.at("pointers"), json.at("label"),
+            whole(json.at("weight_bytes")), json.at("selections")};
+  if (json.contains("loop")) {
+    launch.loopLength = whole(json.at("loop").at("length"));
+    launch.loopPages = whole(json.at("loop").at("pages"));
+  }
+}
+
+static void to_json(Json &json, const Decoding &decoding) {
+  json = {{"rows", decoding.rows}, {"chunk_tokens", decoding.chunkTokens}, {"chunk_depth", decoding.chunkDepth}};
+}
+static void from_json(const Json &json, Decoding &decoding) {
+  decoding = {whole(json.at("rows")), whole(json.at("chunk_tokens")), whole(json.at("chunk_depth"))};
+}
+
+static void to_json(Json &json, const Program &program) {
+  json = {{"name", program.name},
+          {"max_tokens", program.maxTokens},
+          {"scratch_bytes", program.scratchBytes},
+          {"launches", program.launches},
+          {"decoding", program.decoding}};
+  if (program.maxContext)
+    json["max_context"] = *program.maxContext;
+}
+static void from_json(const Json &json, Program &program) {
+  program = {json.at("name"),     whole(json.at("max_tokens")),         std::nullopt, whole(json.at("scratch_bytes")),
+             json.at("launches"), json.value("decoding", Decoding{256})};
+  if (json.contains("max_context"))
+    program.maxContext = int{whole(json.at("max_context"))};
+}
+
+// NOLINTEND(readability-identifier-naming,misc-use-anonymous-namespace)
+
+namespace {
+
+std::vector<int> tokenIds(const Json &list) {
+  std::vector<int> ids;
+  for (const Json &id : list.get_ref<const Json::array_t &>())
+    ids.push_back(whole(id));
+  return ids;
+}
+
+bool isInside(const Address &address, const Plan &plan, const Program &program) {
+  const std::array<int64_t, 5> sizes = {plan.weightBytes, program.scratchBytes, plan.cacheBytesPerToken,
+                                        int64_t{4} * plan.vocabulary, 1};
+  return address.offset >= 0 && address.offsetPerToken >= 0 &&
+         address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerToken;
+}
+
+void checkCollective(const Collective &collective, Address rows, const Plan &plan, const Program &program) {
+  const std::vector<int64_t> &parts = collective.partBytes;
+  if (collective.rowBytes < 1 || parts.empty() != (collective.kind == Collective::Kind::AllReduce) ||
+      std::ranges::any_of(
+          parts, [](int64_t bytes) { return bytes < 1; }) ||
+      std::reduce(parts.begin(), parts.end()) > collective.rowBytes)
+    fail("a collective's ", parts.size(), " parts do not fit its rows of ", collective.rowBytes, " bytes");
+  if (rows.space == Space::Weights || !isInside(rows, plan, program))
+    fail("a collective points outside its memory");
+}
+
+void checkLaunch(const Launch &launch, const Plan &plan, const Program &program) {
+  if (launch.collective)
+    return checkCollective(*launch.collective, launch.pointers.front(), plan, program);
+  const auto inside = [&](const Address &address) { return isInside(address, plan, program); };
+  if (launch.kernel < 0 || launch.kernel >= std::ssize(plan.kernels))
+    fail("a launch names kernel ", launch.kernel, " of ", plan.kernels.size());
+  if (launch.blocks.empty() || launch.blocks.size() > kMaxParts || launch.pointers.size() > kMaxPointers)
+    fail("a launch has ", launch.blocks.size(), " parts and ", launch.pointers.size(), " pointers");
+  if (launch.loopLength < 0 || launch.loopLength > program.launches.data() + program.launches.size() - &launch ||
+      (launch.loopLength > 0 && launch.loopPages < 1))
+    fail("a loop has ", launch.loopLength, " launches and pieces of ", launch.loopPages, " pages");
+  if (!std::ranges::all_of(launch.pointers, inside) ||
+      !std::ranges::all_of(launch.selections, [&](const Selection &s) { return !s.counter || inside(*s.counter); }))
+    fail("a launch of ", plan.kernels[launch.kernel].name, " points outside its memory");
+}
+
+void checkPlan(const Plan &plan) {
+  if (plan.vocabulary < 1 || plan.maxContext < 1 || plan.weightBytes < 0 || plan.cacheBytesPerToken < 0)
+    fail("a size is not positive");
+  if (plan.programs.empty())
+    fail("it has no program");
+  for (const Program &program : plan.programs) {
+    if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0)
+      fail("a size of program ", program.name, " is not positive");
+    for (const Launch &launch : program.launches)
+      checkLaunch(launch, plan, program);
+  }
+}
+
+} // namespace
+
+std::string Plan::describeContextLimit() const {
+  const std::string limit = concat("the model's limit of ", maxContext);
+  return contextKey.empty() ? limit
+                            : concat(limit, ", its ", contextKey, ", beyond which it attends in a way that mlac lacks");
+}
+
+std::string Plan::serialise() const {
+  const Json json = {{"vocabulary", vocabulary},
+                     {"max_context", maxContext},
+                     {"context_key", contextKey},
+                     {"draws_tokens", drawsTokens},
+                     {"end_tokens", endTokens},
+                     {"weight_bytes", weightBytes},
+                     {"cache_bytes_per_token", cacheBytesPerToken},
+                     {"kernels", kernels},
+                     {"programs", programs}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Plan Plan::parse(std::string_view text, const std::string &origin) {
+  const Json json = parseJsonObject(text, origin);
+  try {
+    Plan plan = {whole(json.at("vocabulary")),
+                 whole(json.at("max_context")),
+                 tokenIds(json.at("end_tokens")),
+                 whole(json.at("weight_bytes")),
+                 whole(json.at("cache_bytes_per_token")),
+                 json.at("kernels"),
+                 json.at("programs"),
+                 json.value("context_key", ""),
+                 json.value("draws_tokens", false)};
+    checkPlan(plan);
+    return plan;
+  } catch (const std::exception &error) {
+    fail(origin, " is damaged: ", error.what());
+  }
+}
+
+} // namespace mlac

@@ -1,0 +1,104 @@
+// One rank's plan, as the compiler writes it and the runtime executes it. docs/artifact.md describes the JSON.
+#pragma once
+
+#include "runtime/artifact/Formula.h"
+#include "runtime/artifact/Work.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlac {
+
+enum class Space : uint8_t {
+  Weights,
+  Scratch,
+  Cache,
+  Logits,    ///< float32 [outputs, vocabulary]
+  NextTokens ///< int32 [outputs]
+};
+
+struct Address {
+  Space space = Space::Scratch;
+  int64_t offset = 0;
+  int64_t offsetPerToken = 0; ///< in the cache: further bytes, for each token that it can hold
+};
+
+struct Kernel {
+  std::string name;
+  int threads = 1;
+  int sharedBytes = 0;
+  int64_t entry = 0;           ///< CPU: where it starts in the code image
+  std::vector<Work> work = {}; ///< for each part
+};
+
+/// Weights of which a launch reads only those that its input picks.
+struct Selection {
+  int64_t bytesEach = 0;
+  int count = 0;                  ///< how many it picks, where that is fixed
+  std::optional<Address> counter; ///< otherwise, the int32 that holds the number
+};
+
+/// An exchange among the ranks, in place. Afterwards each rank's rows hold the same.
+struct Collective {
+  enum class Kind : uint8_t {
+    AllReduce, ///< sums the rows, which are f32
+    AllGather  ///< each row starts with this rank's part, and ends up with all of them in order
+  };
+
+  Kind kind = Kind::AllReduce;
+  int64_t rowBytes = 0;
+  std::vector<int64_t> partBytes; ///< of a gather, for each rank
+};
+
+struct Launch {
+  int kernel = 0;
+  std::vector<Formula> blocks; ///< for each part
+  std::vector<Address> pointers;
+  std::string label;       ///< the layers that it computes
+  int64_t weightBytes = 0; ///< read whatever the input is
+  std::vector<Selection> selections;
+  /// Where not 0, this launch and the next `loopLength - 1` run once for each piece of `loopPages` pages.
+  int loopLength = 0, loopPages = 0;
+  /// Runs in place of a kernel. The launch then has one pointer, to the rows, and its blocks count them.
+  std::optional<Collective> collective = {};
+};
+
+/// Which of a step's sequences a program decodes. The others are prompt chunks.
+struct Decoding {
+  int rows = 1;        ///< the most that they have together. Those of one token go first
+  int chunkTokens = 1; ///< the most in one of them
+  int chunkDepth = 0;  ///< the cached tokens that a chunk needs for each of its own
+};
+
+struct Program {
+  std::string name;
+  int maxTokens = 0;
+  std::optional<int> maxContext;
+  int64_t scratchBytes = 0;
+  std::vector<Launch> launches;
+  Decoding decoding = {};
+};
+
+struct Plan {
+  int vocabulary = 0;
+  int maxContext = 0;
+  std::vector<int> endTokens;
+  int64_t weightBytes = 0;
+  int64_t cacheBytesPerToken = 0;
+  std::vector<Kernel> kernels;
+  std::vector<Program> programs; ///< a step runs the first that admits it
+  /// The config's key that holds `maxContext` below the model's positions, such as "index_topk". Mostly empty.
+  std::string contextKey = {};
+  bool drawsTokens = false; ///< whether a step follows its `Draw`s. Otherwise its choice is greedy
+
+  /// "the model's limit of 2048", and why where that is not plain.
+  std::string describeContextLimit() const;
+
+  std::string serialise() const;
+  /// Refuses a plan whose numbers contradict each other.
+  static Plan parse(std::string_view text, const std::string &origin);
+};
+
+} // namespace mlac

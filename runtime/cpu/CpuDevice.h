@@ -1,9 +1,0 @@
-#pragma once
-
-#include "runtime/Device.h"
-
-namespace mlac {
-
-std::unique_ptr<Device> openCpuDevice(const Artifact &artifact, int threads);
-
-} // namespace mlac

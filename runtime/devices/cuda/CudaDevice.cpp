@@ -1,0 +1,279 @@
+#include "runtime/devices/cuda/CudaDevice.h"
+
+#include "runtime/artifact/Artifact.h"
+#include "runtime/devices/cuda/NcclTransport.h"
+#include "runtime/devices/cuda/Pacing.h"
+#include "support/Arithmetic.h"
+#include "support/Cgroups.h"
+#include "support/Checksum.h"
+#include "support/Parallel.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace mlac {
+namespace {
+
+using namespace cuda;
+
+/// Driver objects, released in the reverse order of their making.
+class Resources {
+public:
+  Resources() = default;
+  Resources(const Resources &) = delete;
+  Resources &operator=(const Resources &) = delete;
+  ~Resources() {
+    std::for_each(releases.rbegin(), releases.rend(), [](const auto &release) { release(); });
+  }
+
+  template <class Handle> Handle keep(Handle handle, Status (*release)(Handle)) {
+    releases.emplace_back([=] { release(handle); });
+    return handle;
+  }
+
+  template <class Object> Object *keep(std::unique_ptr<Object> object) {
+    Object *kept = object.get();
+    releases.emplace_back([owner = std::shared_ptr<Object>(std::move(object))]() mutable { owner.reset(); });
+    return kept;
+  }
+
+private:
+  std::vector<std::function<void()>> releases;
+};
+
+class CudaDevice final : public Device {
+public:
+  CudaDevice(const Artifact &artifact, Gpu chosen, const Architecture &builtFor, bool serial) : gpu(std::move(chosen)) {
+    driver.check(driver.retainContext(&context, gpu.handle), "open the GPU");
+    resources.keep(gpu.handle, driver.releaseContext);
+    driver.check(driver.setContext(context), "open the GPU");
+    stream = createStream(resources);
+    // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
+    overlapsLaunches = !serial && builtFor.hasDependentLaunch && gpu.driverVersion >= 12030;
+    pacesTokens = overlapsLaunches && builtFor.hasWgmma;
+    const bool cubinFits = builtFor.capability / 10 == gpu.capability / 10;
+    for (const Kernel &kernel : artifact.plan().kernels)
+      loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
+    connect(artifact);
+    freeBytes = measureFreeBytes(artifact.ranks());
+  }
+
+  ~CudaDevice() override { driver.setContext(context); }
+
+  void makeCurrent() override { driver.check(driver.setContext(context), "open the GPU"); }
+  std::string name() const override { return gpu.name; }
+  int processors() const override { return gpu.multiprocessors; }
+
+  DeviceMemory memory() const override { return {name(), freeBytes, true}; }
+
+  DeviceLimits limits() const override { return {gpu.peakBytes(), gpu.peakOperations()}; }
+
+  std::byte *allocate(int64_t bytes) override {
+    std::byte *address = nullptr;
+    driver.check(driver.allocate(&address, std::max<int64_t>(bytes, 1)),
+                 concat("allocate ", formatBytes(bytes)).c_str());
+    return resources.keep(address, driver.free);
+  }
+
+  std::byte *allocateOnHost(int64_t bytes) override { return allocatePinned(bytes, resources); }
+
+  /// Each thread reads a piece into pinned memory, and hashes it while it crosses to the GPU.
+  const std::byte *loadWeights(const Artifact &artifact) override {
+    const File file = File::open(artifact.weightsPath());
+    const int64_t bytes = artifact.plan().weightBytes;
+    std::byte *weights = allocate(bytes);
+    Checksum checksum(bytes);
+
+    constexpr int64_t kMaxReaders = 12; // more than enough to fill a PCIe 5 link
+    const int64_t readers = std::min({kMaxReaders, int64_t{availableThreads()}, checksum.pieces()});
+    Resources temporary;
+    std::byte *staging = allocatePinned(std::min(bytes, readers * Checksum::kPieceBytes), temporary);
+    std::vector<Stream> streams(readers);
+    std::ranges::generate(streams, [&] { return createStream(temporary); });
+
+    parallelFor(readers, static_cast<int>(readers), [&](int64_t reader, int) {
+      makeCurrent();
+      for (int64_t index = reader; index < checksum.pieces(); index += readers) {
+        const int64_t offset = index * Checksum::kPieceBytes;
+        const std::span piece(staging + reader * Checksum::kPieceBytes,
+                              std::min(bytes - offset, Checksum::kPieceBytes));
+        file.read(offset, piece);
+        driver.check(driver.upload(weights + offset, piece.data(), piece.size(), streams[reader]), "copy the weights");
+        checksum.addPiece(index, piece);
+        driver.check(driver.synchronise(streams[reader]), "copy the weights");
+      }
+    });
+    artifact.checkWeights(checksum.text());
+    return weights;
+  }
+
+  void upload(std::span<const std::byte> from, std::byte *to) override {
+    driver.check(driver.upload(to, from.data(), from.size(), stream), "copy to the GPU");
+  }
+
+  void download(const std::byte *from, std::span<std::byte> to) override {
+    driver.check(driver.download(to.data(), from, to.size(), stream), "copy from the GPU");
+    finish();
+  }
+
+  void run(std::span<const BoundLaunch> launches) override {
+    const LaunchAttribute overlap = {kProgrammaticStreamSerialization, {1}};
+    const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
+    const std::vector<unsigned> sharedBytes = sharedBytesOf(launches, isPaced);
+    for (const BoundLaunch &launch : launches) {
+      // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.
+      const bool overlaps = !std::exchange(followsCollective, launch.collective != nullptr) && overlapsLaunches;
+      if (launch.collective) {
+        collectives->run(*launch.collective, static_cast<std::byte *>(launch.parameters.pointers[0]), launch.blocks);
+        continue;
+      }
+      const LoadedKernel &kernel = kernels[launch.kernel];
+      const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
+      const LaunchConfig config = {{static_cast<unsigned>(blocks), 1, 1},
+                                   {kernel.threads, 1, 1},
+                                   sharedBytes[&launch - launches.data()],
+                                   stream,
+                                   &overlap,
+                                   overlaps ? 1U : 0U};
+      const void *parameters = &launch.parameters;
+      driver.check(driver.launch(&config, kernel.function, &parameters, nullptr), "launch a kernel");
+    }
+  }
+
+  std::function<void()> record(std::vector<BoundLaunch> launches) override {
+    Resources temporary;
+    Graph graph = nullptr;
+    ExecutableGraph executable = nullptr;
+    driver.check(driver.beginCapture(stream, kThreadLocalCapture), "record a step");
+    run(launches);
+    driver.check(driver.endCapture(stream, &graph), "record a step");
+    driver.check(driver.instantiateGraph(&executable, temporary.keep(graph, driver.destroyGraph), 0), "record a step");
+    resources.keep(executable, driver.destroyExecutableGraph);
+    return [this, executable] { driver.check(driver.launchGraph(executable, stream), "replay a step"); };
+  }
+
+  void finish() override { transport->finish(); }
+
+  std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) override {
+    std::vector<LaunchTimes> times(std::ranges::count(launches, nullptr, &BoundLaunch::collective));
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(times));
+    std::byte *onDevice = allocate(std::ssize(bytes));
+    upload(bytes, onDevice);
+    for (auto *next = reinterpret_cast<LaunchTimes *>(onDevice); BoundLaunch &launch : launches)
+      if (!launch.collective)
+        launch.parameters.times = next++;
+    // The first replay of a graph also uploads it. The second overwrites its times.
+    const std::function<void()> replay = record(std::move(launches));
+    replay();
+    replay();
+    download(onDevice, bytes);
+    return times;
+  }
+
+private:
+  struct LoadedKernel {
+    Function function;
+    unsigned threads, sharedBytes;
+  };
+
+  void connect(const Artifact &artifact) {
+    Ranks *ranks = artifact.ranks();
+    const int64_t bytes = std::max<int64_t>(Collectives::stagingBytes(artifact.plan()), kKiB);
+    const std::span staging(allocate(bytes), bytes);
+    transport = resources.keep(std::make_unique<NcclTransport>(stream, ranks));
+    collectives = std::make_unique<Collectives>(*transport, ranks ? ranks->own() : 0, !ranks, staging);
+    if (!ranks)
+      return;
+    // NCCL makes its links at their first use. That takes memory, which the cache must not count on.
+    const int64_t part = bytes / ranks->count();
+    transport->allReduce({reinterpret_cast<float *>(staging.data()), staging.size() / sizeof(float)});
+    transport->allGather(staging.subspan(ranks->own() * part, part), staging.first(ranks->count() * part));
+    transport->finish();
+  }
+
+  int64_t measureFreeBytes(Ranks *ranks) const {
+    const int sharers = ranks ? ranks->countAlikeOnHost(gpu.place) : 1;
+    size_t free = 0;
+    size_t total = 0;
+    driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
+    // Where the GPU shares the host's memory, the driver counts cached files as used, though the system can drop them.
+    if (gpu.attribute(kIntegrated) != 0)
+      free = std::min<size_t>(total, cgroups::availableMemory());
+    return ranks ? ranks->least(static_cast<int64_t>(free) / sharers) : static_cast<int64_t>(free);
+  }
+
+  Stream createStream(Resources &owner) const {
+    Stream created = nullptr;
+    driver.check(driver.createStream(&created, kNonBlockingStream), "create a stream");
+    return owner.keep(created, driver.destroyStream);
+  }
+
+  std::byte *allocatePinned(int64_t bytes, Resources &owner) const {
+    std::byte *address = nullptr;
+    driver.check(driver.allocateOnHost(&address, std::max<int64_t>(bytes, 1), kMappedHostMemory), "pin host memory");
+    return owner.keep(address, driver.freeOnHost);
+  }
+
+  std::vector<unsigned> sharedBytesOf(std::span<const BoundLaunch> launches, bool isPaced) const {
+    std::vector<unsigned> needed(launches.size());
+    std::ranges::transform(launches, needed.begin(), [&](const BoundLaunch &launch) {
+      return launch.collective ? 0 : kernels[launch.kernel].sharedBytes;
+    });
+    return isPaced ? paceSharedBytes(needed) : needed;
+  }
+
+  void loadKernel(const Kernel &kernel, const std::string &code) {
+    const std::string action =
+        concat("load the kernel ", kernel.name, " (compiling the model on this machine may help)");
+    Module module = nullptr;
+    Function function = nullptr;
+    driver.check(driver.loadModule(&module, code.c_str()), action.c_str());
+    driver.check(driver.getFunction(&function, resources.keep(module, driver.unloadModule), kernel.name.c_str()),
+                 action.c_str());
+    driver.check(driver.setFunctionAttribute(function, kMaxDynamicSharedBytes,
+                                             std::max<int>(kernel.sharedBytes, pacesTokens ? kOverHalf : 0)),
+                 action.c_str());
+    // An SM must drain before it divides L1 and shared memory anew, so kernels that are to overlap ask for one split.
+    if (overlapsLaunches)
+      driver.check(driver.setFunctionAttribute(function, kPreferredSharedCarveout, 100), action.c_str());
+    kernels.push_back({function, static_cast<unsigned>(kernel.threads), static_cast<unsigned>(kernel.sharedBytes)});
+  }
+
+  const Driver driver;
+  Gpu gpu;
+  Resources resources;
+  Context context = nullptr;
+  Stream stream = nullptr;
+  bool overlapsLaunches = false, pacesTokens = false, followsCollective = false;
+  int64_t freeBytes = 0;
+  NcclTransport *transport = nullptr; ///< among the resources
+  std::unique_ptr<Collectives> collectives;
+  std::vector<LoadedKernel> kernels;
+};
+
+} // namespace
+
+std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, const DeviceOptions &options) {
+  const std::string name = artifact.folder().string();
+  const std::string &arch = artifact.manifest().arch;
+  const Architecture *builtFor = architectureNamed(arch);
+  if (!builtFor)
+    fail(name, " was built for the unknown GPU architecture '", arch, "'");
+
+  Gpu gpu;
+  try {
+    gpu = Gpu::at(options.index);
+    if (const Ranks *ranks = artifact.ranks()) // a launcher may show each rank only its own
+      gpu = Gpu::at((options.index + ranks->ownOnHost()) % Gpu::count());
+  } catch (const Error &error) {
+    fail(name, " was built for a CUDA GPU (", arch, "), and none can be used: ", error.what(),
+         ". To run without one, compile the model with --target cpu");
+  }
+  gpu.checkSupported();
+  if (!builtFor->runsOn(gpu.capability))
+    fail(name, " was built for ", arch, ", and the ", gpu.name, " is sm_", gpu.capability,
+         ". Compile the model again with --arch ", architectureFor(gpu.capability).name);
+  return std::make_unique<CudaDevice>(artifact, gpu, *builtFor, options.serial);
+}
+
+} // namespace mlac

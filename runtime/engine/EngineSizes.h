@@ -1,0 +1,48 @@
+// How an engine divides the device's memory.
+#pragma once
+
+#include "runtime/artifact/Plan.h"
+#include "support/Units.h"
+
+namespace mlac {
+
+/// Left free for the driver's graphs and the step's inputs.
+constexpr int64_t kHeadroomBytes = 64 * kMiB;
+
+struct EngineSizes {
+  int sequences = 1;  ///< the most in one step that have a whole context
+  int context = 1;    ///< the most tokens in one sequence
+  int stepTokens = 1; ///< the most in one step
+  int stepOutputs = 1;
+  int64_t cacheTokens = 0; ///< whole pages
+
+  /// What the programs need that a step of up to `stepTokens` can reach.
+  int64_t scratchBytes(const Plan &plan) const;
+  int64_t logitsBytes(const Plan &plan) const { return int64_t{4} * stepOutputs * plan.vocabulary; }
+  int64_t workingBytes(const Plan &plan) const { return scratchBytes(plan) + logitsBytes(plan); }
+  int64_t cacheBytes(const Plan &plan) const { return cacheTokens * plan.cacheBytesPerToken; }
+};
+
+/// A device's memory before the weights load.
+struct DeviceMemory {
+  std::string name;
+  int64_t freeBytes = 0;
+  /// Whether the weights take from `freeBytes`. Mapped ones do not: the system drops them when it needs the room.
+  bool copiesWeights = false;
+};
+
+/// What a job will ask of an engine, which sizes its memory to that.
+struct Workload {
+  int sequences = 1;
+  int context = 1;    ///< the most tokens in one sequence
+  int stepTokens = 1; ///< the most that the job could put in one step
+  int outputs = 1;    ///< the most rows of logits that it could want from one step
+};
+
+/// Refuses a context that is past the model's limit.
+void checkContext(int context, const Plan &plan);
+
+/// Takes the largest steps that fit beside the weights and the workload's cache, or refuses.
+EngineSizes fitWorkload(const Plan &plan, const DeviceMemory &memory, const Workload &workload);
+
+} // namespace mlac

@@ -1,0 +1,182 @@
+#include "runtime/engine/Sampling.h"
+
+#include "runtime/engine/Engine.h"
+#include "support/Arithmetic.h"
+#include "support/Error.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+
+namespace mlac {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+/// Dividing by less could overflow, and would make no other choice than the greedy one.
+constexpr float kLeastTemperature = 1e-5F;
+
+struct Candidate {
+  int token;
+  float logit;
+  double weight = 0;
+};
+
+uint64_t freshSeed() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+/// The first of the largest. A NaN never wins.
+Candidate likeliest(std::span<const float> logits) {
+  Candidate best = {0, -kInfinity};
+  for (int token = 0; token < std::ssize(logits); ++token)
+    if (logits[token] > best.logit)
+      best = {token, logits[token]};
+  return best;
+}
+
+std::vector<Candidate> largest(std::span<const float> logits, int count) {
+  std::vector<Candidate> candidates;
+  candidates.reserve(logits.size());
+  for (int token = 0; token < std::ssize(logits); ++token)
+    if (logits[token] > -kInfinity)
+      candidates.push_back({token, logits[token]});
+  if (count > 0 && count < std::ssize(candidates)) {
+    std::vector<Candidate> ranked = candidates;
+    std::ranges::nth_element(ranked, ranked.begin() + count - 1, std::greater(), &Candidate::logit);
+    std::erase_if(candidates, [&](const Candidate &each) { return each.logit < ranked[count - 1].logit; });
+  }
+  return candidates;
+}
+
+double massOf(const std::vector<Candidate> &candidates) {
+  double mass = 0;
+  for (const Candidate &each : candidates)
+    mass += each.weight;
+  return mass;
+}
+
+void expectWithin(const char *name, float value, float least, float most) {
+  if (!(value >= least) || !(value <= most))
+    fail(name, " must be from ", least, " to ", most, ", not ", value);
+}
+
+} // namespace
+
+// Top-p needs no sort: a pick is kept if the likelier tokens leave it room, and otherwise the answer is among those.
+int drawToken(std::span<const float> logits, const Draw &draw) {
+  const Candidate best = likeliest(logits);
+  if (draw.temperature == 0 || !std::isfinite(best.logit))
+    return best.token;
+  std::vector<Candidate> candidates = largest(logits, draw.topK);
+  for (Candidate &each : candidates)
+    each.weight = std::exp((each.logit - best.logit) / draw.temperature);
+  const double nucleus = draw.topP * massOf(candidates);
+  std::erase_if(candidates, [&](const Candidate &each) { return each.weight == 0 || each.weight < draw.minP; });
+
+  for (uint64_t round = 0;; ++round) {
+    double left = static_cast<double>(mixBits(draw.key, round) >> 11) * 0x1p-53 * massOf(candidates);
+    const Candidate pick = *std::find_if(candidates.begin(), candidates.end() - 1,
+                                         [&](const Candidate &each) { return (left -= each.weight) < 0; });
+    std::erase_if(candidates, [&](const Candidate &each) { return each.logit <= pick.logit; });
+    if (candidates.empty() || draw.topP >= 1 || massOf(candidates) < nucleus)
+      return pick.token;
+  }
+}
+
+float &LogitBias::operator[](int token) {
+  if (shared.use_count() != 1)
+    shared = std::make_shared<Table>(table());
+  return (*shared)[token];
+}
+
+const LogitBias::Table &LogitBias::table() const {
+  static const Table empty;
+  return shared ? *shared : empty;
+}
+
+void LogitBias::check(int vocabulary) const {
+  for (const auto &[token, bias] : table()) {
+    if (token < 0 || token >= vocabulary)
+      fail("logit_bias has the token id ", token, ", and the vocabulary has ids 0 to ", vocabulary - 1);
+    expectWithin("logit_bias", bias, -100, 100);
+  }
+}
+
+void SamplingOptions::check(int vocabulary) const {
+  checkNumbers();
+  logitBias.check(vocabulary);
+}
+
+void SamplingOptions::checkNumbers() const {
+  expectWithin("temperature", temperature, 0, 1000);
+  expectWithin("top_p", topP, 0, 1);
+  expectWithin("min_p", minP, 0, 1);
+  expectWithin("repetition_penalty", repetitionPenalty, 0.001F, 1000);
+  expectWithin("presence_penalty", presencePenalty, -2, 2);
+  expectWithin("frequency_penalty", frequencyPenalty, -2, 2);
+  if (topK < 0)
+    fail("top_k must not be negative; 0 keeps all tokens");
+}
+
+Sampler::Sampler(SamplingOptions options, std::span<const int> prompt)
+    : options(std::move(options)), seed(this->options.seed ? *this->options.seed : freshSeed()) {
+  if (this->options.repetitionPenalty == 1)
+    return;
+  std::vector sorted(prompt.begin(), prompt.end());
+  std::ranges::sort(sorted);
+  promptTokens.assign(sorted.begin(), std::ranges::unique(sorted).begin());
+}
+
+Draw Sampler::draw() const {
+  if (options.temperature < kLeastTemperature)
+    return {};
+  return {options.temperature, options.topK, options.topP, options.minP,
+          static_cast<unsigned>(mixBits(mixBits(seed, 0), chosen))};
+}
+
+bool Sampler::adjustsLogits() const {
+  return options.repetitionPenalty != 1 || options.presencePenalty != 0 || options.frequencyPenalty != 0 ||
+         !options.logitBias.table().empty();
+}
+
+void Sampler::adjust(std::span<float> logits) const {
+  for (const auto &[token, bias] : options.logitBias.table())
+    logits[token] += bias;
+  const auto repeated = [&](float logit) {
+    return logit > 0 ? logit / options.repetitionPenalty : logit * options.repetitionPenalty;
+  };
+  for (const int token : promptTokens)
+    if (!timesGenerated.contains(token))
+      logits[token] = repeated(logits[token]);
+  for (const auto &[token, times] : timesGenerated)
+    logits[token] =
+        repeated(logits[token]) - (options.presencePenalty + options.frequencyPenalty * static_cast<float>(times));
+}
+
+int Sampler::accept(int token) {
+  ++chosen;
+  if (adjustsLogits())
+    ++timesGenerated[token];
+  return token;
+}
+
+int Sampler::choose(std::span<float> logits) {
+  adjust(logits);
+  return accept(drawToken(logits, draw()));
+}
+
+bool Sampler::needsLogits(const Plan &plan) const {
+  return adjustsLogits() || (draw().temperature != 0 && !plan.drawsTokens);
+}
+
+int Sampler::choose(Engine &engine, int row, int stepChoice) {
+  if (!needsLogits(engine.plan()))
+    return accept(stepChoice);
+  std::vector<float> logits(engine.plan().vocabulary);
+  engine.readLogits(row, logits);
+  return choose(logits);
+}
+
+} // namespace mlac

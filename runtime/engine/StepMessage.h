@@ -1,0 +1,31 @@
+// A step on its way from rank 0 to the others. All hosts run the same code, so numbers go as they lie in memory.
+#pragma once
+
+#include "runtime/engine/StepBuilder.h"
+
+#include <vector>
+
+namespace mlac {
+
+/// The sequences must have the pages for their new tokens.
+std::vector<std::byte> encodeStep(std::span<const Request> requests, bool isProfiled);
+
+/// Rank 0's requests, with copies of their sequences. So only rank 0 keeps track of the cache's pages.
+class DecodedStep {
+public:
+  explicit DecodedStep(std::span<const std::byte> message);
+  DecodedStep(const DecodedStep &) = delete;
+  DecodedStep &operator=(const DecodedStep &) = delete;
+  ~DecodedStep() = default;
+
+  std::span<const Request> requests() const { return decoded; }
+  bool isProfiled() const { return profiled; }
+
+private:
+  bool profiled = false;
+  std::vector<Sequence> sequences;
+  std::vector<std::vector<int>> tokens;
+  std::vector<Request> decoded;
+};
+
+} // namespace mlac

@@ -1,0 +1,316 @@
+#include "runtime/schedule/Batcher.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace mlac {
+namespace {
+
+/// Each scored row costs the host a pass over the vocabulary, which the streams wait for.
+constexpr int kBusyScoredRows = 64;
+
+/// A task, and how many of its submission's come before it.
+struct Turn {
+  int round;
+  Task *task;
+};
+
+/// The tasks that decode, or the others: each submission's oldest, then each one's second, and so on.
+std::vector<Turn> inTurns(std::list<Task> &running, bool decoding) {
+  std::vector<Turn> turns;
+  std::unordered_map<const Submission *, int> rounds;
+  for (Task &task : running)
+    if (task.isDecoding() == decoding)
+      turns.push_back({rounds[task.submission]++, &task});
+  std::ranges::sort(turns, {},
+                    [](const Turn &turn) { return std::pair(turn.round, turn.task->submission->promptTurn); });
+  return turns;
+}
+
+/// The shortest prompt that has no chunk yet, if it has under half as much left as the first such.
+Task *findMuchShorterPrompt(std::span<const Turn> prompts) {
+  const Task *first = nullptr;
+  Task *shortest = nullptr;
+  for (const auto &[round, task] : prompts) {
+    if (task->stepTokens > 0)
+      continue;
+    if (!first)
+      first = task;
+    else if (2 * task->pending() < first->pending() && (!shortest || task->pending() < shortest->pending()))
+      shortest = task;
+  }
+  return shortest;
+}
+
+/// What is left of a step.
+struct Room {
+  int tokens, outputs, scoredRows;
+
+  Room half() const { return {tokens / 2, outputs / 2, scoredRows / 2}; }
+  /// The longest chunk of that task's prompt that fits.
+  int fit(const Task &task) const {
+    if (outputs == 0)
+      return 0;
+    return std::min({task.pending(), tokens, task.isScoring() ? std::min(outputs, scoredRows) : tokens});
+  }
+  void take(const Task &task) {
+    tokens -= task.stepTokens;
+    outputs -= task.isScoring() ? task.stepTokens : 1;
+    scoredRows -= task.isScoring() ? task.stepTokens : 0;
+  }
+};
+
+} // namespace
+
+Batcher::Batcher(Executor &executor, const SchedulerOptions &options)
+    : executor(executor), limits(executor.limits()), sharePrefixes(options.sharePrefixes),
+      cache(static_cast<int>(limits.capacity.cacheTokens / kPageTokens)),
+      roster(cache, std::min({options.maxRunning, limits.stepTokens, limits.stepOutputs})) {}
+
+void Batcher::add(std::list<Task> &tasks) {
+  for (Task &task : tasks)
+    if (task.isComplete())
+      finish(task, FinishReason::Length);
+  std::erase_if(tasks, std::mem_fn(&Task::isFinished));
+  roster.add(tasks);
+}
+
+void Batcher::endCancelled() {
+  roster.review([&](Task &task) {
+    if (task.mailbox->isCancelled())
+      finish(task, FinishReason::Cancelled);
+  });
+}
+
+void Batcher::endAll(FinishReason reason, const std::string &failure) {
+  roster.review([&](Task &task) {
+    if (!task.isFinished)
+      finish(task, reason, failure);
+  });
+}
+
+void Batcher::step(const std::function<void()> &meanwhile) {
+  roster.admit([&](Task &task) {
+    totals.promptTokens += task.wasPreempted ? 0 : task.promptLength;
+    countReuse(task, task.length());
+  });
+  shareOutStep();
+  roster.providePages();
+  buildRequests();
+  // A step of decodes is launched in microseconds. Any other would keep the last step's events waiting.
+  const bool overlaps = limits.overlaps && chunks.empty() && !requests.empty();
+  if (!overlaps)
+    meanwhile();
+  if (requests.empty())
+    return;
+  executor.start(requests);
+  if (overlaps)
+    meanwhile();
+  executor.finish(rows);
+  ++totals.steps;
+  collectResults();
+}
+
+/// Other tasks may have listed more of its prefix since it started.
+void Batcher::reusePages(Task &task) {
+  const int before = task.length();
+  cache.share(task.lease, task.shareable());
+  if (!task.isScoring())
+    cache.claimLastPage(task.lease, task.tokens);
+  countReuse(task, task.length() - before);
+  if (task.length() > before)
+    roster.reconsider();
+}
+
+void Batcher::countReuse(Task &task, int tokens) {
+  if (task.wasPreempted)
+    return;
+  task.cachedTokens += tokens;
+  totals.cachedPromptTokens += tokens;
+}
+
+/// Each decoding task gets its token, and prompts share the rest of the step.
+void Batcher::shareOutStep() {
+  int decodes = 0;
+  bool isBusy = false;
+  for (Task &task : roster.running()) {
+    if (!task.isDecoding())
+      reusePages(task);
+    task.stepTokens = task.isDecoding() ? 1 : 0;
+    decodes += task.stepTokens;
+    isBusy |= task.generated > 0 && task.isDecoding();
+  }
+  chunks.clear();
+  if (decodes < roster.runningCount())
+    shareOutChunks(leaveRoomForPrompts(decodes), isBusy);
+}
+
+/// Where decodes would fill the step, the submissions with the most of them let some sit it out. Returns the rest.
+int Batcher::leaveRoomForPrompts(int decodes) {
+  int tokens = 0;
+  int rows = 0;
+  for (const Task &task : roster.running()) {
+    if (task.isDecoding())
+      continue;
+    tokens = std::min({tokens + task.pending(), limits.busyStepTokens / 2, limits.stepTokens / 2});
+    rows = std::min({rows + (task.isScoring() ? task.pending() : 1), kBusyScoredRows / 2, limits.stepOutputs / 2});
+  }
+  const int most = std::min(limits.stepTokens - tokens, limits.stepOutputs - rows);
+  if (decodes <= most)
+    return decodes;
+  const std::vector<Turn> turns = inTurns(roster.running(), /*decoding=*/true);
+  while (decodes > most && turns[decodes - 1].round > 0)
+    turns[--decodes].task->stepTokens = 0;
+  return decodes;
+}
+
+void Batcher::shareOutChunks(int decodes, bool isBusy) {
+  Room room = {limits.stepTokens - decodes, limits.stepOutputs - decodes, limits.stepOutputs - decodes};
+  if (isBusy) {
+    room.tokens = std::min(room.tokens, std::max({limits.busyStepTokens - decodes, limits.busyStepTokens / 2, 1}));
+    room.scoredRows = std::min(room.scoredRows, kBusyScoredRows);
+  }
+  const auto giveChunk = [&](Task &task, int tokens) {
+    if (task.stepTokens > 0 || tokens == 0 || awaitsPage(task))
+      return false;
+    task.stepTokens = tokens;
+    room.take(task);
+    chunks.push_back(&task);
+    if (tokens == task.pending())
+      roster.endPromptTurn(*task.submission);
+    return true;
+  };
+
+  const std::vector<Turn> prompts = inTurns(roster.running(), /*decoding=*/false);
+  // Short prompts may pass a long one, but they leave it half of the room.
+  Room passing = room.half();
+  for (const auto &[round, task] : prompts)
+    if (passing.fit(*task) == task->pending() && giveChunk(*task, task->pending()))
+      passing.take(*task);
+  if (Task *passer = findMuchShorterPrompt(prompts))
+    giveChunk(*passer, passing.fit(*passer));
+  for (const auto &[round, task] : prompts)
+    giveChunk(*task, room.fit(*task));
+}
+
+/// Whether another task in this step works on the very page that this one needs next, so that it can share it soon.
+bool Batcher::awaitsPage(const Task &task) const {
+  const int start = task.length();
+  if (!sharePrefixes || start % kPageTokens != 0 || std::ssize(task.shareable()) < start + kPageTokens)
+    return false;
+  const auto nextPage = [&](const Task &of) { return std::span(of.tokens).subspan(start, kPageTokens); };
+  return std::ranges::any_of(chunks, [&](const Task *other) {
+    return other->lease.prefix == task.lease.prefix && other->lease.salt == task.lease.salt &&
+           other->length() + other->pending() >= start + kPageTokens &&
+           std::ranges::equal(nextPage(*other), nextPage(task));
+  });
+}
+
+void Batcher::buildRequests() {
+  requests.clear();
+  rows.clear();
+  for (Task &task : roster.running()) {
+    if (task.stepTokens == 0)
+      continue;
+    Request &request = requests.emplace_back(
+        Request{&task.lease.sequence, std::span(task.tokens).subspan(task.length(), task.stepTokens), Outputs::None});
+    if (task.isScoring()) {
+      request.outputs = Outputs::All;
+      // The row of the token at position p scores the token at p + 1. A task that was preempted has scored some.
+      for (int position = task.length(); position < task.length() + task.stepTokens; ++position)
+        rows.push_back({.token = task.tokens[position + 1],
+                        .topCount = position < task.scored ? std::nullopt : task.job.promptLogprobs});
+    } else if (task.stepTokens == task.pending()) {
+      request.outputs = Outputs::Last;
+      request.draw = task.sampler().draw();
+      rows.push_back({.sampler = &task.sampler(), .topCount = task.job.logprobs});
+    }
+  }
+}
+
+void Batcher::collectResults() {
+  auto request = requests.begin();
+  auto row = rows.begin();
+  for (Task &task : roster.running()) {
+    if (task.stepTokens == 0)
+      continue;
+    if (sharePrefixes)
+      cache.publish(task.lease, task.tokens); // now, since a task that finishes gives them up
+    for (const auto end = row + request++->outputCount(); row != end; ++row)
+      if (!task.isFinished)
+        collectRow(task, *row);
+    if (!task.isFinished && task.isComplete())
+      finish(task, FinishReason::Length);
+  }
+  roster.dropFinished();
+  if (!chunks.empty())
+    roster.reconsider(); // new pages may be the prefix of a task that waits
+}
+
+void Batcher::collectRow(Task &task, OutputRow &row) {
+  if (!row.isFinite) {
+    // Any of its pages may hold the cause. No kernel reads what a page held before it was dealt out again.
+    cache.withdraw(task.lease);
+    finish(task, FinishReason::Failed, "the model's logits are not finite; its weights may be damaged");
+  } else if (row.sampler) {
+    collectToken(task, row);
+  } else if (row.topCount) {
+    emit(task, {.kind = Event::Kind::PromptToken, .token = row.token, .logprobs = std::move(row.logprobs)});
+    ++task.scored;
+  }
+}
+
+void Batcher::collectToken(Task &task, OutputRow &row) {
+  const Job &job = task.job;
+  const int token = row.token;
+  emit(task, {.kind = Event::Kind::Token, .token = token, .logprobs = std::move(row.logprobs)});
+  task.tokens.push_back(token);
+  ++task.generated;
+  ++totals.generatedTokens;
+
+  try {
+    if (job.endTokens.contains(token))
+      finish(task, FinishReason::EndToken);
+    else if (job.stopsAfter && job.stopsAfter(token))
+      finish(task, FinishReason::Stopped);
+  } catch (const std::exception &error) {
+    finish(task, FinishReason::Failed, error.what());
+  }
+}
+
+void Batcher::emit(const Task &task, Event event) {
+  event.job = task.index;
+  if (task.mailbox->stage(std::move(event)))
+    undelivered.push_back(task.mailbox);
+}
+
+void Batcher::finish(Task &task, FinishReason reason, std::string failure) {
+  cache.release(task.lease);
+  task.isFinished = true;
+  ++(reason == FinishReason::Failed      ? totals.failedJobs
+     : reason == FinishReason::Cancelled ? totals.cancelledJobs
+                                         : totals.finishedJobs);
+  emit(task, {.kind = Event::Kind::Finish,
+              .reason = reason,
+              .cachedTokens = task.cachedTokens,
+              .failure = std::move(failure)});
+}
+
+void Batcher::deliver() {
+  for (const std::shared_ptr<Mailbox> &mailbox : undelivered)
+    mailbox->deliver();
+  undelivered.clear();
+}
+
+SchedulerCounters Batcher::counters() const {
+  SchedulerCounters now = totals;
+  now.running = roster.runningCount();
+  now.waiting = roster.waitingCount();
+  now.preemptions = roster.preemptions();
+  now.usedPages = cache.usedPages();
+  now.cachedPages = cache.cachedPages();
+  now.freePages = cache.freePages();
+  return now;
+}
+
+} // namespace mlac

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/schedule/Executor.h"
+#include "runtime/schedule/Roster.h"
+
+namespace mlac {
+
+/// Decides what each step holds, and turns its results into events. It is for one thread.
+class Batcher {
+public:
+  Batcher(Executor &executor, const SchedulerOptions &options);
+
+  void add(std::list<Task> &tasks);
+  bool isIdle() const { return roster.isEmpty(); }
+  void endCancelled();
+  void endAll(FinishReason reason, const std::string &failure = {});
+
+  /// Runs one step, if there is work. It calls `meanwhile` once, where that delays the device least, and no later than
+  /// just after the step's start.
+  void step(const std::function<void()> &meanwhile);
+
+  /// Hands the events so far to their tickets.
+  void deliver();
+  SchedulerCounters counters() const;
+
+private:
+  void reusePages(Task &task);
+  void countReuse(Task &task, int tokens);
+  void shareOutStep();
+  int leaveRoomForPrompts(int decodes);
+  void shareOutChunks(int decodes, bool isBusy);
+  bool awaitsPage(const Task &task) const;
+  void buildRequests();
+  void collectResults();
+  void collectRow(Task &task, OutputRow &row);
+  void collectToken(Task &task, OutputRow &row);
+  void emit(const Task &task, Event event);
+  void finish(Task &task, FinishReason reason, std::string failure = {});
+
+  Executor &executor;
+  const ExecutorLimits limits;
+  const bool sharePrefixes;
+  PageCache cache;
+  Roster roster;
+
+  std::vector<Request> requests;
+  std::vector<OutputRow> rows;
+  std::vector<const Task *> chunks; ///< the tasks with a prompt chunk in the step that is being shared out
+  std::vector<std::shared_ptr<Mailbox>> undelivered;
+  SchedulerCounters totals;
+};
+
+} // namespace mlac

@@ -1,0 +1,104 @@
+#include "runtime/schedule/Sizing.h"
+
+#include "support/Arithmetic.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace mlac {
+namespace {
+
+/// A step cannot be interrupted, and on a CPU one of this size already takes a second or more.
+constexpr int kMaxCpuStepTokens = 256;
+/// Rows of logits for scoring prompts, where fewer would do for the running jobs.
+constexpr int kScoringRows = 256;
+/// The cache on a CPU fills with old prefixes, so it would come to hold all the memory that it was given.
+constexpr int64_t kMaxDefaultCpuBytes = 4 * kGiB;
+/// Unless told to, a cache holds no more whole contexts than can run at once, or than this.
+constexpr int kLeastUsefulContexts = 16;
+/// Kernels number the cache's tokens with an int.
+constexpr int64_t kMaxCacheTokens = int64_t{std::numeric_limits<int>::max() / kPageTokens} * kPageTokens;
+
+/// An engine keeps up to 50 CUDA graphs. This allows each 10 KiB for a launch, which is an estimate.
+constexpr int64_t kGraphBytesPerLaunch = 500 * kKiB;
+
+/// Bytes for scratch, logits and cache.
+struct Room {
+  int64_t most = 0;
+  int64_t wanted = 0;    ///< what to take, if the options leave a choice
+  bool isCapped = false; ///< whether the option sets `most`, and not the device
+};
+
+int64_t graphBytes(const Plan &plan) {
+  int64_t launches = 0;
+  for (const Program &program : plan.programs)
+    launches = std::max<int64_t>(launches, std::ssize(program.launches));
+  return launches * kGraphBytesPerLaunch;
+}
+
+/// A GPU's free memory is measured once its context and the kernels are in place, so they need no allowance.
+Room roomBesideWeights(const Plan &plan, const DeviceMemory &memory, int64_t cap) {
+  const int64_t free =
+      memory.freeBytes - kHeadroomBytes - (memory.copiesWeights ? plan.weightBytes + graphBytes(plan) : 0);
+  if (cap > 0) {
+    const int64_t most = std::min(free, cap - plan.weightBytes);
+    return {most, most, most < free};
+  }
+  return {free, memory.copiesWeights ? free - free / 10 : std::min(free / 4, kMaxDefaultCpuBytes)};
+}
+
+[[noreturn]] void refuse(const Plan &plan, const DeviceMemory &memory, const SchedulerOptions &options,
+                         const Room &room, const EngineSizes &least) {
+  const std::string place = room.isCapped
+                                ? concat("--gpu-memory ", formatBytes(options.memoryBytes))
+                                : concat("the ", memory.name, ", which has ", formatBytes(memory.freeBytes), " free");
+  const int64_t left = room.most - least.workingBytes(plan);
+  const int64_t pageBytes = kPageTokens * plan.cacheBytesPerToken;
+  if (left < pageBytes)
+    fail("the model is too large for ", place, ": it needs at least ",
+         formatBytes(plan.weightBytes + least.workingBytes(plan) + pageBytes));
+  fail("the ", options.cacheTokens > 0 ? "cache" : "context", " is too large for ", place, ": ",
+       formatCount(least.cacheTokens), " tokens need ", formatBytes(least.cacheBytes(plan)), ", and the model leaves ",
+       formatBytes(left), ". Ask for fewer tokens, or leave the size out");
+}
+
+} // namespace
+
+EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const SchedulerOptions &options) {
+  checkContext(options.context, plan);
+  if (options.cacheTokens > kMaxCacheTokens)
+    fail("a cache holds at most ", formatCount(kMaxCacheTokens), " tokens, not ", formatCount(options.cacheTokens));
+  EngineSizes sizes;
+  sizes.cacheTokens =
+      roundUp(options.cacheTokens > 0 ? options.cacheTokens : std::max(options.context, 1), kPageTokens);
+  if (options.context > sizes.cacheTokens)
+    fail("a context of ", options.context, " tokens does not fit a cache of ", sizes.cacheTokens);
+
+  // Larger steps speed up prompts. Where the cache is free to grow, they leave it at least half of the room.
+  const Room room = roomBesideWeights(plan, memory, options.memoryBytes);
+  const bool isSizeGiven = options.cacheTokens > 0 || options.context > 0;
+  const auto fits = [&] { return sizes.workingBytes(plan) + sizes.cacheBytes(plan) <= room.most; };
+  const int largestStep = plan.programs.back().maxTokens;
+  for (int tokens = memory.copiesWeights ? largestStep : std::min(largestStep, kMaxCpuStepTokens); tokens > 0;
+       tokens /= 2) {
+    sizes.stepTokens = tokens;
+    sizes.stepOutputs = std::min(tokens, std::max(options.maxRunning, kScoringRows));
+    if (fits() && (isSizeGiven || sizes.workingBytes(plan) <= room.wanted / 2))
+      break;
+  }
+  if (!fits())
+    refuse(plan, memory, options, room, sizes);
+
+  sizes.sequences = std::min(options.maxRunning, sizes.stepOutputs);
+  const int longest = options.context > 0 ? options.context : plan.maxContext;
+  if (options.cacheTokens == 0) {
+    const int64_t affordable = (room.wanted - sizes.workingBytes(plan)) / std::max<int64_t>(plan.cacheBytesPerToken, 1);
+    const int64_t useful = std::max(sizes.sequences, kLeastUsefulContexts) * roundUp(longest, kPageTokens);
+    sizes.cacheTokens =
+        std::max(sizes.cacheTokens, std::min({affordable, useful, kMaxCacheTokens}) / kPageTokens * kPageTokens);
+  }
+  sizes.context = static_cast<int>(std::min<int64_t>(longest, sizes.cacheTokens));
+  return sizes;
+}
+
+} // namespace mlac

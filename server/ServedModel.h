@@ -1,0 +1,18 @@
+#pragma once
+
+#include "text/chat/ModelText.h"
+
+namespace mlac::serve {
+
+/// What the routes know of the model. It never changes.
+struct ServedModel {
+  std::string name;
+  bool answersToAnyName = true;
+  const Artifact &artifact;
+  const ModelText &text;
+  int vocabulary = 0;
+  int context = 0;          ///< the most tokens in a prompt and its answer together
+  std::string contextLimit; ///< what sets `context`, for messages
+};
+
+} // namespace mlac::serve

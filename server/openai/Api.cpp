@@ -1,0 +1,159 @@
+#include "server/openai/Api.h"
+
+#include "server/openai/Completion.h"
+#include "server/openai/TokenizerRoutes.h"
+#include "support/StrictJson.h"
+
+#include <ctime>
+#include <strings.h>
+
+namespace mlac::serve {
+namespace {
+
+/// Its time depends on the length of `given` alone.
+bool equalsSecret(std::string_view given, std::string_view secret) {
+  volatile size_t difference = given.size() ^ secret.size();
+  for (size_t i = 0; i < given.size(); ++i)
+    difference = difference | static_cast<uint8_t>(given[i] ^ secret[i % secret.size()]);
+  return difference == 0;
+}
+
+bool presentsKey(const std::string &authorization, std::string_view key) {
+  constexpr std::string_view kScheme = "Bearer ";
+  return strncasecmp(authorization.c_str(), kScheme.data(), kScheme.size()) == 0 &&
+         equalsSecret(std::string_view(authorization).substr(kScheme.size()), key);
+}
+
+/// Thrown for a path that exists under another method.
+struct WrongMethod : ApiError {
+  WrongMethod(const HttpRequest &request, std::string_view method)
+      : ApiError(Status::MethodNotAllowed, concat(excerpt(request.path), " takes ", method, " requests")),
+        allowed(method) {}
+
+  std::string allowed;
+};
+
+} // namespace
+
+Api::Api(ServedModel model, Scheduler &scheduler, Reply tokenizerInfo, std::string key,
+         std::function<void()> onDeviceFailure)
+    : model(std::move(model)), scheduler(scheduler), tokenizerInfo(std::move(tokenizerInfo)), key(std::move(key)),
+      onDeviceFailure(std::move(onDeviceFailure)), started(std::time(nullptr)) {}
+
+bool Api::admits(const HttpRequest &request) const { return key.empty() || presentsKey(request.authorization, key); }
+
+std::optional<HttpResponse> Api::screen(const HttpRequest &head) {
+  if (head.path == "/health" || admits(head))
+    return std::nullopt;
+  return counted(
+      errorResponse({Status::Unauthorized, "the API key is missing or wrong; send `Authorization: Bearer KEY`", "",
+                     "invalid_api_key"}));
+}
+
+HttpResponse Api::refusal(Status status, const std::string &message) {
+  return counted(errorResponse({status, message}));
+}
+
+HttpResponse Api::counted(HttpResponse response) {
+  metrics.countResponse(response.status);
+  return response;
+}
+
+void Api::answer(HttpRequest request, Exchange &exchange) {
+  std::optional<HttpResponse> response;
+  try {
+    response = route(request, exchange);
+  } catch (const WrongMethod &error) {
+    response = errorResponse(error);
+    response->headers.emplace_back("Allow", error.allowed);
+  } catch (const std::exception &) {
+    response = errorResponse(currentApiError());
+  }
+  if (response && !exchange.isAbandoned())
+    exchange.respond(counted(std::move(*response)));
+  if (scheduler.failure())
+    onDeviceFailure();
+}
+
+template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &exchange, const Read &read) {
+  const std::stop_token stop = exchange.abandonment();
+  const LargeBodies::Turn turn(largeBodies, request.body.size(), stop);
+  const Json json = parseStrictJsonObject(std::exchange(request.body, {}), "the request's body", stop);
+  const Fields body(json, "", stop);
+  if (const std::optional<std::string_view> name = body.text("model"); name && !name->empty())
+    checkModelName(*name);
+  return read(body);
+}
+
+std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange) {
+  const auto is = [&](std::string_view method, std::string_view path) {
+    if (request.path == path && request.method != method)
+      throw WrongMethod(request, method);
+    return request.path == path;
+  };
+  const auto replyWith = [&](Reply (*handle)(const Fields &, const ServedModel &)) {
+    return readBody(request, exchange, [&](const Fields &body) { return jsonResponse(handle(body, model)); });
+  };
+
+  if (const bool chats = is("POST", "/v1/chat/completions"); chats || is("POST", "/v1/completions")) {
+    const CompletionRequest completion = readBody(request, exchange, [&](const Fields &body) {
+      return readCompletionRequest(chats ? Endpoint::Chat : Endpoint::Completions, body, model);
+    });
+    complete(completion, request.arrival, model, scheduler, metrics, exchange);
+    return std::nullopt;
+  }
+  if (is("POST", "/tokenize"))
+    return replyWith(tokenize);
+  if (is("POST", "/detokenize"))
+    return replyWith(detokenize);
+  if (is("GET", "/tokenizer_info")) {
+    std::ignore = model.text.tokenizer(); // says why, where there is none
+    return jsonResponse(tokenizerInfo);
+  }
+  if (is("GET", "/v1/models"))
+    return jsonResponse({{"object", "list"}, {"data", Reply::array({describeModel()})}});
+  if (constexpr std::string_view kModel = "/v1/models/"; request.path.starts_with(kModel) && is("GET", request.path)) {
+    checkModelName(request.path.substr(kModel.size()));
+    return jsonResponse(describeModel());
+  }
+  if (is("GET", "/health")) {
+    if (const std::optional<std::string> failure = findFailure()) // it may name a file
+      throw ApiError(Status::Unavailable, "the model has failed" + (admits(request) ? ": " + *failure : ""));
+    return HttpResponse();
+  }
+  if (is("GET", "/metrics"))
+    return HttpResponse{Status::Ok,
+                        {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
+                        metrics.render(model.name, scheduler.counters())};
+  throw ApiError(Status::NotFound, concat("there is no route ", excerpt(request.path),
+                                          "; the OpenAI API is at /v1/completions and /v1/chat/completions"));
+}
+
+/// Weights can change while no step runs that would notice.
+std::optional<std::string> Api::findFailure() const {
+  try {
+    model.artifact.checkWeightsUnchanged();
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return scheduler.failure();
+}
+
+void Api::checkModelName(std::string_view name) const {
+  if (name != model.name && !model.answersToAnyName)
+    throw ApiError(Status::NotFound,
+                   concat("the model ", excerpt(name), " does not exist; this server has \"", model.name, '"'), "model",
+                   "model_not_found");
+}
+
+Reply Api::describeModel() const {
+  return {{"id", model.name},
+          {"object", "model"},
+          {"created", started},
+          {"owned_by", "mlac"},
+          {"root", model.text.name()},
+          {"parent", nullptr},
+          {"max_model_len", model.context}};
+}
+
+} // namespace mlac::serve

@@ -1,0 +1,105 @@
+#include "server/openai/Fields.h"
+
+#include <cmath>
+
+namespace mlac::serve {
+namespace {
+
+bool isNumberIn(const Json &value, double lowest, double highest) {
+  return value.is_number() && value.get<double>() >= lowest && value.get<double>() <= highest;
+}
+
+/// Some languages cannot help writing 16 as 16.0.
+bool isIntegerIn(const Json &value, int lowest, int highest) {
+  return isNumberIn(value, lowest, highest) && value.get<double>() == std::trunc(value.get<double>());
+}
+
+} // namespace
+
+Fields::Fields(const Json &object, std::string path, std::stop_token stop)
+    : object(object), path(std::move(path)), stop(std::move(stop)) {
+  if (!object.is_object())
+    refuseField(this->path, "must be an object, not ", excerpt(object));
+}
+
+std::string Fields::pathOf(std::string_view name) const { return concat(path, path.empty() ? "" : ".", name); }
+
+const Json *Fields::find(std::string_view name) const {
+  if (stop.stop_requested())
+    fail("the client has left");
+  const auto found = object.find(name);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+const Json &Fields::require(std::string_view name) const {
+  const Json *value = find(name);
+  if (!value)
+    refuse(name, "is required");
+  return *value;
+}
+
+std::optional<bool> Fields::flag(std::string_view name) const {
+  const Json *value = find(name);
+  if (!value)
+    return std::nullopt;
+  if (!value->is_boolean())
+    refuse(name, "must be true or false, not ", excerpt(*value));
+  return value->get<bool>();
+}
+
+std::optional<int> Fields::integer(std::string_view name, int lowest, int highest) const {
+  const Json *value = find(name);
+  if (!value)
+    return std::nullopt;
+  if (!isIntegerIn(*value, lowest, highest))
+    refuse(name, "must be an integer from ", lowest, " to ", highest, ", not ", excerpt(*value));
+  return value->get<int>();
+}
+
+std::optional<float> Fields::number(std::string_view name, double lowest, double highest) const {
+  const Json *value = find(name);
+  if (!value)
+    return std::nullopt;
+  if (!isNumberIn(*value, lowest, highest))
+    refuse(name, "must be a number from ", lowest, " to ", highest, ", not ", excerpt(*value));
+  return value->get<float>();
+}
+
+std::optional<std::string_view> Fields::text(std::string_view name) const {
+  const Json *value = find(name);
+  if (!value)
+    return std::nullopt;
+  if (!value->is_string())
+    refuse(name, "must be a string, not ", excerpt(*value));
+  return value->get_ref<const std::string &>();
+}
+
+const Json &Fields::list(std::string_view name) const {
+  static const Json empty = Json::array();
+  const Json *value = find(name);
+  if (value && !value->is_array())
+    refuse(name, "must be a list, not ", excerpt(*value));
+  return value ? *value : empty;
+}
+
+Fields Fields::nested(std::string_view name) const {
+  static const Json empty = Json::object();
+  const Json *value = find(name);
+  return Fields(value ? *value : empty, pathOf(name), stop);
+}
+
+std::vector<int> readTokenIds(const Json &list, const std::string &field, int vocabulary) {
+  if (!list.is_array())
+    refuseField(field, "must be a list of token ids, not ", excerpt(list));
+  std::vector<int> ids;
+  ids.reserve(list.size());
+  for (const Json &id : list) {
+    if (!isIntegerIn(id, 0, vocabulary - 1))
+      refuseField(field, "holds ", excerpt(id), ", but this model's token ids are the integers from 0 to ",
+                  vocabulary - 1);
+    ids.push_back(id.get<int>());
+  }
+  return ids;
+}
+
+} // namespace mlac::serve

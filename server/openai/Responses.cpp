@@ -1,0 +1,62 @@
+#include "server/openai/Responses.h"
+
+#include "runtime/schedule/Scheduler.h"
+
+namespace mlac::serve {
+namespace {
+
+const char *typeOf(Status status) {
+  if (status == Status::TooManyRequests)
+    return "rate_limit_error";
+  return status >= Status::InternalError ? "server_error" : "invalid_request_error";
+}
+
+Reply nullIfEmpty(const std::string &text) { return text.empty() ? Reply() : Reply(text); }
+
+} // namespace
+
+std::string serialise(const Reply &reply) {
+  return reply.dump(-1, ' ', /*ensure_ascii=*/false, Reply::error_handler_t::replace);
+}
+
+HttpResponse jsonResponse(const Reply &reply) {
+  return {Status::Ok, {{"Content-Type", "application/json"}}, serialise(reply)};
+}
+
+Reply describeError(const ApiError &error) {
+  return {{"error",
+           {{"message", error.what()},
+            {"type", typeOf(error.status)},
+            {"param", nullIfEmpty(error.field)},
+            {"code", nullIfEmpty(error.code)}}}};
+}
+
+HttpResponse errorResponse(const ApiError &error) {
+  HttpResponse response = jsonResponse(describeError(error));
+  response.status = error.status;
+  if (error.status == Status::Unauthorized)
+    response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (error.status == Status::TooManyRequests)
+    response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+ApiError currentApiError() {
+  try {
+    throw;
+  } catch (const ApiError &error) {
+    return error;
+  } catch (const QueueFull &error) {
+    return {Status::TooManyRequests, error.what(), "", "queue_full"};
+  } catch (const SchedulerClosed &error) {
+    return {Status::Unavailable, error.what()};
+  } catch (const Error &error) {
+    return {Status::BadRequest, error.what()};
+  } catch (const std::bad_alloc &) {
+    return {Status::Unavailable, "the server is out of memory"};
+  } catch (const std::exception &error) {
+    return {Status::InternalError, error.what()};
+  }
+}
+
+} // namespace mlac::serve

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "server/openai/ApiError.h"
+
+#include <nlohmann/json.hpp>
+
+namespace mlac::serve {
+
+/// Keeps its keys in the order that OpenAI's reference shows them.
+using Reply = nlohmann::ordered_json;
+
+/// Always UTF-8, also where an error quotes a request that was not.
+std::string serialise(const Reply &reply);
+
+HttpResponse jsonResponse(const Reply &reply);
+
+Reply describeError(const ApiError &error);
+HttpResponse errorResponse(const ApiError &error);
+
+/// The exception that is being handled, as the client should see it.
+ApiError currentApiError();
+
+} // namespace mlac::serve

@@ -1,0 +1,65 @@
+#include "server/openai/TokenizerRoutes.h"
+
+#include "server/openai/Prompts.h"
+#include "server/openai/Unsupported.h"
+#include "support/PythonJson.h"
+#include "text/chat/TextSettings.h"
+
+namespace mlac::serve {
+namespace {
+
+/// A token in a reply can take a hundred times the memory that it took in the request.
+void checkCount(const std::string &field, size_t tokens) {
+  constexpr size_t kMaxTokens = 1 << 21;
+  if (tokens > kMaxTokens)
+    refuseField(field, "has ", tokens, " tokens, more than the limit of ", kMaxTokens, "; send it in parts");
+}
+
+} // namespace
+
+Reply tokenize(const Fields &body, const ServedModel &model) {
+  refuseUnsupported(body);
+  const Tokenizer &tokenizer = model.text.tokenizer();
+  const std::optional<std::string_view> prompt = body.text("prompt");
+  if (prompt.has_value() == (body.find("messages") != nullptr))
+    body.refuse("prompt", "or `messages` is required, but not both");
+  const std::vector<int> tokens =
+      prompt ? encodeText(*prompt, body, model) : encodeMessages(body, model, /*mustFit=*/false);
+  checkCount(prompt ? "prompt" : "messages", tokens.size());
+  Reply reply = {
+      {"count", tokens.size()}, {"max_model_len", model.context}, {"tokens", tokens}, {"token_strs", nullptr}};
+  if (body.flag("return_token_strs").value_or(false)) {
+    Reply &spellings = reply["token_strs"] = Reply::array();
+    for (const int token : tokens)
+      spellings.emplace_back(tokenizer.spellingOf(token));
+  }
+  return reply;
+}
+
+Reply detokenize(const Fields &body, const ServedModel &model) {
+  const Tokenizer &tokenizer = model.text.tokenizer();
+  const std::vector<int> tokens =
+      readTokenIds(body.require("tokens"), "tokens", std::max(model.vocabulary, tokenizer.size()));
+  checkCount("tokens", tokens.size());
+  const bool skipsSpecials = body.flag("skip_special_tokens").value_or(false);
+  return {{"prompt", tokenizer.decode(tokens, skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep)}};
+}
+
+Reply describeTokenizer(const Artifact &artifact, const ModelText &text) {
+  Json info = Json::object();
+  if (const std::string file = textFile(kTokenizerConfigFile); artifact.manifest().files.contains(file))
+    info = parsePythonJsonObject(artifact.read(file), file);
+  // lm-evaluation-harness takes a server without the key `eos_token` for one without a tokenizer.
+  for (const char *key : {"bos_token", "eos_token", "chat_template"})
+    info[key] = nullptr;
+  const TextSettings &settings = text.settings();
+  for (const auto &[key, token] : settings.specialTokens)
+    info[key] = token;
+  if (info["eos_token"].is_null() && text.hasTokenizer() && !text.endTokens().empty())
+    info["eos_token"] = text.tokenizer().bytesOf(text.endTokens().front());
+  if (const auto found = settings.templates.find("default"); found != settings.templates.end())
+    info["chat_template"] = found->second.text;
+  return info;
+}
+
+} // namespace mlac::serve

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "support/File.h"
+
+#include <nlohmann/json.hpp>
+
+namespace mlac {
+
+using Json = nlohmann::json;
+
+constexpr int kMaxJsonDepth = 64;
+
+/// Parses a JSON object. `origin` names the text in errors.
+Json parseJsonObject(std::string_view text, const std::string &origin);
+
+Json readJsonObject(const Path &path, int64_t byteLimit);
+
+/// The value as it would be written, shortened for an error message.
+std::string excerpt(const Json &value);
+
+} // namespace mlac

@@ -1,0 +1,81 @@
+// A model's text side: its tokenizer, chat template, end tokens and sampling defaults. docs/text.md has the rules.
+#pragma once
+
+#include "runtime/artifact/Artifact.h"
+#include "runtime/engine/Sampling.h"
+#include "text/tokenizer/Tokenizer.h"
+#include "text/tokenizer/TracedText.h"
+
+#include <nlohmann/json.hpp>
+
+#include <memory>
+
+namespace mlac {
+
+struct TextFiles;
+struct TextSettings;
+
+/// What a chat template is rendered with. The JSON keeps its keys in order, since templates print it.
+struct Conversation {
+  nlohmann::ordered_json messages = nlohmann::ordered_json::array();   ///< of {"role": ..., "content": ...}
+  nlohmann::ordered_json tools;                                        ///< null, or a list of function descriptions
+  nlohmann::ordered_json variables = nlohmann::ordered_json::object(); ///< any further ones, such as "thinking"
+  bool addGenerationPrompt = true;                                     ///< end with the start of an answer
+  bool continueFinalMessage = false; ///< end inside the last message. It overrides `addGenerationPrompt`
+  bool parseMarkers = false;         ///< let every message spell special tokens and the template's markers
+};
+
+/// Nothing changes after construction, so several threads may use one at once.
+class ModelText {
+public:
+  /// Succeeds also where the artifact has no tokenizer or template, or one that is not supported. The functions that
+  /// need it then throw an Error that says why.
+  explicit ModelText(const Artifact &artifact);
+  /// From a checkpoint's own files, to check them. It has no name, and knows no end token of config.json.
+  explicit ModelText(const TextFiles &files);
+  ModelText(const ModelText &) = delete;
+  ModelText &operator=(const ModelText &) = delete;
+  ~ModelText();
+
+  /// The checkpoint's: `owner/name`, or its folder's name. For an artifact that records none, the artifact folder's.
+  const std::string &name() const;
+
+  /// The special tokens and the templates' sources, as the files have them.
+  const TextSettings &settings() const;
+  /// Why a tokenizer or a template that the model has cannot be used.
+  std::vector<std::string> obstacles() const;
+
+  bool hasTokenizer() const;
+  const Tokenizer &tokenizer() const;
+  /// What a raw prompt starts with: for most models a BOS, or nothing.
+  std::span<const int> promptStart() const;
+  /// `text` as a raw prompt: after one BOS where the model wants one, also if `text` spells it out.
+  std::vector<int> encodePrompt(std::string_view text) const;
+  /// The same for a text's tokens.
+  std::vector<int> withPromptStart(std::vector<int> tokens) const;
+
+  bool hasChatTemplate() const;
+  std::string renderChat(const Conversation &conversation) const;
+  /// The rendered text's tokens. The template alone decides on a BOS, and only it and the assistant can write a
+  /// special token or a marker. Encoding the result of `renderChat` gives no such protection.
+  std::vector<int> encodeChat(const Conversation &conversation) const;
+  /// The two halves of `encodeChat`, for a caller that looks at the text between them.
+  TracedText traceChat(const Conversation &conversation) const;
+  std::vector<int> encodeTraced(const TracedText &chat) const;
+
+  bool canFillInTheMiddle() const;
+  /// The prompt whose continuation belongs between `prefix` and `suffix`.
+  std::vector<int> encodeFillInTheMiddle(std::string_view prefix, std::string_view suffix) const;
+
+  /// Those of config.json, generation_config.json and the tokenizer.
+  const std::vector<int> &endTokens() const;
+  bool isEndToken(int token) const;
+  /// From generation_config.json. They are greedy unless it sets `do_sample`.
+  const SamplingOptions &samplingDefaults() const;
+
+private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts;
+};
+
+} // namespace mlac

@@ -1,0 +1,20 @@
+// The tokens by which a chat template gives a prompt its structure, and that a message must not be able to imitate.
+#pragma once
+
+#include "text/jinja/Template.h"
+#include "text/tokenizer/OrderedJson.h"
+#include "text/tokenizer/Tokenizer.h"
+
+namespace mlac::jinja {
+
+/// Who wrote the strings of a template's `variables`: those of its messages, tools and documents, keys included.
+std::vector<Source> sourcesIn(const OrderedJson &variables);
+
+/// Flags each added token that the template names, or that it puts together for some role. `specialTokens` are the
+/// variables such as `eos_token`.
+void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const Template &chatTemplate,
+                 const OrderedJson &specialTokens);
+/// Flags each added token that the template wrote in this chat.
+void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const TracedText &chat);
+
+} // namespace mlac::jinja

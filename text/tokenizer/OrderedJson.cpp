@@ -1,0 +1,106 @@
+#include "text/tokenizer/OrderedJson.h"
+
+#include <map>
+
+namespace mlac {
+namespace {
+
+/// Takes the events of the library's parser.
+class Builder final : public OrderedJson::json_sax_t {
+public:
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string &) override { return add(value); }
+  bool string(std::string &value) override { return add(std::move(value)); }
+  bool binary(binary_t &) override { return false; }
+  bool parse_error(size_t, const std::string &, const OrderedJson::exception &) override { return false; }
+
+  bool start_array(size_t) override { return start(); }
+  bool start_object(size_t) override { return start(); }
+  bool key(std::string &name) override {
+    open.back().key = std::move(name);
+    return true;
+  }
+  bool end_object() override { return add(objectOf(finish())); }
+  bool end_array() override {
+    OrderedJson list = OrderedJson::array();
+    for (auto &entry : finish())
+      list.push_back(std::move(entry.second));
+    return add(std::move(list));
+  }
+
+  OrderedJson result() { return std::move(open.front().entries.at(0).second); }
+
+private:
+  /// A list's keys are empty.
+  struct Collection {
+    JsonEntries entries;
+    std::string key;
+  };
+
+  bool add(OrderedJson value) {
+    open.back().entries.emplace_back(std::exchange(open.back().key, {}), std::move(value));
+    return true;
+  }
+  bool start() {
+    open.emplace_back();
+    return true;
+  }
+  JsonEntries finish() {
+    JsonEntries entries = std::move(open.back().entries);
+    open.pop_back();
+    return entries;
+  }
+
+  std::vector<Collection> open = std::vector<Collection>(1);
+};
+
+} // namespace
+
+OrderedJson objectOf(JsonEntries entries) {
+  OrderedJson::object_t object;
+  object.reserve(entries.size()); // so the keys never move
+  std::map<std::string_view, OrderedJson *> places;
+  for (auto &[key, value] : entries) {
+    if (const auto known = places.lower_bound(key); known != places.end() && known->first == key) {
+      *known->second = std::move(value);
+    } else {
+      auto &added = object.emplace_back(std::move(key), std::move(value));
+      places.emplace_hint(known, added.first, &added.second);
+    }
+  }
+  return object;
+}
+
+void appendEntries(JsonEntries &entries, OrderedJson object) {
+  if (object.is_object())
+    for (auto &[key, value] : object.get_ref<OrderedJson::object_t &>())
+      entries.emplace_back(key, std::move(value));
+}
+
+OrderedJson toOrdered(const Json &json) {
+  if (json.is_array()) {
+    OrderedJson list = OrderedJson::array();
+    for (const Json &item : json)
+      list.push_back(toOrdered(item));
+    return list;
+  }
+  if (!json.is_object())
+    return json;
+  OrderedJson::object_t object;
+  object.reserve(json.size());
+  for (const auto &[key, value] : json.get_ref<const Json::object_t &>())
+    object.emplace_back(key, toOrdered(value));
+  return object;
+}
+
+OrderedJson parseOrderedObject(std::string_view text, const std::string &origin) {
+  parseJsonObject(text, origin);
+  Builder builder;
+  OrderedJson::sax_parse(text, &builder, OrderedJson::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+  return builder.result();
+}
+
+} // namespace mlac

@@ -1,0 +1,21 @@
+// JSON that keeps its keys in order, as templates print it. The library compares each new key with all before it, so
+// its own ways to parse, convert and update such an object take quadratic time.
+#pragma once
+
+#include "support/Json.h"
+
+namespace mlac {
+
+using OrderedJson = nlohmann::ordered_json;
+using JsonEntries = std::vector<std::pair<std::string, OrderedJson>>;
+
+/// A repeated key keeps its first place and its last value.
+OrderedJson objectOf(JsonEntries entries);
+/// Adds those of `object`, if it is one, to the end.
+void appendEntries(JsonEntries &entries, OrderedJson object);
+
+OrderedJson toOrdered(const Json &json);
+/// Has the limits and the errors of `parseJsonObject`.
+OrderedJson parseOrderedObject(std::string_view text, const std::string &origin);
+
+} // namespace mlac
