@@ -85,8 +85,16 @@ def test_the_templates_text_is_part_of_the_key(cache, templates):
     assert len(cache.entries()) == 2 * count
 
 
+def test_a_header_that_no_kernel_includes_is_no_part_of_the_key(cache, templates):
+    cache.compile()
+    entries = cache.entries()
+    (templates / "linear/matmul.cuh").write_text("#error no kernel here is a linear\n")
+    cache.compile("--kernel-dir", templates)
+    assert cache.entries() == entries
+
+
 def test_a_template_that_does_not_compile_is_reported(cache, templates):
-    (templates / "kernels.cuh").write_text("#error the edited template was read\n")
+    (templates / "common.cuh").write_text("#error the edited template was read\n")
     message = refuse(COMPILE, cache.module, "--arch", "sm_80", "--kernel-dir", templates, "-o", cache.output)
     assert "the edited template was read" in message
     assert not cache.output.exists()

@@ -251,7 +251,7 @@ def test_a_port_in_use(compiled):
 
 def test_an_open_address_without_a_key_gets_a_warning(compiled):
     # With so little memory, it ends before it listens.
-    command = (SERVE, compiled(CPU, V2_LITE).path, "--port", 0, "--gpu-memory", 1)
+    command = (SERVE, compiled(CPU, V2_LITE).path, "--port", 0, "--gpu-memory", "1B")
     cases = ([], ["--host", "0.0.0.0", "--api-key", "key"], ["--host", "0.0.0.0"])
     logs = [attempt(*command, *flags).stderr for flags in cases]
     assert ["there is no --api-key" in log for log in logs] == [False, False, True]

@@ -96,10 +96,10 @@ def test_tune_finds_a_faulty_variant_and_keeps_winners_that_are_right(checkpoint
     GPU.require()
     # One tile of decoding attention, which is never the first variant, loses the values of its first keys.
     line = "addValues(weights, shared.stages[i]);"
-    source = (ROOT / "codegen/cuda/kernels/attention.cuh").read_text()
+    source = (ROOT / "codegen/cuda/kernels/attention/mma_attention.cuh").read_text()
     assert line in source
-    faulty = source.replace(line, f"if (C::kColumnWarps != 8 || C::kTileKeys != 32 || key > 0) {line}")
-    (tmp_path / "attention.cuh").write_text(faulty)
+    faulty = source.replace(line, f"if (S.tile.columnWarps != 8 || S.tile.keys != 32 || key > 0) {line}")
+    (tmp_path / "mma_attention.cuh").write_text(faulty)
 
     file, artifact = tmp_path / "tuning.json", Artifact(tmp_path / "artifact")
     result = succeed(COMPILE, checkpoint, "-o", artifact.path, "--tune", "--tuning", file, "--kernel-dir", tmp_path)

@@ -34,7 +34,7 @@ Plan samplePlan() {
       .weightBytes = kWeightBytes,
       .cacheBytesPerToken = 1152,
       .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64, {{"model.linear", WorkRows::Piece, 3, 5, 7, 11}}}},
-      .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}},
+      .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}, {300, 64, 2}}},
       .contextKey = "index_topk",
       .drawsTokens = true};
 }
@@ -64,14 +64,15 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                 ElementsAre(FieldsAre(512, 6, testing::Eq(std::nullopt)),
                             FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0)))),
                 1, 32, testing::Eq(std::nullopt));
-  EXPECT_THAT(parsing(samplePlan().serialise())(),
-              FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
-                        ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
-                                    FieldsAre("matmul", 256, 49152, 64,
-                                              ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11)))),
-                        ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch)),
-                                    FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty())),
-                        "index_topk", true));
+  EXPECT_THAT(
+      parsing(samplePlan().serialise())(),
+      FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
+                ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
+                            FieldsAre("matmul", 256, 49152, 64,
+                                      ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11)))),
+                ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0)),
+                            FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2))),
+                "index_topk", true));
 }
 
 TEST(Plan, AFileCutAnywhereIsRefused) {

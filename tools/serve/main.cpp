@@ -24,11 +24,12 @@ struct Arguments {
   SchedulerOptions scheduler;
 };
 
-CLI::Option *addSize(CLI::App &app, const std::string &name, int64_t &bytes, const std::string &help) {
-  const auto read = [name, &bytes](const std::string &text) {
-    bytes = parseBytes(text).value_or(0);
+CLI::Option *addSize(CLI::App &app, const std::string &name, int64_t &bytes, const std::string &help,
+                     int64_t leastWithoutUnit = kKiB) {
+  const auto read = [=, &bytes](const std::string &text) {
+    bytes = parseBytes(text, leastWithoutUnit).value_or(0);
     if (bytes <= 0)
-      throw CLI::ValidationError(name, "'" + text + "' is not a size such as 10.5GiB");
+      throw CLI::ValidationError(name, "'" + text + "' is not a size with its unit, such as 10.5GiB");
   };
   return app.add_option_function<std::string>(name, read, help)->type_name("SIZE");
 }
@@ -71,7 +72,7 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   app.add_option("--served-model-name", arguments.modelName, "The model's only name (default: the checkpoint's)");
 
   addSize(app, "--gpu-memory", scheduler.memoryBytes,
-          "The most for weights, scratch and cache together (default: most of what is free)");
+          "The most for weights, scratch and cache together (default: most of what is free)", kMiB);
   addCount("--context", scheduler.context, 1, 1 << 30,
            "The most tokens in a prompt and its answer (default: the model's limit, or what fits)");
   addCount("--cache-tokens", scheduler.cacheTokens, 1, 1 << 30, "The cache's size (default: what the memory leaves)");
