@@ -90,7 +90,7 @@ class Module:
     def linear(self, x: Value, channels: int, routing: str = "") -> None:
         label, x = f"{x.shape[-1]}x{channels}", self.fresh(x)
         stack, star, experts = (f"{EXPERTS}x", ".*", f" experts({routing})") if routing else ("", "", "")
-        shape = f"{stack}{channels}x{x.shape[-1]}xf16, #model.int4<group = 64>"
+        shape = f"{stack}{channels}x{x.shape[-1]}xf16, #model.encoding<int4, group = 64>"
         weight, weight_type = self.weight(f"matrix{len(self.lines)}{star}.weight", shape)
         op = f'model.linear ["{label}"] {x.name}, {weight}{experts} : {x.type}, {weight_type}'
         self.results.append(self.value(op, CHOSEN, channels) if routing else self.value(op, channels))
@@ -98,7 +98,8 @@ class Module:
     def attention(self, heads: int) -> None:
         query, rows = self.fresh(self.noise(heads, RANK + ROPE)), self.fresh(self.noise(RANK + ROPE))
         history = f"!model.history<heads = 1, width = {RANK + ROPE}>"
-        cache = self.emit(f'model.cache "{heads} heads" {rows.name} : {rows.type} -> {history}')
+        self.declarations.append(f'model.cache @"{heads} heads"')
+        cache = self.emit(f'model.append @"{heads} heads" {rows.name} : {rows.type} -> {history}')
         op = f"model.attention {query.name}, {cache} scale 0.04 value_offset 0 : {query.type}, {history}"
         self.results.append(self.value(op, heads, RANK))
 

@@ -1,5 +1,5 @@
 add_library(mlac-dialects STATIC
-  model/Linear.cpp model/ModelDialect.cpp model/ModelOps.cpp model/WeightOps.cpp
+  model/Linear.cpp model/ModelDialect.cpp model/ModelOps.cpp model/Rules.cpp model/WeightOps.cpp
   plan/PlanDialect.cpp plan/PlanOps.cpp plan/Specs.cpp
   plan/WorkAttribute.cpp)
 target_link_libraries(mlac-dialects PUBLIC mlir mlac-support)
@@ -21,5 +21,5 @@ endfunction()
 
 generate_dialect(Model model/ModelOps.td)
 generate_dialect(Plan plan/PlanOps.td)
-mlac_tablegen(mlac-dialects model/LinearOps.td ModelInterfaces.h.inc -gen-op-interface-decls)
-mlac_tablegen(mlac-dialects model/LinearOps.td ModelInterfaces.cpp.inc -gen-op-interface-defs)
+mlac_tablegen(mlac-dialects model/Interfaces.td ModelInterfaces.h.inc -gen-op-interface-decls)
+mlac_tablegen(mlac-dialects model/Interfaces.td ModelInterfaces.cpp.inc -gen-op-interface-defs)

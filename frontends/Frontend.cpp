@@ -40,9 +40,6 @@ std::vector<int> ModelFiles::endTokens() const {
   llvm::SetVector<int, std::vector<int>> tokens;
   tokens.insert_range(config.tokenIds("eos_token_id"));
   tokens.insert_range(textConfig.tokenIds("eos_token_id"));
-  if (const Path generation = folder / "generation_config.json";
-      !folder.empty() && std::filesystem::is_regular_file(generation))
-    tokens.insert_range(Config::read(generation).tokenIds("eos_token_id"));
   return tokens.takeVector();
 }
 

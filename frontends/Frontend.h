@@ -26,6 +26,7 @@ public:
 private:
   mlir::OwningOpRef<mlir::ModuleOp> import(mlir::MLIRContext &context, const WeightReader *weights,
                                            std::function<bool(const std::string &weightName)> isStored) const;
+  /// Those of the config. The driver adds those of the text files.
   std::vector<int> endTokens() const;
 
   Path folder; ///< empty for a lone config

@@ -42,6 +42,16 @@ void recordPass(ModuleOp module, StringRef name) {
   module->setAttr(model::kPassesName, Builder(module).getStrArrayAttr(names));
 }
 
+bool hasOnly(Operation *op, unsigned operands, ArrayRef<StringAttr> known) {
+  return op->getNumOperands() <= operands && llvm::all_of(op->getAttrDictionary(), [&](NamedAttribute attribute) {
+           return llvm::is_contained(known, attribute.getName());
+         });
+}
+
+bool isBareProduct(model::LinearOp op) {
+  return hasOnly(op, 2, {op.getLayersAttrName(), op.getOperandSegmentSizesAttrName()});
+}
+
 LogicalResult rewriteGreedily(Operation *root, RewritePatternSet patterns) {
   GreedyRewriteConfig config;
   config.setUseTopDownTraversal().setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);

@@ -28,9 +28,13 @@ public:
 
     Numbers start(heads, kernel.real(kNoScore)); // each head's highest score, then each head's total weight
     start.append(heads, kernel.real(0));
-    const Numbers last = loop(kernel.index(0), keys, kLanes, start, [&](Number firstKey, const Numbers &sofar) {
+    // Pages before the window may be gone, so its first tile is cut short, as the last one is.
+    const int64_t window = kernel.spec.shape.window;
+    const Number oldest = window == 0 ? kernel.index(0) : greater(keys - window, kernel.index(0));
+    const Numbers last = loop(oldest / kLanes * kLanes, keys, kLanes, start, [&](Number tile, const Numbers &sofar) {
+      const Number firstKey = window == 0 ? tile : greater(tile, oldest);
       const Number firstSlot = (pages + firstKey / kPageTokens).load() * kPageTokens + firstKey % kPageTokens;
-      const Number count = lesser(keys - firstKey, kLanes);
+      const Number count = lesser(keys, tile + kLanes) - firstKey;
       score(firstSlot, count);
       Numbers next = sofar;
       Numbers kept;

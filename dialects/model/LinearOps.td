@@ -2,30 +2,13 @@
 #ifndef MLAC_LINEAR_OPS_TD
 #define MLAC_LINEAR_OPS_TD
 
-include "dialects/model/ModelBase.td"
+include "dialects/model/Interfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def Model_AnyLinear : OpInterface<"AnyLinear"> {
-  let cppNamespace = "::mlac::model";
-  let description = "A linear, whichever kernel it has been given. `model.linear` describes the operands.";
-  let methods = [
-    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getInput">,
-    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getWeight">,
-    InterfaceMethod<"", "::mlir::TypedValue<::mlac::model::RoutingType>", "getRouting">,
-    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getBias">,
-    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getNorm">,
-    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getResidual">,
-    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getOutput">,
-    InterfaceMethod<"", "::mlir::ArrayAttr", "getLayers">,
-    InterfaceMethod<"", "::mlir::FloatAttr", "getEpsilonAttr">,
-    InterfaceMethod<"", "::mlir::StringAttr", "getReasonAttr">,
-    InterfaceMethod<"", "bool", "getGated">,
-    InterfaceMethod<"", "bool", "getCombined">,
-    InterfaceMethod<"", "bool", "getPrecise">,
-  ];
-}
-
-class Model_AnyLinearOp<string mnemonic> : Model_Op<mnemonic, [Pure, AttrSizedOperandSegments, Model_AnyLinear]> {
+// `shard` runs before `select-kernels`, whose rules are for the shape on a rank. So only `model.linear` is ever cut.
+class Model_AnyLinearOp<string mnemonic, Model_Sharding sharding = Model_Unsplit>
+    : Model_StepOp<mnemonic, Model_SameRows, sharding, Model_LinearPrecision,
+                   [Pure, AttrSizedOperandSegments, Model_AnyLinear]> {
   let arguments = (ins
     StrArrayAttr:$layers, Model_Activation:$input, Model_Weight:$weight, Optional<Model_RoutingType>:$routing,
     Optional<Model_Vector>:$bias, Optional<Model_Vector>:$norm, Optional<Model_Activation>:$residual,
@@ -45,22 +28,30 @@ class Model_AnyLinearOp<string mnemonic> : Model_Op<mnemonic, [Pure, AttrSizedOp
   let hasVerifier = 1;
 }
 
-def Model_LinearOp : Model_AnyLinearOp<"linear"> {
+def Model_LinearOp : Model_AnyLinearOp<"linear", Model_OwnSharding> {
   let summary = "Multiplies each row by a matrix";
   let description = [{
-    `layers` names the checkpoint's linears that the op computes. It has three forms:
+    The op starts with the names of the checkpoint's layers that it computes. Before `select-kernels` it takes any
+    weight, and afterwards only an unquantised or `int8` one. It has three forms:
 
     | Form | Input | Weight | Output |
     | --- | --- | --- | --- |
     | plain | `[?, K]` | `[N, K]` | `[?, N]` |
     | for each head | `[?, H, K]` | `[H, N, K]` | `[?, H, N]` |
-    | `experts` | `[?, K]` or `[?, slots, K]` | `[E, N, K]` | `[?, slots, N]` |
+    | `experts(%routing)` | `[?, K]` or `[?, slots, K]` | `[E, N, K]` | `[?, slots, N]` |
 
-    Passes attach further steps, which apply in the order of the syntax: an RMS `norm` of the input, with
-    `epsilon`; after the product, `bias`; `gated`, which turns each pair of outputs (g, u) into silu(g) * u;
-    `combined`, which does the work of `model.combine`; and a `residual` sum.
+    Clauses attach further steps, which apply in this order:
 
-    A `precise` linear keeps its operands in f32, as a router needs.
+    | Clause | Step | Needs |
+    | --- | --- | --- |
+    | `norm(%w)`, with `epsilon` | takes the RMS norm of the input | an input without heads |
+    | `bias(%b)` | adds a vector to the product | the plain form |
+    | `gated` | turns neighbouring outputs (g, u) into `silu(g) * u`, which halves N | an even N |
+    | `combined` | does the work of `model.combine` | experts with an input for each slot, and no gate |
+    | `residual(%r)` | adds an activation | an output without heads |
+
+    A `precise` linear keeps its operands in f32, as a router needs. It takes one unquantised matrix, and no clause but
+    `norm`.
 
     ```mlir
     %y = model.linear ["mlp.up_proj"] %x, %w : tensor<?x2048xf32>, tensor<10944x2048xf16> -> tensor<?x10944xf32>
@@ -70,14 +61,23 @@ def Model_LinearOp : Model_AnyLinearOp<"linear"> {
 
 def Model_MarlinLinearOp : Model_AnyLinearOp<"marlin_linear"> {
   let summary = "A quantised linear whose shape meets the Marlin rule";
+  let description = [{
+    It has the forms and clauses of `model.linear`. `select-kernels` makes it on CUDA, and states the rule.
+  }];
 }
 
 def Model_TiledLinearOp : Model_AnyLinearOp<"tiled_linear"> {
   let summary = "A quantised linear whose shape fills the CPU's tiles";
+  let description = [{
+    It has the forms and clauses of `model.linear`. `select-kernels` makes it on the CPU, and states the rule.
+  }];
 }
 
 def Model_FallbackLinearOp : Model_AnyLinearOp<"fallback_linear"> {
-  let summary = "A quantised linear of any shape; `reason` says why it has no faster kernel";
+  let summary = "A quantised linear of any shape";
+  let description = [{
+    It has the forms and clauses of `model.linear`. Its `reason` says why it has no faster kernel.
+  }];
 }
 
 def Model_ChoiceOp : Model_Op<"choice", [HasParent<"::mlir::ModuleOp">]> {

@@ -1,6 +1,9 @@
 // The model dialect: what a language model computes in one step.
 #pragma once
 
+#include "dialects/model/Rules.h"
+#include "support/Floats.h"
+
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -41,6 +44,12 @@ OptionsAttr optionsOf(mlir::Operation *op);
 
 /// The name of the first checkpoint tensor that a weight comes from; empty for a constant.
 llvm::StringRef sourceOf(mlir::Value weight);
+
+/// The declaration of the cache that a history comes from.
+CacheOp cacheOf(mlir::Value history);
+
+/// Whether `op` is one of those that the compiler folds into the packed weights.
+bool isWeightOp(mlir::Operation *op);
 
 /// Whether `value` is the step's logits, or a rank's part of them.
 bool isLogits(mlir::Value value);

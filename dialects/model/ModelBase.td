@@ -10,6 +10,56 @@ def Model_Dialect : Dialect {
   let name = "model";
   let cppNamespace = "::mlac::model";
   let summary = "What a language model computes in one step";
+  let description = [{
+    A module declares weights and KV caches, and holds graphs that use them. This is a whole model:
+
+    ```mlir
+    model.weight @table : tensor<1024x256xf16>
+    model.graph @forward {
+      %table = model.weight.load @table : tensor<1024x256xf16>
+      %x = model.embed %table : tensor<1024x256xf16> -> tensor<?x256xf32>
+      %rows = model.output_rows %x : tensor<?x256xf32> -> tensor<?x256xf32>
+      %logits = model.linear ["head"] %rows, %table : tensor<?x256xf32>, tensor<1024x256xf16> -> tensor<?x1024xf32>
+      %next = model.sample %logits : tensor<?x1024xf32>
+      model.output %logits, %next : tensor<?x1024xf32>
+    }
+    ```
+
+    Most values are tensors of `f32`, `bf16` or `f16`. An op's result may have another element type than its input,
+    because a kernel rounds as it stores. `add`, `reshape`, `slice`, `decode_rows` and the collectives keep the type.
+
+    | Type | Meaning |
+    | --- | --- |
+    | `tensor<?xW>`, `tensor<?xHxW>` | an activation: a row for each token, with or without `H` heads |
+    | `tensor<N>`, `tensor<NxK>`, `tensor<ExNxK>` | a weight: a vector, a matrix of N outputs by K inputs, or a stack |
+    | `tensor<?xi32>` | token ids |
+
+    The module itself carries these attributes:
+
+    | Attribute | Meaning |
+    | --- | --- |
+    | `model.options` | a `#model.options` |
+    | `model.passes` | the passes that have run |
+    | `model.max_context` | the longest sequence, which an artifact needs |
+    | `model.context_key` | the config's key that has shortened it, if any |
+    | `model.end_tokens` | the ids that end generation, by `config.json` |
+
+    The `model.weight.*` ops run in the compiler, as it packs the weights. Every other op in a graph runs in a step, and
+    states three rules: which rows it takes and gives, how `shard` may cut it, and what `assign-precision` must leave in
+    f32. An op either has a rule of its own or names one of these:
+
+    | Rule | Meaning |
+    | --- | --- |
+    | `SameRows` | The operands have the same rows, and the result has those too. |
+    | `TokenRows` | The same, and they must be a row for each of the step's tokens. |
+    | `Entrywise` | Any part of the result follows from the same part of the operands. |
+    | `Headwise` | That holds for whole heads only. |
+    | `Unsplit` | The op is never cut. |
+    | `MayRound` | Its operands and its result may be rounded. |
+    | `SamePrecision` | Its operands and its result have one type, which is f32 if any of them needs that. |
+    | `FullOperands`, `FullResult` | Those values stay in f32. |
+    | `LinearPrecision` | The result stays in f32 if the linear is `precise` or has a `residual`. |
+  }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let hasOperationAttrVerify = 1;
@@ -21,7 +71,13 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   let mnemonic = "options";
   let summary = "What a module is being compiled for";
   let description = [{
-    Passes read this from the module's `model.options`, so a dump compiles on as it began.
+    The fields mirror the flags of `mlac-compile`. Passes read them from the module's `model.options`, so a dump
+    compiles on as it began. `force_fallback = ["GLOB"]`, `quantise = true` and `ranks = N` are optional. In `mlac-opt`,
+    a module without options gets these:
+
+    ```mlir
+    #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true>
+    ```
   }];
   let parameters = (ins
     "Target":$target, StringRefParameter<>:$arch, "Precision":$precision, "MarlinRule":$marlin_rule, "bool":$absorb,
@@ -34,53 +90,45 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   }];
 }
 
-def Model_Int4Attr : AttrDef<Model_Dialect, "Int4"> {
-  let mnemonic = "int4";
-  let summary = "The encoding of a 4-bit weight";
+def Model_EncodingAttr : AttrDef<Model_Dialect, "Encoding"> {
+  let mnemonic = "encoding";
+  let summary = "How a weight, an activation or a cache is quantised";
   let description = [{
-    Each run of `group` inputs of a row shares a scale and a 4-bit zero point, and a weight is
-    `(code - zero) * scale`. The last group may be partial. The tensor's element type is that of the scales.
+    Each run of `group` neighbours in a row shares a scale, and the last run may be short. In a weight the runs lie
+    along K, and the tensor's element type is that of the scales.
+
+    | Coding | A value is | Scales |
+    | --- | --- | --- |
+    | `int4` | `(code - zero) * scale`, with a 4-bit zero point for each group | f16 or bf16 |
+    | `fp8` | an e4m3 code times the scale | f32 |
+    | `int8` | a signed byte times the scale | f32 |
+
+    An 8-bit weight's group is a multiple of 16, or all of K. A checkpoint's FP8 block repeats its scale for each row,
+    so that rows can be cut, joined and interleaved like any others. No checkpoint has `int8`: the CPU's `fast`
+    precision rounds the output head to it.
+
+    No kernel reads a quantised activation or cache yet, so `lower-to-plan` refuses those.
 
     ```mlir
-    tensor<2048x10944xf16, #model.int4<group = 64>>
+    tensor<2048x10944xf16, #model.encoding<int4, group = 64>>
     ```
   }];
-  let parameters = (ins "int64_t":$group);
-  let assemblyFormat = "`<` struct(params) `>`";
-  let genVerifyDecl = 1;
-}
-
-def Model_Fp8Attr : AttrDef<Model_Dialect, "Fp8"> {
-  let mnemonic = "fp8";
-  let summary = "The encoding of an 8-bit weight";
-  let description = [{
-    Each run of `group` inputs of a row shares an f32 scale, and a weight is its e4m3 code times that. A checkpoint's
-    block of rows repeats its scale for each, so that rows can be cut, joined and interleaved like any others.
-    The group is a multiple of 16, or all of a row.
-
-    ```mlir
-    tensor<7168x2048xf32, #model.fp8<group = 128>>
-    ```
-  }];
-  let parameters = (ins "int64_t":$group);
-  let assemblyFormat = "`<` struct(params) `>`";
-  let genVerifyDecl = 1;
-}
-
-def Model_Int8Attr : AttrDef<Model_Dialect, "Int8"> {
-  let mnemonic = "int8";
-  let summary = "The encoding to which the CPU's `fast` precision rounds the output head";
-  let description = [{
-    As `#model.fp8`, with signed bytes for codes. No checkpoint has it, and only `model.linear` on the CPU takes it.
-  }];
-  let parameters = (ins "int64_t":$group);
-  let assemblyFormat = "`<` struct(params) `>`";
+  let parameters = (ins "::mlac::Coding":$coding, "int64_t":$group);
+  let assemblyFormat = "`<` custom<Coding>($coding) `,` `group` `=` $group `>`";
   let genVerifyDecl = 1;
 }
 
 def Model_HistoryType : TypeDef<Model_Dialect, "History"> {
   let mnemonic = "history";
   let summary = "the cached rows of each token's sequence, up to that token";
+  let description = [{
+    A history is what attention reads: for each token, the rows that a KV cache holds of its sequence, up to and
+    including its own. A row has `heads` heads of `width` entries.
+
+    ```mlir
+    !model.history<heads = 1, width = 576>
+    ```
+  }];
   let parameters = (ins "int64_t":$heads, "int64_t":$width);
   let assemblyFormat = "`<` struct(params) `>`";
 }
@@ -89,8 +137,12 @@ def Model_RoutingType : TypeDef<Model_Dialect, "Routing"> {
   let mnemonic = "routing";
   let summary = "each token's experts and their weights";
   let description = [{
-    `!model.routing<6 of 64, shared 2>` has 8 slots. The first 2 always hold experts 64 and 65 with weight 1, and the
-    others hold 6 of the experts 0 to 63.
+    A token has a slot for each expert that it takes. The routing below has 8 slots. The first 2 always hold the shared
+    experts 64 and 65 with weight 1, and the others hold 6 of the experts 0 to 63. `shared` is optional.
+
+    ```mlir
+    !model.routing<6 of 64, shared 2>
+    ```
   }];
   let parameters = (ins "int64_t":$chosen, "int64_t":$experts, DefaultValuedParameter<"int64_t", "0">:$shared);
   let assemblyFormat = "`<` $chosen `of` $experts (`,` `shared` $shared^)? `>`";

@@ -3,6 +3,7 @@
 #include "dialects/model/Shapes.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -31,6 +32,21 @@ void printExactFloats(OpAsmPrinter &printer, Operation *, DenseF32ArrayAttr valu
   llvm::interleaveComma(values.asArrayRef(), printer, [&](float value) { printer.printFloat(APFloat(value)); });
   printer << ']';
 }
+
+/// In the order of mlac::Coding.
+constexpr std::array<StringLiteral, 3> kCodingNames = {"int4", "fp8", "int8"};
+
+ParseResult parseCoding(AsmParser &parser, mlac::Coding &coding) {
+  for (const auto [index, name] : llvm::enumerate(kCodingNames))
+    if (succeeded(parser.parseOptionalKeyword(name))) {
+      coding = static_cast<mlac::Coding>(index);
+      return success();
+    }
+  return parser.emitError(parser.getCurrentLocation(), "expected one of the codings ")
+         << llvm::join(kCodingNames, ", ");
+}
+
+void printCoding(AsmPrinter &printer, mlac::Coding coding) { printer << kCodingNames[static_cast<size_t>(coding)]; }
 
 } // namespace
 
@@ -83,7 +99,7 @@ bool isStringArray(Attribute attribute) {
 bool isActivation(Type type) {
   const auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor && (tensor.getRank() == 2 || tensor.getRank() == 3) && tensor.isDynamicDim(0) &&
-         !tensor.getEncoding() && holdsFloats(tensor, tensor.getShape().drop_front());
+         (!tensor.getEncoding() || Tensor(tensor).isQuantised()) && holdsFloats(tensor, tensor.getShape().drop_front());
 }
 
 bool isWeight(Type type) {
@@ -136,16 +152,8 @@ LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, 
   return success();
 }
 
-LogicalResult Int4Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
+LogicalResult EncodingAttr::verify(function_ref<InFlightDiagnostic()> emitError, Coding, int64_t group) {
   return group > 0 ? success() : emitError() << "the group size must be positive, not " << group;
-}
-
-LogicalResult Fp8Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
-  return Int4Attr::verify(emitError, group);
-}
-
-LogicalResult Int8Attr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t group) {
-  return Int4Attr::verify(emitError, group);
 }
 
 LogicalResult RoutingType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t chosen, int64_t experts,

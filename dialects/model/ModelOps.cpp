@@ -29,6 +29,25 @@ bool isLogits(Value value) {
   });
 }
 
+CacheOp cacheOf(Value history) {
+  auto append = history.getDefiningOp<AppendOp>();
+  return SymbolTable::lookupNearestSymbolFrom<CacheOp>(append, append.getCacheAttr());
+}
+
+/// An unregistered op stands in for others in a pass's tests. Lowering refuses it.
+LogicalResult GraphOp::verifyRegions() {
+  DenseSet<Attribute> caches;
+  for (Operation &op : *getBody()) {
+    if (op.isRegistered() && !isWeightOp(&op) &&
+        !(isa<RowSpaceRule>(op) && isa<ShardingRule>(op) && isa<PrecisionRule>(op)))
+      return op.emitOpError("has no rules for its rows, sharding and precision, and so cannot stand in a model.graph");
+    if (auto append = dyn_cast<AppendOp>(op); append && !caches.insert(append.getCacheAttr()).second)
+      return append.emitOpError("is the graph's second for ")
+             << append.getCacheAttr() << ". Layers share a cache by attending to one history";
+  }
+  return success();
+}
+
 LogicalResult OutputOp::verify() {
   const Tensor logits(getLogits());
   if (logits.hasHeads() || !logits.getElementType().isF32())
@@ -121,7 +140,13 @@ LogicalResult ConcatOp::verify() {
   return expectShape(*this, result.withWidth(width));
 }
 
-LogicalResult CacheOp::verify() {
+LogicalResult AppendOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<CacheOp>(*this, getCacheAttr()))
+    return emitOpError("finds no cache ") << getCacheAttr();
+  return success();
+}
+
+LogicalResult AppendOp::verify() {
   const Tensor rows(getRows());
   const auto expected = HistoryType::get(getContext(), rows.heads(), rows.width());
   return getType() == expected ? success() : emitOpError("gives ") << expected << ", not " << getType();

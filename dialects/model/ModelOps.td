@@ -8,47 +8,70 @@ include "dialects/model/WeightOps.td"
 def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
   let summary = "One step of the model, on a ragged batch of tokens";
   let description = [{
-    Without bounds it serves every step. `split-programs` makes a copy for each range of sizes, so that later passes
-    can treat one token and a prompt differently.
+    Without bounds, a graph serves every step. `split-programs` makes a copy for each range of sizes, bounded by
+    `max_tokens` and an optional `max_context`, so that later passes can treat decoding and prefill differently.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Model_Count>:$max_tokens, OptionalAttr<Model_Count>:$max_context);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name (`max_tokens` $max_tokens^)? (`max_context` $max_context^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
 }
 
-def Model_OutputOp : Model_Op<"output", [Terminator, HasParent<"GraphOp">]> {
-  let summary = "Ends a step with the logits of the rows that need them, and each row's token";
+def Model_OutputOp
+    : Model_StepOp<"output", Model_OwnRows, Model_Unsplit, Model_FullOperands, [Terminator, HasParent<"GraphOp">]> {
+  let summary = "Ends a graph";
+  let description = [{
+    It returns the f32 logits of the rows that `model.output_rows` has kept, and the token that was chosen for each.
+  }];
   let arguments = (ins Model_Activation:$logits, Model_TokenIds:$choices);
   let assemblyFormat = "$logits `,` $choices attr-dict `:` type($logits)";
   let hasVerifier = 1;
 }
 
-class Model_ActivationOp<string mnemonic, list<Trait> traits = []> : Model_Op<mnemonic, !listconcat([Pure], traits)> {
+class Model_ActivationOp<string mnemonic, Model_Rows rows, Model_Sharding sharding, Model_Rounding precision,
+                         list<Trait> traits = []>
+    : Model_StepOp<mnemonic, rows, sharding, precision, !listconcat([Pure], traits)> {
   let results = (outs Model_Activation:$result);
   let hasVerifier = 1;
 }
 
-class Model_UnaryOp<string mnemonic> : Model_ActivationOp<mnemonic> {
+class Model_UnaryOp<string mnemonic, Model_Rows rows, Model_Sharding sharding, Model_Rounding precision>
+    : Model_ActivationOp<mnemonic, rows, sharding, precision> {
   let arguments = (ins Model_Activation:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
-def Model_EmbedOp : Model_ActivationOp<"embed"> {
-  let summary = "The table's row for each of the step's token ids";
+def Model_EmbedOp : Model_ActivationOp<"embed", Model_SameRows, Model_OwnSharding, Model_FullResult> {
+  let summary = "Looks up the step's token ids";
+  let description = [{
+    Each token gets its row of an unquantised table. The result starts the residual stream, and so stays in f32.
+  }];
   let arguments = (ins Model_Weight:$table);
   let assemblyFormat = "$table attr-dict `:` type($table) `->` type($result)";
 }
 
-def Model_NormOp : Model_ActivationOp<"norm"> {
-  let summary = "RMS norm over the last dimension: x * weight / sqrt(mean(x^2) + epsilon)";
+def Model_NormOp : Model_ActivationOp<"norm", Model_SameRows, Model_Headwise, Model_MayRound> {
+  let summary = "RMS norm";
+  let description = [{
+    The result is `x * weight / sqrt(mean(x^2) + epsilon)`, over the last dimension.
+
+    ```mlir
+    %y = model.norm %x, %w epsilon 1.0e-6 : tensor<?x64xf32>, tensor<64xf32> -> tensor<?x64xf32>
+    ```
+  }];
   let arguments = (ins Model_Activation:$input, Model_Vector:$weight, F32Attr:$epsilon);
   let assemblyFormat = "$input `,` $weight `epsilon` $epsilon attr-dict `:` type($input) `,` type($weight) `->` type($result)";
 }
 
-def Model_RopeOp : Model_ActivationOp<"rope"> {
-  let summary = "Turns pair i of each head by position * frequencies[i], and multiplies it by `amplitude`";
+def Model_RopeOp : Model_ActivationOp<"rope", Model_TokenRows, Model_Headwise, Model_MayRound> {
+  let summary = "Rotary position embedding (RoPE)";
   let description = [{
-    Pair i is entries (2i, 2i + 1) where `adjacent`, and (i, i + width / 2) for `halves`.
+    The op turns pair i of each head by `position * frequencies[i]`, and multiplies it by `amplitude`. Pair i is entries
+    (2i, 2i + 1) for `adjacent`, and (i, i + width / 2) for `halves`.
+
+    ```mlir
+    %y = model.rope halves %x, %f amplitude 1.0 : tensor<?x4x16xf32>, tensor<8xf32> -> tensor<?x4x16xf32>
+    ```
   }];
   let arguments = (ins Model_Pairing:$pairing, Model_Activation:$input, Model_Vector:$frequencies, F32Attr:$amplitude);
   let assemblyFormat = [{
@@ -56,29 +79,57 @@ def Model_RopeOp : Model_ActivationOp<"rope"> {
   }];
 }
 
-def Model_AddOp : Model_ActivationOp<"add", [AllTypesMatch<["lhs", "rhs", "result"]>]> {
-  let summary = "A residual sum";
+def Model_AddOp
+    : Model_ActivationOp<"add", Model_SameRows, Model_Entrywise, Model_SamePrecision,
+                         [AllTypesMatch<["lhs", "rhs", "result"]>]> {
+  let summary = "Adds two activations";
+  let description = [{
+    The frontend writes each residual sum as this op. Its operands and its result have one type.
+
+    ```mlir
+    %sum = model.add %stream, %branch : tensor<?x64xf32>
+    ```
+  }];
   let arguments = (ins Model_Activation:$lhs, Model_Activation:$rhs);
   let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
 
-def Model_SwigluOp : Model_ActivationOp<"swiglu"> {
-  let summary = "silu(gate) * up";
+def Model_SwigluOp : Model_ActivationOp<"swiglu", Model_SameRows, Model_Entrywise, Model_MayRound> {
+  let summary = "The gated activation of an MLP";
+  let description = [{
+    The result is `silu(gate) * up`.
+
+    ```mlir
+    %h = model.swiglu %gate, %up : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x64xf32>
+    ```
+  }];
   let arguments = (ins Model_Activation:$gate, Model_Activation:$up);
   let assemblyFormat = "$gate `,` $up attr-dict `:` type($gate) `,` type($up) `->` type($result)";
 }
 
-def Model_ScaleOp : Model_ActivationOp<"scale"> {
+def Model_ScaleOp : Model_ActivationOp<"scale", Model_SameRows, Model_Entrywise, Model_OwnPrecision> {
   let summary = "Multiplies by a constant";
+  let description = [{
+    The result stays in f32 where the input does, so a scaled embedding still starts the residual stream.
+
+    ```mlir
+    %y = model.scale %x by 12.0 : tensor<?x64xf32> -> tensor<?x64xf32>
+    ```
+  }];
   let arguments = (ins Model_Activation:$input, F32Attr:$factor);
   let assemblyFormat = "$input `by` $factor attr-dict `:` type($input) `->` type($result)";
 }
 
-def Model_PermuteOp : Model_ActivationOp<"permute"> {
-  let summary = "Reorders each row for an act-order weight: result[i] = input[order[i]]";
+def Model_PermuteOp : Model_ActivationOp<"permute", Model_SameRows, Model_Unsplit, Model_MayRound> {
+  let summary = "Reorders each row for an act-order weight";
   let description = [{
-    `order` is `[1, K]` and holds column numbers. With `experts` it is `[E, 1, K]`, and each slot takes its expert's.
+    Entry i of the result is `input[order[i]]`. `order` is `[1, K]` and holds column numbers. With `experts(%routing)`
+    it is `[E, 1, K]`, and each slot takes its expert's.
+
+    ```mlir
+    %y = model.permute %x, %order : tensor<?x64xf32>, tensor<1x64xf32> -> tensor<?x64xf32>
+    ```
   }];
   let arguments = (ins Model_Activation:$input, Model_Weight:$order, Optional<Model_RoutingType>:$routing);
   let assemblyFormat = [{
@@ -87,41 +138,121 @@ def Model_PermuteOp : Model_ActivationOp<"permute"> {
   }];
 }
 
-def Model_ConvertOp : Model_UnaryOp<"convert"> { let summary = "Rounds or widens to another element type"; }
-def Model_PadOp : Model_UnaryOp<"pad"> { let summary = "Widens the last dimension with zeros"; }
-def Model_ReshapeOp : Model_UnaryOp<"reshape"> { let summary = "Divides a row into heads, or joins them again"; }
-def Model_OutputRowsOp : Model_UnaryOp<"output_rows"> { let summary = "Keeps the rows that the step wants logits for"; }
+def Model_ConvertOp : Model_UnaryOp<"convert", Model_SameRows, Model_Entrywise, Model_MayRound> {
+  let summary = "Rounds or widens to another element type";
+  let description = [{
+    The result has the input's shape, and the nearest values of its own type.
+  }];
+}
+def Model_PadOp : Model_UnaryOp<"pad", Model_SameRows, Model_Unsplit, Model_MayRound> {
+  let summary = "Widens the last dimension with zeros";
+  let description = [{
+    The result's type gives the new width. `--marlin-rule pad` puts this op before a widened linear.
+  }];
+}
+def Model_ReshapeOp : Model_UnaryOp<"reshape", Model_SameRows, Model_OwnSharding, Model_SamePrecision> {
+  let summary = "Divides a row into heads, or joins them again";
+  let description = [{
+    The entries keep their order.
 
-def Model_DecodeRowsOp : Model_UnaryOp<"decode_rows"> { let summary = "Keeps the rows of the decoding sequences"; }
+    ```mlir
+    %heads = model.reshape %x : tensor<?x64xf32> -> tensor<?x4x16xf32>
+    ```
+  }];
+}
+def Model_OutputRowsOp : Model_UnaryOp<"output_rows", Model_OwnRows, Model_Unsplit, Model_SamePrecision> {
+  let summary = "Keeps the rows that the step wants logits for";
+  let description = [{
+    Types do not say which rows an activation has. Lowering follows that, and refuses an op that mixes these rows with
+    others.
+  }];
+}
 
-def Model_SliceOp : Model_ActivationOp<"slice"> {
-  let summary = "A run of the last dimension";
+def Model_DecodeRowsOp : Model_UnaryOp<"decode_rows", Model_OwnRows, Model_Unsplit, Model_SamePrecision> {
+  let summary = "Keeps the rows of the decoding sequences";
+  let description = [{
+    These rows come first among a step's tokens, so nothing is copied. They include the short chunks that a program
+    decodes.
+  }];
+}
+
+def Model_SliceOp : Model_ActivationOp<"slice", Model_SameRows, Model_Headwise, Model_SamePrecision> {
+  let summary = "Takes a run of the last dimension";
+  let description = [{
+    The run starts at the given entry, and is as wide as the result.
+
+    ```mlir
+    %y = model.slice %x from 48 : tensor<?x64xf32> -> tensor<?x16xf32>
+    ```
+  }];
   let arguments = (ins Model_Activation:$input, Model_Offset:$first);
   let assemblyFormat = "$input `from` $first attr-dict `:` type($input) `->` type($result)";
 }
 
-def Model_ConcatOp : Model_ActivationOp<"concat"> {
-  let summary = "Joins along the last dimension. An input without heads is repeated for each head";
+def Model_ConcatOp : Model_ActivationOp<"concat", Model_SameRows, Model_Headwise, Model_MayRound> {
+  let summary = "Joins activations along the last dimension";
+  let description = [{
+    An input without heads is repeated for each head.
+
+    ```mlir
+    %key = model.concat %own, %shared : tensor<?x4x16xf32>, tensor<?x8xf32> -> tensor<?x4x24xf32>
+    ```
+  }];
   let arguments = (ins Variadic<Model_Activation>:$inputs);
   let assemblyFormat = "$inputs attr-dict `:` type($inputs) `->` type($result)";
 }
 
-def Model_CacheOp : Model_Op<"cache"> {
-  let summary = "Appends each token's row to its sequence in the cache called `name`";
-  let arguments = (ins StrAttr:$name, Model_Activation:$rows);
+def Model_CacheOp : Model_Op<"cache", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares a KV cache, and its policy";
+  let description = [{
+    By default a cache has a row for each token, keeps all rows, and holds them in the element type in which they are
+    appended.
+
+    | Clause | Policy |
+    | --- | --- |
+    | `every T` | The cache has a row for every T tokens. |
+    | `window N` | It keeps the last N rows, so attention to it is sliding-window attention. |
+    | `encoding<...>` | Its rows are quantised. |
+
+    Caches with the same `every` and `window` form a cache group, and share their pages. No op serves `every` or
+    `encoding` yet, so `lower-to-plan` refuses them.
+
+    ```mlir
+    model.cache @model.layers.0.self_attn window 4096
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, DefaultValuedAttr<Model_Count, "1">:$tokens_per_row,
+                       DefaultValuedAttr<Model_Offset, "0">:$window, OptionalAttr<Model_EncodingAttr>:$encoding);
+  let assemblyFormat = "$sym_name (`every` $tokens_per_row^)? (`window` $window^)? (`encoding` `` $encoding^)? attr-dict";
+}
+
+def Model_AppendOp : Model_StepOp<"append", Model_TokenRows, Model_Headwise, Model_MayRound,
+                                  [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Appends each token's row to its sequence in a cache";
+  let description = [{
+    A graph appends to a cache at most once, and all graphs append rows of one type. Layers share a cache by attending
+    to the same history.
+
+    ```mlir
+    %history = model.append @layer %rows : tensor<?x4x16xf32> -> !model.history<heads = 4, width = 16>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$cache, Model_Activation:$rows);
   let results = (outs Model_HistoryType:$history);
-  let assemblyFormat = "$name $rows attr-dict `:` type($rows) `->` qualified(type($history))";
+  let assemblyFormat = "$cache $rows attr-dict `:` type($rows) `->` qualified(type($history))";
   let hasVerifier = 1;
 }
 
-def Model_AttentionOp : Model_ActivationOp<"attention"> {
+def Model_AttentionOp : Model_ActivationOp<"attention", Model_OwnRows, Model_OwnSharding, Model_MayRound> {
   let summary = "Causal attention over cached rows";
   let description = [{
-    The key is the start of a cached row, as wide as the query. The value starts at `value_offset`, and is as wide as
-    the result. Consecutive query heads share a cached head. So this one op is expanded attention (as many cached
-    heads as query heads), grouped-query attention (fewer), and latent attention (one, with the value inside the key).
+    A key is the start of a cached row, as wide as the query. A value starts at `value_offset`, and is as wide as the
+    result. Consecutive query heads share a cached head. So this one op is multi-head attention (as many cached heads as
+    query heads), grouped-query attention (fewer), and absorbed latent attention (one, with the value inside the key).
 
-    `unmerged` leaves the merge of the context's splits to the result's only user, a linear for each head.
+    Where the cache has a window of N, a token sees the last N keys, its own included.
+
+    `unmerged` leaves the merge of split-KV attention's partial results to the op's only user, a linear for each head.
 
     ```mlir
     %o = model.attention %q, %history scale 0.114721 value_offset 0
@@ -136,12 +267,19 @@ def Model_AttentionOp : Model_ActivationOp<"attention"> {
   }];
 }
 
-def Model_ExpandingAttentionOp : Model_ActivationOp<"expanding_attention"> {
-  let summary = "Latent attention for prompt chunks, which expands the cache piece by piece";
+def Model_ExpandingAttentionOp
+    : Model_ActivationOp<"expanding_attention", Model_OwnRows, Model_Unsplit, Model_MayRound> {
+  let summary = "Latent attention for prefill, which expands the cache piece by piece";
   let description = [{
-    A cached row is a latent and then a key part that all heads share. A head's key is `key_weight` times the latent,
-    which meets `own_query`, and the shared part, which meets `shared_query`. Its value is `value_weight` times the
-    latent. The rows of decoding sequences are those of `decoded`.
+    A cached row is a latent `c`, and then a key part `r` that all heads share. With the matrices `Wk` of `keys` and
+    `Wv` of `values`, a head's score is `own . (Wk c) + shared . r`, and its value is `Wv c`. The rows of decoding
+    sequences are taken from `decoded`. The cache must keep all its rows.
+
+    ```mlir
+    %o = model.expanding_attention %own, %shared, %history keys(%wk : tensor<16x128x512xbf16>)
+        values(%wv : tensor<16x128x512xbf16>) decoded(%d : tensor<?x16x128xbf16>) scale 0.114721
+        : tensor<?x16x128xbf16>, tensor<?x16x64xbf16>, !model.history<heads = 1, width = 576> -> tensor<?x16x128xbf16>
+    ```
   }];
   let arguments = (ins Model_Activation:$own_query, Model_Activation:$shared_query, Model_HistoryType:$history,
                        Model_Weight:$key_weight, Model_Weight:$value_weight, Model_Activation:$decoded, F32Attr:$scale);
@@ -152,12 +290,19 @@ def Model_ExpandingAttentionOp : Model_ActivationOp<"expanding_attention"> {
   }];
 }
 
-def Model_RouteOp : Model_Op<"route", [Pure]> {
+def Model_RouteOp : Model_StepOp<"route", Model_TokenRows, Model_Unsplit, Model_FullOperands, [Pure]> {
   let summary = "Chooses each token's experts from the router's logits";
   let description = [{
-    An expert's rank is its score plus `bias`. The experts form `groups` equal groups; a group's rank is the sum of
-    its `group_top` best, and only the best `kept_groups` compete. Ties go to the lower number. A chosen expert's
-    weight is its score without the bias, divided by the chosen scores' sum where `normalise`, times `scale`.
+    1. `softmax` or `sigmoid` turns the logits into scores. An expert's rank is its score plus the optional `bias`.
+    2. The experts form `groups` equal groups, each ranked by the sum of its `group_top` best ranks. Only the best
+       `kept_groups` stay. All three attributes default to 1.
+    3. The best remaining experts are chosen. The lower number wins a tie.
+    4. An expert's weight is its score without the bias, times `scale`. With `normalise`, it is also divided by the sum
+       of the chosen scores.
+
+    ```mlir
+    %routing = model.route softmax %logits normalise scale 2.5 : tensor<?x64xf32> -> !model.routing<6 of 64>
+    ```
   }];
   let arguments = (ins
     Model_Scoring:$scoring, Model_Activation:$logits, Optional<Model_Vector>:$bias, F32Attr:$scale, UnitAttr:$normalise,
@@ -171,8 +316,15 @@ def Model_RouteOp : Model_Op<"route", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Model_CombineOp : Model_ActivationOp<"combine"> {
-  let summary = "Sums each token's slots by their routing weights, and adds a `residual` that fusion has attached";
+def Model_CombineOp : Model_ActivationOp<"combine", Model_SameRows, Model_Unsplit, Model_FullResult> {
+  let summary = "Sums each token's experts";
+  let description = [{
+    The op sums the slots by their routing weights, and adds a `residual` if `fuse` has attached one.
+
+    ```mlir
+    %y = model.combine %x, %routing : tensor<?x6x64xf32>, !model.routing<6 of 64> -> tensor<?x64xf32>
+    ```
+  }];
   let arguments = (ins Model_Activation:$input, Model_RoutingType:$routing, Optional<Model_Activation>:$residual);
   let assemblyFormat = [{
     $input `,` $routing (`residual` `(` $residual^ `:` type($residual) `)`)? attr-dict
@@ -180,13 +332,19 @@ def Model_CombineOp : Model_ActivationOp<"combine"> {
   }];
 }
 
-def Model_AllReduceOp : Model_ActivationOp<"all_reduce", [AllTypesMatch<["input", "result"]>]> {
-  let summary = "Sums the ranks' values, in f32. Every rank gets the same bits";
+def Model_AllReduceOp
+    : Model_ActivationOp<"all_reduce", Model_SameRows, Model_Unsplit, Model_OwnPrecision,
+                         [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Sums the ranks' values";
+  let description = [{
+    Under tensor parallelism, all ranks run the same graph on their own shards of the weights. The sum is in f32, and
+    every rank gets the same bits.
+  }];
   let arguments = (ins Model_Activation:$input);
   let assemblyFormat = "$input attr-dict `:` type($result)";
 }
 
-def Model_AllGatherOp : Model_ActivationOp<"all_gather"> {
+def Model_AllGatherOp : Model_ActivationOp<"all_gather", Model_SameRows, Model_Unsplit, Model_SamePrecision> {
   let summary = "Joins the ranks' values along the last dimension";
   let description = [{
     Rank r gives its first `sizes[r]` entries.
@@ -199,11 +357,11 @@ def Model_AllGatherOp : Model_ActivationOp<"all_gather"> {
   let assemblyFormat = "$input $sizes attr-dict `:` type($input) `->` type($result)";
 }
 
-def Model_SampleOp : Model_Op<"sample", [Pure]> {
+def Model_SampleOp : Model_StepOp<"sample", Model_SameRows, Model_Unsplit, Model_FullOperands, [Pure]> {
   let summary = "Chooses each row's token, by the step's draw for that row";
   let description = [{
-    At a temperature of 0 that is the largest entry, the first of equals. The CPU's kernel always gives that one, since
-    the runtime can draw from logits that are in its own memory.
+    At a temperature of 0 that is the index of the largest entry, and the first wins a tie. The CPU's kernel always
+    gives that one, since the runtime can draw from logits that are in its own memory.
   }];
   let arguments = (ins Model_Activation:$input);
   let results = (outs Model_TokenIds:$result);

@@ -2,17 +2,12 @@
 #pragma once
 
 #include "dialects/model/Model.h"
-#include "support/Floats.h"
 
 namespace mlac::model {
 
 /// Null for a `group` of 0, which means unquantised.
 inline mlir::Attribute encodingOf(mlir::MLIRContext *context, Coding coding, int64_t group) {
-  if (group == 0)
-    return nullptr;
-  if (coding == Coding::Int8)
-    return Int8Attr::get(context, group);
-  return coding == Coding::Fp8 ? mlir::Attribute(Fp8Attr::get(context, group)) : Int4Attr::get(context, group);
+  return group == 0 ? nullptr : EncodingAttr::get(context, coding, group);
 }
 
 /// An activation's or a weight's type, from either the type or a value that has it.
@@ -38,22 +33,14 @@ struct Tensor : mlir::RankedTensorType {
   int64_t rows() const { return getDimSize(isStack() ? 1 : 0); }
   int64_t columns() const { return getRank() == 1 ? 1 : width(); }
   Tensor withRows(int64_t rows) const { return withDimension(isStack() ? 1 : 0, rows); }
-  bool isQuantised() const { return group() != 0; }
-  /// 0 for an unquantised weight.
-  int64_t group() const {
-    if (const auto fp8 = mlir::dyn_cast_if_present<Fp8Attr>(getEncoding()))
-      return fp8.getGroup();
-    if (const auto int8 = mlir::dyn_cast_if_present<Int8Attr>(getEncoding()))
-      return int8.getGroup();
-    const auto int4 = mlir::dyn_cast_if_present<Int4Attr>(getEncoding());
-    return int4 ? int4.getGroup() : 0;
-  }
+
+  EncodingAttr encoding() const { return mlir::dyn_cast_if_present<EncodingAttr>(getEncoding()); }
+  bool isQuantised() const { return static_cast<bool>(encoding()); }
+  bool hasCoding(Coding wanted) const { return isQuantised() && coding() == wanted; }
+  /// 0 for an unquantised tensor.
+  int64_t group() const { return isQuantised() ? encoding().getGroup() : 0; }
   int64_t groups() const { return llvm::divideCeilSigned(columns(), group()); }
-  Coding coding() const {
-    if (mlir::isa_and_present<Int8Attr>(getEncoding()))
-      return Coding::Int8;
-    return mlir::isa_and_present<Fp8Attr>(getEncoding()) ? Coding::Fp8 : Coding::Int4;
-  }
+  Coding coding() const { return isQuantised() ? encoding().getCoding() : Coding::Int4; }
   Tensor withGroup(int64_t group) const {
     return get(getShape(), getElementType(), encodingOf(getContext(), coding(), group));
   }

@@ -13,6 +13,8 @@ LogicalResult expectResult(Operation *op, Type expected) {
 
 } // namespace
 
+bool isWeightOp(Operation *op) { return op->getName().getStringRef().starts_with("model.weight."); }
+
 StringRef sourceOf(Value weight) {
   Operation *op = weight.getDefiningOp();
   while (op->getNumOperands() > 0)
@@ -43,8 +45,9 @@ LogicalResult DecodeOp::verify() {
 }
 
 LogicalResult QuantiseOp::verify() {
-  if (!isa_and_present<Int4Attr, Int8Attr>(getType().getEncoding()) ||
-      getType().getShape() != getInput().getType().getShape())
+  const Tensor result(getType());
+  if (!(result.hasCoding(Coding::Int4) || result.hasCoding(Coding::Int8)) ||
+      result.getShape() != getInput().getType().getShape())
     return emitOpError("needs an int4 or int8 result of its input's shape");
   return success();
 }

@@ -16,7 +16,7 @@ def Model_WeightOp : Model_Op<"weight", [Symbol, HasParent<"::mlir::ModuleOp">]>
     must be permuted.
 
     ```mlir
-    model.weight @model.layers.0.mlp.down_proj.weight : tensor<2048x10944xf16, #model.int4<group = 64>>
+    model.weight @model.layers.0.mlp.down_proj.weight : tensor<2048x10944xf16, #model.encoding<int4, group = 64>>
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Model_Weight>:$type, OptionalAttr<FlatSymbolRefAttr>:$input_order);
@@ -31,26 +31,44 @@ class Model_WeightValueOp<string mnemonic, list<Trait> traits = []>
 }
 
 def Model_LoadOp : Model_WeightValueOp<"load", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "The value of a declared weight";
+  let summary = "Gives the value of a declared weight";
+  let description = [{
+    The result has the declaration's type.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$weight);
   let assemblyFormat = "$weight attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
 
 def Model_ConstantOp : Model_WeightValueOp<"constant"> {
-  let summary = "A short vector that follows from the config, such as RoPE's frequencies";
+  let summary = "Gives a short vector that follows from the config";
+  let description = [{
+    RoPE's frequencies are such a vector. Its f32 values are printed exactly, so that a dump compiles on to the same
+    bits.
+
+    ```mlir
+    %f = model.weight.constant [1.0, 0.01] : tensor<2xf32>
+    ```
+  }];
   let arguments = (ins DenseF32ArrayAttr:$values);
   let assemblyFormat = "custom<ExactFloats>($values) attr-dict `:` type($result)";
 }
 
 def Model_DecodeOp : Model_WeightValueOp<"decode"> {
-  let summary = "The same values, unquantised, in the result's element type";
+  let summary = "Dequantises or converts a weight";
+  let description = [{
+    The result has the same values, unquantised, in its own element type.
+  }];
   let arguments = (ins Model_Weight:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
 def Model_QuantiseOp : Model_WeightValueOp<"quantise"> {
-  let summary = "Rounds to the nearest of the even steps that span each group's values, and 0";
+  let summary = "Rounds a weight to `int4` or `int8`";
+  let description = [{
+    Each value goes to the nearest of the even steps that span its group's values and 0. The result's type gives the
+    encoding.
+  }];
   let arguments = (ins Model_Weight:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
@@ -58,6 +76,8 @@ def Model_QuantiseOp : Model_WeightValueOp<"quantise"> {
 def Model_SplitOp : Model_WeightValueOp<"split"> {
   let summary = "Cuts a matrix into a stack of equal parts";
   let description = [{
+    It cuts by `rows` or by `columns`, and never through a group.
+
     ```mlir
     %heads = model.weight.split rows %w : tensor<4096x512xf32> -> tensor<16x256x512xf32>
     ```
@@ -67,13 +87,20 @@ def Model_SplitOp : Model_WeightValueOp<"split"> {
 }
 
 def Model_TakeRowsOp : Model_WeightValueOp<"take_rows"> {
-  let summary = "A run of each matrix's rows";
+  let summary = "Takes a run of each matrix's rows";
+  let description = [{
+    The run starts at the given row, and is as long as the result.
+
+    ```mlir
+    %values = model.weight.take_rows %heads from 128 : tensor<16x256x512xf32> -> tensor<16x128x512xf32>
+    ```
+  }];
   let arguments = (ins Model_Weight:$input, Model_Offset:$first);
   let assemblyFormat = "$input `from` $first attr-dict `:` type($input) `->` type($result)";
 }
 
 def Model_ShardOp : Model_WeightValueOp<"shard"> {
-  let summary = "The rows or columns that one rank holds";
+  let summary = "Takes the rows or columns that one rank holds";
   let description = [{
     Rank r takes `sizes[r]` of them from `firsts[r]` on. Zeros fill a smaller share up to the largest, so that one graph
     serves every rank. A weight with `sections` is that many equal ones end to end, and each is cut alike.
@@ -82,7 +109,8 @@ def Model_ShardOp : Model_WeightValueOp<"shard"> {
 
     ```mlir
     %part = model.weight.shard columns %w from [0, 768] take [768, 640]
-        : tensor<64x2048x1408xf16, #model.int4<group = 64>> -> tensor<64x2048x768xf16, #model.int4<group = 64>>
+        : tensor<64x2048x1408xf16, #model.encoding<int4, group = 64>>
+        -> tensor<64x2048x768xf16, #model.encoding<int4, group = 64>>
     ```
   }];
   let arguments = (ins Model_Axis:$axis, Model_Weight:$input, DenseI64ArrayAttr:$firsts, DenseI64ArrayAttr:$sizes,
@@ -93,13 +121,19 @@ def Model_ShardOp : Model_WeightValueOp<"shard"> {
 }
 
 def Model_TransposeOp : Model_WeightValueOp<"transpose"> {
-  let summary = "Transposes each matrix. Groups run along K, so a quantised weight must be decoded first";
+  let summary = "Transposes each matrix";
+  let description = [{
+    Groups run along K, so a quantised weight must be decoded first.
+  }];
   let arguments = (ins Model_Weight:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
 def Model_PadWeightOp : Model_WeightValueOp<"pad"> {
-  let summary = "Adds rows and columns of zeros after the last";
+  let summary = "Widens a weight with zeros";
+  let description = [{
+    The new rows and columns follow the last, up to the result's shape.
+  }];
   let arguments = (ins Model_Weight:$input);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
@@ -109,8 +143,23 @@ class Model_WeightPairOp<string mnemonic> : Model_WeightValueOp<mnemonic> {
   let assemblyFormat = "$first `,` $second attr-dict `:` type($first) `,` type($second) `->` type($result)";
 }
 
-def Model_JoinOp : Model_WeightPairOp<"join"> { let summary = "The rows of one weight, then those of the other"; }
-def Model_InterleaveOp : Model_WeightPairOp<"interleave"> { let summary = "The rows of two weights in turn"; }
-def Model_StackOp : Model_WeightPairOp<"stack"> { let summary = "The matrices of one stack, then those of the other"; }
+def Model_JoinOp : Model_WeightPairOp<"join"> {
+  let summary = "Joins two weights by rows";
+  let description = [{
+    The result has the rows of the first, and then those of the second. The two may differ only in their number of rows.
+  }];
+}
+def Model_InterleaveOp : Model_WeightPairOp<"interleave"> {
+  let summary = "Interleaves the rows of two weights";
+  let description = [{
+    Row i of the first becomes row 2i, and row i of the second becomes row 2i + 1. The two have one type.
+  }];
+}
+def Model_StackOp : Model_WeightPairOp<"stack"> {
+  let summary = "Joins two stacks of matrices";
+  let description = [{
+    The result has the matrices of the first, and then those of the second.
+  }];
+}
 
 #endif

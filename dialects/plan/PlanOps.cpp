@@ -6,6 +6,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 
+#include <map>
+
 using namespace mlir;
 
 namespace mlac::plan {
@@ -33,6 +35,28 @@ template <class Op> LogicalResult verifyCollective(Op op) {
     return op.emitOpError("needs at least one expression of the step's sizes for its rows");
   if (isa_and_present<AddressOp>(rootOf(op.getPointer()).first))
     return op.emitOpError("cannot write to a weight");
+  return success();
+}
+
+/// The runtime has one list of groups for all programs.
+LogicalResult verifyCacheGroups(Block &module) {
+  std::map<int64_t, CacheOp> firsts;
+  for (ProgramOp program : module.getOps<ProgramOp>())
+    for (CacheOp cache : program.getOps<CacheOp>()) {
+      CacheOp first = firsts.try_emplace(cache.getGroup(), cache).first->second;
+      if (cache.getWindow() != first.getWindow() || cache.getTokensPerRow() != first.getTokensPerRow())
+        return cache.emitOpError("has another policy than ") << first.getNameAttr() << ", which is in the same group";
+    }
+  int64_t next = 0;
+  bool followsWindow = false;
+  for (auto [group, cache] : firsts) {
+    if (group != next)
+      return cache.emitOpError("is in group ") << group << ", and no cache is in group " << next;
+    if (followsWindow && cache.getWindow() == 0)
+      return cache.emitOpError("keeps all rows, and so must come before the groups with a window");
+    followsWindow = cache.getWindow() != 0;
+    ++next;
+  }
   return success();
 }
 
@@ -151,7 +175,7 @@ LogicalResult WeightOp::verifyRegions() {
   if (!isa<YieldOp>(getBody()->back()))
     return emitOpError("must end in plan.yield");
   for (Operation &op : getBody()->without_terminator())
-    if (!op.getName().getStringRef().starts_with("model.weight."))
+    if (!model::isWeightOp(&op))
       return op.emitOpError("cannot be folded into the packed file");
   const model::Tensor type(getValue());
   if (getLayout() == Layout::Plain && type.isQuantised())
@@ -217,6 +241,9 @@ LogicalResult LaunchOp::verify() {
 }
 
 LogicalResult ProgramOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Block &module = *(*this)->getBlock();
+  if (*module.op_begin<ProgramOp>() == *this && failed(verifyCacheGroups(module)))
+    return failure();
   LaunchChecker checker(symbols, *this);
   return failure(walk([&](LaunchOp launch) { return WalkResult(checker.check(launch)); }).wasInterrupted());
 }

@@ -12,6 +12,19 @@ def Plan_Dialect : Dialect {
   let name = "plan";
   let cppNamespace = "::mlac::plan";
   let summary = "The launches of a step, and the memory that they use";
+  let description = [{
+    A module declares packed weights and kernels, and holds programs that launch them. The runtime executes a program
+    without knowing the model. Weights and buffers have no `at OFFSET` until `plan-memory` has run.
+
+    ```mlir
+    plan.kernel @sample = "sample" {width = 1024, input = #plan.rows<f32, stride = 1024, head_stride = 0, align = 8>}
+    plan.program @token max_tokens 1 {
+      %logits = plan.result logits width 1024
+      %next = plan.result next_tokens width 1
+      plan.launch @sample [] blocks(outputs) reads(input = %logits) writes(output = %next)
+    }
+    ```
+  }];
   let dependentDialects = ["::mlac::model::ModelDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
@@ -24,6 +37,9 @@ def Plan_Bytes : ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<0x1000000000
 def Plan_PointerType : TypeDef<Plan_Dialect, "Pointer"> {
   let mnemonic = "pointer";
   let summary = "an address on the device";
+  let description = [{
+    A pointer has no shape. A kernel's constants say what lies behind it.
+  }];
 }
 
 def Plan_RowsAttr : AttrDef<Plan_Dialect, "Rows"> {
@@ -82,7 +98,10 @@ def Plan_WeightOp : Plan_Op<"weight", [Symbol, IsolatedFromAbove, SingleBlock, N
 }
 
 def Plan_YieldOp : Plan_Op<"yield", [Terminator, HasParent<"WeightOp">]> {
-  let summary = "The value of a packed weight";
+  let summary = "Ends a `plan.weight`";
+  let description = [{
+    Its operand is the value that is packed.
+  }];
   let arguments = (ins Model_Weight:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }
@@ -91,10 +110,15 @@ def Plan_KernelOp : Plan_Op<"kernel", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "A template, with the constants that specialise it";
   let description = [{
     The template and its constants are those of a spec in `abi/`, with names in snake case. Each constant must be given,
-    apart from those that the spec makes optional.
+    apart from those that the spec makes optional. The kernel's name becomes source code, so it must be a lower-case
+    identifier.
+
+    An optional attribute `work` serves only benchmarks and profiles. It gives the `op` that the kernel comes from, its
+    `row_bytes` and `row_operations` for each of its `rows`, and for attention the `key_bytes` of a cached token and the
+    `pair_operations` of a query and a key.
 
     ```mlir
-    plan.kernel @sample_0 = "sample" {width = 102400, input = #plan.rows<f32, stride = 102400, head_stride = 0, align = 8>}
+    plan.kernel @sample = "sample" {width = 1024, input = #plan.rows<f32, stride = 1024, head_stride = 0, align = 8>}
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind, DictionaryAttr:$constants);
@@ -104,7 +128,11 @@ def Plan_KernelOp : Plan_Op<"kernel", [Symbol, HasParent<"::mlir::ModuleOp">]> {
 
 def Plan_ProgramOp : Plan_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, NoTerminator,
                                          HasParent<"::mlir::ModuleOp">, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "The launches for steps up to a size. A step runs the first program that admits it";
+  let summary = "The launches for steps up to a size";
+  let description = [{
+    A step runs the first program that admits it, by `max_tokens` and an optional `max_context`. `short_chunks` says
+    which sequences of several tokens take split-KV attention.
+  }];
   let arguments = (ins SymbolNameAttr:$sym_name, Model_Count:$max_tokens, OptionalAttr<Model_Count>:$max_context,
                        OptionalAttr<Plan_ShortChunksAttr>:$short_chunks);
   let regions = (region SizedRegion<1>:$region);
@@ -121,31 +149,67 @@ class Plan_PointerOp<string mnemonic, list<Trait> traits = []>
 }
 
 def Plan_BufferOp : Plan_PointerOp<"buffer"> {
-  let summary = "Scratch memory for one value. `plan-memory` gives it its offset";
+  let summary = "Points to scratch memory for one value";
+  let description = [{
+    `plan-memory` gives the buffer its offset.
+
+    ```mlir
+    %x = plan.buffer 8192 bytes at 0
+    ```
+  }];
   let arguments = (ins Plan_Bytes:$bytes, OptionalAttr<Plan_Bytes>:$offset);
   let assemblyFormat = "$bytes `bytes` (`at` $offset^)? attr-dict";
 }
 
 def Plan_CacheOp : Plan_PointerOp<"cache"> {
-  let summary = "One layer's part of the cache. Its size and offset are for each token that the cache holds";
-  let arguments = (ins StrAttr:$name, Plan_Bytes:$bytes, Plan_Bytes:$offset);
-  let assemblyFormat = "$name $bytes `bytes` `at` $offset attr-dict";
+  let summary = "Points to one KV cache";
+  let description = [{
+    The size and the offset are for one row of the cache's `group`, whose caches share their pages. A group has a row
+    for `every` so many tokens, by default for each. It keeps the last `window` rows of a sequence, by default all.
+    Groups are numbered from 0 without gaps, and those that keep all rows come first.
+
+    ```mlir
+    %cache = plan.cache "model.layers.3.self_attn" 2048 bytes at 4096 group 1 window 4096
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, Plan_Bytes:$bytes, Plan_Bytes:$offset, DefaultValuedAttr<Model_Offset, "0">:$group,
+                       DefaultValuedAttr<Model_Count, "1">:$tokens_per_row, DefaultValuedAttr<Model_Offset, "0">:$window);
+  let assemblyFormat = [{
+    $name $bytes `bytes` `at` $offset (`group` $group^)? (`every` $tokens_per_row^)? (`window` $window^)? attr-dict
+  }];
 }
 
 def Plan_ResultOp : Plan_PointerOp<"result"> {
-  let summary = "Where the runtime reads `width` values for each output row";
+  let summary = "Points to one of a step's results";
+  let description = [{
+    The runtime reads `width` values there for each output row. The results are `logits` and `next_tokens`.
+  }];
   let arguments = (ins Plan_ResultKind:$kind, Model_Count:$width);
   let assemblyFormat = "$kind `width` $width attr-dict";
 }
 
 def Plan_AddressOp : Plan_PointerOp<"address", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "The start of a packed weight";
+  let summary = "Points to a packed weight";
+  let description = [{
+    No launch may write to it.
+
+    ```mlir
+    %w = plan.address @lm_head.packed
+    ```
+  }];
   let arguments = (ins FlatSymbolRefAttr:$weight);
   let assemblyFormat = "$weight attr-dict";
 }
 
 def Plan_OffsetOp : Plan_PointerOp<"offset", [Pure]> {
-  let summary = "A pointer, some bytes on";
+  let summary = "Points some bytes past another pointer";
+  let description = [{
+    In a cache, the bytes count within each row.
+
+    ```mlir
+    %values = plan.offset %cache + 1024
+    ```
+  }];
   let arguments = (ins Plan_PointerType:$base, Plan_Bytes:$bytes);
   let assemblyFormat = "$base `+` $bytes attr-dict";
   let hasVerifier = 1;
@@ -154,12 +218,22 @@ def Plan_OffsetOp : Plan_PointerOp<"offset", [Pure]> {
 def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["ProgramOp", "TogetherOp", "ForPiecesOp"]>]> {
   let summary = "Runs a kernel";
   let description = [{
-    The number of blocks is the least of the expressions in `blocks`, over the step's `tokens`, `sequences`,
-    `decodes`, `decode_rows`, `outputs` and `piece_pages` and the device's `processors`. With none, the launch is
-    skipped. Its pointers are those that its kernel's spec uses.
+    The launch names its kernel, the checkpoint's layers that it computes, and the pointers that the kernel's spec uses.
+    `blocks` lists affine expressions of the sizes below, and the grid is the least of them. A launch with no blocks is
+    skipped.
 
-    `routed_matrices` says how many matrices of its `weights` the routing picks from, and `picks` how many it takes
-    for one token. They serve the count of bytes that a step reads.
+    | Size | Counts |
+    | --- | --- |
+    | `tokens` | the step's tokens |
+    | `sequences` | its sequences |
+    | `decodes` | its sequences that decode one token |
+    | `decode_rows` | the tokens of those, and of its short chunks |
+    | `outputs` | the rows that need logits |
+    | `processors` | the GPU's SMs, or the CPU's threads |
+    | `piece_pages` | the pages in this turn of a `plan.for_pieces` |
+
+    For a linear of experts, `routed_matrices` says how many matrices of its `weights` the routing picks from, and
+    `picks` how many it takes for one token. They serve only the count of bytes that a step reads.
 
     ```mlir
     plan.launch @norm_0 ["model.norm"] blocks(tokens ceildiv 4) reads(input = %x, norm = %w) writes(output = %y)
@@ -209,7 +283,10 @@ def Plan_AllGatherOp : Plan_Op<"all_gather", [HasParent<"ProgramOp">]> {
 }
 
 def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">]> {
-  let summary = "Launches that do not depend on each other, and share one grid";
+  let summary = "Runs several launches as one grid";
+  let description = [{
+    The launches do not depend on each other, and have equal numbers of threads. Each runs on its own blocks.
+  }];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
@@ -218,8 +295,8 @@ def Plan_TogetherOp : Plan_Op<"together", [SingleBlock, NoRegionArguments, NoTer
 def Plan_ForPiecesOp : Plan_Op<"for_pieces", [SingleBlock, NoRegionArguments, NoTerminator, HasParent<"ProgramOp">]> {
   let summary = "Runs its launches for each piece of the prompt chunks' contexts";
   let description = [{
-    The contexts' pages form one list, and a piece is the next `pages` of it. So scratch memory does not grow with
-    the context. A step without prompt chunks skips the loop.
+    The contexts' pages in the first cache group form one list, and a piece is the next `pages` of it. So scratch memory
+    does not grow with the context. A step without prompt chunks skips the loop.
   }];
   let arguments = (ins Model_Count:$pages);
   let regions = (region SizedRegion<1>:$region);

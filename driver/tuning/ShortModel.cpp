@@ -25,6 +25,8 @@ void bypassRepeatedBlocks(GraphOp graph) {
     if (isa<AnyLinear, AttentionOp>(op))
       for (const Type type : op.getOperandTypes())
         shapes.push_back(TypeAttr::get(type));
+    if (auto attention = dyn_cast<AttentionOp>(op))
+      shapes.push_back(builder.getI64IntegerAttr(cacheOf(attention.getHistory()).getWindow()));
     auto add = dyn_cast<AddOp>(op);
     if (const Value stream = add ? streamOf(add) : nullptr) {
       const Attribute block = builder.getArrayAttr(std::exchange(shapes, {}));

@@ -57,11 +57,36 @@ private:
 
 } // namespace
 
-Block latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon) {
-  return LatentAttention(config, graph, pairing, innerEpsilon);
+BlockByLayer latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon) {
+  return [block = Block(LatentAttention(config, graph, pairing, innerEpsilon))](int64_t) { return block; };
 }
 
-Block groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases) {
+std::vector<bool> readSlidingLayers(const Config &config) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  std::vector<bool> slides;
+  for (const std::string &type : types) {
+    if (type != "full_attention" && type != "sliding_attention")
+      config.reject("layer_types", "mlac knows \"full_attention\" and \"sliding_attention\"");
+    slides.push_back(type == "sliding_attention");
+  }
+  const int64_t layers = readLayerCount(config);
+  if (std::ssize(slides) < layers && llvm::is_contained(slides, true))
+    config.reject("layer_types", "it must have an entry for each of the ", layers, " layers");
+  slides.resize(layers);
+  return slides;
+}
+
+std::vector<int64_t> readWindows(const Config &config, const std::vector<bool> &slides,
+                                 std::optional<int64_t> fallback) {
+  std::vector<int64_t> windows(slides.size());
+  for (size_t index = 0; index < slides.size(); ++index)
+    if (slides[index] && !config.is("sliding_window", nullptr))
+      windows[index] = config.integer("sliding_window", 1, int64_t{1} << 30, fallback);
+  return windows;
+}
+
+BlockByLayer groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases,
+                              std::vector<int64_t> windows) {
   const int64_t heads = readHeadCount(config);
   const int64_t keyHeads = config.integer("num_key_value_heads", 1, heads, heads);
   if (heads % keyHeads != 0)
@@ -70,15 +95,19 @@ Block groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiase
   if (width % 2 != 0)
     config.reject("head_dim", "RoPE turns pairs, so a head's width must be even, not ", width);
 
-  return [=, &graph, rope = graph.readRope(config, width)](const std::string &layer, Value x) {
+  const auto attend = [=, &graph, rope = graph.readRope(config, width)](int64_t window, const std::string &layer,
+                                                                        Value x) {
     const auto project = [&](const char *name, int64_t count) {
       return graph.splitHeads(graph.projection(layer + name, x, count * width, biases.inputs), count);
     };
     const Value query = graph.rope(project(".q_proj", heads), rope, model::Pairing::Halves);
     const Value key = graph.rope(project(".k_proj", keyHeads), rope, model::Pairing::Halves);
     const Value row = graph.concat({key, project(".v_proj", keyHeads)});
-    const Value attended = graph.attention(layer, query, row, width, 1 / std::sqrt(width));
+    const Value attended = graph.attention(layer, query, row, width, 1 / std::sqrt(width), window);
     return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), biases.output);
+  };
+  return [attend, windows = std::move(windows)](int64_t index) -> Block {
+    return std::bind_front(attend, windows[index]);
   };
 }
 

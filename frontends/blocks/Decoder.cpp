@@ -17,7 +17,7 @@ void spareDraftLayers(const Config &config, GraphBuilder &graph) {
 
 } // namespace
 
-void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attention, const BlockByLayer &mlps,
+void buildDecoder(const Config &config, GraphBuilder &graph, const BlockByLayer &attention, const BlockByLayer &mlps,
                   const DecoderScales &scales) {
   if (const std::string activation = config.text("hidden_act", "silu"); activation != "silu" && activation != "swish")
     config.reject("hidden_act", "mlac knows \"silu\"");
@@ -41,7 +41,7 @@ void buildDecoder(const Config &config, GraphBuilder &graph, const Block &attent
   x = graph.scale(x, scales.embedding / scales.branches);
   for (const int64_t index : llvm::seq(readLayerCount(config))) {
     const std::string layer = concat("model.layers.", index);
-    x = graph.add(x, attention(layer + ".self_attn", graph.norm(layer + ".input_layernorm", x, epsilon)));
+    x = graph.add(x, attention(index)(layer + ".self_attn", graph.norm(layer + ".input_layernorm", x, epsilon)));
     x = graph.add(x, mlps(index)(layer + ".mlp", graph.norm(layer + ".post_attention_layernorm", x, epsilon)));
   }
   spareDraftLayers(config, graph);

@@ -38,9 +38,13 @@ Value GraphBuilder::declare(const std::string &name, ArrayRef<int64_t> shape, We
 
 void GraphBuilder::spareTensors(StringRef glob) { mlac::spareTensors(graph->getParentOfType<ModuleOp>(), glob); }
 
+int64_t GraphBuilder::maxContext() const {
+  return graph->getParentOp()->getAttrOfType<IntegerAttr>(kMaxContextName).getInt();
+}
+
 void GraphBuilder::limitContext(int64_t tokens, StringRef key) {
   Operation *module = graph->getParentOp();
-  if (tokens >= module->getAttrOfType<IntegerAttr>(kMaxContextName).getInt())
+  if (tokens >= maxContext())
     return;
   emitWarning(graph.getLoc(), mlac::concat("the context is limited to ", tokens, " tokens, the config's ", key.str(),
                                            ". Beyond that the model attends in a way that mlac lacks"));
@@ -183,9 +187,16 @@ Value GraphBuilder::rope(Value input, const RopeSettings &settings, Pairing pair
   return create<RopeOp>(input.getType(), pairing, input, frequencies, llvm::APFloat(settings.amplitude));
 }
 
-Value GraphBuilder::attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale) {
+Value GraphBuilder::attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale,
+                              int64_t window) {
+  // The caches come first in the module, where a search for one ends soon.
+  OpBuilder atTop = OpBuilder::atBlockBegin(graph->getBlock());
+  if (lastCache)
+    atTop.setInsertionPointAfter(lastCache);
+  lastCache = CacheOp::create(atTop, graph.getLoc(), layer, /*tokens_per_row=*/1, window < maxContext() ? window : 0,
+                              /*encoding=*/nullptr);
   const Tensor rowType(row);
-  const Value history = create<CacheOp>(HistoryType::get(context(), rowType.heads(), rowType.width()), layer, row);
+  const Value history = create<AppendOp>(HistoryType::get(context(), rowType.heads(), rowType.width()), layer, row);
   return create<AttentionOp>(Tensor(query).withWidth(rowType.width() - valueOffset), query, history,
                              f32(scale).getValue(), valueOffset);
 }

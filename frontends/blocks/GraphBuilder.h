@@ -53,7 +53,9 @@ public:
   Value joinHeads(Value input);
   Value rope(Value input, const RopeSettings &settings, model::Pairing pairing);
   /// `row` is what each token adds to the cache: its key, and from `valueOffset` to its end the value.
-  Value attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale);
+  /// A token sees the last `window` keys, its own included, or all of them for 0.
+  Value attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale,
+                  int64_t window = 0);
 
   template <class Op, class... Arguments> Op create(Arguments &&...arguments) {
     return Op::create(builder, builder.getUnknownLoc(), std::forward<Arguments>(arguments)...);
@@ -67,6 +69,7 @@ private:
     Head,       ///< quantised only if the checkpoint has it so
     Table,      ///< used unquantised, however it is stored
   };
+  int64_t maxContext() const;
   WeightFormat formatOf(const WeightName &weight, Role role) const;
   Value declare(const std::string &name, llvm::ArrayRef<int64_t> shape, WeightFormat format);
   Value vector(const std::string &name, int64_t size);
@@ -80,6 +83,7 @@ private:
   WeightTest isStored;
   mlir::OpBuilder builder;
   model::GraphOp graph;
+  model::CacheOp lastCache;
   llvm::StringMap<model::WeightOp> declared;
   llvm::DenseMap<std::pair<Value, Value>, model::PermuteOp> permuted; ///< the latest, by input and routing
 };

@@ -6,7 +6,7 @@ namespace mlac {
 namespace {
 
 void buildV2(const Config &config, GraphBuilder &graph) {
-  const Block attention = latentAttention(config, graph, model::Pairing::Adjacent);
+  const BlockByLayer attention = latentAttention(config, graph, model::Pairing::Adjacent);
   buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::InPlaceOfScaling));
 }
 
@@ -17,7 +17,7 @@ void buildLikeV3(const Config &given, GraphBuilder &graph, double innerEpsilon) 
                                             {"topk_group", 4},
                                             {"routed_scaling_factor", 2.5}});
   const auto pairing = config.flag("rope_interleave", true) ? model::Pairing::Adjacent : model::Pairing::Halves;
-  const Block attention = latentAttention(config, graph, pairing, innerEpsilon);
+  const BlockByLayer attention = latentAttention(config, graph, pairing, innerEpsilon);
   buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::BeforeScaling));
 }
 

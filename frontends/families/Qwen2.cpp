@@ -5,18 +5,22 @@
 namespace mlac {
 namespace {
 
-bool hasWindowedLayers(const Config &config) {
+/// Despite its name, `max_window_layers` counts the first layers, which have no window.
+std::vector<bool> findSlidingLayers(const Config &config) {
+  std::vector<bool> slides(readLayerCount(config));
   if (!config.flag("use_sliding_window", false) || config.is("sliding_window", nullptr))
-    return false;
+    return slides;
   if (config.has("layer_types"))
-    return llvm::is_contained(config.texts("layer_types"), "sliding_attention");
-  return config.integer("max_window_layers", 0, Config::kMaxSize, 28) < readLayerCount(config);
+    return readSlidingLayers(config);
+  for (int64_t index = config.integer("max_window_layers", 0, Config::kMaxSize, 28); index < std::ssize(slides);
+       ++index)
+    slides[index] = true;
+  return slides;
 }
 
 void build(const Config &config, GraphBuilder &graph) {
-  if (hasWindowedLayers(config))
-    graph.limitContext(config.size("sliding_window", 4096), "sliding_window");
-  const Block attention = groupedAttention(config, graph, {.inputs = true, .output = false});
+  const std::vector<int64_t> windows = readWindows(config, findSlidingLayers(config), 4096);
+  const BlockByLayer attention = groupedAttention(config, graph, {.inputs = true, .output = false}, windows);
   buildDecoder(config, graph, attention, denseMlps(config, graph));
 }
 

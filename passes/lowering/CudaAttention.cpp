@@ -12,14 +12,14 @@ namespace mlac {
 namespace {
 
 LogicalResult checkWidths(Operation *op, Value history, const AttentionShape &shape, int64_t seam) {
-  auto cache = history.getDefiningOp<CacheOp>();
+  auto cache = history.getDefiningOp<AppendOp>();
   if (!cache.getRows().getType().getElementType().isBF16())
     return op->emitOpError("needs a cache of bf16; run assign-precision first");
   if (std::gcd(std::gcd(shape.keyWidth, shape.valueWidth), std::gcd(shape.valueOffset, seam)) % 8 != 0 ||
       !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Prompts) ||
       !cuda::chooseAttentionTile(shape, cuda::AttentionUse::Decodes))
     return emitError(op->getLoc())
-           << cache.getName() << " has keys of " << shape.keyWidth << " and values of " << shape.valueWidth
+           << cache.getCache() << " has keys of " << shape.keyWidth << " and values of " << shape.valueWidth
            << ". The CUDA attention takes multiples of 8, in a cached row of up to 1,280; use --target cpu";
   return success();
 }

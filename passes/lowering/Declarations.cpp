@@ -20,7 +20,8 @@ Value cloneWithOperands(OpBuilder &builder, Value value, IRMapping &clones) {
 
 } // namespace
 
-Declarations::Declarations(ModuleOp module) : symbols(module), builder(module.getContext()) {
+Declarations::Declarations(ModuleOp module, CacheGroups caches)
+    : caches(std::move(caches)), symbols(module), builder(module.getContext()) {
   const auto graphs = module.getOps<model::GraphOp>();
   if (!graphs.empty())
     builder.setInsertionPoint(*graphs.begin());
@@ -72,12 +73,6 @@ plan::WeightOp Declarations::weight(Value value, plan::Layout layout) {
   IRMapping clones;
   plan::YieldOp::create(builder, value.getLoc(), cloneWithOperands(builder, value, clones));
   return op;
-}
-
-std::optional<int64_t> Declarations::cache(StringRef name, int64_t bytesPerToken) {
-  const auto [entry, isNew] = caches.try_emplace(name, cacheBytes, bytesPerToken);
-  cacheBytes += isNew ? bytesPerToken : 0;
-  return entry->second.second == bytesPerToken ? std::optional(entry->second.first) : std::nullopt;
 }
 
 } // namespace mlac

@@ -1,21 +1,20 @@
 #pragma once
 
+#include "passes/lowering/CacheGroups.h"
 #include "passes/lowering/Call.h"
-
-#include "llvm/ADT/StringMap.h"
 
 namespace mlac {
 
 /// What all programs share: kernels, packed weights and the cache. Each is declared once, however often it is used.
 class Declarations {
 public:
-  explicit Declarations(mlir::ModuleOp module);
+  Declarations(mlir::ModuleOp module, CacheGroups caches);
 
   plan::KernelOp kernel(const Call &call);
   /// `value` is the result of weight ops, which move into the declaration.
   plan::WeightOp weight(mlir::Value value, plan::Layout layout);
-  /// The offset of the cache `name`, in bytes for each token. Nothing if it was declared with another size.
-  std::optional<int64_t> cache(llvm::StringRef name, int64_t bytesPerToken);
+
+  const CacheGroups caches;
 
 private:
   mlir::Attribute identify(mlir::Value weight);
@@ -26,8 +25,6 @@ private:
   plan::KernelOp firstKernel;
   llvm::DenseMap<mlir::Attribute, plan::KernelOp> kernels;
   llvm::DenseMap<std::pair<mlir::Attribute, plan::Layout>, plan::WeightOp> weights;
-  llvm::StringMap<std::pair<int64_t, int64_t>> caches; ///< offset and size
-  int64_t cacheBytes = 0;
 };
 
 } // namespace mlac

@@ -46,30 +46,18 @@ LogicalResult GraphLowering::run() {
   return success();
 }
 
-/// Types do not say what an activation's rows stand for, so this follows that from the ops that pick rows.
 LogicalResult GraphLowering::noteRows(Operation *op) {
-  auto expanding = dyn_cast<ExpandingAttentionOp>(op);
-  std::optional<RowSpace> space;
-  for (OpOperand &operand : op->getOpOperands()) {
-    const RowSpace own = spaces.lookup(operand.get());
-    if (expanding && &operand == &expanding.getDecodedMutable()) {
-      if (own != RowSpace::Decodes)
-        return op->emitOpError("needs decoded rows that follow model.decode_rows");
-    } else if (!isWeight(operand.get().getType()) && !isa<HistoryType>(operand.get().getType())) {
-      if (space.value_or(own) != own)
-        return op->emitOpError("mixes rows from before and after model.output_rows or model.decode_rows");
-      space = own;
-    }
+  auto rule = dyn_cast<RowSpaceRule>(op);
+  if (!rule) // a weight has no rows, and `lower` refuses anything else
+    return success();
+  const std::optional<RowSpace> space = rule.inferRowSpace(spaces);
+  if (!space)
+    return failure();
+  for (const Value result : op->getResults()) {
+    if (isActivation(result.getType()) && Tensor(result).isQuantised())
+      return op->emitOpError("gives ") << Tensor(result).encoding() << ", and no kernel writes a quantised activation";
+    spaces[result] = *space;
   }
-  const RowSpace input = space.value_or(RowSpace::Tokens);
-  const bool needsTokens = isa<OutputRowsOp, DecodeRowsOp, RopeOp, CacheOp, RouteOp, ExpandingAttentionOp>(op);
-  if ((needsTokens && input != RowSpace::Tokens) || (isa<AttentionOp>(op) && input == RowSpace::Outputs))
-    return op->emitOpError("needs a row for each token, and so cannot follow ")
-           << (input == RowSpace::Outputs ? "model.output_rows" : "model.decode_rows");
-  if (isa<OutputOp>(op) && input != RowSpace::Outputs)
-    return op->emitOpError("needs logits that follow model.output_rows");
-  for (const Value result : op->getResults())
-    spaces[result] = isa<OutputRowsOp>(op) ? RowSpace::Outputs : isa<DecodeRowsOp>(op) ? RowSpace::Decodes : input;
   return success();
 }
 
@@ -80,7 +68,7 @@ AffineExpr GraphLowering::rowCount(RowSpace space) const {
 
 LogicalResult GraphLowering::lower(Operation *op) {
   // Weights are packed by the launches that read them, and a routing is worked out by those that need it.
-  if (op->getName().getStringRef().starts_with("model.weight.") || isa<RouteOp, SampleOp>(op))
+  if (isWeightOp(op) || isa<RouteOp, SampleOp>(op))
     return success();
   currentOp = op;
   const auto always = [](auto lowering) { return [=](auto each) { return lowering(each), success(); }; };
@@ -92,10 +80,14 @@ LogicalResult GraphLowering::lower(Operation *op) {
         return lowerLinear(linear);
       })
       .Case([&](AttentionOp attention) { return lowerAttention(attention); })
-      .Case([&](ExpandingAttentionOp attention) { return lowerExpandingAttention(attention); })
-      .Case([&](CacheOp cache) { return lowerCache(cache); })
+      .Case([&](ExpandingAttentionOp attention) -> LogicalResult {
+        if (CacheOp cache = cacheOf(attention.getHistory()); cache.getWindow() != 0)
+          return op->emitOpError("expands whole contexts, and ") << cache.getSymName() << " keeps only a window";
+        return lowerExpandingAttention(attention);
+      })
       .Case([&](OutputOp output) { return lowerOutput(output); })
       .Case<AllReduceOp, AllGatherOp>(always([&](Operation *collective) { lowerCollective(collective); }))
+      .Case<AppendOp>(always([&](AppendOp append) { keepRows(append.getRows(), cacheView(append)); }))
       .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
       .Case<OutputRowsOp>(always([&](OutputRowsOp rows) { lowerOutputRows(rows); }))
       .Case<DecodeRowsOp>(always([&](DecodeRowsOp rows) { // they come first among the tokens
@@ -141,7 +133,7 @@ ArrayAttr GraphLowering::label(StringRef layer) {
   return builder.getStrArrayAttr({layer});
 }
 
-ArrayAttr GraphLowering::labelOfCache(Value history) { return label(history.getDefiningOp<CacheOp>().getName()); }
+ArrayAttr GraphLowering::labelOfCache(Value history) { return label(history.getDefiningOp<AppendOp>().getCache()); }
 
 plan::LaunchOp GraphLowering::launch(const Call &call) {
   const Location loc = graph.getLoc();
@@ -181,16 +173,17 @@ View GraphLowering::allocate(Tensor type, RowSpace space, int64_t rows) {
           space};
 }
 
-View GraphLowering::cacheView(CacheOp op) {
+View GraphLowering::cacheView(AppendOp op) {
   View &view = views[op];
   if (!view.base) {
     const Tensor rows(op.getRows());
-    const int64_t headStride = roundUp(rows.width(), View::kFullAlignment);
-    const int64_t bytes = rows.heads() * headStride * bytesOf(rows.floatKind());
-    const Value base = plan::CacheOp::create(builder, op.getLoc(), op.getName(), bytes,
-                                             declarations.cache(op.getName(), bytes).value_or(0));
-    view = {
-        base, rows.getElementType(), 0, rows.heads() * headStride, rows.hasHeads() ? headStride : 0, /*cacheGroup=*/0};
+    const CacheGroups::Place &cache = declarations.caches.placeOf(op);
+    view = {.base = plan::CacheOp::create(builder, op.getLoc(), op.getCache(), cache.bytes, cache.offset, cache.group,
+                                          cache.tokensPerRow, cache.window),
+            .element = rows.getElementType(),
+            .stride = rows.heads() * cache.headStride,
+            .headStride = rows.hasHeads() ? cache.headStride : 0,
+            .cacheGroup = cache.group};
   }
   return view;
 }
@@ -215,8 +208,8 @@ View GraphLowering::destination(Value value) {
       return destination(user->getResult(0));
     if (isa<AllReduceOp, AllGatherOp>(value.getDefiningOp()))
       return allocate(type, spaces.lookup(value));
-    if (auto cache = dyn_cast_if_present<CacheOp>(user))
-      return cacheView(cache);
+    if (auto append = dyn_cast_if_present<AppendOp>(user))
+      return cacheView(append);
     if (auto concat = dyn_cast_if_present<ConcatOp>(user); concat && concat.getType().getRank() == type.getRank())
       return destination(concat).from(startOf(*value.use_begin()));
     if (auto attention = dyn_cast_if_present<ExpandingAttentionOp>(user); attention && attention.getDecoded() == value)
@@ -288,15 +281,6 @@ void GraphLowering::lowerCollective(Operation *op) {
     plan::AllReduceOp::create(builder, op->getLoc(), view.base, rows, stride);
 }
 
-LogicalResult GraphLowering::lowerCache(CacheOp op) {
-  const View cache = cacheView(op);
-  if (!cachesWritten.insert(op.getName()).second ||
-      !declarations.cache(op.getName(), cache.base.getDefiningOp<plan::CacheOp>().getBytes()))
-    return op.emitOpError("needs a name that stands once in a graph, and for the same rows in every graph");
-  keepRows(op.getRows(), cache);
-  return success();
-}
-
 LogicalResult GraphLowering::lowerOutput(OutputOp op) {
   const Tensor type(op.getLogits());
   for (EmbedOp embed : graph.getOps<EmbedOp>())
@@ -346,14 +330,15 @@ specs::AttentionShape GraphLowering::shapeOf(AttentionOp op) {
           .cachedHeads = op.getHistory().getType().getHeads(),
           .keyWidth = query.width(),
           .valueOffset = op.getValueOffset(),
-          .valueWidth = Tensor(op.getType()).width()};
+          .valueWidth = Tensor(op.getType()).width(),
+          .window = cacheOf(op.getHistory()).getWindow()};
 }
 
 void GraphLowering::describeAttention(Call &call, AttentionOp op) {
   call.layers = labelOfCache(op.getHistory());
   const Tensor result(op.getType());
   call.work.rowBytes = rowBytes(op.getQuery()) + rowBytes(result);
-  call.work.keyBytes = rowBytes(op.getHistory().getDefiningOp<CacheOp>().getRows());
+  call.work.keyBytes = rowBytes(op.getHistory().getDefiningOp<AppendOp>().getRows());
   call.work.pairOperations = 2 * result.heads() * (Tensor(op.getQuery()).width() + result.width());
 }
 

@@ -4,8 +4,6 @@
 #include "dialects/model/Linear.h"
 #include "passes/lowering/Declarations.h"
 
-#include "llvm/ADT/StringSet.h"
-
 namespace mlac {
 
 /// Lowers one graph to one program. This class places the values and lowers the ops that work row by row, which
@@ -96,7 +94,6 @@ protected:
 private:
   mlir::LogicalResult lower(mlir::Operation *op);
   mlir::LogicalResult noteRows(mlir::Operation *op);
-  mlir::LogicalResult lowerCache(model::CacheOp op);
   mlir::LogicalResult lowerOutput(model::OutputOp op);
   void lowerCollective(mlir::Operation *op);
   void lowerEmbed(model::EmbedOp op);
@@ -112,7 +109,7 @@ private:
 
   View allocate(model::Tensor type, RowSpace space) { return allocate(type, space, maxRows(space)); }
   View destination(mlir::Value value);
-  View cacheView(model::CacheOp op);
+  View cacheView(model::AppendOp op);
   View logitsView(model::Tensor type);
   Call copyCall(const View &from, int64_t fromWidth, const View &to, model::Tensor toType, specs::Gather gather);
   void copy(const View &from, model::Tensor fromType, const View &to, model::Tensor toType);
@@ -123,10 +120,9 @@ private:
   Declarations &declarations;
   llvm::DenseMap<mlir::Value, View> views;
   llvm::DenseMap<mlir::Value, View> destinations; ///< chosen before the value's op is lowered
-  llvm::DenseMap<mlir::Value, RowSpace> spaces;
+  model::RowSpaces spaces;
   llvm::DenseMap<mlir::Value, Choices> choices;
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Tiles> tiles;
-  llvm::StringSet<> cachesWritten;
   mlir::Value logits;
   mlir::Operation *currentOp = nullptr;
 };

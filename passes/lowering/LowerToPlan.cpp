@@ -15,15 +15,19 @@ namespace {
 struct LowerToPlan : RecordedPass<impl::LowerToPlanBase<LowerToPlan>> {
   LogicalResult transform(ModuleOp module) override {
     const bool isCuda = optionsOf(module).getTarget() == Target::Cuda;
-    Declarations declarations(module);
+    CacheGroups caches;
+    if (failed(caches.assign(module)))
+      return failure();
+    Declarations declarations(module, std::move(caches));
     for (GraphOp graph : llvm::to_vector(module.getOps<GraphOp>())) {
       if (!graph.getMaxTokens())
         return graph.emitOpError("has no max_tokens to size its buffers by; run split-programs first");
       if (failed(isCuda ? CudaLowering(graph, declarations).run() : CpuLowering(graph, declarations).run()))
         return failure();
     }
-    for (GraphOp graph : llvm::make_early_inc_range(module.getOps<GraphOp>()))
-      graph.erase();
+    for (Operation &op : llvm::make_early_inc_range(*module.getBody()))
+      if (isa<GraphOp, CacheOp>(op))
+        op.erase();
     return success();
   }
 };

@@ -21,17 +21,17 @@ namespace mlac {
 
 namespace {
 
-/// attention(concat(queryNope, queryRope), cache(concat(keys, sharedKey, values))), where `keys` and `values` are
+/// attention(concat(queryNope, queryRope), append(concat(keys, sharedKey, values))), where `keys` and `values` are
 /// slices of the heads of `expansion`.
 struct ExpandedAttention {
-  CacheOp cache;
+  AppendOp append;
   LinearOp expansion;
   SliceOp keys, values;
   Value sharedKey, queryNope, queryRope;
 
   static std::optional<ExpandedAttention> match(AttentionOp attention) {
-    auto cache = soleProducer<CacheOp>(attention.getHistory());
-    auto row = cache ? cache.getRows().getDefiningOp<ConcatOp>() : nullptr;
+    auto append = soleProducer<AppendOp>(attention.getHistory());
+    auto row = append ? append.getRows().getDefiningOp<ConcatOp>() : nullptr;
     auto query = attention.getQuery().getDefiningOp<ConcatOp>();
     if (!row || row.getNumOperands() != 3 || !query || query.getNumOperands() != 2 || attention.getUnmerged())
       return std::nullopt;
@@ -41,13 +41,12 @@ struct ExpandedAttention {
     auto heads =
         keys && values && keys.getInput() == values.getInput() ? keys.getInput().getDefiningOp<ReshapeOp>() : nullptr;
     auto expansion = heads ? heads.getInput().getDefiningOp<LinearOp>() : nullptr;
-    // A bare product has two operands: anything attached to it would not move with the matrices.
-    if (!expansion || expansion->getNumOperands() != 2 || expansion.getGated() ||
-        Tensor(expansion.getWeight()).isStack())
+    // Anything attached to the product would not move with the matrices.
+    if (!expansion || !isBareProduct(expansion) || Tensor(expansion.getWeight()).isStack())
       return std::nullopt;
 
     const ExpandedAttention parts = {
-        cache, expansion, keys, values, row.getOperand(1), query.getOperand(0), query.getOperand(1)};
+        append, expansion, keys, values, row.getOperand(1), query.getOperand(0), query.getOperand(1)};
     return parts.agreesWith(attention) ? std::optional(parts) : std::nullopt;
   }
 
@@ -96,14 +95,19 @@ public:
                                          ValueRange{latentQuery, parts->queryRope});
     const Value row =
         ConcatOp::create(rewriter, loc, activationType(element, rowWidth), ValueRange{latent, parts->sharedKey});
-    const Value history =
-        CacheOp::create(rewriter, loc, HistoryType::get(getContext(), 1, rowWidth), parts->cache.getName(), row);
-    const Value latentResult = AttentionOp::create(rewriter, loc, activationType(element, heads, rank), query, history,
-                                                   attention.getScale(), /*value_offset=*/0);
+    // Copies keep whatever else the two ops have, such as the cache's name and the scale.
+    auto append = cast<AppendOp>(rewriter.clone(*parts->append));
+    append.getRowsMutable().set(row);
+    append.getHistory().setType(HistoryType::get(getContext(), 1, rowWidth));
+    auto absorbed = cast<AttentionOp>(rewriter.clone(*attention));
+    absorbed.getQueryMutable().set(query);
+    absorbed.getHistoryMutable().set(append);
+    absorbed.setValueOffset(0);
+    absorbed.getResult().setType(activationType(element, heads, rank));
 
     choices.record(parts->expansion, KernelKind::Absorbed, "folded into a key and a value matrix for each head");
-    rewriter.replaceOp(attention, forEachHead(latentResult, rowsFor(parts->values)));
-    rewriter.eraseOp(parts->cache);
+    rewriter.replaceOp(attention, forEachHead(absorbed, rowsFor(parts->values)));
+    rewriter.eraseOp(parts->append);
     return success();
   }
 

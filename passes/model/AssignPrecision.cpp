@@ -1,8 +1,7 @@
 // Kernels compute in f32 and round as they store. This pass says what they round to.
 #include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
-
-#include <fnmatch.h>
+#include "passes/model/Choices.h"
 
 using namespace mlir;
 using namespace mlac::model;
@@ -15,35 +14,6 @@ namespace mlac {
 namespace {
 
 void setElement(Value value, Type element) { value.setType(Tensor(value).withElement(element)); }
-
-/// Ops whose result is their operand's memory, and so has its type.
-bool isView(Operation *op) { return isa<SliceOp, ReshapeOp, OutputRowsOp, AllReduceOp, AllGatherOp>(op); }
-
-/// The residual stream outgrows f16 in trained models, and gathers rounding layer by layer. Routers decide on small
-/// differences.
-DenseSet<Value> findFullPrecision(GraphOp graph) {
-  SmallVector<Value> pending;
-  for (Operation &op : *graph.getBody()) {
-    if (isa<EmbedOp, AddOp, CombineOp, AllReduceOp>(op))
-      pending.push_back(op.getResult(0));
-    if (isa<AddOp, RouteOp, SampleOp, OutputOp>(op))
-      llvm::append_range(pending, op.getOperands());
-    if (auto linear = dyn_cast<AnyLinear>(op); linear && (linear.getPrecise() || linear.getResidual()))
-      pending.push_back(linear.getOutput());
-  }
-  DenseSet<Value> found;
-  while (!pending.empty()) {
-    const Value value = pending.pop_back_val();
-    if (!found.insert(value).second)
-      continue;
-    if (isView(value.getDefiningOp()))
-      pending.push_back(value.getDefiningOp()->getOperand(0));
-    for (Operation *user : value.getUsers())
-      if (isView(user))
-        pending.push_back(user->getResult(0));
-  }
-  return found;
-}
 
 /// What a linear would have its input be, given that a norm keeps it within f16's range.
 Type wantedFromNorm(AnyLinear linear, Builder builder) {
@@ -84,17 +54,17 @@ void matchWeightToInput(LinearOp linear) {
         DecodeOp::create(builder, linear.getLoc(), weight.withElement(operand), linear.getWeight()));
 }
 
-void narrowCache(CacheOp cache) {
-  OpBuilder builder(cache);
-  const Tensor narrow = Tensor(cache.getRows()).withElement(builder.getBF16Type());
-  if (soleProducer<ConcatOp>(cache.getRows()))
-    cache.getRows().setType(narrow);
-  else if (cache.getRows().getType() != narrow)
-    cache.getRowsMutable().set(ConvertOp::create(builder, cache.getLoc(), narrow, cache.getRows()));
+void narrowCache(AppendOp append) {
+  OpBuilder builder(append);
+  const Tensor narrow = Tensor(append.getRows()).withElement(builder.getBF16Type());
+  if (soleProducer<ConcatOp>(append.getRows()))
+    append.getRows().setType(narrow);
+  else if (append.getRows().getType() != narrow)
+    append.getRowsMutable().set(ConvertOp::create(builder, append.getLoc(), narrow, append.getRows()));
 }
 
 void narrowForTensorCores(GraphOp graph) {
-  const DenseSet<Value> fullPrecision = findFullPrecision(graph);
+  const DenseSet<Value> fullPrecision = PrecisionConstraints(*graph.getBody()).solve();
   for (Operation &op : *graph.getBody())
     for (const Value result : op.getResults())
       if (isActivation(result.getType()) && !fullPrecision.contains(result))
@@ -105,25 +75,18 @@ void narrowForTensorCores(GraphOp graph) {
     matchWeightToInput(linear);
 }
 
-bool isForcedToFallback(LinearOp op) {
-  const ArrayAttr globs = optionsOf(op).getForceFallback();
-  return globs && llvm::any_of(globs.getAsValueRange<StringAttr>(), [&](StringRef glob) {
-           return fnmatch(glob.str().c_str(), cast<StringAttr>(op.getLayers()[0]).str().c_str(), 0) == 0;
-         });
-}
-
 /// absorb-mla decodes a 4-bit matrix and cuts it into heads. Where it only takes whole rows, they can stay in 4 bits.
 LogicalResult keepFourBits(LinearOp op) {
   auto rows = op.getWeight().getDefiningOp<TakeRowsOp>();
   auto heads = rows ? rows.getInput().getDefiningOp<SplitOp>() : nullptr;
   auto decoded = heads && heads.getAxis() == Axis::Rows ? heads.getInput().getDefiningOp<DecodeOp>() : nullptr;
-  if (!decoded || isForcedToFallback(op))
+  if (!decoded || !globsForcingFallback(op).empty())
     return failure();
   const Tensor stored(decoded.getInput());
   const auto asStored = [&](Tensor type) -> Tensor {
     return RankedTensorType::get(type.getShape(), stored.getElementType(), stored.getEncoding());
   };
-  if (!stored.isQuantised() || stored.coding() != Coding::Int4 || cpuTileRule().violation(asStored(op.getWeight())))
+  if (!stored.hasCoding(Coding::Int4) || cpuTileRule().violation(asStored(op.getWeight())))
     return failure();
 
   IRRewriter rewriter(op);
@@ -141,9 +104,9 @@ void narrowForCpu(LinearOp linear) {
   OpBuilder builder(linear);
   const Tensor weight(linear.getWeight());
   if (isLogits(linear.getOutput()) && !weight.isQuantised() && !linear.getPrecise()) {
-    const auto bytes =
-        RankedTensorType::get(weight.getShape(), builder.getF32Type(),
-                              Int8Attr::get(builder.getContext(), std::min(kHeadGroup, weight.columns())));
+    const auto bytes = RankedTensorType::get(
+        weight.getShape(), builder.getF32Type(),
+        EncodingAttr::get(builder.getContext(), Coding::Int8, std::min(kHeadGroup, weight.columns())));
     linear.getWeightMutable().set(QuantiseOp::create(builder, linear.getLoc(), bytes, linear.getWeight()));
   } else if (weight.isStack() && !linear.getRouting() && failed(keepFourBits(linear))) {
     matchWeightToInput(linear);
@@ -159,8 +122,8 @@ struct AssignPrecision : RecordedPass<impl::AssignPrecisionBase<AssignPrecision>
       else if (options.getPrecision() == Precision::Fast)
         llvm::for_each(llvm::make_early_inc_range(graph.getOps<LinearOp>()), narrowForCpu);
       if (options.getPrecision() == Precision::Fast)
-        for (const CacheOp cache : graph.getOps<CacheOp>())
-          narrowCache(cache);
+        for (const AppendOp append : graph.getOps<AppendOp>())
+          narrowCache(append);
     }
     return success();
   }

@@ -1,5 +1,7 @@
 #include "passes/model/Choices.h"
 
+#include <fnmatch.h>
+
 using namespace mlir;
 using namespace mlac::model;
 
@@ -33,6 +35,15 @@ void Choices::record(AnyLinear linear, KernelKind kernel, const Twine &reason) {
     if (recorded.insert(layer).second)
       ChoiceOp::create(builder, linear.getLoc(), layer, weight.columns(), weight.rows(), group, kernel, reason.str(),
                        sharesOf(linear.getWeight()));
+}
+
+SmallVector<StringRef> globsForcingFallback(LinearOp linear) {
+  const ArrayAttr globs = optionsOf(linear).getForceFallback();
+  if (!globs)
+    return {};
+  const std::string layer = cast<StringAttr>(linear.getLayers()[0]).str();
+  return llvm::filter_to_vector(globs.getAsValueRange<StringAttr>(),
+                                [&](StringRef glob) { return fnmatch(glob.str().c_str(), layer.c_str(), 0) == 0; });
 }
 
 } // namespace mlac

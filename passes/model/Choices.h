@@ -19,4 +19,7 @@ private:
   llvm::StringSet<> recorded;
 };
 
+/// The patterns of --force-fallback that match the linear.
+llvm::SmallVector<llvm::StringRef> globsForcingFallback(model::LinearOp linear);
+
 } // namespace mlac

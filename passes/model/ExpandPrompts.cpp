@@ -17,8 +17,15 @@ namespace mlac {
 namespace {
 
 bool isBareForEachHead(LinearOp op) {
-  return op && op->getNumOperands() == 2 && !op.getGated() && Tensor(op.getWeight()).isStack() &&
-         !Tensor(op.getWeight()).isQuantised();
+  return op && isBareProduct(op) && Tensor(op.getWeight()).isStack() && !Tensor(op.getWeight()).isQuantised();
+}
+
+/// Whether a model.expanding_attention would do all that `op` does.
+bool canExpand(AttentionOp op) {
+  if (!hasOnly(op, 2, {op.getScaleAttrName(), op.getValueOffsetAttrName()}))
+    return false;
+  CacheOp cache = op.getHistory().getDefiningOp<AppendOp>() ? cacheOf(op.getHistory()) : nullptr;
+  return cache && cache.getWindow() == 0 && cache.getTokensPerRow() == 1 && !cache.getEncoding();
 }
 
 /// linear(attention(concat(linear(own), shared), latents)), as absorb-mla leaves it. That stays for the decoding
@@ -30,7 +37,8 @@ struct ExpandForPrompts : OpRewritePattern<LinearOp> {
     auto attention = soleProducer<AttentionOp>(after.getInput());
     auto query = attention ? soleProducer<ConcatOp>(attention.getQuery()) : nullptr;
     auto before = query && query.getNumOperands() == 2 ? soleProducer<LinearOp>(query.getOperand(0)) : nullptr;
-    if (!isBareForEachHead(before) || !isBareForEachHead(after) || before.getInput().getDefiningOp<DecodeRowsOp>())
+    if (!isBareForEachHead(before) || !isBareForEachHead(after) || before.getInput().getDefiningOp<DecodeRowsOp>() ||
+        !canExpand(attention))
       return failure();
     const Value own = before.getInput();
     const Value shared = query.getOperand(1);

@@ -25,9 +25,8 @@ int64_t chooseGroup(int64_t k) {
 
 /// Routers and the head decide on small differences. An absorbed matrix is no longer the checkpoint's.
 bool shouldQuantise(LinearOp op) {
-  return isa<LoadOp, ShardOp>(op.getWeight().getDefiningOp()) &&
-         !isa_and_present<Int4Attr>(op.getWeight().getType().getEncoding()) && !op.getPrecise() &&
-         !isLogits(op.getOutput());
+  return isa<LoadOp, ShardOp>(op.getWeight().getDefiningOp()) && !Tensor(op.getWeight()).hasCoding(Coding::Int4) &&
+         !op.getPrecise() && !isLogits(op.getOutput());
 }
 
 struct QuantiseWeights : RecordedPass<impl::QuantiseWeightsBase<QuantiseWeights>> {
@@ -39,8 +38,9 @@ struct QuantiseWeights : RecordedPass<impl::QuantiseWeightsBase<QuantiseWeights>
       OpBuilder builder(op);
       const Tensor weight(op.getWeight());
       // The codes are chosen for the rounded scale, so bf16 costs nothing, and no scale is out of its range.
-      const auto type = RankedTensorType::get(weight.getShape(), builder.getBF16Type(),
-                                              Int4Attr::get(&getContext(), chooseGroup(weight.columns())));
+      const auto type =
+          RankedTensorType::get(weight.getShape(), builder.getBF16Type(),
+                                EncodingAttr::get(&getContext(), Coding::Int4, chooseGroup(weight.columns())));
       op.getWeightMutable().set(QuantiseOp::create(builder, op.getLoc(), type, op.getWeight()));
       hasQuantised = true;
     });

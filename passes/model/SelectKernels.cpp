@@ -4,8 +4,6 @@
 #include "passes/model/Choices.h"
 #include "support/Arithmetic.h"
 
-#include <fnmatch.h>
-
 using namespace mlir;
 using namespace mlac::model;
 
@@ -27,11 +25,7 @@ Tensor paddedForMarlin(Tensor weight) {
 
 class Selector {
 public:
-  explicit Selector(ModuleOp module) : options(optionsOf(module)), choices(module), rewriter(module.getContext()) {
-    if (options.getForceFallback())
-      for (const StringRef glob : options.getForceFallback().getAsValueRange<StringAttr>())
-        globs.push_back({glob.str(), false});
-  }
+  explicit Selector(ModuleOp module) : options(optionsOf(module)), choices(module), rewriter(module.getContext()) {}
 
   void select(LinearOp op) {
     const Tensor weight(op.getWeight());
@@ -59,25 +53,19 @@ public:
   }
 
   void warnOfUnusedGlobs(Location location) const {
-    for (const Glob &glob : globs)
-      if (!glob.matched)
-        emitWarning(location) << "--force-fallback '" << glob.pattern << "' matches no quantised linear";
+    if (const ArrayAttr globs = options.getForceFallback())
+      for (const StringRef glob : globs.getAsValueRange<StringAttr>())
+        if (!matchedGlobs.contains(glob))
+          emitWarning(location) << "--force-fallback '" << glob << "' matches no quantised linear";
   }
 
 private:
-  struct Glob {
-    std::string pattern;
-    bool matched;
-  };
-
   static StringRef layerOf(LinearOp op) { return cast<StringAttr>(op.getLayers()[0]); }
 
   bool isForced(LinearOp op) {
-    bool forced = false;
-    for (Glob &glob : globs)
-      if (fnmatch(glob.pattern.c_str(), layerOf(op).str().c_str(), 0) == 0)
-        forced = glob.matched = true;
-    return forced;
+    const SmallVector<StringRef> globs = globsForcingFallback(op);
+    matchedGlobs.insert_range(globs);
+    return !globs.empty();
   }
 
   void replace(LinearOp op, StringRef opName, KernelKind kernel, const std::string &reason) {
@@ -116,7 +104,7 @@ private:
   OptionsAttr options;
   Choices choices;
   IRRewriter rewriter;
-  SmallVector<Glob> globs;
+  DenseSet<StringRef> matchedGlobs;
 };
 
 struct SelectKernels : RecordedPass<impl::SelectKernelsBase<SelectKernels>> {

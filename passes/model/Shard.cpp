@@ -25,6 +25,8 @@ namespace {
 using namespace sharding;
 using enum Part::Along;
 
+StringRef layerOf(LinearOp op) { return cast<StringAttr>(op.getLayers()[0]); }
+
 /// A branch, by its last linear.
 struct Branch {
   LinearOp last;
@@ -37,7 +39,7 @@ struct Branch {
     auto permute = soleProducer<PermuteOp>(last.getInput());
     const Value channels = permute ? permute.getInput() : last.getInput();
     Operation *source = channels.getDefiningOp();
-    while (isa<ReshapeOp, ScaleOp, ConvertOp>(source))
+    while (isa<ReshapeOp>(source) || (source->hasTrait<rules::Entrywise>() && source->getNumOperands() == 1))
       source = source->getOperand(0).getDefiningOp();
     if (!isa<AttentionOp, SwigluOp>(source) || last.getNorm() || last.getResidual() || last.getGated() ||
         (isa<AttentionOp>(source) && Tensor(channels).hasHeads()))
@@ -97,23 +99,54 @@ SmallVector<Branch> findBranches(ModuleOp module) {
   return branches;
 }
 
-LogicalResult checkRanks(ModuleOp module, MutableArrayRef<Branch> branches, int64_t ranks) {
+/// The branch that the fewest ranks can share. Null where there is none.
+const Branch *tightestOf(ArrayRef<Branch> branches) {
+  return branches.empty() ? nullptr : llvm::min_element(branches, [](const Branch &a, const Branch &b) {
+    return a.mostRanks() < b.mostRanks();
+  });
+}
+
+/// Each linear but the head should lie in a known branch, which reaches back to the values that stay in f32: the
+/// residual stream and the routers' logits. Any other would be repeated on every rank without a word.
+void warnOfUnknownBranches(GraphOp graph, ArrayRef<Branch> branches) {
+  const DenseSet<Value> stream = PrecisionConstraints(*graph.getBody()).solve();
+  DenseSet<Operation *> covered;
+  const auto cover = [&](Operation *last) {
+    for (SmallVector<Operation *> pending = {last}; !pending.empty();)
+      if (Operation *op = pending.pop_back_val(); covered.insert(op).second)
+        for (const Value operand : op->getOperands())
+          if (!stream.contains(operand))
+            pending.push_back(operand.getDefiningOp());
+  };
+  for (const Branch &branch : branches)
+    cover(branch.last);
+  for (Operation &op : llvm::reverse(*graph.getBody())) {
+    if (auto linear = dyn_cast<LinearOp>(op);
+        linear && !covered.contains(linear) && !linear.getPrecise() && !isLogits(linear.getOutput())) {
+      emitWarning(linear.getLoc()) << layerOf(linear)
+                                   << " ends a branch that is neither attention nor a gated MLP, so every rank holds "
+                                      "and computes all of it";
+      cover(linear);
+    }
+  }
+}
+
+LogicalResult checkRanks(ModuleOp module, ArrayRef<Branch> branches, int64_t ranks) {
   if (branches.empty())
     return emitError(module.getLoc(), "the model has no heads and no MLP to shard");
-  Branch &tightest =
-      *llvm::min_element(branches, [](const Branch &a, const Branch &b) { return a.mostRanks() < b.mostRanks(); });
+  const Branch &tightest = *tightestOf(branches);
   const int64_t most = tightest.mostRanks();
   if (ranks <= most)
     return success();
   constexpr int64_t kMaxListed = 32;
   const auto counts = llvm::map_range(llvm::seq_inclusive<int64_t>(1, most), [](int64_t n) { return concat(n); });
-  return emitError(
-      module.getLoc(),
-      concat("--tp ", ranks, " is too many: ", cast<StringAttr>(tightest.last.getLayers()[0]).str(), " takes ",
-             tightest.attention ? concat(most, most == 1 ? " head" : " heads")
-                                : concat(tightest.sectionWidth(), " channels in groups of ", tightest.units.back()),
-             ", and each rank needs one. The counts that work: ",
-             most <= kMaxListed ? llvm::join(llvm::to_vector(counts), ", ") : concat("1 to ", most)));
+  return emitError(module.getLoc(),
+                   concat("--tp ", ranks, " is too many: ", layerOf(tightest.last).str(), " takes ",
+                          tightest.attention
+                              ? concat(most, most == 1 ? " head" : " heads")
+                              : concat(tightest.sectionWidth(), " channels in groups of ", tightest.units.back()),
+                          ", and each rank needs one. The counts that work: ",
+                          most <= kMaxListed ? llvm::join(llvm::to_vector(counts), ", ") : concat("1 to ", most)));
 }
 
 class Sharder {
@@ -123,8 +156,12 @@ public:
   /// A branch with a step that mixes its channels stays whole on every rank.
   void shard(Branch &branch) {
     const Part part = {Width, branch.cut(ranks)};
-    if (!PartBuilder::canBuild(branch.channels, part))
+    if (Operation *obstacle = PartBuilder::obstacleTo(branch.channels, part)) {
+      emitWarning(branch.last.getLoc()) << layerOf(branch.last) << " ends a branch whose "
+                                        << obstacle->getName().getStringRef()
+                                        << " cannot be cut, so every rank holds and computes all of it";
       return;
+    }
     if (branch.keepsGroups(part.cut))
       return sumParts(branch.last, part);
     gatherParts(branch.channels, part);
@@ -137,7 +174,7 @@ public:
     if (width < ranks)
       return;
     if (const Part part = {Width, cutEvenly(width, rowUnits(weight, options), ranks)};
-        PartBuilder::canBuild(value, part))
+        !PartBuilder::obstacleTo(value, part))
       gatherParts(value, part);
   }
 
@@ -210,6 +247,8 @@ struct Shard : RecordedPass<impl::ShardBase<Shard>> {
     SmallVector<Branch> branches = findBranches(module);
     if (failed(checkRanks(module, branches, options.getRanks())))
       return failure();
+    for (const GraphOp graph : module.getOps<GraphOp>())
+      warnOfUnknownBranches(graph, branches);
 
     Sharder sharder(options);
     for (Branch &branch : branches)
@@ -231,9 +270,9 @@ struct Shard : RecordedPass<impl::ShardBase<Shard>> {
 } // namespace
 
 int64_t mostRanksFor(ModuleOp module) {
-  const SmallVector<int64_t> limits =
-      llvm::map_to_vector(findBranches(module), [](const Branch &branch) { return branch.mostRanks(); });
-  return limits.empty() ? 1 : *llvm::min_element(limits);
+  const SmallVector<Branch> branches = findBranches(module);
+  const Branch *tightest = tightestOf(branches);
+  return tightest ? tightest->mostRanks() : 1;
 }
 
 } // namespace mlac

@@ -313,4 +313,7 @@ def test_a_named_config_json_keeps_the_settings_beside_it(tmp_path):
         tmp_path, {key: value for key, value in V2_LITE.config.items() if key != "quantization_config"}
     )
     (tmp_path / "quant_config.json").write_text(json.dumps({"w_bit": 4, "q_group_size": 32}))
-    assert "#model.int4<group = 32>" in succeed(COMPILE, config, "--target", "cpu", "--stop-after", "frontend").stdout
+    assert (
+        "#model.encoding<int4, group = 32>"
+        in succeed(COMPILE, config, "--target", "cpu", "--stop-after", "frontend").stdout
+    )

@@ -169,14 +169,12 @@ def test_the_text_model_of_a_wrapper(tmp_path):
     [
         (V3_MIXED.with_config(model_type="deepseek_v32", index_topk=128), "index_topk"),
         (GLM.with_config(model_type="glm_moe_dsa", index_topk=128), "index_topk"),
-        (QWEN2.with_config(use_sliding_window=True, sliding_window=128, max_window_layers=1), "sliding_window"),
-        (LLAMA.with_config(layer_types=["full_attention", "sliding_attention"], sliding_window=128), "sliding_window"),
         (
             MINICPM3.with_config(rope_scaling={**LONGROPE, "long_factor": FACTORS[::-1]}),
             "original_max_position_embeddings",
         ),
     ],
-    ids=["deepseek_v32", "glm_moe_dsa", "qwen2", "llama", "minicpm3"],
+    ids=["deepseek_v32", "glm_moe_dsa", "minicpm3"],
 )
 def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path, model, key):
     artifact = check_with_config(model, model.config, tmp_path)
@@ -193,6 +191,9 @@ def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path, mode
         ({**LLAMA.config, "num_key_value_heads": 4}, "num_key_value_heads"),
         ({**LLAMA.config, "head_dim": 33}, "head_dim"),
         ({**LLAMA.config, "layer_types": ["linear_attention"] * 2}, "layer_types"),
+        ({**LLAMA.config, "layer_types": ["sliding_attention"], "sliding_window": 8}, "layer_types"),
+        ({**LLAMA.config, "layer_types": ["sliding_attention"] * 2}, "sliding_window"),
+        ({**QWEN2.config, "use_sliding_window": True, "max_window_layers": 0, "sliding_window": 0}, "sliding_window"),
         ({**MINICPM3.config, "rope_scaling": {**LONGROPE, "short_factor": [1]}}, "short_factor"),
         ({"model_type": "kimi_k25"}, "text_config"),
     ],

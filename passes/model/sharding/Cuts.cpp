@@ -27,20 +27,6 @@ Units inItemsOf(int64_t width, ArrayRef<int64_t> units) {
 
 } // namespace
 
-Cut Cut::times(int64_t factor) const {
-  Cut wider = *this;
-  for (int64_t &number : llvm::concat<int64_t>(wider.firsts, wider.sizes))
-    number *= factor;
-  return wider;
-}
-
-std::optional<Cut> Cut::over(int64_t factor) const {
-  Cut narrower = *this;
-  for (int64_t &number : llvm::concat<int64_t>(narrower.firsts, narrower.sizes))
-    number /= factor;
-  return narrower.times(factor) == *this ? std::optional(narrower) : std::nullopt;
-}
-
 Units columnUnits(Tensor weight, OptionsAttr options) {
   const TileRule &rule = ruleOf(options);
   // `quantise-weights` comes later, and likes groups of 64 or 32.
@@ -80,15 +66,6 @@ Cut cutHeads(int64_t heads, int64_t cachedHeads, int64_t width, ArrayRef<int64_t
     llvm::append_range(cut.sizes, within.sizes);
   }
   return cut;
-}
-
-Cut cachedHeadsFor(const Cut &heads, int64_t groupHeads) {
-  Cut cached = heads;
-  for (auto [first, size] : llvm::zip(cached.firsts, cached.sizes)) {
-    first /= groupHeads;
-    size = divideUp(size, groupHeads);
-  }
-  return cached;
 }
 
 } // namespace mlac::sharding

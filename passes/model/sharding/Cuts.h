@@ -5,20 +5,7 @@
 
 namespace mlac::sharding {
 
-/// A run of a dimension for each rank. With `sections`, the dimension is that many equal ones, each cut alike.
-struct Cut {
-  llvm::SmallVector<int64_t> firsts, sizes;
-  int64_t sections = 1;
-
-  /// The length that every rank's part is filled up to.
-  int64_t partSize() const { return sections * *llvm::max_element(sizes); }
-  /// The same cut, where each entry stands for `factor` of them.
-  Cut times(int64_t factor) const;
-  /// The reverse. Nothing where a run would not be whole.
-  std::optional<Cut> over(int64_t factor) const;
-
-  bool operator==(const Cut &) const = default;
-};
+using model::Cut;
 
 /// What the runs of a cut should be multiples of: the best first, and last the least that they may be.
 using Units = llvm::SmallVector<int64_t>;
@@ -34,8 +21,5 @@ Cut cutEvenly(int64_t length, llvm::ArrayRef<int64_t> units, int64_t ranks);
 /// Cuts the query heads so that a rank has whole groups of those that share a cached head, or a part of one group.
 /// `units` are those of the linear that takes the heads' results, each of `width`.
 Cut cutHeads(int64_t heads, int64_t cachedHeads, int64_t width, llvm::ArrayRef<int64_t> units, int64_t ranks);
-
-/// The cached heads that a cut from `cutHeads` needs, where each serves `groupHeads`. Ranks may share one.
-Cut cachedHeadsFor(const Cut &heads, int64_t groupHeads);
 
 } // namespace mlac::sharding

@@ -5,21 +5,13 @@
 
 namespace mlac::sharding {
 
-/// One dimension of an activation, a history or a weight, and how it is cut.
-struct Part {
-  enum class Along : uint8_t { Width, Heads, Rows, Columns };
-
-  Along along;
-  Cut cut;
-
-  bool operator==(const Part &) const = default;
-};
+using model::Part;
 
 /// Adds ops beside those of the whole graph, which stay as they are.
 class PartBuilder {
 public:
-  /// Whether a rank can compute `part` of `value` without the other ranks' parts of anything.
-  static bool canBuild(mlir::Value value, const Part &part);
+  /// The op that keeps a rank from computing `part` of `value` without the other ranks' parts. Null if there is none.
+  static mlir::Operation *obstacleTo(mlir::Value value, const Part &part);
   mlir::Value build(mlir::Value value, const Part &part);
 
 private:

@@ -27,7 +27,8 @@ class Format:
 
     @property
     def encoding(self) -> str:
-        return f", #model.{'fp8' if self.layout == 'fp8' else 'int4'}<group = {self.group}>" if self.group else ""
+        coding = "fp8" if self.layout == "fp8" else "int4"
+        return f", #model.encoding<{coding}, group = {self.group}>" if self.group else ""
 
 
 F32, F16, BF16 = Format("f32"), Format("f16"), Format("bf16")

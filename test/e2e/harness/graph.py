@@ -37,6 +37,14 @@ class Value:
 
 
 @dataclass(frozen=True)
+class History:
+    name: str
+    type: str
+    rows: Floats  # [texts, length, heads, width]
+    window: int
+
+
+@dataclass(frozen=True)
 class Route:
     name: str
     type: str
@@ -237,16 +245,28 @@ class Graph:
         op = f"model.combine {x.name}, {route.name} : {x.type}, {route.type}"
         return self.computed(op, (weights * x.exact).sum(axis=2), variance)
 
-    def attention(self, query: Value, rows: Value, value_offset: int, value_width: int, scale: float) -> Value:
-        """`rows` must be exact in the cache's type."""
+    def cache(self, rows: Value, window: int = 0) -> History:
+        """`rows` must be exact in the cache's type. A `window` of 0 keeps them all."""
         cached = rows.exact if rows.exact.ndim == 4 else rows.exact[:, :, None]
-        history_type = f"!model.history<heads = {cached.shape[2]}, width = {rows.width}>"
-        history = self.emit(f'model.cache "cache{len(self.lines)}" {rows.name} : {rows.type} -> {history_type}')
+        symbol, history_type = (
+            f"@cache{len(self.lines)}",
+            f"!model.history<heads = {cached.shape[2]}, width = {rows.width}>",
+        )
+        self.declarations.append(f"model.cache {symbol} window {window}")
+        name = self.emit(f"model.append {symbol} {rows.name} : {rows.type} -> {history_type}")
+        return History(name, history_type, cached, window)
 
+    def attention(
+        self, query: Value, rows: Value, value_offset: int, value_width: int, scale: float, window: int = 0
+    ) -> Value:
+        """Attention to a cache of its own."""
+        return self.attend(query, self.cache(rows, window), value_offset, value_width, scale)
+
+    def attend(self, query: Value, history: History, value_offset: int, value_width: int, scale: float) -> Value:
         queries = query.exact.swapaxes(1, 2)
-        cached = np.repeat(cached.swapaxes(1, 2), queries.shape[1] // cached.shape[2], axis=1)
+        cached = np.repeat(history.rows.swapaxes(1, 2), queries.shape[1] // history.rows.shape[2], axis=1)
         keys, values = cached[..., : query.width].swapaxes(2, 3), cached[..., value_offset : value_offset + value_width]
-        weights = causal_weights(scale * queries @ keys)
+        weights = causal_weights(scale * queries @ keys, history.window)
         exact = weights @ values
         # A weight is off by its own rounding and by its score's error. It counts in the sum and in the divisor.
         term_variance = query.variance.swapaxes(1, 2) + query.width * (FLOAT32_ROUNDOFF * queries) ** 2
@@ -254,8 +274,8 @@ class Graph:
         weight_variance = self.rounding(weights) + weights**2 * score_variance
         variance = weight_variance @ values**2 + weight_variance.sum(axis=-1, keepdims=True) * exact**2
         op = (
-            f"model.attention {query.name}, {history} scale {literal(scale)} value_offset {value_offset} "
-            f": {query.type}, {history_type}"
+            f"model.attention {query.name}, {history.name} scale {literal(scale)} value_offset {value_offset} "
+            f": {query.type}, {history.type}"
         )
         return self.computed(op, exact.swapaxes(1, 2), variance.swapaxes(1, 2))
 

@@ -29,8 +29,22 @@ def rotate(x: Floats, angles: Floats, adjacent: bool) -> Floats:
     return result
 
 
-def causal_weights(scores: Floats) -> Floats:
-    return softmax(np.where(np.tri(scores.shape[-1], dtype=bool), scores, -np.inf))
+def causal_weights(scores: Floats, window: int = 0) -> Floats:
+    """Each query sees the last `window` keys up to its own, or all of them for 0."""
+    keys = scores.shape[-1]
+    seen = np.tri(keys, dtype=bool) & ~np.tri(keys, k=-(window or keys), dtype=bool)
+    return softmax(np.where(seen, scores, -np.inf))
+
+
+def window_of(config: Config, index: int) -> int:
+    """The sliding window of a layer, or 0."""
+    if config["model_type"] == "qwen2" and not config.get("use_sliding_window"):
+        return 0
+    if "layer_types" in config:
+        slides = config["layer_types"][index] == "sliding_attention"
+    else:
+        slides = config["model_type"] == "qwen2" and index >= config["max_window_layers"]
+    return int(config["sliding_window"] or 0) if slides else 0
 
 
 def rope_settings(config: Config) -> tuple[Floats, float, float]:
@@ -109,11 +123,14 @@ class Evaluation:
 
         epsilon = config["rms_norm_eps"]
         branch = config["scale_depth"] / math.sqrt(config["num_hidden_layers"]) if "scale_depth" in config else 1
-        attention = self.latent_attention if "kv_lora_rank" in config else self.grouped_attention
         x = weights["model.embed_tokens.weight"][list(tokens)] * config.get("scale_emb", 1)
         for index in range(config["num_hidden_layers"]):
             layer = f"model.layers.{index}"
-            x = x + branch * attention(f"{layer}.self_attn", self.norm(f"{layer}.input_layernorm", x, epsilon))
+            normed = self.norm(f"{layer}.input_layernorm", x, epsilon)
+            if "kv_lora_rank" in config:
+                x = x + branch * self.latent_attention(f"{layer}.self_attn", normed)
+            else:
+                x = x + branch * self.grouped_attention(f"{layer}.self_attn", normed, window_of(config, index))
             feed_forward = self.mixture if has_experts(config, index) else self.mlp
             x = x + branch * feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
         head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
@@ -151,7 +168,7 @@ class Evaluation:
         compressed = self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), self.inner_epsilon)
         return self.linear(f"{layer}.q_b_proj", compressed)
 
-    def grouped_attention(self, layer: str, x: Floats) -> Floats:
+    def grouped_attention(self, layer: str, x: Floats, window: int) -> Floats:
         heads, width = self.config["num_attention_heads"], self.config["head_dim"]
         frequencies, amplitude, _ = rope_settings(self.config)
         query, key, value = (
@@ -160,7 +177,7 @@ class Evaluation:
         angles = np.outer(np.arange(len(x)), frequencies)
         query, key = (self.disturb(amplitude * rotate(part, angles, adjacent=False)) for part in (query, key))
         key, value = (np.repeat(part, heads // len(part), axis=0) for part in (key, value))
-        weights = self.disturb(causal_weights(query @ key.swapaxes(1, 2) / math.sqrt(width)))
+        weights = self.disturb(causal_weights(query @ key.swapaxes(1, 2) / math.sqrt(width), window))
         return self.linear(f"{layer}.o_proj", (weights @ value).swapaxes(0, 1).reshape(len(x), -1))
 
     def latent_attention(self, layer: str, x: Floats) -> Floats:

@@ -5,10 +5,10 @@
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 2>} {
   // CHECK: model.choice "down" k 128 n 8 group 32 shares [128, 64] -> fallback "why"
   model.choice "down" k 128 n 8 group 32 shares [128, 64] -> fallback "why"
-  %w = "test.value"() : () -> tensor<8x192xf16, #model.int4<group = 32>>
+  %w = "test.value"() : () -> tensor<8x192xf16, #model.encoding<int4, group = 32>>
   // CHECK: model.weight.shard columns %{{.*}} from [0, 64] take [64, 32] sections 2 :
   %part = model.weight.shard columns %w from [0, 64] take [64, 32] sections 2
-      : tensor<8x192xf16, #model.int4<group = 32>> -> tensor<8x128xf16, #model.int4<group = 32>>
+      : tensor<8x192xf16, #model.encoding<int4, group = 32>> -> tensor<8x128xf16, #model.encoding<int4, group = 32>>
   %x = "test.value"() : () -> tensor<?x8xf32>
   // CHECK: model.all_reduce %{{.*}} : tensor<?x8xf32>
   %sum = model.all_reduce %x : tensor<?x8xf32>
@@ -26,9 +26,9 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
 // -----
 
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 2>} {
-  %x = "test.value"() : () -> tensor<128x128xf16, #model.int4<group = 64>>
+  %x = "test.value"() : () -> tensor<128x128xf16, #model.encoding<int4, group = 64>>
   // expected-error @below {{cannot cut through a group of 64}}
-  %y = model.weight.shard columns %x from [0, 96] take [96, 32] : tensor<128x128xf16, #model.int4<group = 64>> -> tensor<128x96xf16, #model.int4<group = 64>>
+  %y = model.weight.shard columns %x from [0, 96] take [96, 32] : tensor<128x128xf16, #model.encoding<int4, group = 64>> -> tensor<128x96xf16, #model.encoding<int4, group = 64>>
 }
 
 // -----

@@ -43,14 +43,14 @@ model.graph @a_gate_with_another_user_keeps_its_swiglu {
 // CHECK: %[[FIRST:.*]] = model.slice %[[BOTH]] from 0
 // CHECK: %[[SECOND:.*]] = model.slice %[[BOTH]] from 128
 // CHECK: "test.use"(%[[FIRST]], %[[SECOND]])
-model.weight @q : tensor<128x128xf16, #model.int4<group = 64>>
-model.weight @kv : tensor<64x128xf16, #model.int4<group = 64>>
+model.weight @q : tensor<128x128xf16, #model.encoding<int4, group = 64>>
+model.weight @kv : tensor<64x128xf16, #model.encoding<int4, group = 64>>
 model.graph @linears_of_one_input_become_slices {
   %x = "test.value"() : () -> tensor<?x128xf32>
-  %q_weight = model.weight.load @q : tensor<128x128xf16, #model.int4<group = 64>>
-  %q = model.marlin_linear ["q"] %x, %q_weight : tensor<?x128xf32>, tensor<128x128xf16, #model.int4<group = 64>> -> tensor<?x128xf32>
-  %kv_weight = model.weight.load @kv : tensor<64x128xf16, #model.int4<group = 64>>
-  %kv = model.marlin_linear ["kv"] %x, %kv_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %q_weight = model.weight.load @q : tensor<128x128xf16, #model.encoding<int4, group = 64>>
+  %q = model.marlin_linear ["q"] %x, %q_weight : tensor<?x128xf32>, tensor<128x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x128xf32>
+  %kv_weight = model.weight.load @kv : tensor<64x128xf16, #model.encoding<int4, group = 64>>
+  %kv = model.marlin_linear ["kv"] %x, %kv_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   "test.use"(%q, %kv) : (tensor<?x128xf32>, tensor<?x64xf32>) -> ()
 }
 
@@ -77,10 +77,10 @@ model.graph @biases_join_as_their_weights_do {
 // CHECK: model.marlin_linear ["b"]
 model.graph @no_join_across_group_sizes {
   %x = "test.value"() : () -> tensor<?x128xf32>
-  %a_weight = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 64>>
-  %b_weight = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 32>>
-  %a = model.marlin_linear ["a"] %x, %a_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
-  %b = model.marlin_linear ["b"] %x, %b_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 32>> -> tensor<?x64xf32>
+  %a_weight = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 64>>
+  %b_weight = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 32>>
+  %a = model.marlin_linear ["a"] %x, %a_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
+  %b = model.marlin_linear ["b"] %x, %b_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 32>> -> tensor<?x64xf32>
   "test.use"(%a, %b) : (tensor<?x64xf32>, tensor<?x64xf32>) -> ()
 }
 
@@ -105,10 +105,10 @@ model.graph @no_join_across_element_types {
 // CHECK: model.fallback_linear ["b"]
 model.graph @no_join_across_kernels {
   %x = "test.value"() : () -> tensor<?x128xf32>
-  %a_weight = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 64>>
-  %b_weight = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 64>>
-  %a = model.marlin_linear ["a"] %x, %a_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
-  %b = model.fallback_linear ["b"] %x, %b_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %a_weight = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 64>>
+  %b_weight = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 64>>
+  %a = model.marlin_linear ["a"] %x, %a_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
+  %b = model.fallback_linear ["b"] %x, %b_weight : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   "test.use"(%a, %b) : (tensor<?x64xf32>, tensor<?x64xf32>) -> ()
 }
 
@@ -161,10 +161,10 @@ model.graph @no_join_with_a_router {
 // CHECK-LABEL: @a_shared_mlp_of_twice_the_width_becomes_two_experts
 // CHECK-NOT: <2 of 4>
 // CHECK: %[[ROUTING:.*]] = model.route softmax {{.*}} scale 2.5{{.*}} -> !model.routing<2 of 4, shared 2>
-// CHECK: %[[UP_PARTS:.*]] = model.weight.split rows {{.*}} -> tensor<2x16x16xf16, #model.int4<group = 4>>
+// CHECK: %[[UP_PARTS:.*]] = model.weight.split rows {{.*}} -> tensor<2x16x16xf16, #model.encoding<int4, group = 4>>
 // CHECK: %[[UP:.*]] = model.weight.stack %{{.*}}, %[[UP_PARTS]] :
 // CHECK: %[[HIDDEN:.*]] = model.fallback_linear ["experts.up", "shared.up"] %{{.*}}, %[[UP]] experts(%[[ROUTING]] {{.*}} gated
-// CHECK: %[[DOWN_PARTS:.*]] = model.weight.split columns {{.*}} -> tensor<2x16x8xf16, #model.int4<group = 4>>
+// CHECK: %[[DOWN_PARTS:.*]] = model.weight.split columns {{.*}} -> tensor<2x16x8xf16, #model.encoding<int4, group = 4>>
 // CHECK: %[[DOWN:.*]] = model.weight.stack %{{.*}}, %[[DOWN_PARTS]] :
 // CHECK: %[[SLOTS:.*]] = model.fallback_linear ["experts.down", "shared.down"] %[[HIDDEN]], %[[DOWN]] experts(%[[ROUTING]]
 // CHECK: %[[SUM:.*]] = model.combine %[[SLOTS]], %[[ROUTING]] : tensor<?x4x16xf32>
@@ -172,16 +172,16 @@ model.graph @no_join_with_a_router {
 model.graph @a_shared_mlp_of_twice_the_width_becomes_two_experts {
   %logits = "test.value"() : () -> tensor<?x4xf32>
   %x = "test.value"() : () -> tensor<?x16xf32>
-  %up = "test.value"() : () -> tensor<4x16x16xf16, #model.int4<group = 4>>
-  %down = "test.value"() : () -> tensor<4x16x8xf16, #model.int4<group = 4>>
-  %shared_up = "test.value"() : () -> tensor<32x16xf16, #model.int4<group = 4>>
-  %shared_down = "test.value"() : () -> tensor<16x16xf16, #model.int4<group = 4>>
+  %up = "test.value"() : () -> tensor<4x16x16xf16, #model.encoding<int4, group = 4>>
+  %down = "test.value"() : () -> tensor<4x16x8xf16, #model.encoding<int4, group = 4>>
+  %shared_up = "test.value"() : () -> tensor<32x16xf16, #model.encoding<int4, group = 4>>
+  %shared_down = "test.value"() : () -> tensor<16x16xf16, #model.encoding<int4, group = 4>>
   %routing = model.route softmax %logits scale 2.5 : tensor<?x4xf32> -> !model.routing<2 of 4>
-  %hidden = model.fallback_linear ["experts.up"] %x, %up experts(%routing : !model.routing<2 of 4>) gated : tensor<?x16xf32>, tensor<4x16x16xf16, #model.int4<group = 4>> -> tensor<?x2x8xf32>
-  %slots = model.fallback_linear ["experts.down"] %hidden, %down experts(%routing : !model.routing<2 of 4>) : tensor<?x2x8xf32>, tensor<4x16x8xf16, #model.int4<group = 4>> -> tensor<?x2x16xf32>
+  %hidden = model.fallback_linear ["experts.up"] %x, %up experts(%routing : !model.routing<2 of 4>) gated : tensor<?x16xf32>, tensor<4x16x16xf16, #model.encoding<int4, group = 4>> -> tensor<?x2x8xf32>
+  %slots = model.fallback_linear ["experts.down"] %hidden, %down experts(%routing : !model.routing<2 of 4>) : tensor<?x2x8xf32>, tensor<4x16x8xf16, #model.encoding<int4, group = 4>> -> tensor<?x2x16xf32>
   %routed = model.combine %slots, %routing : tensor<?x2x16xf32>, !model.routing<2 of 4> -> tensor<?x16xf32>
-  %shared_hidden = model.fallback_linear ["shared.up"] %x, %shared_up gated : tensor<?x16xf32>, tensor<32x16xf16, #model.int4<group = 4>> -> tensor<?x16xf32>
-  %shared = model.fallback_linear ["shared.down"] %shared_hidden, %shared_down : tensor<?x16xf32>, tensor<16x16xf16, #model.int4<group = 4>> -> tensor<?x16xf32>
+  %shared_hidden = model.fallback_linear ["shared.up"] %x, %shared_up gated : tensor<?x16xf32>, tensor<32x16xf16, #model.encoding<int4, group = 4>> -> tensor<?x16xf32>
+  %shared = model.fallback_linear ["shared.down"] %shared_hidden, %shared_down : tensor<?x16xf32>, tensor<16x16xf16, #model.encoding<int4, group = 4>> -> tensor<?x16xf32>
   %sum = model.add %routed, %shared : tensor<?x16xf32>
   "test.use"(%sum) : (tensor<?x16xf32>) -> ()
 }
@@ -216,16 +216,16 @@ model.graph @a_shared_mlp_of_no_whole_number_of_experts_stays {
 model.graph @a_shared_mlp_in_another_encoding_stays {
   %logits = "test.value"() : () -> tensor<?x4xf32>
   %x = "test.value"() : () -> tensor<?x16xf32>
-  %up = "test.value"() : () -> tensor<4x16x16xf16, #model.int4<group = 4>>
-  %down = "test.value"() : () -> tensor<4x16x8xf16, #model.int4<group = 4>>
-  %shared_up = "test.value"() : () -> tensor<32x16xf16, #model.int4<group = 8>>
-  %shared_down = "test.value"() : () -> tensor<16x16xf16, #model.int4<group = 8>>
+  %up = "test.value"() : () -> tensor<4x16x16xf16, #model.encoding<int4, group = 4>>
+  %down = "test.value"() : () -> tensor<4x16x8xf16, #model.encoding<int4, group = 4>>
+  %shared_up = "test.value"() : () -> tensor<32x16xf16, #model.encoding<int4, group = 8>>
+  %shared_down = "test.value"() : () -> tensor<16x16xf16, #model.encoding<int4, group = 8>>
   %routing = model.route softmax %logits scale 2.5 : tensor<?x4xf32> -> !model.routing<2 of 4>
-  %hidden = model.fallback_linear ["experts.up"] %x, %up experts(%routing : !model.routing<2 of 4>) gated : tensor<?x16xf32>, tensor<4x16x16xf16, #model.int4<group = 4>> -> tensor<?x2x8xf32>
-  %slots = model.fallback_linear ["experts.down"] %hidden, %down experts(%routing : !model.routing<2 of 4>) : tensor<?x2x8xf32>, tensor<4x16x8xf16, #model.int4<group = 4>> -> tensor<?x2x16xf32>
+  %hidden = model.fallback_linear ["experts.up"] %x, %up experts(%routing : !model.routing<2 of 4>) gated : tensor<?x16xf32>, tensor<4x16x16xf16, #model.encoding<int4, group = 4>> -> tensor<?x2x8xf32>
+  %slots = model.fallback_linear ["experts.down"] %hidden, %down experts(%routing : !model.routing<2 of 4>) : tensor<?x2x8xf32>, tensor<4x16x8xf16, #model.encoding<int4, group = 4>> -> tensor<?x2x16xf32>
   %routed = model.combine %slots, %routing : tensor<?x2x16xf32>, !model.routing<2 of 4> -> tensor<?x16xf32>
-  %shared_hidden = model.fallback_linear ["shared.up"] %x, %shared_up gated : tensor<?x16xf32>, tensor<32x16xf16, #model.int4<group = 8>> -> tensor<?x16xf32>
-  %shared = model.fallback_linear ["shared.down"] %shared_hidden, %shared_down : tensor<?x16xf32>, tensor<16x16xf16, #model.int4<group = 8>> -> tensor<?x16xf32>
+  %shared_hidden = model.fallback_linear ["shared.up"] %x, %shared_up gated : tensor<?x16xf32>, tensor<32x16xf16, #model.encoding<int4, group = 8>> -> tensor<?x16xf32>
+  %shared = model.fallback_linear ["shared.down"] %shared_hidden, %shared_down : tensor<?x16xf32>, tensor<16x16xf16, #model.encoding<int4, group = 8>> -> tensor<?x16xf32>
   %sum = model.add %routed, %shared : tensor<?x16xf32>
   "test.use"(%sum) : (tensor<?x16xf32>) -> ()
 }
@@ -238,16 +238,16 @@ model.graph @a_shared_mlp_in_another_encoding_stays {
 model.graph @a_shared_mlp_is_not_cut_through_a_group {
   %logits = "test.value"() : () -> tensor<?x4xf32>
   %x = "test.value"() : () -> tensor<?x16xf32>
-  %up = "test.value"() : () -> tensor<4x12x16xf16, #model.int4<group = 4>>
-  %down = "test.value"() : () -> tensor<4x16x6xf16, #model.int4<group = 4>>
-  %shared_up = "test.value"() : () -> tensor<24x16xf16, #model.int4<group = 4>>
-  %shared_down = "test.value"() : () -> tensor<16x12xf16, #model.int4<group = 4>>
+  %up = "test.value"() : () -> tensor<4x12x16xf16, #model.encoding<int4, group = 4>>
+  %down = "test.value"() : () -> tensor<4x16x6xf16, #model.encoding<int4, group = 4>>
+  %shared_up = "test.value"() : () -> tensor<24x16xf16, #model.encoding<int4, group = 4>>
+  %shared_down = "test.value"() : () -> tensor<16x12xf16, #model.encoding<int4, group = 4>>
   %routing = model.route softmax %logits scale 2.5 : tensor<?x4xf32> -> !model.routing<2 of 4>
-  %hidden = model.fallback_linear ["experts.up"] %x, %up experts(%routing : !model.routing<2 of 4>) gated : tensor<?x16xf32>, tensor<4x12x16xf16, #model.int4<group = 4>> -> tensor<?x2x6xf32>
-  %slots = model.fallback_linear ["experts.down"] %hidden, %down experts(%routing : !model.routing<2 of 4>) : tensor<?x2x6xf32>, tensor<4x16x6xf16, #model.int4<group = 4>> -> tensor<?x2x16xf32>
+  %hidden = model.fallback_linear ["experts.up"] %x, %up experts(%routing : !model.routing<2 of 4>) gated : tensor<?x16xf32>, tensor<4x12x16xf16, #model.encoding<int4, group = 4>> -> tensor<?x2x6xf32>
+  %slots = model.fallback_linear ["experts.down"] %hidden, %down experts(%routing : !model.routing<2 of 4>) : tensor<?x2x6xf32>, tensor<4x16x6xf16, #model.encoding<int4, group = 4>> -> tensor<?x2x16xf32>
   %routed = model.combine %slots, %routing : tensor<?x2x16xf32>, !model.routing<2 of 4> -> tensor<?x16xf32>
-  %shared_hidden = model.fallback_linear ["shared.up"] %x, %shared_up gated : tensor<?x16xf32>, tensor<24x16xf16, #model.int4<group = 4>> -> tensor<?x12xf32>
-  %shared = model.fallback_linear ["shared.down"] %shared_hidden, %shared_down : tensor<?x12xf32>, tensor<16x12xf16, #model.int4<group = 4>> -> tensor<?x16xf32>
+  %shared_hidden = model.fallback_linear ["shared.up"] %x, %shared_up gated : tensor<?x16xf32>, tensor<24x16xf16, #model.encoding<int4, group = 4>> -> tensor<?x12xf32>
+  %shared = model.fallback_linear ["shared.down"] %shared_hidden, %shared_down : tensor<?x12xf32>, tensor<16x12xf16, #model.encoding<int4, group = 4>> -> tensor<?x16xf32>
   %sum = model.add %routed, %shared : tensor<?x16xf32>
   "test.use"(%sum) : (tensor<?x16xf32>) -> ()
 }

@@ -113,7 +113,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
 // -----
 
 // CHECK-LABEL: model.weight @table
-// CHECK: plan.kernel @add = {{.*}} output = #plan.rows<bf16, stride = 128, {{[^>]*}} cached = true>
+// CHECK: plan.kernel @add = {{.*}} output = #plan.rows<bf16, stride = 128, {{[^>]*}} group = 0>
 // CHECK-LABEL: plan.program @a_value_goes_straight_into_the_cache
 // CHECK: %[[CACHE:.*]] = plan.cache "layer" 256 bytes at 0
 // CHECK-NEXT: plan.launch @add {{.*}} writes(output = %[[CACHE]])
@@ -122,13 +122,14 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
 // CHECK-NOT: plan.launch @copy
 module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
   model.weight @table : tensor<8x64xbf16>
+  model.cache @layer
   model.graph @a_value_goes_straight_into_the_cache max_tokens 4 {
     %table = model.weight.load @table : tensor<8x64xbf16>
     %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
     %key = model.add %x, %x : tensor<?x64xf32>
     %value = model.swiglu %x, %x : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x64xf32>
     %row = model.concat %key, %value : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x128xbf16>
-    %history = model.cache "layer" %row : tensor<?x128xbf16> -> !model.history<heads = 1, width = 128>
+    %history = model.append @layer %row : tensor<?x128xbf16> -> !model.history<heads = 1, width = 128>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
     %choices = model.sample %logits : tensor<?x8xf32>
@@ -145,11 +146,13 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
 // CHECK: plan.cache "second" 256 bytes at 256
 module attributes {model.options = #model.options<target = cpu, arch = "generic", precision = fast, marlin_rule = strict, absorb = true>} {
   model.weight @table : tensor<8x64xbf16>
+  model.cache @first
+  model.cache @second
   model.graph @caches_follow_each_other max_tokens 1 {
     %table = model.weight.load @table : tensor<8x64xbf16>
     %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
-    %first = model.cache "first" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
-    %second = model.cache "second" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+    %first = model.append @first %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+    %second = model.append @second %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
     %choices = model.sample %logits : tensor<?x8xf32>
@@ -158,7 +161,7 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
   model.graph @a_cache_keeps_its_place_in_every_program max_tokens 4 {
     %table = model.weight.load @table : tensor<8x64xbf16>
     %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
-    %second = model.cache "second" %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
+    %second = model.append @second %x : tensor<?x64xf32> -> !model.history<heads = 1, width = 64>
     %rows = model.output_rows %x : tensor<?x64xf32> -> tensor<?x64xf32>
     %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
     %choices = model.sample %logits : tensor<?x8xf32>
@@ -244,19 +247,19 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
 // CHECK: plan.weight @packed.packed fragments
 // CHECK-NEXT: model.weight.load @packed
 // CHECK-NOT: model.weight.load @packed
-// CHECK-DAG: plan.kernel @[[MATVEC:[a-z0-9_]+]] = "matvec" {{.*}} kind = "fallback_weights"
-// CHECK-DAG: plan.kernel @[[MATMUL:[a-z0-9_]+]] = "matmul" {{.*}} kind = "fallback_weights"
+// CHECK-DAG: plan.kernel @[[MATVEC:[a-z0-9_]+]] = "matvec" {{.*}} kind = "fallback"
+// CHECK-DAG: plan.kernel @[[MATMUL:[a-z0-9_]+]] = "matmul" {{.*}} kind = "fallback"
 // CHECK-LABEL: plan.program @on_cuda_one_token
 // CHECK: plan.launch @[[MATVEC]] ["a"]
 // CHECK-LABEL: plan.program @and_a_prompt_have_two_kernels_over_one_weight
 // CHECK: plan.launch @[[MATMUL]] ["a"]
 model.weight @table : tensor<8x64xbf16>
-model.weight @packed : tensor<64x64xf16, #model.int4<group = 32>>
+model.weight @packed : tensor<64x64xf16, #model.encoding<int4, group = 32>>
 model.graph @on_cuda_one_token max_tokens 1 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
-  %w = model.weight.load @packed : tensor<64x64xf16, #model.int4<group = 32>>
-  %y = model.fallback_linear ["a"] %x, %w : tensor<?x64xbf16>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xbf16>
+  %w = model.weight.load @packed : tensor<64x64xf16, #model.encoding<int4, group = 32>>
+  %y = model.fallback_linear ["a"] %x, %w : tensor<?x64xbf16>, tensor<64x64xf16, #model.encoding<int4, group = 32>> -> tensor<?x64xbf16>
   %rows = model.output_rows %y : tensor<?x64xbf16> -> tensor<?x64xbf16>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
   %choices = model.sample %logits : tensor<?x8xf32>
@@ -265,8 +268,8 @@ model.graph @on_cuda_one_token max_tokens 1 {
 model.graph @and_a_prompt_have_two_kernels_over_one_weight max_tokens 512 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
-  %w = model.weight.load @packed : tensor<64x64xf16, #model.int4<group = 32>>
-  %y = model.fallback_linear ["a"] %x, %w : tensor<?x64xbf16>, tensor<64x64xf16, #model.int4<group = 32>> -> tensor<?x64xbf16>
+  %w = model.weight.load @packed : tensor<64x64xf16, #model.encoding<int4, group = 32>>
+  %y = model.fallback_linear ["a"] %x, %w : tensor<?x64xbf16>, tensor<64x64xf16, #model.encoding<int4, group = 32>> -> tensor<?x64xbf16>
   %rows = model.output_rows %y : tensor<?x64xbf16> -> tensor<?x64xbf16>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
   %choices = model.sample %logits : tensor<?x8xf32>
@@ -276,19 +279,75 @@ model.graph @and_a_prompt_have_two_kernels_over_one_weight max_tokens 512 {
 // -----
 
 // CHECK-LABEL: model.weight @table
-// CHECK-DAG: plan.kernel @[[DECODE:[a-z0-9_]+]] = "decode_attention"
-// CHECK-DAG: plan.kernel @[[PROMPT:[a-z0-9_]+]] = "prompt_attention"
-// CHECK-LABEL: plan.program @on_cuda_attention_has_two_segments
+// CHECK-DAG: plan.kernel @[[DECODE:decode_attention]] = "attention"
+// CHECK-DAG: plan.kernel @[[PROMPT:prompt_attention]] = "attention"
+// CHECK-LABEL: plan.program @on_cuda_attention_has_two_segments max_tokens 512 short_chunks<rows = 512, tokens = 512, depth = 2>
 // CHECK: %[[CACHE:.*]] = plan.cache "layer"
 // CHECK-DAG: plan.launch @[[DECODE]] ["layer"] {{.*}} cache = %[[CACHE]]
 // CHECK-DAG: plan.launch @[[PROMPT]] ["layer"] {{.*}} cache = %[[CACHE]]
 model.weight @table : tensor<8x64xbf16>
+model.cache @layer
 model.graph @on_cuda_attention_has_two_segments max_tokens 512 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
-  %history = model.cache "layer" %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %history = model.append @layer %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
   %query = model.reshape %x : tensor<?x64xbf16> -> tensor<?x1x64xbf16>
   %y = model.attention %query, %history scale 0.125 value_offset 0 : tensor<?x1x64xbf16>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xbf16>
+  %rows = model.output_rows %x : tensor<?x64xbf16> -> tensor<?x64xbf16>
+  %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
+  %choices = model.sample %logits : tensor<?x8xf32>
+  model.output %logits, %choices : tensor<?x8xf32>
+}
+
+// -----
+
+// The cache that nothing appends to would be group 1.
+// CHECK-LABEL: plan.program @caches_of_one_policy_form_a_group
+// CHECK: plan.cache "a" 128 bytes at 0 group 2 window 256
+// CHECK: plan.cache "b" 128 bytes at 0{{$}}
+// CHECK: plan.cache "c" 128 bytes at 128 group 2 window 256
+// CHECK: plan.cache "d" 128 bytes at 0 group 1 window 100
+// CHECK: plan.cache "e" 128 bytes at 128{{$}}
+model.weight @table : tensor<8x64xbf16>
+model.cache @a window 256
+model.cache @b
+model.cache @c window 256
+model.cache @d window 100
+model.cache @e
+model.cache @unused window 8
+model.graph @caches_of_one_policy_form_a_group max_tokens 1 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
+  %a = model.append @a %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %b = model.append @b %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %c = model.append @c %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %d = model.append @d %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %e = model.append @e %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %rows = model.output_rows %x : tensor<?x64xbf16> -> tensor<?x64xbf16>
+  %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
+  %choices = model.sample %logits : tensor<?x8xf32>
+  model.output %logits, %choices : tensor<?x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: model.weight @table
+// CHECK: plan.kernel @decode_attention = {{.*}} window = 100
+// CHECK-LABEL: plan.program @layers_share_a_cache
+// CHECK: %[[CACHE:.*]] = plan.cache "shared" 128 bytes at 0 window 100
+// CHECK-NOT: plan.cache
+// CHECK: plan.launch @decode_attention ["shared"] {{.*}} cache = %[[CACHE]]
+// CHECK-NOT: plan.cache
+// CHECK: plan.launch @decode_attention_1 ["shared"] {{.*}} cache = %[[CACHE]]
+model.weight @table : tensor<8x64xbf16>
+model.cache @shared window 100
+model.graph @layers_share_a_cache max_tokens 1 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
+  %shared = model.append @shared %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %query = model.reshape %x : tensor<?x64xbf16> -> tensor<?x1x64xbf16>
+  %first = model.attention %query, %shared scale 0.5 value_offset 0 : tensor<?x1x64xbf16>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xbf16>
+  %second = model.attention %query, %shared scale 0.25 value_offset 0 : tensor<?x1x64xbf16>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xbf16>
   %rows = model.output_rows %x : tensor<?x64xbf16> -> tensor<?x64xbf16>
   %logits = model.linear ["lm_head"] %rows, %table : tensor<?x64xbf16>, tensor<8x64xbf16> -> tensor<?x8xf32>
   %choices = model.sample %logits : tensor<?x8xf32>

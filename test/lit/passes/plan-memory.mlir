@@ -4,13 +4,13 @@
 // CHECK-NEXT: plan.buffer 256 bytes at 0
 // CHECK-NEXT: plan.buffer 256 bytes at 256
 // CHECK-NEXT: plan.buffer 256 bytes at 0
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @a_dead_buffer_is_reused max_tokens 1 {
   %a = plan.buffer 256 bytes
   %b = plan.buffer 256 bytes
   %c = plan.buffer 256 bytes
-  plan.launch @copy ["first"] blocks(tokens) reads(input = %a) writes(output = %b)
-  plan.launch @copy ["second"] blocks(tokens) reads(input = %b) writes(output = %c)
+  plan.launch @k ["first"] blocks(tokens) reads(input = %a) writes(output = %b)
+  plan.launch @k ["second"] blocks(tokens) reads(input = %b) writes(output = %c)
 }
 
 // -----
@@ -19,14 +19,16 @@ plan.program @a_dead_buffer_is_reused max_tokens 1 {
 // CHECK-LABEL: @a_buffer_lives_until_its_last_use
 // CHECK-NEXT: plan.buffer 256 bytes at 0
 // CHECK-NEXT: plan.buffer 256 bytes at 256
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @a_buffer_lives_until_its_last_use max_tokens 1 {
   %a = plan.buffer 256 bytes
   %b = plan.buffer 256 bytes
   %inside = plan.offset %a + 128
-  plan.launch @copy ["first"] blocks(tokens) reads() writes(output = %a)
-  plan.launch @copy ["second"] blocks(tokens) reads() writes(output = %b)
-  plan.launch @copy ["third"] blocks(tokens) reads(input = %inside) writes()
+  %unwritten = plan.result logits width 8
+  %unread = plan.result next_tokens width 1
+  plan.launch @k ["first"] blocks(tokens) reads(input = %unwritten) writes(output = %a)
+  plan.launch @k ["second"] blocks(tokens) reads(input = %unwritten) writes(output = %b)
+  plan.launch @k ["third"] blocks(tokens) reads(input = %inside) writes(output = %unread)
 }
 
 // -----
@@ -34,13 +36,15 @@ plan.program @a_buffer_lives_until_its_last_use max_tokens 1 {
 // CHECK-LABEL: @launches_that_run_together_share_no_memory
 // CHECK-NEXT: plan.buffer 256 bytes at 0
 // CHECK-NEXT: plan.buffer 256 bytes at 256
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @launches_that_run_together_share_no_memory max_tokens 1 {
   %a = plan.buffer 256 bytes
   %b = plan.buffer 256 bytes
+  %unwritten = plan.result logits width 8
+  %unread = plan.result next_tokens width 1
   plan.together {
-    plan.launch @copy ["first"] blocks(tokens) reads(input = %a) writes()
-    plan.launch @copy ["second"] blocks(tokens) reads() writes(output = %b)
+    plan.launch @k ["first"] blocks(tokens) reads(input = %a) writes(output = %unread)
+    plan.launch @k ["second"] blocks(tokens) reads(input = %unwritten) writes(output = %b)
   }
 }
 
@@ -49,11 +53,11 @@ plan.program @launches_that_run_together_share_no_memory max_tokens 1 {
 // CHECK-LABEL: @the_largest_goes_first_and_offsets_are_aligned
 // CHECK-NEXT: plan.buffer 1 bytes at 512
 // CHECK-NEXT: plan.buffer 257 bytes at 0
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @the_largest_goes_first_and_offsets_are_aligned max_tokens 1 {
   %a = plan.buffer 1 bytes
   %b = plan.buffer 257 bytes
-  plan.launch @copy ["only"] blocks(tokens) reads(input = %a) writes(output = %b)
+  plan.launch @k ["only"] blocks(tokens) reads(input = %a) writes(output = %b)
 }
 
 // -----
@@ -65,15 +69,19 @@ plan.program @the_largest_goes_first_and_offsets_are_aligned max_tokens 1 {
 // CHECK-NEXT: plan.buffer 768 bytes at 0
 // CHECK-NEXT: plan.buffer 512 bytes at 2048
 // CHECK-NEXT: plan.buffer 256 bytes at 768
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @a_gap_takes_only_what_fits max_tokens 1 {
   %dead = plan.buffer 1024 bytes
   %live = plan.buffer 1024 bytes
   %a = plan.buffer 768 bytes
   %b = plan.buffer 512 bytes
   %c = plan.buffer 256 bytes
-  plan.launch @copy ["first"] blocks(tokens) reads(input = %dead) writes(output = %live)
-  plan.launch @copy ["second"] blocks(tokens) reads(input = %live) writes(a = %a, b = %b, c = %c)
+  plan.launch @k ["first"] blocks(tokens) reads(input = %dead) writes(output = %live)
+  plan.together {
+    plan.launch @k [] blocks(tokens) reads(input = %live) writes(output = %a)
+    plan.launch @k [] blocks(tokens) reads(input = %live) writes(output = %b)
+    plan.launch @k [] blocks(tokens) reads(input = %live) writes(output = %c)
+  }
 }
 
 // -----
@@ -83,15 +91,16 @@ plan.program @a_gap_takes_only_what_fits max_tokens 1 {
 // CHECK-NEXT: plan.buffer 256 bytes at 5368709120
 // CHECK-LABEL: @each_program_starts_at_zero
 // CHECK-NEXT: plan.buffer 256 bytes at 0
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @offsets_pass_32_bits max_tokens 1 {
   %a = plan.buffer 5368709120 bytes
   %b = plan.buffer 256 bytes
-  plan.launch @copy ["only"] blocks(tokens) reads(input = %a) writes(output = %b)
+  plan.launch @k ["only"] blocks(tokens) reads(input = %a) writes(output = %b)
 }
 plan.program @each_program_starts_at_zero max_tokens 2 {
   %a = plan.buffer 256 bytes
-  plan.launch @copy ["only"] blocks(tokens) reads() writes(output = %a)
+  %unwritten = plan.result logits width 8
+  plan.launch @k ["only"] blocks(tokens) reads(input = %unwritten) writes(output = %a)
 }
 
 // -----
@@ -120,11 +129,12 @@ plan.weight @third plain {
 // CHECK-LABEL: @a_collective_keeps_its_buffer_alive
 // CHECK-NEXT: plan.buffer 256 bytes at 0
 // CHECK-NEXT: plan.buffer 256 bytes at 256
-plan.kernel @copy = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @a_collective_keeps_its_buffer_alive max_tokens 1 {
   %a = plan.buffer 256 bytes
   %b = plan.buffer 256 bytes
-  plan.launch @copy [] blocks(tokens) reads() writes(output = %a)
-  plan.launch @copy [] blocks(tokens) reads() writes(output = %b)
+  %unwritten = plan.result logits width 8
+  plan.launch @k [] blocks(tokens) reads(input = %unwritten) writes(output = %a)
+  plan.launch @k [] blocks(tokens) reads(input = %unwritten) writes(output = %b)
   plan.all_reduce %a rows(tokens) stride 256
 }

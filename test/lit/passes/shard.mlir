@@ -11,10 +11,10 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
   model.graph @cuts_keep_the_marlin_rule {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %up = "test.value"() : () -> tensor<1408x128xf32>
-    %down = "test.value"() : () -> tensor<128x1408xf16, #model.int4<group = 64>>
+    %down = "test.value"() : () -> tensor<128x1408xf16, #model.encoding<int4, group = 64>>
     %g = model.linear ["up"] %x, %up : tensor<?x128xf32>, tensor<1408x128xf32> -> tensor<?x1408xf32>
     %h = model.swiglu %g, %g : tensor<?x1408xf32>, tensor<?x1408xf32> -> tensor<?x1408xf32>
-    %y = model.linear ["down"] %h, %down : tensor<?x1408xf32>, tensor<128x1408xf16, #model.int4<group = 64>> -> tensor<?x128xf32>
+    %y = model.linear ["down"] %h, %down : tensor<?x1408xf32>, tensor<128x1408xf16, #model.encoding<int4, group = 64>> -> tensor<?x128xf32>
     "test.use"(%y) : (tensor<?x128xf32>) -> ()
   }
 }
@@ -27,10 +27,10 @@ module attributes {model.options = #model.options<target = cpu, arch = "generic"
   model.graph @the_cpu_needs_only_whole_groups {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %up = "test.value"() : () -> tensor<1408x128xf32>
-    %down = "test.value"() : () -> tensor<128x1408xf16, #model.int4<group = 64>>
+    %down = "test.value"() : () -> tensor<128x1408xf16, #model.encoding<int4, group = 64>>
     %g = model.linear ["up"] %x, %up : tensor<?x128xf32>, tensor<1408x128xf32> -> tensor<?x1408xf32>
     %h = model.swiglu %g, %g : tensor<?x1408xf32>, tensor<?x1408xf32> -> tensor<?x1408xf32>
-    %y = model.linear ["down"] %h, %down : tensor<?x1408xf32>, tensor<128x1408xf16, #model.int4<group = 64>> -> tensor<?x128xf32>
+    %y = model.linear ["down"] %h, %down : tensor<?x1408xf32>, tensor<128x1408xf16, #model.encoding<int4, group = 64>> -> tensor<?x128xf32>
     "test.use"(%y) : (tensor<?x128xf32>) -> ()
   }
 }
@@ -43,10 +43,10 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
   model.graph @too_few_tiles_leave_groups {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %up = "test.value"() : () -> tensor<160x128xf32>
-    %down = "test.value"() : () -> tensor<128x160xf16, #model.int4<group = 64>>
+    %down = "test.value"() : () -> tensor<128x160xf16, #model.encoding<int4, group = 64>>
     %g = model.linear ["up"] %x, %up : tensor<?x128xf32>, tensor<160x128xf32> -> tensor<?x160xf32>
     %h = model.swiglu %g, %g : tensor<?x160xf32>, tensor<?x160xf32> -> tensor<?x160xf32>
-    %y = model.linear ["down"] %h, %down : tensor<?x160xf32>, tensor<128x160xf16, #model.int4<group = 64>> -> tensor<?x128xf32>
+    %y = model.linear ["down"] %h, %down : tensor<?x160xf32>, tensor<128x160xf16, #model.encoding<int4, group = 64>> -> tensor<?x128xf32>
     "test.use"(%y) : (tensor<?x128xf32>) -> ()
   }
 }
@@ -54,15 +54,15 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
 // -----
 
 // CHECK-LABEL: @the_only_group_is_cut_anywhere
-// CHECK: model.weight.shard columns {{.*}} -> tensor<128x64xf16, #model.int4<group = 64>>
+// CHECK: model.weight.shard columns {{.*}} -> tensor<128x64xf16, #model.encoding<int4, group = 64>>
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 2>} {
   model.graph @the_only_group_is_cut_anywhere {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %up = "test.value"() : () -> tensor<128x128xf32>
-    %down = "test.value"() : () -> tensor<128x128xf16, #model.int4<group = 128>>
+    %down = "test.value"() : () -> tensor<128x128xf16, #model.encoding<int4, group = 128>>
     %g = model.linear ["up"] %x, %up : tensor<?x128xf32>, tensor<128x128xf32> -> tensor<?x128xf32>
     %h = model.swiglu %g, %g : tensor<?x128xf32>, tensor<?x128xf32> -> tensor<?x128xf32>
-    %y = model.linear ["down"] %h, %down : tensor<?x128xf32>, tensor<128x128xf16, #model.int4<group = 128>> -> tensor<?x128xf32>
+    %y = model.linear ["down"] %h, %down : tensor<?x128xf32>, tensor<128x128xf16, #model.encoding<int4, group = 128>> -> tensor<?x128xf32>
     "test.use"(%y) : (tensor<?x128xf32>) -> ()
   }
 }
@@ -92,10 +92,10 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
   model.graph @too_few_groups {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %up = "test.value"() : () -> tensor<256x128xf32>
-    %down = "test.value"() : () -> tensor<128x256xf16, #model.int4<group = 128>>
+    %down = "test.value"() : () -> tensor<128x256xf16, #model.encoding<int4, group = 128>>
     %g = model.linear ["up"] %x, %up : tensor<?x128xf32>, tensor<256x128xf32> -> tensor<?x256xf32>
     %h = model.swiglu %g, %g : tensor<?x256xf32>, tensor<?x256xf32> -> tensor<?x256xf32>
-    %y = model.linear ["down"] %h, %down : tensor<?x256xf32>, tensor<128x256xf16, #model.int4<group = 128>> -> tensor<?x128xf32>
+    %y = model.linear ["down"] %h, %down : tensor<?x256xf32>, tensor<128x256xf16, #model.encoding<int4, group = 128>> -> tensor<?x128xf32>
     "test.use"(%y) : (tensor<?x128xf32>) -> ()
   }
 }
@@ -105,10 +105,11 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
 // CHECK-LABEL: @ranks_share_a_cached_head
 // CHECK: model.weight.shard rows {{.*}} from [0, 64, 96, 160] take [64, 32, 64, 32] : tensor<192x128xf32>
 // CHECK: model.weight.shard rows {{.*}} from [0, 0, 64, 64] take [64, 64, 64, 64] : tensor<128x128xf32>
-// CHECK: model.cache "layer" {{.*}} -> !model.history<heads = 1, width = 64>
-// CHECK-NOT: model.cache
+// CHECK: model.append @layer {{.*}} -> !model.history<heads = 1, width = 64>
+// CHECK-NOT: model.append
 // CHECK: model.all_reduce
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 4>} {
+  model.cache @layer
   model.graph @ranks_share_a_cached_head {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %wq = "test.value"() : () -> tensor<192x128xf32>
@@ -118,7 +119,7 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
     %heads = model.reshape %q : tensor<?x192xf32> -> tensor<?x6x32xf32>
     %kv = model.linear ["kv"] %x, %wkv : tensor<?x128xf32>, tensor<128x128xf32> -> tensor<?x128xf32>
     %rows = model.reshape %kv : tensor<?x128xf32> -> tensor<?x2x64xf32>
-    %history = model.cache "layer" %rows : tensor<?x2x64xf32> -> !model.history<heads = 2, width = 64>
+    %history = model.append @layer %rows : tensor<?x2x64xf32> -> !model.history<heads = 2, width = 64>
     %a = model.attention %heads, %history scale 1.0 value_offset 32
         : tensor<?x6x32xf32>, !model.history<heads = 2, width = 64> -> tensor<?x6x32xf32>
     %joined = model.reshape %a : tensor<?x6x32xf32> -> tensor<?x192xf32>
@@ -135,20 +136,21 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
 // CHECK-NEXT: %[[PART:.*]] = model.linear ["o"] %[[WHOLE]], %[[ROWS]]
 // CHECK-NEXT: model.all_gather %[[PART]] [64, 64]
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 2>} {
+  model.cache @layer
   model.graph @a_head_narrower_than_a_group_is_gathered {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %wq = "test.value"() : () -> tensor<64x128xf32>
     %wkv = "test.value"() : () -> tensor<128x128xf32>
-    %wo = "test.value"() : () -> tensor<128x64xf16, #model.int4<group = 48>>
+    %wo = "test.value"() : () -> tensor<128x64xf16, #model.encoding<int4, group = 48>>
     %q = model.linear ["q"] %x, %wq : tensor<?x128xf32>, tensor<64x128xf32> -> tensor<?x64xf32>
     %heads = model.reshape %q : tensor<?x64xf32> -> tensor<?x2x32xf32>
     %kv = model.linear ["kv"] %x, %wkv : tensor<?x128xf32>, tensor<128x128xf32> -> tensor<?x128xf32>
     %rows = model.reshape %kv : tensor<?x128xf32> -> tensor<?x2x64xf32>
-    %history = model.cache "layer" %rows : tensor<?x2x64xf32> -> !model.history<heads = 2, width = 64>
+    %history = model.append @layer %rows : tensor<?x2x64xf32> -> !model.history<heads = 2, width = 64>
     %a = model.attention %heads, %history scale 1.0 value_offset 32
         : tensor<?x2x32xf32>, !model.history<heads = 2, width = 64> -> tensor<?x2x32xf32>
     %joined = model.reshape %a : tensor<?x2x32xf32> -> tensor<?x64xf32>
-    %y = model.linear ["o"] %joined, %wo : tensor<?x64xf32>, tensor<128x64xf16, #model.int4<group = 48>> -> tensor<?x128xf32>
+    %y = model.linear ["o"] %joined, %wo : tensor<?x64xf32>, tensor<128x64xf16, #model.encoding<int4, group = 48>> -> tensor<?x128xf32>
     "test.use"(%y) : (tensor<?x128xf32>) -> ()
   }
 }
@@ -157,6 +159,7 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
 
 // expected-error @below {{--tp 3 is too many: o takes 2 heads}}
 module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 3>} {
+  model.cache @layer
   model.graph @too_few_heads {
     %x = "test.value"() : () -> tensor<?x128xf32>
     %wq = "test.value"() : () -> tensor<64x128xf32>
@@ -166,7 +169,7 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
     %heads = model.reshape %q : tensor<?x64xf32> -> tensor<?x2x32xf32>
     %kv = model.linear ["kv"] %x, %wkv : tensor<?x128xf32>, tensor<128x128xf32> -> tensor<?x128xf32>
     %rows = model.reshape %kv : tensor<?x128xf32> -> tensor<?x2x64xf32>
-    %history = model.cache "layer" %rows : tensor<?x2x64xf32> -> !model.history<heads = 2, width = 64>
+    %history = model.append @layer %rows : tensor<?x2x64xf32> -> !model.history<heads = 2, width = 64>
     %a = model.attention %heads, %history scale 1.0 value_offset 32
         : tensor<?x2x32xf32>, !model.history<heads = 2, width = 64> -> tensor<?x2x32xf32>
     %joined = model.reshape %a : tensor<?x2x32xf32> -> tensor<?x64xf32>
@@ -188,7 +191,28 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_80",
     %down = "test.value"() : () -> tensor<8x64xf32>
     %n = model.norm %x, %gain epsilon 1.0 : tensor<?x64xf32>, tensor<64xf32> -> tensor<?x64xf32>
     %h = model.swiglu %n, %n : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x64xf32>
+    // expected-warning @below {{down ends a branch whose model.norm cannot be cut}}
     %y = model.linear ["down"] %h, %down : tensor<?x64xf32>, tensor<8x64xf32> -> tensor<?x8xf32>
     "test.use"(%y) : (tensor<?x8xf32>) -> ()
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @an_unknown_branch_is_reported_once
+// CHECK: model.all_reduce
+// CHECK-NOT: model.all_
+// CHECK: model.linear ["second"] {{.*}} tensor<64x64xf32>
+module attributes {model.options = #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true, ranks = 2>} {
+  model.graph @an_unknown_branch_is_reported_once {
+    %x = "test.value"() : () -> tensor<?x64xf32>
+    %w = "test.value"() : () -> tensor<64x64xf32>
+    %g = model.linear ["up"] %x, %w : tensor<?x64xf32>, tensor<64x64xf32> -> tensor<?x64xf32>
+    %h = model.swiglu %g, %g : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x64xf32>
+    %y = model.linear ["down"] %h, %w : tensor<?x64xf32>, tensor<64x64xf32> -> tensor<?x64xf32>
+    %first = model.linear ["first"] %y, %w : tensor<?x64xf32>, tensor<64x64xf32> -> tensor<?x64xf32>
+    // expected-warning @below {{second ends a branch that is neither attention nor a gated MLP}}
+    %second = model.linear ["second"] %first, %w : tensor<?x64xf32>, tensor<64x64xf32> -> tensor<?x64xf32>
+    "test.use"(%second) : (tensor<?x64xf32>) -> ()
   }
 }

@@ -138,9 +138,9 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x8xf32>
-  %w = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 8>>
+  %w = "test.value"() : () -> tensor<4x8xf16, #model.encoding<int4, group = 8>>
   // expected-error @below {{is precise, and so takes one unquantised matrix and nothing else but a norm}}
-  %y = model.linear ["a"] %x, %w precise : tensor<?x8xf32>, tensor<4x8xf16, #model.int4<group = 8>> -> tensor<?x4xf32>
+  %y = model.linear ["a"] %x, %w precise : tensor<?x8xf32>, tensor<4x8xf16, #model.encoding<int4, group = 8>> -> tensor<?x4xf32>
   "test.use"() : () -> ()
 }
 
@@ -159,11 +159,11 @@ model.graph @step {
 // Each part of the Marlin rule, with a weight that just meets it and one that misses.
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x128xf32>
-  %meets = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 64>>
-  %misses = "test.value"() : () -> tensor<96x128xf16, #model.int4<group = 64>>
-  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %meets = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 64>>
+  %misses = "test.value"() : () -> tensor<96x128xf16, #model.encoding<int4, group = 64>>
+  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   // expected-error @below {{cannot take this weight: N = 96 is not divisible by 64}}
-  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x128xf32>, tensor<96x128xf16, #model.int4<group = 64>> -> tensor<?x96xf32>
+  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x128xf32>, tensor<96x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x96xf32>
   "test.use"() : () -> ()
 }
 
@@ -171,12 +171,12 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x128xf32>
-  %meets = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 64>>
+  %meets = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 64>>
   %wide = "test.value"() : () -> tensor<?x192xf32>
-  %misses = "test.value"() : () -> tensor<64x192xf16, #model.int4<group = 64>>
-  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %misses = "test.value"() : () -> tensor<64x192xf16, #model.encoding<int4, group = 64>>
+  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   // expected-error @below {{cannot take this weight: K = 192 is not divisible by 128}}
-  %b = model.marlin_linear ["b"] %wide, %misses : tensor<?x192xf32>, tensor<64x192xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %b = model.marlin_linear ["b"] %wide, %misses : tensor<?x192xf32>, tensor<64x192xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   "test.use"() : () -> ()
 }
 
@@ -184,11 +184,11 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x384xf32>
-  %meets = "test.value"() : () -> tensor<64x384xf16, #model.int4<group = 128>>
-  %misses = "test.value"() : () -> tensor<64x384xf16, #model.int4<group = 256>>
-  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x384xf32>, tensor<64x384xf16, #model.int4<group = 128>> -> tensor<?x64xf32>
+  %meets = "test.value"() : () -> tensor<64x384xf16, #model.encoding<int4, group = 128>>
+  %misses = "test.value"() : () -> tensor<64x384xf16, #model.encoding<int4, group = 256>>
+  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x384xf32>, tensor<64x384xf16, #model.encoding<int4, group = 128>> -> tensor<?x64xf32>
   // expected-error @below {{cannot take this weight: K = 384 is not divisible by the group size 256}}
-  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x384xf32>, tensor<64x384xf16, #model.int4<group = 256>> -> tensor<?x64xf32>
+  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x384xf32>, tensor<64x384xf16, #model.encoding<int4, group = 256>> -> tensor<?x64xf32>
   "test.use"() : () -> ()
 }
 
@@ -196,11 +196,11 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x128xf32>
-  %meets = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 32>>
-  %misses = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 16>>
-  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 32>> -> tensor<?x64xf32>
+  %meets = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 32>>
+  %misses = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 16>>
+  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 32>> -> tensor<?x64xf32>
   // expected-error @below {{cannot take this weight: the group size 16 is not 32, 64, 128, or all of K}}
-  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 16>> -> tensor<?x64xf32>
+  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 16>> -> tensor<?x64xf32>
   "test.use"() : () -> ()
 }
 
@@ -208,11 +208,11 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x512xf32>
-  %meets = "test.value"() : () -> tensor<64x512xf16, #model.int4<group = 512>>
-  %misses = "test.value"() : () -> tensor<64x512xf16, #model.int4<group = 256>>
-  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x512xf32>, tensor<64x512xf16, #model.int4<group = 512>> -> tensor<?x64xf32>
+  %meets = "test.value"() : () -> tensor<64x512xf16, #model.encoding<int4, group = 512>>
+  %misses = "test.value"() : () -> tensor<64x512xf16, #model.encoding<int4, group = 256>>
+  %a = model.marlin_linear ["a"] %x, %meets : tensor<?x512xf32>, tensor<64x512xf16, #model.encoding<int4, group = 512>> -> tensor<?x64xf32>
   // expected-error @below {{cannot take this weight: the group size 256 is not 32, 64, 128, or all of K}}
-  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x512xf32>, tensor<64x512xf16, #model.int4<group = 256>> -> tensor<?x64xf32>
+  %b = model.marlin_linear ["b"] %x, %misses : tensor<?x512xf32>, tensor<64x512xf16, #model.encoding<int4, group = 256>> -> tensor<?x64xf32>
   "test.use"() : () -> ()
 }
 
@@ -220,11 +220,11 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x32xf32>
-  %meets = "test.value"() : () -> tensor<16x32xf16, #model.int4<group = 32>>
-  %misses = "test.value"() : () -> tensor<24x32xf16, #model.int4<group = 32>>
-  %a = model.tiled_linear ["a"] %x, %meets : tensor<?x32xf32>, tensor<16x32xf16, #model.int4<group = 32>> -> tensor<?x16xf32>
+  %meets = "test.value"() : () -> tensor<16x32xf16, #model.encoding<int4, group = 32>>
+  %misses = "test.value"() : () -> tensor<24x32xf16, #model.encoding<int4, group = 32>>
+  %a = model.tiled_linear ["a"] %x, %meets : tensor<?x32xf32>, tensor<16x32xf16, #model.encoding<int4, group = 32>> -> tensor<?x16xf32>
   // expected-error @below {{cannot take this weight: N = 24 is not divisible by 16}}
-  %b = model.tiled_linear ["b"] %x, %misses : tensor<?x32xf32>, tensor<24x32xf16, #model.int4<group = 32>> -> tensor<?x24xf32>
+  %b = model.tiled_linear ["b"] %x, %misses : tensor<?x32xf32>, tensor<24x32xf16, #model.encoding<int4, group = 32>> -> tensor<?x24xf32>
   "test.use"() : () -> ()
 }
 
@@ -232,9 +232,9 @@ model.graph @step {
 
 model.graph @step {
   %x = "test.value"() : () -> tensor<?x48xf32>
-  %w = "test.value"() : () -> tensor<16x48xf16, #model.int4<group = 48>>
+  %w = "test.value"() : () -> tensor<16x48xf16, #model.encoding<int4, group = 48>>
   // expected-error @below {{cannot take this weight: K = 48 is not divisible by 32}}
-  %y = model.tiled_linear ["a"] %x, %w : tensor<?x48xf32>, tensor<16x48xf16, #model.int4<group = 48>> -> tensor<?x16xf32>
+  %y = model.tiled_linear ["a"] %x, %w : tensor<?x48xf32>, tensor<16x48xf16, #model.encoding<int4, group = 48>> -> tensor<?x16xf32>
   "test.use"() : () -> ()
 }
 

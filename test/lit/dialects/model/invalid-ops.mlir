@@ -9,9 +9,9 @@ model.graph @step {
 
 // -----
 
-%w = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 8>>
+%w = "test.value"() : () -> tensor<4x8xf16, #model.encoding<int4, group = 8>>
 // expected-error @below {{needs an unquantised matrix}}
-%y = model.embed %w : tensor<4x8xf16, #model.int4<group = 8>> -> tensor<?x8xf32>
+%y = model.embed %w : tensor<4x8xf16, #model.encoding<int4, group = 8>> -> tensor<?x8xf32>
 
 // -----
 
@@ -98,9 +98,10 @@ model.graph @step {
 
 // -----
 
+model.cache @a
 %x = "test.value"() : () -> tensor<?x2x4xf32>
 // expected-error @below {{gives '!model.history<heads = 2, width = 4>', not '!model.history<heads = 1, width = 8>'}}
-%h = model.cache "a" %x : tensor<?x2x4xf32> -> !model.history<heads = 1, width = 8>
+%h = model.append @a %x : tensor<?x2x4xf32> -> !model.history<heads = 1, width = 8>
 
 // -----
 
@@ -220,3 +221,34 @@ model.graph @step {
 // expected-error @below {{has an input for 3 slots and a routing with 2}}
 %y = model.permute %x, %order experts(%routing : !model.routing<2 of 4>)
     : tensor<?x3x8xf32>, tensor<4x1x8xf32> -> tensor<?x2x8xf32>
+
+// -----
+
+model.weight @a : tensor<8xf32>
+%x = "test.value"() : () -> tensor<?x8xf32>
+// expected-error @below {{finds no cache @a}}
+%h = model.append @a %x : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+
+// -----
+
+// expected-error @below {{attribute 'tokens_per_row' failed to satisfy constraint}}
+model.cache @a every 0
+
+// -----
+
+model.cache @a
+model.graph @step {
+  %x = "test.value"() : () -> tensor<?x8xf32>
+  %first = model.append @a %x : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+  // expected-error @below {{is the graph's second for @a}}
+  %second = model.append @a %x : tensor<?x8xf32> -> !model.history<heads = 1, width = 8>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.graph @step {
+  // expected-error @below {{has no rules for its rows, sharding and precision}}
+  builtin.module {}
+  "test.use"() : () -> ()
+}

@@ -46,7 +46,7 @@ module attributes {model.end_tokens = [1]} {}
 // -----
 
 // expected-error @below {{the group size must be positive, not 0}}
-!weight = tensor<8x8xf16, #model.int4<group = 0>>
+!weight = tensor<8x8xf16, #model.encoding<int4, group = 0>>
 
 // -----
 
@@ -91,17 +91,17 @@ module attributes {model.end_tokens = [1]} {}
 // -----
 
 // expected-error @below {{type attribute of a weight}}
-model.weight @group_longer_than_a_row : tensor<8x32xf16, #model.int4<group = 64>>
+model.weight @group_longer_than_a_row : tensor<8x32xf16, #model.encoding<int4, group = 64>>
 
 // -----
 
 // expected-error @below {{type attribute of a weight}}
-model.weight @quantised_vector : tensor<8xf16, #model.int4<group = 1>>
+model.weight @quantised_vector : tensor<8xf16, #model.encoding<int4, group = 1>>
 
 // -----
 
 // expected-error @below {{type attribute of a weight}}
-model.weight @scales_of_f32 : tensor<8x64xf32, #model.int4<group = 64>>
+model.weight @scales_of_f32 : tensor<8x64xf32, #model.encoding<int4, group = 64>>
 
 // -----
 
@@ -113,3 +113,8 @@ model.weight @empty : tensor<0x8xf32>
 model.weight @longest : tensor<4194304xf32>
 // expected-error @below {{type attribute of a weight}}
 model.weight @too_long : tensor<4194305xf32>
+
+// -----
+
+// expected-error @below {{expected one of the codings int4, fp8, int8}}
+!weight = tensor<8x8xf16, #model.encoding<int3, group = 8>>

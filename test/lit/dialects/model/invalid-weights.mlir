@@ -26,9 +26,9 @@ model.weight @w : tensor<4x8xf32>
 
 // -----
 
-%w = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 4>>
+%w = "test.value"() : () -> tensor<4x8xf16, #model.encoding<int4, group = 4>>
 // expected-error @below {{gives 'tensor<4x8xf16>', not}}
-%y = model.weight.decode %w : tensor<4x8xf16, #model.int4<group = 4>> -> tensor<4x8xf16, #model.int4<group = 4>>
+%y = model.weight.decode %w : tensor<4x8xf16, #model.encoding<int4, group = 4>> -> tensor<4x8xf16, #model.encoding<int4, group = 4>>
 
 // -----
 
@@ -38,9 +38,9 @@ model.weight @w : tensor<4x8xf32>
 
 // -----
 
-%w = "test.value"() : () -> tensor<4x12xf16, #model.int4<group = 4>>
+%w = "test.value"() : () -> tensor<4x12xf16, #model.encoding<int4, group = 4>>
 // expected-error @below {{cannot cut through a group of 4}}
-%y = model.weight.split columns %w : tensor<4x12xf16, #model.int4<group = 4>> -> tensor<2x4x6xf16, #model.int4<group = 4>>
+%y = model.weight.split columns %w : tensor<4x12xf16, #model.encoding<int4, group = 4>> -> tensor<2x4x6xf16, #model.encoding<int4, group = 4>>
 
 // -----
 
@@ -62,9 +62,9 @@ model.weight @w : tensor<4x8xf32>
 
 // -----
 
-%w = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 4>>
+%w = "test.value"() : () -> tensor<4x8xf16, #model.encoding<int4, group = 4>>
 // expected-error @below {{needs unquantised matrices}}
-%y = model.weight.transpose %w : tensor<4x8xf16, #model.int4<group = 4>> -> tensor<8x4xf16, #model.int4<group = 4>>
+%y = model.weight.transpose %w : tensor<4x8xf16, #model.encoding<int4, group = 4>> -> tensor<8x4xf16, #model.encoding<int4, group = 4>>
 
 // -----
 
@@ -81,16 +81,16 @@ model.weight @w : tensor<4x8xf32>
 // -----
 
 // Only a group over the whole row may grow.
-%w = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 4>>
+%w = "test.value"() : () -> tensor<4x8xf16, #model.encoding<int4, group = 4>>
 // expected-error @below {{can only add rows and columns}}
-%y = model.weight.pad %w : tensor<4x8xf16, #model.int4<group = 4>> -> tensor<4x16xf16, #model.int4<group = 16>>
+%y = model.weight.pad %w : tensor<4x8xf16, #model.encoding<int4, group = 4>> -> tensor<4x16xf16, #model.encoding<int4, group = 16>>
 
 // -----
 
-%a = "test.value"() : () -> tensor<4x8xf16, #model.int4<group = 4>>
-%b = "test.value"() : () -> tensor<2x8xf16, #model.int4<group = 8>>
+%a = "test.value"() : () -> tensor<4x8xf16, #model.encoding<int4, group = 4>>
+%b = "test.value"() : () -> tensor<2x8xf16, #model.encoding<int4, group = 8>>
 // expected-error @below {{needs weights that differ only in their number of rows}}
-%y = model.weight.join %a, %b : tensor<4x8xf16, #model.int4<group = 4>>, tensor<2x8xf16, #model.int4<group = 8>> -> tensor<6x8xf16, #model.int4<group = 4>>
+%y = model.weight.join %a, %b : tensor<4x8xf16, #model.encoding<int4, group = 4>>, tensor<2x8xf16, #model.encoding<int4, group = 8>> -> tensor<6x8xf16, #model.encoding<int4, group = 4>>
 
 // -----
 
@@ -134,15 +134,15 @@ model.weight @w input_order @order : tensor<4x8xf32>
 // -----
 
 // expected-error @below {{attribute 'type' failed to satisfy constraint}}
-model.weight @groups_within_a_step : tensor<4x48xf32, #model.fp8<group = 24>>
+model.weight @groups_within_a_step : tensor<4x48xf32, #model.encoding<fp8, group = 24>>
 
 // -----
 
 // expected-error @below {{attribute 'type' failed to satisfy constraint}}
-model.weight @short_fp8_scales : tensor<4x64xf16, #model.fp8<group = 32>>
+model.weight @short_fp8_scales : tensor<4x64xf16, #model.encoding<fp8, group = 32>>
 
 // -----
 
 %w = "test.value"() : () -> tensor<4x64xf32>
 // expected-error @below {{needs an int4 or int8 result of its input's shape}}
-%q = model.weight.quantise %w : tensor<4x64xf32> -> tensor<4x64xf32, #model.fp8<group = 32>>
+%q = model.weight.quantise %w : tensor<4x64xf32> -> tensor<4x64xf32, #model.encoding<fp8, group = 32>>

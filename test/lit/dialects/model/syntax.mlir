@@ -16,8 +16,8 @@ module attributes {model.options = #model.options<target = cuda, arch = "sm_90",
 
 // CHECK: model.weight @norm.weight : tensor<8xbf16>
 model.weight @norm.weight : tensor<8xbf16>
-// CHECK: model.weight @"experts.*.weight" : tensor<2x4x8xf16, #model.int4<group = 4>>
-model.weight @"experts.*.weight" : tensor<2x4x8xf16, #model.int4<group = 4>>
+// CHECK: model.weight @"experts.*.weight" : tensor<2x4x8xf16, #model.encoding<int4, group = 4>>
+model.weight @"experts.*.weight" : tensor<2x4x8xf16, #model.encoding<int4, group = 4>>
 // CHECK: model.choice "down_proj" k 192 n 64 group 64 -> fallback "K = 192 is not divisible by 128"
 model.choice "down_proj" k 192 n 64 group 64 -> fallback "K = 192 is not divisible by 128"
 // CHECK: model.choice "lm_head" k 8 n 4 -> dense "the weight is not quantised"
@@ -26,11 +26,11 @@ model.choice "lm_head" k 8 n 4 -> dense "the weight is not quantised"
 model.graph @weights {
   %w = "test.value"() : () -> tensor<4x8xf32>
   // CHECK: model.weight.load @"experts.*.weight"
-  %stack = model.weight.load @"experts.*.weight" : tensor<2x4x8xf16, #model.int4<group = 4>>
+  %stack = model.weight.load @"experts.*.weight" : tensor<2x4x8xf16, #model.encoding<int4, group = 4>>
   // CHECK: model.weight.constant [1.000000e+00, 5.000000e-01]
   %constant = model.weight.constant [1.000000e+00, 5.000000e-01] : tensor<2xf32>
   // CHECK: model.weight.decode %{{[0-9]+}}
-  %decoded = model.weight.decode %stack : tensor<2x4x8xf16, #model.int4<group = 4>> -> tensor<2x4x8xf32>
+  %decoded = model.weight.decode %stack : tensor<2x4x8xf16, #model.encoding<int4, group = 4>> -> tensor<2x4x8xf32>
   // CHECK: model.weight.split rows %{{[0-9]+}}
   %by_rows = model.weight.split rows %w : tensor<4x8xf32> -> tensor<2x2x8xf32>
   // CHECK: model.weight.split columns %{{[0-9]+}}
@@ -90,12 +90,13 @@ model.graph @rows max_tokens 16 max_context 1024 {
 // -----
 
 // CHECK-LABEL: model.graph @attention {
+model.cache @layer
 model.graph @attention {
   %row = "test.value"() : () -> tensor<?x12xf32>
   %q = "test.value"() : () -> tensor<?x2x12xf32>
   %w = "test.value"() : () -> tensor<2x4x8xf32>
-  // CHECK: model.cache "layer" %{{[0-9]+}} : tensor<?x12xf32> -> !model.history<heads = 1, width = 12>
-  %history = model.cache "layer" %row : tensor<?x12xf32> -> !model.history<heads = 1, width = 12>
+  // CHECK: model.append @layer %{{[0-9]+}} : tensor<?x12xf32> -> !model.history<heads = 1, width = 12>
+  %history = model.append @layer %row : tensor<?x12xf32> -> !model.history<heads = 1, width = 12>
   // CHECK: model.attention %{{[0-9]+}}, %{{[0-9]+}} scale 2.500000e-01 value_offset 4 : tensor<?x2x12xf32>, !model.history<heads = 1, width = 12> -> tensor<?x2x8xf32>
   %merged = model.attention %q, %history scale 2.500000e-01 value_offset 4 : tensor<?x2x12xf32>, !model.history<heads = 1, width = 12> -> tensor<?x2x8xf32>
   // CHECK: model.attention %{{[0-9]+}}, %{{[0-9]+}} scale 2.500000e-01 value_offset 0 unmerged : tensor<?x2x12xf32>, !model.history<heads = 1, width = 12> -> tensor<?x2x8xf32>
@@ -133,16 +134,25 @@ model.graph @linears {
   %dense = "test.value"() : () -> tensor<256x128xf16>
   %gain = "test.value"() : () -> tensor<128xf32>
   %bias = "test.value"() : () -> tensor<256xf32>
-  %w = "test.value"() : () -> tensor<64x128xf16, #model.int4<group = 64>>
+  %w = "test.value"() : () -> tensor<64x128xf16, #model.encoding<int4, group = 64>>
   // CHECK: model.linear ["gate"] %{{[0-9]+}}, %{{[0-9]+}} precise
   %router = model.linear ["gate"] %x, %dense precise : tensor<?x128xf32>, tensor<256x128xf16> -> tensor<?x256xf32>
   // CHECK: model.linear ["gate_proj", "up_proj"] %{{[0-9]+}}, %{{[0-9]+}} norm(%{{[0-9]+}} : tensor<128xf32>) bias(%{{[0-9]+}} : tensor<256xf32>) gated residual(%{{[0-9]+}} : tensor<?x128xf32>) {epsilon = 5.000000e-01 : f32}
   %fused = model.linear ["gate_proj", "up_proj"] %x, %dense norm(%gain : tensor<128xf32>) bias(%bias : tensor<256xf32>) gated residual(%x : tensor<?x128xf32>) {epsilon = 5.000000e-01 : f32} : tensor<?x128xf32>, tensor<256x128xf16> -> tensor<?x128xf32>
   // CHECK: model.marlin_linear ["a"] %{{[0-9]+}}, %{{[0-9]+}}
-  %marlin = model.marlin_linear ["a"] %x, %w : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %marlin = model.marlin_linear ["a"] %x, %w : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   // CHECK: model.tiled_linear ["b"] %{{[0-9]+}}, %{{[0-9]+}}
-  %tiled = model.tiled_linear ["b"] %x, %w : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %tiled = model.tiled_linear ["b"] %x, %w : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   // CHECK: model.fallback_linear ["c"] %{{[0-9]+}}, %{{[0-9]+}} {reason = "to compare"}
-  %fallback = model.fallback_linear ["c"] %x, %w {reason = "to compare"} : tensor<?x128xf32>, tensor<64x128xf16, #model.int4<group = 64>> -> tensor<?x64xf32>
+  %fallback = model.fallback_linear ["c"] %x, %w {reason = "to compare"} : tensor<?x128xf32>, tensor<64x128xf16, #model.encoding<int4, group = 64>> -> tensor<?x64xf32>
   "test.use"() : () -> ()
 }
+
+// -----
+
+// CHECK: model.cache @all
+model.cache @all
+// CHECK: model.cache @recent window 128
+model.cache @recent window 128
+// CHECK: model.cache @compressed every 4 encoding<fp8, group = 64>
+model.cache @compressed every 4 encoding<fp8, group = 64>

@@ -37,11 +37,11 @@ plan.weight @p plain {
 
 // -----
 
-model.weight @w : tensor<4x8xf16, #model.int4<group = 8>>
+model.weight @w : tensor<4x8xf16, #model.encoding<int4, group = 8>>
 // expected-error @below {{cannot keep a quantised weight in the plain layout}}
 plan.weight @p plain {
-  %w = model.weight.load @w : tensor<4x8xf16, #model.int4<group = 8>>
-  plan.yield %w : tensor<4x8xf16, #model.int4<group = 8>>
+  %w = model.weight.load @w : tensor<4x8xf16, #model.encoding<int4, group = 8>>
+  plan.yield %w : tensor<4x8xf16, #model.encoding<int4, group = 8>>
 }
 
 // -----
@@ -63,70 +63,76 @@ plan.weight @p plain at 128 {
 
 // -----
 
-// Names and constants become source code, so nothing but identifiers and numbers may pass.
-// expected-error @below {{needs a name and a template that are lower-case identifiers}}
-plan.kernel @"k();" = "copy" threads 32 {}
+// A name becomes source code.
+// expected-error @below {{needs a name that is a lower-case identifier}}
+plan.kernel @"k();" = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 
 // -----
 
-// expected-error @below {{needs a name and a template that are lower-case identifiers}}
-plan.kernel @k = "copy<1>" threads 32 {}
+// expected-error @below {{names the unknown template "smaple". There are copy, scale,}}
+plan.kernel @k = "smaple" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 
 // -----
 
-// expected-error @below {{needs a name and a template that are lower-case identifiers}}
-plan.kernel @k = "" threads 32 {}
+// expected-error @below {{has the unknown constant 'widht'. Its template has width, input}}
+plan.kernel @k = "sample" {widht = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "1st" into source code}}
-plan.kernel @k = "copy" threads 32 {"1st" = 1}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+// expected-error @below {{has the unknown constant 'grid.lane'}}
+plan.kernel @k = "scale" {grid = {space = "tokens", heads = 1, width = 8, lane = 4, threads = 32}, input = #rows, output = #rows, factor = 2.0 : f32}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "width" into source code}}
-plan.kernel @k = "copy" threads 32 {width = "eight"}
+// expected-error @below {{lacks the constant 'input'}}
+plan.kernel @k = "sample" {width = 8}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "weights" into source code}}
-plan.kernel @k = "copy" threads 32 {weights = {kind = "a; b"}}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+// expected-error @below {{lacks the constant 'grid.lanes'}}
+plan.kernel @k = "scale" {grid = {space = "tokens", heads = 1, width = 8, threads = 32}, input = #rows, output = #rows, factor = 2.0 : f32}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "weights" into source code}}
-plan.kernel @k = "copy" threads 32 {weights = {kind = "dense", "a b" = 1}}
+plan.kernel @least = "sample" {width = 1, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+// expected-error @below {{needs a whole number of at least 1 that fits 32 bits for its constant 'width'}}
+plan.kernel @k = "sample" {width = 0, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "without_kind" into source code}}
-plan.kernel @k = "copy" threads 32 {without_kind = {group = 32}}
+plan.kernel @largest = "sample" {width = 2147483647, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+// expected-error @below {{that fits 32 bits for its constant 'width'}}
+plan.kernel @k = "sample" {width = 2147483648, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "negative" into source code}}
-plan.kernel @k = "copy" threads 32 {negative = -1}
+// expected-error @below {{needs a whole number}}
+plan.kernel @k = "sample" {width = "eight", input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 
 // -----
 
-plan.kernel @largest = "copy" threads 32 {width = 2147483647}
-// expected-error @below {{cannot turn the constant "width" into source code}}
-plan.kernel @k = "copy" threads 32 {width = 2147483648}
+// expected-error @below {{needs #plan.rows for its constant 'input'}}
+plan.kernel @k = "sample" {width = 8, input = f32}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "infinite" into source code}}
-plan.kernel @k = "copy" threads 32 {infinite = 0x7F800000 : f32}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+// expected-error @below {{needs a finite f32 for its constant 'factor'}}
+plan.kernel @k = "scale" {grid = {space = "tokens", heads = 1, width = 8, lanes = 4, threads = 32}, input = #rows, output = #rows, factor = 0x7F800000 : f32}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "element" into source code}}
-plan.kernel @k = "copy" threads 32 {element = i8}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+// expected-error @below {{needs one of "tokens", "outputs", "decodes", "piece" for its constant 'grid.space'}}
+plan.kernel @k = "scale" {grid = {space = "a; b", heads = 1, width = 8, lanes = 4, threads = 32}, input = #rows, output = #rows, factor = 2.0 : f32}
 
 // -----
 
-// expected-error @below {{cannot turn the constant "list" into source code}}
-plan.kernel @k = "copy" threads 32 {list = [1]}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+// expected-error @below {{needs a dictionary for its constant 'grid'}}
+plan.kernel @k = "scale" {grid = [1], input = #rows, output = #rows, factor = 2.0 : f32}
 
 // -----
 
@@ -161,7 +167,7 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   // expected-error @below {{needs at least one expression of the step's sizes for its blocks}}
   plan.launch @k [] blocks() reads() writes()
@@ -169,7 +175,7 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   // expected-error @below {{use of undeclared identifier}}
   plan.launch @k [] blocks(heads) reads() writes()
@@ -177,16 +183,16 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   %a = plan.buffer 64 bytes
   // expected-error @below {{pointers, each with a name}}
-  "plan.launch"(%a) <{kernel = @k, layers = [], blocks = affine_map<()[s0, s1, s2, s3, s4, s5] -> (1)>, read_names = [], write_names = [], operandSegmentSizes = array<i32: 1, 0>}> : (!plan.pointer) -> ()
+  "plan.launch"(%a) <{kernel = @k, layers = [], blocks = affine_map<()[s0, s1, s2, s3, s4, s5, s6] -> (1)>, read_names = [], write_names = [], operandSegmentSizes = array<i32: 1, 0>}> : (!plan.pointer) -> ()
 }
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   %a = plan.buffer 64 bytes
   // expected-error @below {{needs a lower-case name of its own for each pointer, not 'rows'}}
@@ -195,7 +201,7 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   %a = plan.buffer 64 bytes
   // expected-error @below {{needs a lower-case name of its own for each pointer, not 'a.b'}}
@@ -208,7 +214,7 @@ plan.weight @w plain {
   %w = model.weight.constant [1.0, 2.0] : tensor<2xf32>
   plan.yield %w : tensor<2xf32>
 }
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   %w = plan.address @w
   %inside = plan.offset %w + 4
@@ -218,7 +224,7 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   %a = plan.buffer 64 bytes
   %inside = plan.offset %a + 32
@@ -231,7 +237,7 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   %a = plan.buffer 64 bytes
   plan.together {
@@ -252,7 +258,7 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
 plan.program @p max_tokens 1 {
   // expected-error @below {{pointers, and nothing else}}
   plan.together {
@@ -263,13 +269,16 @@ plan.program @p max_tokens 1 {
 
 // -----
 
-plan.kernel @k = "copy" threads 32 {}
-plan.kernel @wider = "copy" threads 64 {}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+plan.kernel @k = "copy" {grid = {space = "tokens", heads = 1, width = 8, lanes = 4, threads = 32}, input = #rows, output = #rows, input_width = 8, gather = "same_row"}
+plan.kernel @wider = "copy" {grid = {space = "tokens", heads = 1, width = 8, lanes = 4, threads = 64}, input = #rows, output = #rows, input_width = 8, gather = "same_row"}
 plan.program @p max_tokens 1 {
+  %unwritten = plan.result logits width 8
+  %unread = plan.result next_tokens width 1
   // expected-error @below {{needs kernels with equal numbers of threads}}
   plan.together {
-    plan.launch @k [] blocks(1) reads() writes()
-    plan.launch @wider [] blocks(1) reads() writes()
+    plan.launch @k [] blocks(1) reads(input = %unwritten) writes(output = %unread)
+    plan.launch @wider [] blocks(1) reads(input = %unwritten) writes(output = %unread)
   }
 }
 
@@ -280,11 +289,13 @@ plan.weight @packed strips {
   %0 = model.weight.load @w : tensor<64x128xf16>
   plan.yield %0 : tensor<64x128xf16>
 }
-plan.kernel @k = "linear" threads 1 {depth = 136, channels = 64}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
+plan.kernel @k = "router" {space = "tokens", depth = 136, channels = 64, element = f16, lanes = 1, warp_tokens = 1, warp_channels = 1, depth_warps = 1, input = #rows, output = #rows}
 plan.program @p max_tokens 1 {
   %w = plan.address @packed
+  %a = plan.buffer 64 bytes
   // expected-error @below {{has a kernel whose depth, channels or group are not those of}}
-  plan.launch @k [] blocks(1) reads(weights = %w) writes()
+  plan.launch @k [] blocks(1) reads(input = %a, weights = %w) writes(output = %a)
 }
 
 // -----
@@ -294,4 +305,96 @@ plan.program @p max_tokens 1 {
   plan.for_pieces of 8 pages {
   ^body:
   }
+}
+
+// -----
+
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+plan.program @p max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  // expected-error @below {{reads (rows), and its kernel takes (input)}}
+  plan.launch @k [] blocks(1) reads(rows = %a) writes(output = %a)
+}
+
+// -----
+
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+plan.program @p max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  // expected-error @below {{writes (), and its kernel takes (output)}}
+  plan.launch @k [] blocks(1) reads(input = %a) writes()
+}
+
+// -----
+
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+plan.program @p max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  // expected-error @below {{reads (input, bias), and its kernel takes (input)}}
+  plan.launch @k [] blocks(1) reads(input = %a, bias = %a) writes(output = %a)
+}
+
+// -----
+
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+plan.program @p max_tokens 1 {
+  %a = plan.buffer 64 bytes
+  // expected-error @below {{reads (input, output), and its kernel takes (input)}}
+  plan.launch @k [] blocks(1) reads(input = %a, output = %a) writes()
+}
+
+// -----
+
+// expected-error @below {{needs short chunks whose sizes are within its own}}
+plan.program @p max_tokens 16 short_chunks<rows = 17, tokens = 16, depth = 0> {
+  %a = plan.buffer 64 bytes
+}
+
+// -----
+
+// expected-error @below {{needs short chunks whose sizes are within its own}}
+plan.program @p max_tokens 16 short_chunks<rows = 16, tokens = 0, depth = 0> {
+  %a = plan.buffer 64 bytes
+}
+
+// -----
+
+// expected-error @below {{needs short chunks whose sizes are within its own}}
+plan.program @p max_tokens 16 short_chunks<rows = 16, tokens = 16, depth = -1> {
+  %a = plan.buffer 64 bytes
+}
+
+// -----
+
+// expected-error @below {{there is no cache group -2}}
+#rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8, group = -2>
+
+// -----
+
+plan.program @p max_tokens 1 {
+  %a = plan.cache "a" 64 bytes at 0
+}
+plan.program @q max_tokens 2 {
+  // expected-error @below {{has another policy than "a", which is in the same group}}
+  %b = plan.cache "b" 64 bytes at 0 window 64
+}
+
+// -----
+
+plan.program @p max_tokens 1 {
+  %a = plan.cache "a" 64 bytes at 0
+}
+plan.program @q max_tokens 2 {
+  // expected-error @below {{is in group 2, and no cache is in group 1}}
+  %b = plan.cache "b" 64 bytes at 0 group 2 window 64
+}
+
+// -----
+
+plan.program @p max_tokens 1 {
+  %a = plan.cache "a" 64 bytes at 0 window 64
+}
+plan.program @q max_tokens 2 {
+  // expected-error @below {{keeps all rows, and so must come before the groups with a window}}
+  %b = plan.cache "b" 64 bytes at 0 group 1
 }

@@ -1,0 +1,62 @@
+#include "passes/lowering/CacheGroups.h"
+
+#include "passes/lowering/Call.h"
+#include "support/Arithmetic.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace mlac::model;
+
+namespace mlac {
+namespace {
+
+LogicalResult checkPolicy(CacheOp cache) {
+  if (cache.getTokensPerRow() != 1)
+    return cache.emitOpError() << cache.getSymName() << " has a row every " << cache.getTokensPerRow()
+                               << " tokens, and model.append can only write one for each";
+  if (cache.getEncoding())
+    return cache.emitOpError() << cache.getSymName() << " has the encoding " << cache.getEncodingAttr()
+                               << ", and no kernel reads or writes a quantised cache";
+  return success();
+}
+
+} // namespace
+
+LogicalResult CacheGroups::assign(ModuleOp module) {
+  llvm::MapVector<Attribute, AppendOp> firstAppends;
+  for (GraphOp graph : module.getOps<GraphOp>())
+    for (AppendOp append : graph.getOps<AppendOp>()) {
+      AppendOp first = firstAppends.insert({append.getCacheAttr(), append}).first->second;
+      if (first.getRows().getType() != append.getRows().getType())
+        return append.emitOpError("needs the same rows in every graph, and an earlier one has ")
+               << first.getRows().getType();
+    }
+
+  // By window and then by rate, so that the groups which keep all rows come first.
+  std::map<std::pair<int64_t, int64_t>, SmallVector<AppendOp>> groups;
+  for (AppendOp append : llvm::make_second_range(firstAppends)) {
+    CacheOp cache = cacheOf(append.getHistory());
+    if (failed(checkPolicy(cache)))
+      return failure();
+    groups[{cache.getWindow(), cache.getTokensPerRow()}].push_back(append);
+  }
+
+  int64_t group = 0;
+  for (const auto &[policy, members] : groups) {
+    int64_t offset = 0;
+    for (AppendOp append : members) {
+      const Tensor rows(append.getRows());
+      const int64_t headStride = roundUp(rows.width(), View::kFullAlignment);
+      const int64_t bytes = rows.heads() * headStride * bytesOf(rows.floatKind());
+      places.insert({append.getCacheAttr(), {group, policy.first, policy.second, offset, bytes, headStride}});
+      offset += bytes;
+    }
+    ++group;
+  }
+  return success();
+}
+
+} // namespace mlac
