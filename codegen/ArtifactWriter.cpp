@@ -210,6 +210,11 @@ void ArtifactWriter::add(const std::vector<std::string> &names, int64_t bytes,
     contents.files[names[index]] = {bytes, checksumOf(*files[index])};
 }
 
+const Path &ArtifactWriter::preview() {
+  writeFile(draft / kManifestName, contents.serialise());
+  return draft;
+}
+
 void ArtifactWriter::commit() {
   File::create(draft / kUnfinishedManifest).write(0, std::as_bytes(std::span<const char>(contents.serialise())));
   copyAccess(destination / kManifestName, draft / kUnfinishedManifest);

@@ -20,6 +20,7 @@ public:
 
   Manifest &manifest() { return contents; }
 
+  /// Replaces a file of this name that was added before.
   void add(const std::string &name, std::string_view bytes);
   /// Adds files of `bytes` each, which `fill` writes.
   void add(const std::vector<std::string> &names, int64_t bytes,
@@ -28,6 +29,9 @@ public:
   /// Names another output of this compile, which may appear inside a destination that was new or empty. Several
   /// threads may do so at once.
   void expect(const Path &output);
+
+  /// Returns a folder in which all that has been added can be run, until more is.
+  const Path &preview();
 
   /// Checks the destination again. Of an earlier artifact, only what its manifest lists goes, and its modes stay.
   void commit();

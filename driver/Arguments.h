@@ -1,5 +1,7 @@
 #pragma once
 
+#include "support/Error.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,7 +9,7 @@
 
 namespace mlac {
 
-/// mlac-compile's command line. An empty string is a flag that was not given.
+/// What to compile, and how. An empty string leaves the choice to mlac.
 struct CompileArguments {
   std::string model, revision, output, weights;
   std::optional<uint64_t> randomSeed;
@@ -26,9 +28,10 @@ struct CompileArguments {
   std::optional<int64_t> cacheBytes, gpuBytes;
 };
 
-/// Flags that make no sense together. The exit status is 2.
-[[noreturn]] void failUsage(const std::string &message);
-
-void compile(CompileArguments arguments);
+/// Arguments that make no sense together.
+class UsageError : public Error {
+public:
+  using Error::Error;
+};
 
 } // namespace mlac

@@ -16,9 +16,11 @@ add_custom_command(
   VERBATIM)
 
 add_library(mlac-driver STATIC
-  Compile.cpp Fitting.cpp Input.cpp Options.cpp ProgressBar.cpp Report.cpp TextFiles.cpp
+  ArtifactParts.cpp Compile.cpp Fitting.cpp Input.cpp Options.cpp Report.cpp TextFiles.cpp
   tuning/Search.cpp tuning/ShortModel.cpp tuning/TrialBuilder.cpp tuning/TrialSteps.cpp tuning/Tuning.cpp
   tuning/TuningFile.cpp
   EmbeddedTuning.inc)
 target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes mlac-text)
+# Whoever compiles needs the families, and objects do not pass through an archive.
+target_link_libraries(mlac-driver INTERFACE $<TARGET_OBJECTS:mlac-families>)
 mlac_use_dialects(mlac-driver)

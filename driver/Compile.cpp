@@ -1,11 +1,11 @@
 // A compile from end to end. Whatever can be refused is checked before the long work starts.
-#include "codegen/ArtifactWriter.h"
+#include "driver/Compile.h"
+
 #include "codegen/cpu/CpuBackend.h"
 #include "codegen/cuda/CudaBackend.h"
-#include "codegen/weights/WeightFile.h"
+#include "driver/ArtifactParts.h"
 #include "driver/Input.h"
 #include "driver/Options.h"
-#include "driver/ProgressBar.h"
 #include "driver/Report.h"
 #include "driver/TextFiles.h"
 #include "driver/WithoutWarnings.h"
@@ -18,7 +18,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
-#include <iostream>
+#include <sstream>
 
 using namespace mlir;
 
@@ -27,12 +27,12 @@ namespace {
 
 constexpr StringLiteral kFrontend = "frontend";
 
-void printDiagnostic(Diagnostic &diagnostic) {
-  const bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
-  std::cerr << "mlac-compile: " << (isError ? "error: " : "warning: ");
+void relay(const Diagnostic &diagnostic, const CompileObserver &observer) {
+  std::string message = diagnostic.str();
   if (const auto place = dyn_cast<FileLineColLoc>(diagnostic.getLocation()))
-    std::cerr << place.getFilename().str() << ":" << place.getLine() << ":" << place.getColumn() << ": ";
-  std::cerr << diagnostic.str() << '\n';
+    message = concat(place.getFilename().str(), ":", place.getLine(), ":", place.getColumn(), ": ", message);
+  observer.diagnose(diagnostic.getSeverity() == DiagnosticSeverity::Error ? Severity::Error : Severity::Warning,
+                    message);
 }
 
 std::string printed(ModuleOp module) {
@@ -113,7 +113,7 @@ void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
                                   }).base());
   const auto *last = lastStage.empty() ? std::prev(stages.end()) : llvm::find(stages, lastStage);
   if (last == stages.end())
-    failUsage("--stop-after takes one of " + llvm::join(stages, ", "));
+    throw UsageError("--stop-after takes one of " + llvm::join(stages, ", "));
   if (last < resumed)
     fail("--stop-after ", lastStage.str(), " conflicts with a dump that is already past ", resumed->str());
 
@@ -142,34 +142,6 @@ std::unique_ptr<Backend> createBackend(model::OptionsAttr options, const Compile
   return createCudaBackend({*target, gpu, arguments.nvrtc, arguments.kernelFolder});
 }
 
-std::vector<KernelUsage> writeArtifact(ArtifactWriter &writer, Backend &backend, const Input &input,
-                                       ExportedPlan &exported, Rounder &rounder, const DumpSink &dump) {
-  ProgressBar bar;
-  const Progress progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); };
-  const model::OptionsAttr options = model::optionsOf(*input.module);
-  Manifest &manifest = writer.manifest();
-  manifest.target = stringifyTarget(options.getTarget());
-  manifest.arch = options.getArch();
-
-  const GeneratedCode code = backend.generate(exported, manifest, dump, progress);
-  for (const auto &[name, bytes] : code.files)
-    writer.add(name, bytes);
-  // The ranks' shapes are equal, and so one plan serves them all.
-  manifest.ranks.resize(options.getRanks(), {"plan-0.json", std::nullopt});
-  writer.add(manifest.ranks.front().plan, exported.plan.serialise());
-  if (const std::optional<WeightReader> &weights = input.weights) {
-    std::vector<std::string> names;
-    names.reserve(manifest.ranks.size());
-    for (Manifest::Rank &rank : manifest.ranks)
-      names.push_back(rank.weights.emplace(concat("weights-", names.size(), ".bin")));
-    writer.add(names, exported.plan.weightBytes, [&](std::span<const File *const> files) {
-      writeWeights(*input.module, {*weights, rounder}, files, progress);
-    });
-  }
-  ProgressBar::stopIfInterrupted();
-  return code.usage;
-}
-
 void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
   const Location nowhere = UnknownLoc::get(module.getContext());
   if (!arguments.stopAfter.empty() && (!arguments.output.empty() || !arguments.report.empty()))
@@ -179,34 +151,37 @@ void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
     emitWarning(nowhere, "--nvrtc, --kernel-dir and --marlin-rule have no effect on the cpu target");
 }
 
-void printPipeline(model::OptionsAttr options) {
+CompileResult listPasses(model::OptionsAttr options) {
+  CompileResult result;
   for (const std::unique_ptr<Pass> &pass : createPipeline(options))
-    std::cout << pass->getArgument().str() << '\n';
+    result.passes.push_back(pass->getArgument().str());
+  return result;
 }
 
 } // namespace
 
-void compile(CompileArguments arguments) {
+CompileResult compile(const CompileRequest &request) {
+  CompileArguments arguments = request.arguments; // a model on the hub becomes a path
+  const CompileObserver &observer = request.observer;
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<model::ModelDialect, plan::PlanDialect>();
   context.printOpOnDiagnostic(false);
-  context.getDiagEngine().registerHandler(printDiagnostic);
-  if (arguments.model.empty())
-    return printPipeline(chooseOptions(context, arguments));
+  context.getDiagEngine().registerHandler([&](Diagnostic &diagnostic) { relay(diagnostic, observer); });
+  if (arguments.model.empty() && arguments.printPipeline)
+    return listPasses(chooseOptions(context, arguments));
 
-  fetchModel(context, arguments);
+  fetchModel(context, arguments, observer);
   const Input input = readInput(context, arguments);
   const ModuleOp module = *input.module;
   warnOfIdleFlags(module, arguments);
   if (arguments.printPipeline)
-    return printPipeline(model::optionsOf(module));
+    return listPasses(model::optionsOf(module));
   const OutputGuard guard = checkOutputs(module, arguments);
   Tuning tuning(module, arguments);
   if (!arguments.stopAfter.empty()) {
     tuning.apply();
     runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder, guard, nullptr));
-    std::cout << printed(module);
-    return;
+    return {.ir = printed(module)};
   }
 
   std::unique_ptr<Backend> backend;
@@ -229,7 +204,7 @@ void compile(CompileArguments arguments) {
 
   const OwningOpRef<ModuleOp> unsharded = arguments.gpuBytes ? copyForFitting(module) : nullptr;
   if (arguments.tune)
-    tuning.tune(*backend, [](ModuleOp trial) {
+    tuning.tune(*backend, observer, [](ModuleOp trial) {
       const WithoutWarnings quiet(*trial.getContext()); // the model's own compile gives them
       runPipeline(trial, "", nullptr);
     });
@@ -244,8 +219,14 @@ void compile(CompileArguments arguments) {
     emitWarning(UnknownLoc::get(&context), *mismatch);
   if (text && writer)
     text->addTo(*writer, exported.plan);
-  const std::vector<KernelUsage> kernels =
-      writer ? writeArtifact(*writer, *backend, input, exported, rounder, dump) : std::vector<KernelUsage>();
+  std::vector<KernelUsage> kernels;
+  if (writer) {
+    observer.poll();
+    kernels = addProgram(*writer, module, exported, *backend, dump, observer.progress);
+    if (input.weights)
+      addWeights(*writer, module, exported.plan, {*input.weights, rounder}, observer.progress);
+    observer.poll();
+  }
   const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes, fit};
   if (reportFile) {
     reportFile->append(report.json());
@@ -261,11 +242,12 @@ void compile(CompileArguments arguments) {
     if (kernel.spillBytes > 0)
       emitWarning(UnknownLoc::get(&context))
           << "the kernel " << kernel.name << " spills " << kernel.spillBytes << " bytes, and will be slow";
-  report.summarise(std::cout);
-  if (!tuning.summary().empty())
-    std::cout << "Tuning    " << tuning.summary() << '\n';
-  if (writer)
-    std::cout << "Artifact  " << arguments.output << (input.weights ? "" : ", without weights") << '\n';
+  std::ostringstream summary;
+  report.summarise(summary);
+  return {.summary = summary.str(),
+          .tuning = tuning.summary(),
+          .hasArtifact = writer.has_value(),
+          .hasWeights = input.weights.has_value()};
 }
 
 } // namespace mlac

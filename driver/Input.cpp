@@ -1,7 +1,6 @@
 #include "driver/Input.h"
 
 #include "driver/Options.h"
-#include "driver/ProgressBar.h"
 #include "driver/TextFiles.h"
 #include "driver/WithoutWarnings.h"
 #include "driver/hub/Hub.h"
@@ -171,23 +170,24 @@ Input readModel(MLIRContext &context, const CompileArguments &arguments) {
 
 } // namespace
 
-void fetchModel(MLIRContext &context, CompileArguments &arguments) {
+void fetchModel(MLIRContext &context, CompileArguments &arguments, const CompileObserver &observer) {
   std::error_code unreadable;
   if (fs::exists(fs::symlink_status(arguments.model, unreadable)) || !looksLikeHubName(arguments.model)) {
     if (!arguments.revision.empty())
-      failUsage("--revision is for a model on the hub, and " + arguments.model + " is a path");
+      throw UsageError("--revision is for a model on the hub, and " + arguments.model + " is a path");
     return;
   }
   const EarlyChecks checks(context, arguments); // refuses wrong flags before the download
   const bool wantsWeights = !arguments.randomSeed && arguments.weights.empty() && !arguments.printPipeline;
-  ProgressBar bar;
+  observer.poll();
   const HubRequest request = {
       .model = arguments.model,
       .revision = arguments.revision,
       .wantsWeights = wantsWeights,
       .checkConfig = [&](const Path &folder) { checks.checkConfig(folder, wantsWeights); },
       .checkBeforeWeights = [&](const Path &folder, bool hasIndex) { checks.checkBeforeWeights(folder, hasIndex); },
-      .progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); }};
+      .progress = observer.progress,
+      .note = [&](const std::string &line) { observer.diagnose(Severity::Note, line); }};
   const Path folder = fetchFromHub(request);
   arguments.model = request.wantsWeights ? folder : folder / "config.json";
 }

@@ -2,6 +2,7 @@
 
 #include "dialects/model/Model.h"
 #include "driver/Arguments.h"
+#include "driver/Observer.h"
 #include "frontends/checkpoint/WeightReader.h"
 
 #include "mlir/IR/OwningOpRef.h"
@@ -14,7 +15,7 @@ struct Input {
 };
 
 /// If MODEL names a model on the hub, fetches it, and makes the arguments name its files instead.
-void fetchModel(mlir::MLIRContext &context, CompileArguments &arguments);
+void fetchModel(mlir::MLIRContext &context, CompileArguments &arguments, const CompileObserver &observer);
 
 /// Reads MODEL, whichever kind it is, and finds its weights.
 Input readInput(mlir::MLIRContext &context, const CompileArguments &arguments);

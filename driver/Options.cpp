@@ -43,11 +43,11 @@ OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &argument
   const Target target = chooseTarget(arguments);
   const Precision precision = symbolizePrecision(arguments.precision).value_or(Precision::Fast);
   if (target == Target::Cuda && precision == Precision::Exact)
-    failUsage("--precision exact is for --target cpu");
+    throw UsageError("--precision exact is for --target cpu");
   const StringRef arch = arguments.arch.empty() ? defaultArchitecture(target) : givenArchitecture(arguments);
   if (!llvm::is_contained(architecturesOf(target), arch))
-    failUsage(concat("--arch ", arguments.arch, " is not supported. The ", stringifyTarget(target).str(),
-                     " target has ", llvm::join(architecturesOf(target), ", ")));
+    throw UsageError(concat("--arch ", arguments.arch, " is not supported. The ", stringifyTarget(target).str(),
+                            " target has ", llvm::join(architecturesOf(target), ", ")));
   return OptionsAttr::get(&context, target, arch, precision,
                           symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict), !arguments.noAbsorb,
                           globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1));

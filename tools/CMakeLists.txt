@@ -1,5 +1,5 @@
 add_library(mlac-tool-main STATIC ToolMain.cpp)
-target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11)
+target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11 PRIVATE mlac-runtime)
 target_compile_definitions(mlac-tool-main PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
 
 # The static libraries are preferred, so that mlac-run starts on a host that has none of them. Only Debian's libedit
@@ -19,8 +19,8 @@ target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-text mlac-tool-main
 add_executable(mlac-serve serve/main.cpp)
 target_link_libraries(mlac-serve PRIVATE mlac-server mlac-tool-main)
 
-add_executable(mlac-compile compile/main.cpp)
-target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-families mlac-tool-main)
+add_executable(mlac-compile compile/main.cpp compile/ProgressBar.cpp)
+target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-tool-main)
 
 add_executable(mlac-opt opt/main.cpp)
 target_link_libraries(mlac-opt PRIVATE mlac-passes mlac-runtime)

@@ -4,7 +4,6 @@
 #include "support/Units.h"
 
 #include <algorithm>
-#include <iostream>
 #include <utility>
 
 namespace mlac::hub {
@@ -49,7 +48,7 @@ void Status::advanceByPiece() { advance(done + kDigestPieceBytes); }
 
 void Status::note(const std::string &line) const {
   finish();
-  std::cerr << line + "\n";
+  request.note(line);
 }
 
 bool Downloader::isLinked(const RemoteFile &file) const {

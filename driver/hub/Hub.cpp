@@ -92,7 +92,7 @@ public:
     }
     std::optional<Remote> remote;
     try {
-      remote.emplace(*http, model, /*impatient=*/isCached(request.wantsWeights));
+      remote.emplace(*http, model, /*impatient=*/isCached(request.wantsWeights), request.note);
       return download(*http, *remote);
     } catch (const HubFailure &failure) {
       if (remote && !(isCached(request.wantsWeights) && cached == cache.snapshot(remote->commit())))

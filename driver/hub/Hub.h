@@ -27,9 +27,11 @@ struct HubRequest {
   std::function<void(const Path &folder, bool hasIndex)> checkBeforeWeights = [](const Path &, bool) {};
   /// Called several times a second while waiting, with `total` above 0. It may throw to stop; a later run resumes.
   std::function<void(std::string_view task, int64_t done, int64_t total)> progress = [](auto, auto, auto) {};
+  /// Gets a line for the user, such as the reason for a wait.
+  std::function<void(const std::string &line)> note = [](const std::string &) {};
 };
 
-/// Downloads what mlac needs and the cache lacks, and returns the snapshot's folder. Notes go to standard error.
+/// Downloads what mlac needs and the cache lacks, and returns the snapshot's folder.
 Path fetchFromHub(const HubRequest &request);
 
 } // namespace mlac

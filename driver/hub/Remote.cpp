@@ -6,11 +6,8 @@
 #include "support/Units.h"
 
 #include <charconv>
-#include <iostream>
 #include <ranges>
 #include <utility>
-
-#include <unistd.h>
 
 namespace mlac::hub {
 namespace {
@@ -51,7 +48,8 @@ std::string textOf(const Json &value) { return value.is_string() ? value.get<std
 
 } // namespace
 
-Remote::Remote(Http &http, ModelName name, bool impatient) : http(http), model(std::move(name)) {
+Remote::Remote(Http &http, ModelName name, bool impatient, Note note)
+    : http(http), model(std::move(name)), note(std::move(note)) {
   const Facts config = ask(model.revision, "config.json", impatient ? 1 : kFirstContactTries);
   if (config.response.status >= 400)
     refuse(config.response, "config.json");
@@ -233,8 +231,8 @@ void Remote::checkAvailable(const Response &response) const {
 void Remote::recover(const HubFailure &failure, int &failures, int tries) const {
   if (!failure.mayPass || ++failures >= tries || failure.pause > kLongestPause)
     throw failure;
-  if (failure.pause > kLongestSilentPause) // in place of the progress bar, which comes back below it
-    std::cerr << concat(isatty(STDERR_FILENO) ? "\r\x1b[K" : "", "Waiting, since ", failure.what(), "\n");
+  if (failure.pause > kLongestSilentPause)
+    note(concat("Waiting, since ", failure.what()));
   http.wait(std::max(failure.pause, kFirstPause * (1 << (failures - 1))));
 }
 

@@ -21,8 +21,10 @@ struct RemoteFile {
 
 class Remote {
 public:
+  using Note = std::function<void(const std::string &line)>;
+
   /// Asks which commit the revision is. An `impatient` caller has a cached copy, and would not have a second try.
-  Remote(Http &http, ModelName model, bool impatient);
+  Remote(Http &http, ModelName model, bool impatient, Note note);
 
   const std::string &commit() const { return commitName; }
   /// Nothing where the model has no such file.
@@ -51,6 +53,7 @@ private:
 
   Http &http;
   ModelName model;
+  Note note;
   std::string commitName;
   /// The commit where the server takes one, so that a branch that moves during a download does not mix two versions.
   std::string pinnedRevision;

@@ -1,20 +1,18 @@
 #include "driver/tuning/TrialBuilder.h"
 
-#include "codegen/weights/WeightFile.h"
-#include "driver/ProgressBar.h"
+#include "driver/ArtifactParts.h"
 #include "driver/tuning/ShortModel.h"
 #include "driver/tuning/TrialSteps.h"
 #include "frontends/checkpoint/DeclaredWeights.h"
 #include "passes/lowering/Sites.h"
-#include "support/Checksum.h"
 #include "support/Error.h"
+
+#include <utility>
 
 using namespace mlir;
 
 namespace mlac {
 namespace {
-
-constexpr const char *kPlanName = "plan-0.json";
 
 /// In the order of the exported plan, where launches that share a grid are one.
 LaunchSites sitesOf(ModuleOp lowered) {
@@ -35,44 +33,21 @@ LaunchSites sitesOf(ModuleOp lowered) {
 
 } // namespace
 
-TrialBuilder::TrialBuilder(ModuleOp model, Backend &backend, FinishPasses finishPasses)
-    : shortened(model.clone()), backend(backend), finishPasses(std::move(finishPasses)) {
+TrialBuilder::TrialBuilder(ModuleOp model, Backend &backend, FinishPasses finishPasses, Progress progress)
+    : shortened(model.clone()), backend(backend), finishPasses(std::move(finishPasses)), progress(std::move(progress)) {
   shortenModel(*shortened);
   clearVariants(*shortened);
   std::string name = std::filesystem::temp_directory_path() / "mlac-tune-XXXXXX";
   if (!mkdtemp(name.data()))
     fail("cannot make the folder ", name, ": ", lastSystemError());
   folder = name;
-  manifest.target = "cuda";
-  manifest.arch = model::optionsOf(model).getArch();
-  for (const int64_t rank : llvm::seq<int64_t>(model::optionsOf(model).getRanks()))
-    manifest.ranks.push_back({kPlanName, concat("weights-", rank, ".bin")});
+  writer = std::make_unique<ArtifactWriter>(folder / "trial", /*hasWeights=*/true);
 }
 
 TrialBuilder::~TrialBuilder() {
+  writer.reset();
   std::error_code ignored;
   std::filesystem::remove_all(folder, ignored);
-}
-
-void TrialBuilder::add(const std::string &name, std::string_view bytes) {
-  std::filesystem::create_directories((folder / name).parent_path());
-  writeFile(folder / name, bytes);
-  manifest.files[name] = {std::ssize(bytes), checksumOf(bytes)};
-}
-
-void TrialBuilder::packWeights(ModuleOp lowered, int64_t bytes) {
-  const WeightReader weights = drawRandomWeights(lowered, /*seed=*/1);
-  Rounder rounder;
-  // Only the first rank runs, but the packer writes all shards at once.
-  std::vector<std::unique_ptr<File>> owners;
-  std::vector<const File *> files;
-  for (const Manifest::Rank &rank : manifest.ranks) {
-    // NOLINTNEXTLINE(modernize-make-unique): a File cannot be moved
-    files.push_back(owners.emplace_back(new File(File::create(folder / rank.weights.value_or("")))).get());
-    files.back()->reserve(bytes);
-  }
-  writeWeights(lowered, {weights, rounder}, files, [](auto...) { ProgressBar::stopIfInterrupted(); });
-  manifest.files[files.front()->path().filename()] = {bytes, checksumOf(*files.front())};
 }
 
 Trial TrialBuilder::run(size_t number, const Variants &pinned) {
@@ -81,20 +56,18 @@ Trial TrialBuilder::run(size_t number, const Variants &pinned) {
   setVariants(*module, pinned);
   finishPasses(*module);
   ExportedPlan exported = exportPlan(*module);
-  const GeneratedCode code =
-      backend.generate(exported, manifest, nullptr, [](auto...) { ProgressBar::stopIfInterrupted(); });
-  for (const auto &[name, bytes] : code.files)
-    add(name, bytes);
-  if (!manifest.files.contains(kPlanName))
-    packWeights(*module, exported.plan.weightBytes);
-  add(kPlanName, exported.plan.serialise());
-  writeFile(folder / kManifestName, manifest.serialise());
+  const std::vector<KernelUsage> usage = addProgram(*writer, *module, exported, backend, nullptr, progress);
+  if (!std::exchange(hasWeights, true)) {
+    const WeightReader weights = drawRandomWeights(*module, /*seed=*/1);
+    Rounder rounder;
+    addWeights(*writer, *module, exported.plan, {weights, rounder}, progress);
+  }
 
   const LaunchSites sites = sitesOf(*module);
-  Trial trial = runTrialSteps(Artifact::firstRankAlone(folder), sites);
+  Trial trial = runTrialSteps(Artifact::firstRankAlone(writer->preview()), sites);
   for (const auto [program, launchSites] : llvm::zip_equal(exported.plan.programs, sites))
     for (const auto [launch, site] : llvm::zip_equal(program.launches, launchSites))
-      if (site && code.usage[launch.kernel].spillBytes > 0 && trial.sites.contains(site->name))
+      if (site && usage[launch.kernel].spillBytes > 0 && trial.sites.contains(site->name))
         trial.sites.at(site->name).spills = true;
   return trial;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/ArtifactWriter.h"
 #include "codegen/Backend.h"
 #include "driver/tuning/Search.h"
 
@@ -14,7 +15,7 @@ using FinishPasses = std::function<void(mlir::ModuleOp)>;
 /// so they are written once, to a temporary artifact.
 class TrialBuilder {
 public:
-  TrialBuilder(mlir::ModuleOp model, Backend &backend, FinishPasses finishPasses);
+  TrialBuilder(mlir::ModuleOp model, Backend &backend, FinishPasses finishPasses, Progress progress);
   TrialBuilder(const TrialBuilder &) = delete;
   TrialBuilder &operator=(const TrialBuilder &) = delete;
   ~TrialBuilder();
@@ -22,14 +23,13 @@ public:
   Trial run(size_t number, const Variants &pinned);
 
 private:
-  void add(const std::string &name, std::string_view bytes);
-  void packWeights(mlir::ModuleOp lowered, int64_t bytes);
-
   mlir::OwningOpRef<mlir::ModuleOp> shortened;
   Backend &backend;
   FinishPasses finishPasses;
+  Progress progress;
   Path folder;
-  Manifest manifest;
+  std::unique_ptr<ArtifactWriter> writer; ///< never committed
+  bool hasWeights = false;
 };
 
 } // namespace mlac

@@ -1,6 +1,5 @@
 #include "driver/tuning/Tuning.h"
 
-#include "driver/ProgressBar.h"
 #include "passes/Passes.h"
 #include "passes/lowering/Sites.h"
 #include "runtime/devices/cuda/Driver.h"
@@ -37,7 +36,7 @@ Tuning::Tuning(ModuleOp module, const CompileArguments &arguments)
   const SmallVector<StringRef> passes = passesRunOn(module);
   if (model::optionsOf(module).getTarget() != model::Target::Cuda) {
     if (arguments.tune || isNamed)
-      failUsage("--tune and --tuning are for --target cuda");
+      throw UsageError("--tune and --tuning are for --target cuda");
     return;
   }
   if (arguments.tune && llvm::is_contained(passes, "select-kernels"))
@@ -51,7 +50,7 @@ Tuning::Tuning(ModuleOp module, const CompileArguments &arguments)
   else if (arguments.tuningFile.empty() && (passes.empty() || arguments.tune) && !userCacheFolder().empty())
     path = userCacheFolder() / concat("tuning-", file.arch, ".json");
   if (arguments.tune && path.empty())
-    failUsage("--tune needs a file for its results. Name one with --tuning");
+    throw UsageError("--tune needs a file for its results. Name one with --tuning");
   if (arguments.tune)
     checkGpu(file.arch);
   if (std::error_code ignored; (isNamed && !arguments.tune) || fs::exists(path, ignored))
@@ -70,17 +69,17 @@ void Tuning::read() {
   line = path.string();
 }
 
-void Tuning::tune(Backend &backend, const FinishPasses &finishPasses) {
+void Tuning::tune(Backend &backend, const CompileObserver &observer, const FinishPasses &finishPasses) {
   std::error_code ignored; // opening the file then says what is wrong
   fs::create_directories(path.parent_path(), ignored);
   OutputFile output(path);
 
-  ProgressBar bar;
-  TrialBuilder builder(module, backend, finishPasses);
+  observer.poll();
+  TrialBuilder builder(module, backend, finishPasses, [&](auto...) { observer.poll(); });
   SearchResult result =
       searchVariants([&](size_t number, const Variants &pinned) { return builder.run(number, pinned); },
                      [&](size_t done, size_t total) {
-                       bar.update("Tuning kernels", static_cast<int64_t>(done), static_cast<int64_t>(total));
+                       observer.progress("Tuning kernels", static_cast<int64_t>(done), static_cast<int64_t>(total));
                      });
   for (const auto &[site, variant] : result.wrong)
     emitWarning(UnknownLoc::get(module.getContext()))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/Arguments.h"
+#include "driver/Observer.h"
 #include "driver/tuning/TrialBuilder.h"
 
 namespace mlac {
@@ -12,7 +13,7 @@ public:
   Tuning(mlir::ModuleOp module, const CompileArguments &arguments);
 
   /// Times the variants of the module's kernels on the GPU, and adds the winners to the file.
-  void tune(Backend &backend, const FinishPasses &finishPasses);
+  void tune(Backend &backend, const CompileObserver &observer, const FinishPasses &finishPasses);
   /// Lets the lowering follow the file.
   void apply();
 

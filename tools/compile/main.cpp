@@ -1,15 +1,17 @@
 // mlac-compile: turns a checkpoint, a config or an IR dump into an artifact.
-#include "driver/Arguments.h"
+#include "driver/Compile.h"
 #include "support/Units.h"
 #include "tools/ToolMain.h"
+#include "tools/compile/ProgressBar.h"
 
 #include <charconv>
+#include <iostream>
 
 using namespace mlac;
 
-void mlac::failUsage(const std::string &message) { throw CLI::ValidationError(message); }
-
 namespace {
+
+[[noreturn]] void failUsage(const std::string &message) { throw CLI::ValidationError(message); }
 
 void declareInput(CLI::App &app, CompileArguments &arguments) {
   app.add_option("model", arguments.model,
@@ -86,6 +88,33 @@ void declareInspection(CLI::App &app, CompileArguments &arguments) {
       ->type_name("PASS");
 }
 
+CompileResult compileInView(const CompileArguments &arguments) {
+  ProgressBar bar;
+  const CompileObserver observer = {
+      .diagnose =
+          [&](Severity severity, const std::string &message) {
+            const char *label = severity == Severity::Error ? "error" : "warning";
+            bar.printLine(severity == Severity::Note ? message : concat("mlac-compile: ", label, ": ", message));
+          },
+      .progress = [&](std::string_view task, int64_t done, int64_t total) { bar.update(task, done, total); },
+      .poll = ProgressBar::stopIfInterrupted};
+  try {
+    return compile({arguments, observer});
+  } catch (const UsageError &error) {
+    failUsage(error.what());
+  }
+}
+
+void print(const CompileResult &result, const std::string &artifact) {
+  for (const std::string &pass : result.passes)
+    std::cout << pass << '\n';
+  std::cout << result.ir << result.summary;
+  if (!result.tuning.empty())
+    std::cout << "Tuning    " << result.tuning << '\n';
+  if (result.hasArtifact)
+    std::cout << "Artifact  " << artifact << (result.hasWeights ? "" : ", without weights") << '\n';
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
@@ -103,6 +132,6 @@ int main(int argc, char **argv) {
         arguments.stopAfter.empty() && !arguments.printPipeline && !arguments.tune)
       failUsage("-o ARTIFACT is required, unless --tune, --report, --cache-memory, --gpu-memory, --stop-after or "
                 "--print-pipeline is all that is wanted");
-    compile(arguments);
+    print(compileInView(arguments), arguments.output);
   });
 }

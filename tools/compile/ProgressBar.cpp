@@ -1,4 +1,4 @@
-#include "driver/ProgressBar.h"
+#include "tools/compile/ProgressBar.h"
 
 #include "support/Error.h"
 
@@ -26,10 +26,7 @@ void noteSignal(int number) {
 
 } // namespace
 
-ProgressBar::ProgressBar() : isTerminal(isatty(STDERR_FILENO) != 0) {
-  noteSignal(SIGINT);
-  noteSignal(SIGTERM);
-}
+ProgressBar::ProgressBar() : isTerminal(isatty(STDERR_FILENO) != 0) {}
 
 ProgressBar::~ProgressBar() {
   if (isTerminal && isUnfinished)
@@ -37,6 +34,11 @@ ProgressBar::~ProgressBar() {
 }
 
 void ProgressBar::stopIfInterrupted() {
+  static std::once_flag listening;
+  std::call_once(listening, [] {
+    noteSignal(SIGINT);
+    noteSignal(SIGTERM);
+  });
   if (interrupted)
     fail("interrupted; nothing was written");
 }
@@ -46,9 +48,13 @@ void ProgressBar::update(std::string_view task, int64_t done, int64_t total) {
   stopIfInterrupted();
   const std::scoped_lock lock(mutex);
   const auto now = std::chrono::steady_clock::now();
-  if (done == total ? !isUnfinished : now - lastDrawn < (isTerminal ? 100ms : 2000ms))
+  if (!lastDrawn)
+    lastDrawn = now;
+  if (done < total && now - *lastDrawn < (isTerminal ? 100ms : 2000ms))
     return;
-  lastDrawn = now;
+  lastDrawn = done < total ? std::optional(now) : std::nullopt;
+  if (done == total && !isUnfinished)
+    return;
   isUnfinished = done < total;
 
   constexpr int64_t kWidth = 40;
@@ -56,6 +62,11 @@ void ProgressBar::update(std::string_view task, int64_t done, int64_t total) {
   std::cerr << concat(isTerminal ? "\r" : "", std::left, std::setw(18), task, "[", std::string(filled, '#'),
                       std::string(kWidth - filled, '-'), "] ", std::right, std::setw(3), 100 * done / total, "%",
                       isTerminal && isUnfinished ? "" : "\n");
+}
+
+void ProgressBar::printLine(const std::string &line) {
+  const std::scoped_lock lock(mutex);
+  std::cerr << concat(isTerminal && isUnfinished ? "\r\x1b[K" : "", line, "\n");
 }
 
 } // namespace mlac

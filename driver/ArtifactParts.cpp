@@ -1,0 +1,34 @@
+#include "driver/ArtifactParts.h"
+
+#include "codegen/weights/WeightFile.h"
+#include "support/Error.h"
+
+namespace mlac {
+
+std::vector<KernelUsage> addProgram(ArtifactWriter &writer, mlir::ModuleOp lowered, ExportedPlan &exported,
+                                    Backend &backend, const DumpSink &dump, const Progress &progress) {
+  const model::OptionsAttr options = model::optionsOf(lowered);
+  Manifest &manifest = writer.manifest();
+  manifest.target = stringifyTarget(options.getTarget());
+  manifest.arch = options.getArch();
+
+  const GeneratedCode code = backend.generate(exported, manifest, dump, progress);
+  for (const auto &[name, bytes] : code.files)
+    writer.add(name, bytes);
+  // The ranks' shapes are equal, and so one plan serves them all.
+  manifest.ranks.resize(options.getRanks(), {"plan-0.json", std::nullopt});
+  writer.add(manifest.ranks.front().plan, exported.plan.serialise());
+  return code.usage;
+}
+
+void addWeights(ArtifactWriter &writer, mlir::ModuleOp lowered, const Plan &plan, const WeightSource &source,
+                const Progress &progress) {
+  std::vector<std::string> names;
+  names.reserve(writer.manifest().ranks.size());
+  for (Manifest::Rank &rank : writer.manifest().ranks)
+    names.push_back(rank.weights.emplace(concat("weights-", names.size(), ".bin")));
+  writer.add(names, plan.weightBytes,
+             [&](std::span<const File *const> files) { writeWeights(lowered, source, files, progress); });
+}
+
+} // namespace mlac
