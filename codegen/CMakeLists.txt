@@ -23,3 +23,6 @@ add_library(mlac-codegen STATIC
   weights/Folding.cpp weights/Packing.cpp weights/Rounding.cpp weights/WeightFile.cpp)
 target_link_libraries(mlac-codegen PUBLIC mlac-frontends mlac-runtime)
 mlac_use_dialects(mlac-codegen)
+
+include(${PROJECT_SOURCE_DIR}/cmake/VendorHeaders.cmake)
+mlac_use_vendor_headers(mlac-codegen cuda/Nvrtc.cpp)

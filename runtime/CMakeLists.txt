@@ -2,11 +2,6 @@ add_library(mlac-runtime STATIC
   artifact/Artifact.cpp artifact/Formula.cpp artifact/Manifest.cpp artifact/OutputGuard.cpp artifact/Plan.cpp
   artifact/Work.cpp
   cache/PageCache.cpp cache/PagePool.cpp
-  devices/Device.cpp
-  devices/cpu/CpuDevice.cpp devices/cpu/CpuFeatures.cpp devices/cpu/LargeStack.cpp devices/cpu/ThreadPool.cpp
-  devices/cuda/CudaDevice.cpp devices/cuda/Driver.cpp devices/cuda/LibrarySearch.cpp devices/cuda/Nccl.cpp
-  devices/cuda/NcclTransport.cpp
-  devices/ranks/Collectives.cpp devices/ranks/Ranks.cpp devices/ranks/Watchdog.cpp
   engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Sampling.cpp engine/StepBuilder.cpp
   engine/StepMessage.cpp
   profile/Benchmark.cpp profile/Profile.cpp profile/Trace.cpp
@@ -15,3 +10,4 @@ add_library(mlac-runtime STATIC
 mlac_use_support(mlac-runtime)
 
 add_subdirectory(c)
+add_subdirectory(devices)

@@ -34,3 +34,9 @@ private:
 };
 
 } // namespace mlac
+
+/// Declares a member with the name and type that `function` has in its header, and finds it in the member `library`. If
+/// the header renames the function with a macro, the member, its uses and the symbol all follow.
+#define MLAC_IMPORT(function) MLAC_IMPORT_RENAMED(function)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name
+#define MLAC_IMPORT_RENAMED(function) decltype(&::function) function = library[#function]

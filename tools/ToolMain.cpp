@@ -1,6 +1,6 @@
 #include "tools/ToolMain.h"
 
-#include "support/Environment.h"
+#include "runtime/devices/ranks/Ranks.h"
 
 #include <csignal>
 #include <iostream>
@@ -16,8 +16,7 @@ int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &
     std::cerr << app.get_name() + ": error: " + std::string(message) + '\n'; // in one piece, among other ranks' lines
   };
   // Under mpirun all ranks have the same command line, and the first one speaks about it.
-  const std::string rank = environment("OMPI_COMM_WORLD_RANK");
-  const bool speaks = rank.empty() || rank == "0";
+  const bool speaks = !Ranks::isLaunchedAsFollower();
   try {
     app.parse(argc, argv);
     work();

@@ -1,15 +1,37 @@
 #include "codegen/cuda/Nvrtc.h"
 
 #include "runtime/devices/cuda/LibrarySearch.h"
+#include "support/SharedLibrary.h"
 
 #include <algorithm>
+
+#include <nvrtc.h>
 
 namespace mlac::cuda {
 
 namespace fs = std::filesystem;
 
-Nvrtc::Nvrtc(const Path &path) : library(path) {
-  getVersion(&major, &minor);
+struct Nvrtc::Library {
+  explicit Library(const Path &path) : library(path) {}
+
+  SharedLibrary library;
+  MLAC_IMPORT(nvrtcVersion);
+  MLAC_IMPORT(nvrtcGetNumSupportedArchs);
+  MLAC_IMPORT(nvrtcGetSupportedArchs);
+  MLAC_IMPORT(nvrtcGetErrorString);
+  MLAC_IMPORT(nvrtcCreateProgram);
+  MLAC_IMPORT(nvrtcCompileProgram);
+  MLAC_IMPORT(nvrtcDestroyProgram);
+  MLAC_IMPORT(nvrtcGetProgramLogSize);
+  MLAC_IMPORT(nvrtcGetProgramLog);
+  MLAC_IMPORT(nvrtcGetPTXSize);
+  MLAC_IMPORT(nvrtcGetPTX);
+  MLAC_IMPORT(nvrtcGetCUBINSize);
+  MLAC_IMPORT(nvrtcGetCUBIN);
+};
+
+Nvrtc::Nvrtc(const Path &path) : api(std::make_shared<Library>(path)) {
+  api->nvrtcVersion(&major, &minor);
   // NVRTC opens its companion by name alone. In a wheel or a conda environment, the loader would not find it.
   const Path companion = path.parent_path() / concat("libnvrtc-builtins.so.", version());
   if (path.has_parent_path() && fs::exists(companion)) [[maybe_unused]]
@@ -23,9 +45,9 @@ void Nvrtc::checkUsable(int capability, const std::optional<Gpu> &gpu) const {
     fail("NVRTC ", version(), " is newer than the driver, which serves CUDA ", gpu->driverVersion / 1000, ".",
          gpu->driverVersion % 1000 / 10);
   int count = 0;
-  countArchitectures(&count);
+  api->nvrtcGetNumSupportedArchs(&count);
   std::vector<int> architectures(count);
-  getArchitectures(architectures.data());
+  api->nvrtcGetSupportedArchs(architectures.data());
   if (std::ranges::find(architectures, capability) == architectures.end())
     fail("NVRTC ", version(), " cannot compile for sm_", capability);
 }
@@ -44,7 +66,7 @@ Nvrtc Nvrtc::find(const Path &location, int capability, const std::optional<Gpu>
   for (const Path &candidate : candidates) {
     bool loaded = false;
     try {
-      const Nvrtc nvrtc(candidate);
+      Nvrtc nvrtc(candidate);
       loaded = true;
       nvrtc.checkUsable(capability, gpu);
       return nvrtc;
@@ -73,24 +95,26 @@ CompiledKernel Nvrtc::compile(const std::string &name, const std::string &source
   std::vector<const char *> arguments;
   std::ranges::transform(options, std::back_inserter(arguments), &std::string::c_str);
 
-  Program program = nullptr;
-  Status status = createProgram(&program, source.c_str(), (name + ".cu").c_str(), static_cast<int>(headers.size()),
-                                headerTexts.data(), headerNames.data());
-  if (status == 0)
-    status = compileProgram(program, static_cast<int>(arguments.size()), arguments.data());
-  const auto fetch = [&](Size *sizeOf, Text *get, bool isText) {
+  nvrtcProgram program = nullptr;
+  nvrtcResult status =
+      api->nvrtcCreateProgram(&program, source.c_str(), (name + ".cu").c_str(), static_cast<int>(headers.size()),
+                              headerTexts.data(), headerNames.data());
+  if (status == NVRTC_SUCCESS)
+    status = api->nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
+  const auto fetch = [&](auto *sizeOf, auto *get, bool isText) {
     size_t size = 0;
     sizeOf(program, &size);
     std::string bytes(size, '\0');
     get(program, bytes.data());
     return isText ? bytes.substr(0, bytes.find('\0')) : bytes;
   };
-  CompiledKernel kernel = {fetch(cubinSize, getCubin, false), fetch(ptxSize, getPtx, true),
-                           fetch(logSize, getLog, true)};
-  destroyProgram(&program);
-  if (status != 0)
-    fail("NVRTC ", version(), " cannot compile ", name, " (", describe(status), "). --dump-ir DIR keeps its source.\n",
-         kernel.log);
+  CompiledKernel kernel = {fetch(api->nvrtcGetCUBINSize, api->nvrtcGetCUBIN, false),
+                           fetch(api->nvrtcGetPTXSize, api->nvrtcGetPTX, true),
+                           fetch(api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, true)};
+  api->nvrtcDestroyProgram(&program);
+  if (status != NVRTC_SUCCESS)
+    fail("NVRTC ", version(), " cannot compile ", name, " (", api->nvrtcGetErrorString(status),
+         "). --dump-ir DIR keeps its source.\n", kernel.log);
   return kernel;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include "runtime/devices/cuda/Driver.h"
+#include "support/Error.h"
 #include "support/File.h"
 
 #include <map>
+#include <memory>
 #include <vector>
 
 namespace mlac::cuda {
@@ -31,28 +33,12 @@ public:
                          const std::vector<std::string> &options) const;
 
 private:
-  using Program = struct OpaqueProgram *;
-  using Size = Status(Program, size_t *);
-  using Text = Status(Program, char *);
+  struct Library;
 
   explicit Nvrtc(const Path &path);
   void checkUsable(int capability, const std::optional<Gpu> &gpu) const;
 
-  SharedLibrary library;
-  Status (*getVersion)(int *, int *) = library["nvrtcVersion"];
-  Status (*countArchitectures)(int *) = library["nvrtcGetNumSupportedArchs"];
-  Status (*getArchitectures)(int *) = library["nvrtcGetSupportedArchs"];
-  const char *(*describe)(Status) = library["nvrtcGetErrorString"];
-  Status (*createProgram)(Program *, const char *, const char *, int, const char *const *,
-                          const char *const *) = library["nvrtcCreateProgram"];
-  Status (*compileProgram)(Program, int, const char *const *) = library["nvrtcCompileProgram"];
-  Status (*destroyProgram)(Program *) = library["nvrtcDestroyProgram"];
-  Size *logSize = library["nvrtcGetProgramLogSize"];
-  Text *getLog = library["nvrtcGetProgramLog"];
-  Size *ptxSize = library["nvrtcGetPTXSize"];
-  Text *getPtx = library["nvrtcGetPTX"];
-  Size *cubinSize = library["nvrtcGetCUBINSize"];
-  Text *getCubin = library["nvrtcGetCUBIN"];
+  std::shared_ptr<const Library> api;
   int major = 0, minor = 0;
 };
 

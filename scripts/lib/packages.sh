@@ -4,12 +4,12 @@
 install_build_packages() {
   install_packages clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools cmake ninja-build ccache \
     libzstd-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
-    libpcre2-dev libutf8proc-dev libboost-dev libedit-dev
+    libpcre2-dev libutf8proc-dev libboost-dev libedit-dev libopenmpi-dev python3-pip
 }
 
 install_test_packages() {
   install_packages libgtest-dev libgmock-dev libboost-context-dev libclang-rt-22-dev python3-numpy python3-pytest \
-    python3-jinja2 python3-venv dpkg-dev file openmpi-bin iproute2
+    python3-pytest-xdist python3-jinja2 python3-venv dpkg-dev file openmpi-bin iproute2
 }
 
 install_lint_packages() { install_packages clang-format-22 clang-tidy-22 shellcheck python3-venv; }

@@ -9,7 +9,7 @@ import pytest
 from harness.devices import EMULATED, EMULATED_DRIVER, require_nvrtc
 from harness.models import V2_LITE
 from harness.tiny_module import write_module
-from harness.tools import COMPILE, RUN, refuse, succeed
+from harness.tools import BUILD, COMPILE, RUN, refuse, succeed
 
 LAYOUTS = {
     "toolkit": ("CUDA_HOME", "lib64"),
@@ -143,3 +143,13 @@ def test_an_artifact_for_a_later_gpu_is_refused(tmp_path):
 def test_a_cuda_artifact_is_refused_without_a_gpu(compiled):
     message = refuse(RUN, compiled(EMULATED, V2_LITE).path, "--bench", env={"CUDA_VISIBLE_DEVICES": ""})
     assert all(part in message for part in ("built for a CUDA GPU", "--target cpu"))
+
+
+def test_the_tools_link_no_library_that_is_loaded_on_demand():
+    for tool in (COMPILE, RUN):
+        assert not re.search(r"lib(cuda|nvrtc|nccl|mpi)", succeed("ldd", tool).stdout)
+
+
+def test_the_headers_are_of_the_oldest_driver_that_is_accepted():
+    """A later cuda.h may rename a function to one that this driver lacks, and the emulator would follow suit."""
+    assert "#define CUDA_VERSION 12000\n" in (BUILD / "nvidia/include/cuda.h").read_text()

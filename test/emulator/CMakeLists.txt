@@ -1,4 +1,5 @@
 find_package(Boost REQUIRED COMPONENTS context)
+include(${PROJECT_SOURCE_DIR}/cmake/VendorHeaders.cmake)
 
 add_library(mlac-emulator SHARED Emulator.cpp WarpOperations.cpp)
 target_link_libraries(mlac-emulator PRIVATE Boost::context)
@@ -9,7 +10,9 @@ target_compile_options(mlac-emulator INTERFACE -fno-strict-aliasing -Wno-pass-fa
 add_library(mlac-fake-driver SHARED FakeDriver.cpp)
 target_link_libraries(mlac-fake-driver PRIVATE mlac-emulator)
 set_target_properties(mlac-fake-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+mlac_use_vendor_headers(mlac-fake-driver FakeDriver.cpp)
 
 add_library(mlac-fake-nccl SHARED FakeNccl.cpp)
 target_link_libraries(mlac-fake-nccl PRIVATE mlac-fake-driver ${CMAKE_DL_LIBS})
 set_target_properties(mlac-fake-nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+mlac_use_vendor_headers(mlac-fake-nccl FakeNccl.cpp)

@@ -3,8 +3,11 @@
 // It ignores the cubins, and finds each kernel by name in the library that $EMULATED_KERNELS names: the artifact's
 // sources, compiled for the host. Device memory starts as NaN and ends at a page that faults. $EMULATED_CAPABILITY,
 // $EMULATED_DRIVER, $EMULATED_SMS, $EMULATED_MEMORY, $EMULATED_FREE and $EMULATED_INTEGRATED describe the GPU.
+//
+// It refuses any flag or attribute but those that mlac means to pass.
 #include "abi/Step.h"
-#include "runtime/devices/cuda/Driver.h"
+#include "abi/Targets.h"
+#include "runtime/devices/cuda/DriverApi.h"
 #include "support/Arithmetic.h"
 #include "support/Environment.h"
 #include "test/emulator/Emulator.h"
@@ -12,6 +15,7 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -21,7 +25,6 @@ using namespace mlac;
 
 namespace {
 
-constexpr int kInvalidValue = 1, kOutOfMemory = 2, kNotFound = 500;
 constexpr int64_t kPageBytes = 4096;
 
 using KernelFunction = void (*)(const KernelParameters &);
@@ -39,167 +42,223 @@ int64_t setting(const char *variable, int64_t fallback) {
 
 int64_t totalBytes() { return setting("EMULATED_MEMORY", int64_t{8} << 30); }
 
-int allocate(void **address, size_t size) {
+CUresult validIf(bool condition) { return condition ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+
+CUresult allocate(void **address, size_t size) {
   const int64_t used = roundUp(static_cast<int64_t>(size), 16);
   const int64_t mapped = roundUp(used, kPageBytes) + kPageBytes;
   auto *start = static_cast<char *>(mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (start == MAP_FAILED)
-    return kOutOfMemory;
+    return CUDA_ERROR_OUT_OF_MEMORY;
   mprotect(start + mapped - kPageBytes, kPageBytes, PROT_NONE);
   *address = std::memset(start + mapped - kPageBytes - used, 0xff, used);
   mappings[*address] = {start, mapped};
-  return 0;
+  return CUDA_SUCCESS;
 }
 
-int release(void *address) {
+CUresult release(void *address) {
   const auto entry = mappings.extract(address);
-  return entry ? munmap(entry.mapped().first, entry.mapped().second) : kInvalidValue;
+  return validIf(entry && munmap(entry.mapped().first, entry.mapped().second) == 0);
 }
 
-int copy(void *to, const void *from, size_t size) {
+CUresult copy(void *to, const void *from, size_t size) {
   std::memcpy(to, from, size);
-  return capture ? kInvalidValue : 0;
+  return validIf(!capture);
 }
 
 /// Work on the stream happens at once, unless a graph is capturing it.
-int enqueue(const std::function<void()> &work) {
+CUresult enqueue(const std::function<void()> &work) {
   if (capture)
     capture->push_back(work);
   else
     work();
-  return 0;
+  return CUDA_SUCCESS;
 }
 
-template <class T> int answer(T *place, std::type_identity_t<T> value) {
+template <class T> CUresult answer(T *place, std::type_identity_t<T> value) {
   *place = value;
-  return 0;
+  return CUDA_SUCCESS;
 }
 
 } // namespace
 
+// cuda.h has declared these, so a definition that differs from the real one does not compile.
 // NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): the driver's own names.
 extern "C" {
 
-int cuInit(unsigned) { return 0; }
-int cuDriverGetVersion(int *version) { return answer(version, static_cast<int>(setting("EMULATED_DRIVER", 13000))); }
-int cuGetErrorString(int, const char **text) { return answer(text, "the emulator refuses"); }
+struct CUgraph_st {
+  Recording work;
+};
+struct CUgraphExec_st {
+  Recording work;
+};
+
+CUresult cuInit(unsigned flags) { return validIf(flags == 0); }
+CUresult cuDriverGetVersion(int *version) {
+  return answer(version, static_cast<int>(setting("EMULATED_DRIVER", 13000)));
+}
+CUresult cuGetErrorString(CUresult, const char **text) { return answer(text, "the emulator refuses"); }
 // NVRTC calls this without a check wherever it finds a driver.
-int cuGetExportTable(const void **, const void *) { return kNotFound; }
-int cuDeviceGetCount(int *count) { return answer(count, 1); }
-int cuDeviceGet(int *device, int index) { return answer(device, index); }
+CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_FOUND; }
+CUresult cuDeviceGetCount(int *count) { return answer(count, 1); }
+CUresult cuDeviceGet(CUdevice *device, int index) { return answer(device, index); }
 
-int cuDeviceGetName(char *name, int size, int) {
+CUresult cuDeviceGetName(char *name, int size, CUdevice) {
   std::strncpy(name, "Emulated GPU", size);
-  return 0;
+  return CUDA_SUCCESS;
 }
 
-int cuDeviceGetAttribute(int *value, int attribute, int) {
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
   const auto capability = static_cast<int>(setting("EMULATED_CAPABILITY", 80));
-  if (attribute == cuda::kIntegrated)
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+    return answer(value, capability / 10);
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    return answer(value, capability % 10);
+  case CU_DEVICE_ATTRIBUTE_INTEGRATED:
     return answer(value, static_cast<int>(setting("EMULATED_INTEGRATED", 0)));
-  if (attribute == cuda::kMultiprocessorCount)
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
     return answer(value, static_cast<int>(setting("EMULATED_SMS", 5)));
-  if (attribute == cuda::kClockKilohertz || attribute == cuda::kMemoryKilohertz || attribute == cuda::kMemoryBusBits)
-    return answer(value, attribute == cuda::kMemoryBusBits ? 256 : 1'000'000);
-  return answer(value, attribute == cuda::kCapabilityMajor ? capability / 10 : capability % 10);
+  case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+  case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+    return answer(value, 1'000'000);
+  case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+    return answer(value, 256);
+  case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+  case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+    return answer(value, 0);
+  default:
+    return CUDA_ERROR_INVALID_VALUE;
+  }
 }
 
-int cuDevicePrimaryCtxRetain(void **context, int) { return answer(context, nullptr); }
-int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
-int cuCtxSetCurrent(void *) { return 0; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return answer(context, nullptr); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 
-int cuMemGetInfo_v2(size_t *free, size_t *total) {
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
   *total = totalBytes();
   return answer(free, setting("EMULATED_FREE", totalBytes()));
 }
-int cuMemAlloc_v2(void **address, size_t size) { return allocate(address, size); }
-int cuMemHostAlloc(void **address, size_t size, unsigned) { return allocate(address, size); }
-int cuMemFree_v2(void *address) { return release(address); }
-int cuMemFreeHost(void *address) { return release(address); }
-int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *) { return copy(to, from, size); }
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *) { return copy(to, from, size); }
 
-int cuMemcpy2DAsync_v2(const cuda::RowCopy *rows, void *) {
-  if (rows->rowBytes > std::min(rows->from.pitch, rows->to.pitch))
-    return kInvalidValue;
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+  void *start = nullptr;
+  const CUresult status = allocate(&start, size);
+  *address = cuda::addressOf(start);
+  return status;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+  return flags == CU_MEMHOSTALLOC_DEVICEMAP ? allocate(address, size) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemFree(CUdeviceptr address) { return release(cuda::pointerTo(address)); }
+CUresult cuMemFreeHost(void *address) { return release(address); }
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream) {
+  return copy(cuda::pointerTo(to), from, size);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream) {
+  return copy(to, cuda::pointerTo(from), size);
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rows, CUstream) {
+  if (rows->srcMemoryType != CU_MEMORYTYPE_DEVICE || rows->dstMemoryType != CU_MEMORYTYPE_DEVICE ||
+      rows->WidthInBytes > std::min(rows->srcPitch, rows->dstPitch))
+    return CUDA_ERROR_INVALID_VALUE;
   return enqueue([rows = *rows] {
-    for (size_t row = 0; row < rows.rows; ++row)
-      std::memcpy(rows.to.device + row * rows.to.pitch, rows.from.device + row * rows.from.pitch, rows.rowBytes);
+    for (size_t row = 0; row < rows.Height; ++row)
+      std::memcpy(cuda::pointerTo(rows.dstDevice + (rows.dstY + row) * rows.dstPitch + rows.dstXInBytes),
+                  cuda::pointerTo(rows.srcDevice + (rows.srcY + row) * rows.srcPitch + rows.srcXInBytes),
+                  rows.WidthInBytes);
   });
 }
 
-int cuModuleLoadData(void **module, const void *) {
-  *module = dlopen(environment("EMULATED_KERNELS").c_str(), RTLD_NOW);
-  return *module ? 0 : kNotFound;
+CUresult cuModuleLoadData(CUmodule *module, const void *) {
+  *module = static_cast<CUmodule>(dlopen(environment("EMULATED_KERNELS").c_str(), RTLD_NOW));
+  return *module ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
-int cuModuleUnload(void *) { return 0; }
+CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
-int cuModuleGetFunction(void **function, void *module, const char *name) {
-  *function = dlsym(module, name);
-  return *function ? 0 : kNotFound;
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  *function = static_cast<CUfunction>(dlsym(module, name));
+  return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
-int cuFuncSetAttribute(void *function, int attribute, int value) {
-  if (attribute != cuda::kMaxDynamicSharedBytes)
-    return 0;
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    return validIf(attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && value <= 100);
   const int64_t limit = cuda::architectureFor(static_cast<int>(setting("EMULATED_CAPABILITY", 80))).sharedBytes;
-  return value > limit ? kInvalidValue : answer(&sharedLimits[function], value);
+  return value > limit ? CUDA_ERROR_INVALID_VALUE : answer(&sharedLimits[function], value);
 }
 
-int cuLaunchKernelEx(const cuda::LaunchConfig *config, void *function, void **arguments, void **) {
-  const bool overlapsCollective = std::exchange(followsCollective, false) && config->attributeCount > 0;
-  if (static_cast<int>(config->sharedBytes) > sharedLimits[function] || overlapsCollective)
-    return kInvalidValue;
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **) {
+  const bool mayOverlap = !std::exchange(followsCollective, false);
+  for (const CUlaunchAttribute &attribute : std::span(config->attrs, config->numAttrs))
+    if (!mayOverlap || attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION ||
+        attribute.value.programmaticStreamSerializationAllowed != 1)
+      return CUDA_ERROR_INVALID_VALUE;
+  if (static_cast<int>(config->sharedMemBytes) > sharedLimits[function] ||
+      config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ != 1)
+    return CUDA_ERROR_INVALID_VALUE;
   const auto run = [config = *config, function, parameters = *static_cast<const KernelParameters *>(arguments[0])] {
-    emulator::launch(static_cast<int>(config.grid[0]), static_cast<int>(config.block[0]), config.sharedBytes,
+    emulator::launch(static_cast<int>(config.gridDimX), static_cast<int>(config.blockDimX), config.sharedMemBytes,
                      [&] { reinterpret_cast<KernelFunction>(function)(parameters); });
   };
   return enqueue(run);
 }
 
 /// For FakeNccl.cpp.
-int enqueueCollective(const std::function<void()> &work) {
+void enqueueCollective(const std::function<void()> &work) {
   followsCollective = true;
-  return enqueue(work);
+  enqueue(work);
 }
 
-int cuStreamCreate(void **stream, unsigned) { return answer(stream, nullptr); }
-int cuStreamDestroy_v2(void *) { return 0; }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  *stream = nullptr;
+  return validIf(flags == CU_STREAM_NON_BLOCKING);
+}
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 
-int cuStreamSynchronize(void *) {
+CUresult cuStreamSynchronize(CUstream) {
   followsCollective = false;
-  return capture ? kInvalidValue : 0;
+  return validIf(!capture);
 }
 
-int cuStreamQuery(void *stream) { return cuStreamSynchronize(stream); }
+CUresult cuStreamQuery(CUstream stream) { return cuStreamSynchronize(stream); }
 
-int cuStreamBeginCapture_v2(void *, int) {
+CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode mode) {
   capture.emplace();
-  return 0;
+  return validIf(mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 }
 
-int cuStreamEndCapture(void *, Recording **graph) {
+CUresult cuStreamEndCapture(CUstream, CUgraph *graph) {
   if (!capture)
-    return kInvalidValue;
-  *graph = new Recording(std::move(*capture));
+    return CUDA_ERROR_INVALID_VALUE;
+  *graph = new CUgraph_st{std::move(*capture)};
   capture.reset();
-  return 0;
+  return CUDA_SUCCESS;
 }
 
-int cuGraphInstantiateWithFlags(Recording **executable, const Recording *graph, uint64_t) {
-  return answer(executable, new Recording(*graph));
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+  return flags == 0 ? answer(executable, new CUgraphExec_st{graph->work}) : CUDA_ERROR_INVALID_VALUE;
 }
 
-int cuGraphLaunch(const Recording *executable, void *) {
-  for (const auto &run : *executable)
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
+  for (const auto &run : executable->work)
     run();
-  return 0;
+  return CUDA_SUCCESS;
 }
 
-int cuGraphDestroy(const Recording *graph) {
+CUresult cuGraphDestroy(CUgraph graph) {
   delete graph;
-  return 0;
+  return CUDA_SUCCESS;
 }
-int cuGraphExecDestroy(const Recording *executable) { return cuGraphDestroy(executable); }
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  delete executable;
+  return CUDA_SUCCESS;
+}
 }
 // NOLINTEND(readability-identifier-naming,misc-use-internal-linkage)

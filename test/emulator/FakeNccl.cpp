@@ -1,16 +1,16 @@
 // A libnccl.so.2 for the emulated GPU, whose memory is the host's. It works over the MPI that the ranks already have.
-#include "runtime/devices/cuda/Nccl.h"
 #include "runtime/devices/ranks/Mpi.h"
 
 #include <algorithm>
 #include <functional>
 
+#include <nccl.h>
+
 using namespace mlac;
 
 namespace {
 
-constexpr int kInvalidArgument = 4;
-constexpr std::byte kMark{42};
+constexpr char kMark = 42;
 
 int ownRank = 0;
 
@@ -24,40 +24,43 @@ const mpi::Library &world() {
 // NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage): NCCL's own names.
 extern "C" {
 
-int enqueueCollective(const std::function<void()> &work);
+void enqueueCollective(const std::function<void()> &work);
 
-const char *ncclGetErrorString(int) { return "the emulator refuses"; }
-const char *ncclGetLastError(void *) { return ""; }
+const char *ncclGetErrorString(ncclResult_t) { return "the emulator refuses"; }
+const char *ncclGetLastError(ncclComm_t) { return ""; }
 
-int ncclGetUniqueId(nccl::UniqueId *id) {
-  std::ranges::fill(id->bytes, kMark);
-  return 0;
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+  std::ranges::fill(id->internal, kMark);
+  return ncclSuccess;
 }
 
-int ncclCommInitRank(void **communicator, int, nccl::UniqueId id, int rank) {
+ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int, ncclUniqueId id, int rank) {
   ownRank = rank;
-  *communicator = &ownRank;
-  return std::ranges::count(id.bytes, kMark) == std::ssize(id.bytes) ? 0 : kInvalidArgument;
+  *communicator = reinterpret_cast<ncclComm_t>(&ownRank);
+  return std::ranges::count(id.internal, kMark) == std::ssize(id.internal) ? ncclSuccess : ncclInvalidArgument;
 }
 
-int ncclCommAbort(void *) { return 0; }
+ncclResult_t ncclCommAbort(ncclComm_t) { return ncclSuccess; }
 
-int ncclCommGetAsyncError(void *, int *status) { return *status = 0; }
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t *status) { return *status = ncclSuccess; }
 
-int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, void *, void *) {
-  if (from != to || type != nccl::kFloat32 || operation != nccl::kSum)
-    return kInvalidArgument;
-  return enqueueCollective([=, &mpi = world()] {
-    mpi.allReduce(mpi::kInPlace, to, static_cast<int>(count), mpi.float32, mpi.sum, mpi.world);
+ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t operation,
+                           ncclComm_t, cudaStream_t) {
+  if (from != to || type != ncclFloat32 || operation != ncclSum)
+    return ncclInvalidArgument;
+  enqueueCollective([=, &mpi = world()] {
+    mpi.MPI_Allreduce(MPI_IN_PLACE, to, static_cast<int>(count), mpi.float32, mpi.sum, mpi.world);
   });
+  return ncclSuccess;
 }
 
-int ncclAllGather(const std::byte *from, std::byte *to, size_t count, int type, void *, void *) {
-  if (from != to + ownRank * count || type != nccl::kUint8)
-    return kInvalidArgument;
-  return enqueueCollective([=, &mpi = world()] {
-    mpi.allGather(mpi::kInPlace, 0, mpi.byte, to, static_cast<int>(count), mpi.byte, mpi.world);
+ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataType_t type, ncclComm_t, cudaStream_t) {
+  if (from != static_cast<char *>(to) + ownRank * count || type != ncclUint8)
+    return ncclInvalidArgument;
+  enqueueCollective([=, &mpi = world()] {
+    mpi.MPI_Allgather(MPI_IN_PLACE, 0, mpi.byte, to, static_cast<int>(count), mpi.byte, mpi.world);
   });
+  return ncclSuccess;
 }
 }
 // NOLINTEND(readability-identifier-naming,misc-use-internal-linkage)

@@ -1,6 +1,7 @@
 #include "runtime/devices/cuda/CudaDevice.h"
 
 #include "runtime/artifact/Artifact.h"
+#include "runtime/devices/cuda/Driver.h"
 #include "runtime/devices/cuda/NcclTransport.h"
 #include "runtime/devices/cuda/Pacing.h"
 #include "support/Arithmetic.h"
@@ -26,7 +27,7 @@ public:
     std::for_each(releases.rbegin(), releases.rend(), [](const auto &release) { release(); });
   }
 
-  template <class Handle> Handle keep(Handle handle, Status (*release)(Handle)) {
+  template <class Handle> Handle keep(Handle handle, CUresult (*release)(Handle)) {
     releases.emplace_back([=] { release(handle); });
     return handle;
   }
@@ -44,9 +45,9 @@ private:
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Artifact &artifact, Gpu chosen, const Architecture &builtFor, bool serial) : gpu(std::move(chosen)) {
-    driver.check(driver.retainContext(&context, gpu.handle), "open the GPU");
-    resources.keep(gpu.handle, driver.releaseContext);
-    driver.check(driver.setContext(context), "open the GPU");
+    driver.check(driver.cuDevicePrimaryCtxRetain(&context, gpu.handle), "open the GPU");
+    resources.keep(gpu.handle, driver.cuDevicePrimaryCtxRelease);
+    driver.check(driver.cuCtxSetCurrent(context), "open the GPU");
     stream = createStream(resources);
     // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
     overlapsLaunches = !serial && builtFor.hasDependentLaunch && gpu.driverVersion >= 12030;
@@ -58,9 +59,9 @@ public:
     freeBytes = measureFreeBytes(artifact.ranks());
   }
 
-  ~CudaDevice() override { driver.setContext(context); }
+  ~CudaDevice() override { driver.cuCtxSetCurrent(context); }
 
-  void makeCurrent() override { driver.check(driver.setContext(context), "open the GPU"); }
+  void makeCurrent() override { driver.check(driver.cuCtxSetCurrent(context), "open the GPU"); }
   std::string name() const override { return gpu.name; }
   int processors() const override { return gpu.multiprocessors; }
 
@@ -69,10 +70,10 @@ public:
   DeviceLimits limits() const override { return {gpu.peakBytes(), gpu.peakOperations()}; }
 
   std::byte *allocate(int64_t bytes) override {
-    std::byte *address = nullptr;
-    driver.check(driver.allocate(&address, std::max<int64_t>(bytes, 1)),
+    CUdeviceptr address = 0;
+    driver.check(driver.cuMemAlloc(&address, std::max<int64_t>(bytes, 1)),
                  concat("allocate ", formatBytes(bytes)).c_str());
-    return resources.keep(address, driver.free);
+    return pointerTo(resources.keep(address, driver.cuMemFree));
   }
 
   std::byte *allocateOnHost(int64_t bytes) override { return allocatePinned(bytes, resources); }
@@ -88,7 +89,7 @@ public:
     const int64_t readers = std::min({kMaxReaders, int64_t{availableThreads()}, checksum.pieces()});
     Resources temporary;
     std::byte *staging = allocatePinned(std::min(bytes, readers * Checksum::kPieceBytes), temporary);
-    std::vector<Stream> streams(readers);
+    std::vector<CUstream> streams(readers);
     std::ranges::generate(streams, [&] { return createStream(temporary); });
 
     parallelFor(readers, static_cast<int>(readers), [&](int64_t reader, int) {
@@ -98,9 +99,10 @@ public:
         const std::span piece(staging + reader * Checksum::kPieceBytes,
                               std::min(bytes - offset, Checksum::kPieceBytes));
         file.read(offset, piece);
-        driver.check(driver.upload(weights + offset, piece.data(), piece.size(), streams[reader]), "copy the weights");
+        driver.check(driver.cuMemcpyHtoDAsync(addressOf(weights + offset), piece.data(), piece.size(), streams[reader]),
+                     "copy the weights");
         checksum.addPiece(index, piece);
-        driver.check(driver.synchronise(streams[reader]), "copy the weights");
+        driver.check(driver.cuStreamSynchronize(streams[reader]), "copy the weights");
       }
     });
     artifact.checkWeights(checksum.text());
@@ -108,16 +110,18 @@ public:
   }
 
   void upload(std::span<const std::byte> from, std::byte *to) override {
-    driver.check(driver.upload(to, from.data(), from.size(), stream), "copy to the GPU");
+    driver.check(driver.cuMemcpyHtoDAsync(addressOf(to), from.data(), from.size(), stream), "copy to the GPU");
   }
 
   void download(const std::byte *from, std::span<std::byte> to) override {
-    driver.check(driver.download(to.data(), from, to.size(), stream), "copy from the GPU");
+    driver.check(driver.cuMemcpyDtoHAsync(to.data(), addressOf(from), to.size(), stream), "copy from the GPU");
     finish();
   }
 
   void run(std::span<const BoundLaunch> launches) override {
-    const LaunchAttribute overlap = {kProgrammaticStreamSerialization, {1}};
+    CUlaunchAttribute overlap = {};
+    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
     const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
     const std::vector<unsigned> sharedBytes = sharedBytesOf(launches, isPaced);
     for (const BoundLaunch &launch : launches) {
@@ -129,27 +133,32 @@ public:
       }
       const LoadedKernel &kernel = kernels[launch.kernel];
       const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
-      const LaunchConfig config = {{static_cast<unsigned>(blocks), 1, 1},
-                                   {kernel.threads, 1, 1},
-                                   sharedBytes[&launch - launches.data()],
-                                   stream,
-                                   &overlap,
-                                   overlaps ? 1U : 0U};
-      const void *parameters = &launch.parameters;
-      driver.check(driver.launch(&config, kernel.function, &parameters, nullptr), "launch a kernel");
+      const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(blocks),
+                                     .gridDimY = 1,
+                                     .gridDimZ = 1,
+                                     .blockDimX = kernel.threads,
+                                     .blockDimY = 1,
+                                     .blockDimZ = 1,
+                                     .sharedMemBytes = sharedBytes[&launch - launches.data()],
+                                     .hStream = stream,
+                                     .attrs = &overlap,
+                                     .numAttrs = overlaps ? 1U : 0U};
+      void *parameters = const_cast<KernelParameters *>(&launch.parameters); // the driver only copies them
+      driver.check(driver.cuLaunchKernelEx(&config, kernel.function, &parameters, nullptr), "launch a kernel");
     }
   }
 
   std::function<void()> record(std::vector<BoundLaunch> launches) override {
     Resources temporary;
-    Graph graph = nullptr;
-    ExecutableGraph executable = nullptr;
-    driver.check(driver.beginCapture(stream, kThreadLocalCapture), "record a step");
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    driver.check(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "record a step");
     run(launches);
-    driver.check(driver.endCapture(stream, &graph), "record a step");
-    driver.check(driver.instantiateGraph(&executable, temporary.keep(graph, driver.destroyGraph), 0), "record a step");
-    resources.keep(executable, driver.destroyExecutableGraph);
-    return [this, executable] { driver.check(driver.launchGraph(executable, stream), "replay a step"); };
+    driver.check(driver.cuStreamEndCapture(stream, &graph), "record a step");
+    driver.check(driver.cuGraphInstantiateWithFlags(&executable, temporary.keep(graph, driver.cuGraphDestroy), 0),
+                 "record a step");
+    resources.keep(executable, driver.cuGraphExecDestroy);
+    return [this, executable] { driver.check(driver.cuGraphLaunch(executable, stream), "replay a step"); };
   }
 
   void finish() override { transport->finish(); }
@@ -172,7 +181,7 @@ public:
 
 private:
   struct LoadedKernel {
-    Function function;
+    CUfunction function;
     unsigned threads, sharedBytes;
   };
 
@@ -195,23 +204,24 @@ private:
     const int sharers = ranks ? ranks->countAlikeOnHost(gpu.place) : 1;
     size_t free = 0;
     size_t total = 0;
-    driver.check(driver.getMemoryInfo(&free, &total), "tell the free memory");
+    driver.check(driver.cuMemGetInfo(&free, &total), "tell the free memory");
     // Where the GPU shares the host's memory, the driver counts cached files as used, though the system can drop them.
-    if (gpu.attribute(kIntegrated) != 0)
+    if (gpu.isIntegrated())
       free = std::min<size_t>(total, cgroups::availableMemory());
     return ranks ? ranks->least(static_cast<int64_t>(free) / sharers) : static_cast<int64_t>(free);
   }
 
-  Stream createStream(Resources &owner) const {
-    Stream created = nullptr;
-    driver.check(driver.createStream(&created, kNonBlockingStream), "create a stream");
-    return owner.keep(created, driver.destroyStream);
+  CUstream createStream(Resources &owner) const {
+    CUstream created = nullptr;
+    driver.check(driver.cuStreamCreate(&created, CU_STREAM_NON_BLOCKING), "create a stream");
+    return owner.keep(created, driver.cuStreamDestroy);
   }
 
   std::byte *allocatePinned(int64_t bytes, Resources &owner) const {
-    std::byte *address = nullptr;
-    driver.check(driver.allocateOnHost(&address, std::max<int64_t>(bytes, 1), kMappedHostMemory), "pin host memory");
-    return owner.keep(address, driver.freeOnHost);
+    void *address = nullptr;
+    driver.check(driver.cuMemHostAlloc(&address, std::max<int64_t>(bytes, 1), CU_MEMHOSTALLOC_DEVICEMAP),
+                 "pin host memory");
+    return static_cast<std::byte *>(owner.keep(address, driver.cuMemFreeHost));
   }
 
   std::vector<unsigned> sharedBytesOf(std::span<const BoundLaunch> launches, bool isPaced) const {
@@ -225,25 +235,27 @@ private:
   void loadKernel(const Kernel &kernel, const std::string &code) {
     const std::string action =
         concat("load the kernel ", kernel.name, " (compiling the model on this machine may help)");
-    Module module = nullptr;
-    Function function = nullptr;
-    driver.check(driver.loadModule(&module, code.c_str()), action.c_str());
-    driver.check(driver.getFunction(&function, resources.keep(module, driver.unloadModule), kernel.name.c_str()),
-                 action.c_str());
-    driver.check(driver.setFunctionAttribute(function, kMaxDynamicSharedBytes,
-                                             std::max<int>(kernel.sharedBytes, pacesTokens ? kOverHalf : 0)),
+    CUmodule module = nullptr;
+    CUfunction function = nullptr;
+    driver.check(driver.cuModuleLoadData(&module, code.c_str()), action.c_str());
+    driver.check(
+        driver.cuModuleGetFunction(&function, resources.keep(module, driver.cuModuleUnload), kernel.name.c_str()),
+        action.c_str());
+    driver.check(driver.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                           std::max<int>(kernel.sharedBytes, pacesTokens ? kOverHalf : 0)),
                  action.c_str());
     // An SM must drain before it divides L1 and shared memory anew, so kernels that are to overlap ask for one split.
     if (overlapsLaunches)
-      driver.check(driver.setFunctionAttribute(function, kPreferredSharedCarveout, 100), action.c_str());
+      driver.check(driver.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100),
+                   action.c_str());
     kernels.push_back({function, static_cast<unsigned>(kernel.threads), static_cast<unsigned>(kernel.sharedBytes)});
   }
 
   const Driver driver;
   Gpu gpu;
   Resources resources;
-  Context context = nullptr;
-  Stream stream = nullptr;
+  CUcontext context = nullptr;
+  CUstream stream = nullptr;
   bool overlapsLaunches = false, pacesTokens = false, followsCollective = false;
   int64_t freeBytes = 0;
   NcclTransport *transport = nullptr; ///< among the resources

@@ -21,11 +21,11 @@ Library Library::find() {
        faults);
 }
 
-void Library::check(Status status, const char *action) const {
-  if (status == 0)
+void Library::check(ncclResult_t status, const char *action) const {
+  if (status == ncclSuccess)
     return;
-  const std::string_view details = getLastError(nullptr);
-  fail("NCCL cannot ", action, ": ", getErrorString(status), details.empty() ? "" : ": ", details);
+  const std::string_view details = ncclGetLastError(nullptr);
+  fail("NCCL cannot ", action, ": ", ncclGetErrorString(status), details.empty() ? "" : ": ", details);
 }
 
 } // namespace mlac::nccl

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/devices/cuda/DriverApi.h"
 #include "runtime/devices/cuda/Nccl.h"
 #include "runtime/devices/ranks/Collectives.h"
 #include "runtime/devices/ranks/Ranks.h"
@@ -10,7 +11,7 @@ namespace mlac {
 class NcclTransport final : public Transport {
 public:
   /// The stream's context is current. All ranks call this together; without any, only `copyRows` works.
-  NcclTransport(cuda::Stream stream, Ranks *ranks);
+  NcclTransport(CUstream stream, Ranks *ranks);
   NcclTransport(const NcclTransport &) = delete;
   NcclTransport &operator=(const NcclTransport &) = delete;
   ~NcclTransport() override;
@@ -26,9 +27,9 @@ private:
   void join(Ranks &ranks);
 
   const cuda::Driver driver;
-  cuda::Stream stream;
+  CUstream stream;
   std::unique_ptr<const nccl::Library> nccl;
-  nccl::Communicator communicator = nullptr;
+  ncclComm_t communicator = nullptr;
 };
 
 } // namespace mlac

@@ -35,17 +35,22 @@ bool Ranks::areLaunched() {
   return !count.empty() && count != "1";
 }
 
+bool Ranks::isLaunchedAsFollower() {
+  const std::string rank = environment("OMPI_COMM_WORLD_RANK");
+  return !rank.empty() && rank != "0";
+}
+
 Ranks::Ranks() : mpi(loadMpi()) {
   int threading = 0;
-  mpi->init(nullptr, nullptr, mpi::kThreadMultiple, &threading);
-  if (threading < mpi::kThreadMultiple)
+  mpi->MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading);
+  if (threading < MPI_THREAD_MULTIPLE)
     fail("this Open MPI was built without MPI_THREAD_MULTIPLE, which mlac needs");
-  mpi->getRank(mpi->world, &rank);
-  mpi->getSize(mpi->world, &size);
+  mpi->MPI_Comm_rank(mpi->world, &rank);
+  mpi->MPI_Comm_size(mpi->world, &size);
   watchdog = std::make_unique<Watchdog>(*mpi, rank, size);
-  mpi->split(mpi->world, mpi::kSharedMemory, rank, mpi->noInfo, &host);
-  mpi->getRank(host, &hostRank);
-  mpi->getSize(host, &hostSize);
+  mpi->MPI_Comm_split_type(mpi->world, MPI_COMM_TYPE_SHARED, rank, mpi->noInfo, &host);
+  mpi->MPI_Comm_rank(host, &hostRank);
+  mpi->MPI_Comm_size(host, &hostSize);
 }
 
 Ranks::~Ranks() {
@@ -55,7 +60,7 @@ Ranks::~Ranks() {
     order(Order::Stop);
   awaitAll();
   watchdog->fallSilent();
-  mpi->finalise();
+  mpi->MPI_Finalize();
 }
 
 void Ranks::abandon() {
@@ -66,7 +71,7 @@ void Ranks::abandon() {
 void Ranks::announce(Order order, int64_t detailBytes) {
   const OrderHeader header = {static_cast<int64_t>(order), detailBytes};
   for (int other = 1; other < size; ++other)
-    mpi->send(header.data(), header.size(), mpi->int64, other, mpi::kOrderTag, mpi->world);
+    mpi->MPI_Send(header.data(), header.size(), mpi->int64, other, mpi::kOrderTag, mpi->world);
 }
 
 void Ranks::order(Order order, std::span<const std::byte> details) {
@@ -85,36 +90,36 @@ Order Ranks::awaitOrder(std::vector<std::byte> &details) {
       std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 32, 4ms));
   }
   OrderHeader header = {};
-  mpi->receive(header.data(), header.size(), mpi->int64, 0, mpi::kOrderTag, mpi->world, nullptr);
+  mpi->MPI_Recv(header.data(), header.size(), mpi->int64, 0, mpi::kOrderTag, mpi->world, MPI_STATUS_IGNORE);
   details.resize(header[1]);
   broadcast(details);
   return static_cast<Order>(header[0]);
 }
 
-void Ranks::awaitAll() { mpi->barrier(mpi->world); }
+void Ranks::awaitAll() { mpi->MPI_Barrier(mpi->world); }
 
 void Ranks::broadcast(std::span<std::byte> bytes) {
   if (!bytes.empty())
-    mpi->broadcast(bytes.data(), countOf(bytes.size()), mpi->byte, 0, mpi->world);
+    mpi->MPI_Bcast(bytes.data(), countOf(bytes.size()), mpi->byte, 0, mpi->world);
 }
 
 int64_t Ranks::least(int64_t value) {
-  mpi->allReduce(mpi::kInPlace, &value, 1, mpi->int64, mpi->minimum, mpi->world);
+  mpi->MPI_Allreduce(MPI_IN_PLACE, &value, 1, mpi->int64, mpi->minimum, mpi->world);
   return value;
 }
 
 int Ranks::countAlikeOnHost(int64_t value) {
   std::vector<int64_t> values(hostSize);
-  mpi->allGather(&value, 1, mpi->int64, values.data(), 1, mpi->int64, host);
+  mpi->MPI_Allgather(&value, 1, mpi->int64, values.data(), 1, mpi->int64, host);
   return static_cast<int>(std::ranges::count(values, value));
 }
 
 void Ranks::allReduce(std::span<float> values) {
-  mpi->allReduce(mpi::kInPlace, values.data(), countOf(values.size()), mpi->float32, mpi->sum, mpi->world);
+  mpi->MPI_Allreduce(MPI_IN_PLACE, values.data(), countOf(values.size()), mpi->float32, mpi->sum, mpi->world);
 }
 
 void Ranks::allGather(std::span<std::byte> parts) {
-  mpi->allGather(mpi::kInPlace, 0, mpi->byte, parts.data(), countOf(parts.size() / size), mpi->byte, mpi->world);
+  mpi->MPI_Allgather(MPI_IN_PLACE, 0, mpi->byte, parts.data(), countOf(parts.size() / size), mpi->byte, mpi->world);
 }
 
 } // namespace mlac

@@ -6,11 +6,12 @@
 #include <span>
 #include <vector>
 
+struct ompi_communicator_t; // NOLINT(readability-identifier-naming): what mpi.h's MPI_Comm points to
+
 namespace mlac {
 
 namespace mpi {
 struct Library;
-struct OpaqueCommunicator;
 } // namespace mpi
 class Watchdog;
 
@@ -28,6 +29,8 @@ class Ranks {
 public:
   /// Whether Open MPI's mpirun has started this process as one of several. This loads nothing.
   static bool areLaunched();
+  /// The same, and as any but rank 0.
+  static bool isLaunchedAsFollower();
 
   /// Loads MPI, and waits for the others.
   Ranks();
@@ -77,7 +80,7 @@ private:
   void abandon();
 
   std::unique_ptr<const mpi::Library> mpi;
-  mpi::OpaqueCommunicator *host = nullptr;
+  ompi_communicator_t *host = nullptr;
   int rank = 0, size = 1, hostRank = 0, hostSize = 1;
   bool abandoned = false;
   std::unique_ptr<Watchdog> watchdog;

@@ -26,13 +26,13 @@ void Watchdog::fallSilent() {
 }
 
 void Watchdog::exchangeGreetings(int other) {
-  mpi::Request greeting = nullptr;
-  mpi.startSend(nullptr, 0, mpi.byte, other, mpi::kHeartbeatTag, mpi.world, &greeting);
-  mpi.forget(&greeting);
+  MPI_Request greeting = nullptr;
+  mpi.MPI_Isend(nullptr, 0, mpi.byte, other, mpi::kHeartbeatTag, mpi.world, &greeting);
+  mpi.MPI_Request_free(&greeting);
   // Over TCP, one call may only move a message along, and the next one find it.
   for (int misses = 0; misses < 4;) {
     if (mpi.hasMessage(other, mpi::kHeartbeatTag)) {
-      mpi.receive(nullptr, 0, mpi.byte, other, mpi::kHeartbeatTag, mpi.world, nullptr);
+      mpi.MPI_Recv(nullptr, 0, mpi.byte, other, mpi::kHeartbeatTag, mpi.world, MPI_STATUS_IGNORE);
       silentSeconds[other] = 0;
     } else {
       ++misses;
