@@ -14,6 +14,8 @@
 namespace mlac::emulator {
 namespace {
 
+using Fiber = boost::context::fiber;
+
 constexpr size_t kStackBytes = size_t{64} << 10, kMaxSharedBytes = size_t{227} << 10, kMaxThreads = 1024;
 constexpr int kPoison = 0xff, kMaxIdleTurns = 1 << 20;
 
@@ -25,7 +27,7 @@ struct PendingCopy {
 };
 
 struct Thread {
-  boost::context::fiber fiber;
+  Fiber fiber; ///< only while it waits
   std::deque<PendingCopy> copies;
   int64_t commits = 0;
 };
@@ -36,65 +38,96 @@ struct Warp {
   int arrived = 0;
 };
 
-/// Stacks are reused from block to block. Each starts at another cache set.
+/// Each stack starts at another cache set.
 struct StackAt {
-  size_t thread;
+  size_t index;
 
   boost::context::stack_context allocate() const {
     constexpr size_t kPitch = kStackBytes + 320;
     static const auto memory = std::make_unique_for_overwrite<char[]>(kMaxThreads * kPitch);
     boost::context::stack_context stack;
     stack.size = kStackBytes;
-    stack.sp = memory.get() + (thread + 1) * kPitch;
+    stack.sp = memory.get() + (index + 1) * kPitch;
     return stack;
   }
   void deallocate(boost::context::stack_context &) const {}
 };
 
+/// Switching fibers is most of the cost. So a thread that waits hands over straight to the next, and the fiber of one
+/// that ends goes on as the next, if that has not begun.
 struct Machine {
-  int block = 0, current = 0, running = 0;
+  const std::function<void()> *kernel = nullptr;
+  int block = 0, blockThreads = 0, current = 0, running = 0;
   int idleTurns = 0; ///< polls since the last warp operation
   size_t sharedBytes = 0;
   std::vector<Thread> threads{kMaxThreads};
   std::array<Warp, kMaxThreads / kLanes> warps;
   std::deque<int> ready, atBarrier; ///< `ready` is a stack, so a warp that has met goes on at once
-  boost::context::fiber scheduler;
+  Fiber host;
+  std::vector<Fiber> spares;
+  size_t fibersMade = 0;
+  Fiber *parking = nullptr; ///< for the fiber that is handing over, which only its successor gets hold of
   alignas(1024) std::array<unsigned char, kMaxSharedBytes + 1024> shared = {};
-} machine;
+};
 
-[[noreturn]] void fault(const char *what) {
-  std::cerr << "emulator: block " << machine.block << ", thread " << machine.current << ": " << what << '\n';
-  std::abort();
+// Its fibers never end, and must not be unwound at exit.
+[[clang::no_destroy]] Machine machine;
+
+void switchTo(Fiber next, Fiber &parking) {
+  machine.parking = &parking;
+  Fiber previous = std::move(next).resume();
+  *machine.parking = std::move(previous);
 }
 
-void suspend() { machine.scheduler = std::move(machine.scheduler).resume(); }
+void chooseThread() {
+  if (machine.ready.empty()) {
+    if (std::ssize(machine.atBarrier) != machine.blockThreads)
+      fault("some threads wait at a barrier or in a warp operation that others never reach");
+    machine.ready.swap(machine.atBarrier);
+  }
+  machine.current = machine.ready.back();
+  machine.ready.pop_back();
+}
 
-void runBlock(int threads, const std::function<void()> &kernel) {
+Fiber runThreads(Fiber &&previous) {
+  *machine.parking = std::move(previous);
+  while (true) {
+    (*machine.kernel)();
+    if (--machine.running > 0)
+      chooseThread();
+    if (Fiber &next = machine.running > 0 ? machine.threads[machine.current].fiber : machine.host)
+      switchTo(std::move(next), machine.spares.emplace_back());
+  }
+}
+
+Fiber takeCurrentFiber() {
+  if (Fiber &own = machine.threads[machine.current].fiber)
+    return std::move(own);
+  if (machine.spares.empty())
+    return {std::allocator_arg, StackAt{machine.fibersMade++}, runThreads};
+  Fiber spare = std::move(machine.spares.back());
+  machine.spares.pop_back();
+  return spare;
+}
+
+void suspend() {
+  const int waiting = machine.current;
+  chooseThread();
+  if (machine.current != waiting)
+    switchTo(takeCurrentFiber(), machine.threads[waiting].fiber);
+}
+
+void runBlock() {
   std::memset(machine.shared.data(), kPoison, machine.sharedBytes + 1024);
-  machine.running = threads;
+  machine.running = machine.blockThreads;
   // Odd blocks start from the other end, so that a missing barrier shows whichever way it points.
-  for (int i = 0; i < threads; ++i) {
-    const int index = machine.block % 2 == 0 ? i : threads - 1 - i;
-    Thread &thread = machine.threads[index];
-    thread.copies.clear();
-    thread.fiber = {std::allocator_arg, StackAt{static_cast<size_t>(index)}, [&](boost::context::fiber &&scheduler) {
-                      machine.scheduler = std::move(scheduler);
-                      kernel();
-                      --machine.running;
-                      return std::move(machine.scheduler);
-                    }};
+  for (int i = 0; i < machine.blockThreads; ++i) {
+    const int index = machine.block % 2 == 0 ? i : machine.blockThreads - 1 - i;
+    machine.threads[index].copies.clear();
     machine.ready.push_back(index);
   }
-  while (machine.running > 0) {
-    if (machine.ready.empty() && std::ssize(machine.atBarrier) != threads)
-      fault("some threads wait at a barrier or in a warp operation that others never reach");
-    if (machine.ready.empty())
-      machine.ready.swap(machine.atBarrier);
-    machine.current = machine.ready.back();
-    machine.ready.pop_back();
-    boost::context::fiber &fiber = machine.threads[machine.current].fiber;
-    fiber = std::move(fiber).resume();
-  }
+  chooseThread();
+  switchTo(takeCurrentFiber(), machine.host);
   for (size_t i = machine.sharedBytes; i < machine.sharedBytes + 1024; ++i)
     if (machine.shared[i] != kPoison)
       fault("a store went past the end of shared memory");
@@ -102,13 +135,20 @@ void runBlock(int threads, const std::function<void()> &kernel) {
 
 } // namespace
 
+void fault(const char *what) {
+  std::cerr << "emulator: block " << machine.block << ", thread " << machine.current << ": " << what << '\n';
+  std::abort();
+}
+
 void launch(int blocks, int threads, size_t sharedBytes, const std::function<void()> &kernel) {
   if (blocks < 1 || threads < 1 || threads % kLanes != 0 || std::cmp_greater(threads, kMaxThreads) ||
       sharedBytes > kMaxSharedBytes)
     fault("no GPU takes this launch");
+  machine.kernel = &kernel;
+  machine.blockThreads = threads;
   machine.sharedBytes = sharedBytes;
   for (machine.block = blocks - 1; machine.block >= 0; --machine.block)
-    runBlock(threads, kernel);
+    runBlock();
 }
 
 int threadIndex() { return machine.current; }

@@ -1,4 +1,4 @@
-// Runs CUDA blocks on the host, one at a time, with a fiber for each thread.
+// Runs CUDA blocks on the host, one at a time, with a fiber for each thread that waits.
 //
 // It is harsher than a GPU. Shared memory starts as NaN. An asynchronous copy turns its target into NaN at once, and
 // delivers only at the wait that covers it. A warp runs as far ahead of the others as the barriers let it. A
@@ -14,6 +14,8 @@ constexpr int kLanes = 32;
 
 /// Blocks run in reverse, since nothing may depend on their order.
 void launch(int blocks, int threads, size_t sharedBytes, const std::function<void()> &kernel);
+
+[[noreturn]] void fault(const char *what);
 
 int threadIndex();
 int blockIndex();

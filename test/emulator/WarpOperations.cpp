@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
+#include <cstring>
 
 namespace mlac::emulator {
 namespace {
@@ -45,35 +45,92 @@ struct Reduce {
   }
 };
 
+using Left = std::array<std::array<float, 16>, 16>;
+using Right = std::array<std::array<float, 8>, 16>;
+using Line = std::array<uint16_t, 8>;
+
+float widen(bool isFloat16, unsigned bits) {
+  return isFloat16 ? fromFloat16(static_cast<uint16_t>(bits)) : fromBFloat16(static_cast<uint16_t>(bits));
+}
+
+Left gatherLeft(auto at) {
+  Left left;
+  for (int lane = 0; lane < kLanes; ++lane)
+    for (int pair = 0; pair < 4; ++pair)
+      for (int half = 0; half < 2; ++half)
+        left[lane / 4 + pair % 2 * 8][lane % 4 * 2 + pair / 2 * 8 + half] =
+            widen(at(lane).isFloat16, at(lane).a[pair] >> 16 * half);
+  return left;
+}
+
+/// Adds to each lane's four sums from `firstSum` on.
+void addProduct(auto at, const Left &left, const Right &right, int firstSum) {
+  for (int row = 0; row < 16; ++row) {
+    std::array<float, 8> products = {};
+#pragma unroll
+    for (int k = 0; k < 16; ++k)
+      for (int column = 0; column < 8; ++column)
+        products[column] += left[row][k] * right[k][column];
+    for (int column = 0; column < 8; ++column)
+      at(row % 8 * 4 + column / 2).sums[firstSum + row / 8 * 2 + column % 2] += products[column];
+  }
+}
+
 struct Mma {
   bool isFloat16;
   float *sums;
   const unsigned *a;
   std::array<unsigned, 2> b;
 
-  float half(unsigned pair, int which) const {
-    const auto bits = static_cast<uint16_t>(pair >> 16 * which);
-    return isFloat16 ? fromFloat16(bits) : fromBFloat16(bits);
+  static void combine(auto at) {
+    Right right;
+    for (int lane = 0; lane < kLanes; ++lane)
+      for (int pair = 0; pair < 2; ++pair)
+        for (int half = 0; half < 2; ++half)
+          right[lane % 4 * 2 + pair * 8 + half][lane / 4] = widen(at(lane).isFloat16, at(lane).b[pair] >> 16 * half);
+    addProduct(at, gatherLeft(at), right, 0);
+  }
+};
+
+/// One warp's share of a wgmma.
+struct GroupMma {
+  bool isFloat16, transposed;
+  float *sums;
+  int octets;
+  const unsigned *a;
+  uint64_t descriptor;
+
+  /// The 128-byte swizzle moves 16 bytes as one.
+  Line lineAt(uint64_t bytes) const {
+    const uint64_t offset = (descriptor & 0x3fff) * 16 + bytes;
+    const char *address = static_cast<const char *>(sharedMemory()) + (offset ^ (offset >> 7 & 7) << 4);
+    checkShared(address, sizeof(Line));
+    Line line;
+    std::memcpy(line.data(), address, sizeof(Line));
+    return line;
+  }
+
+  Right rightOf(uint64_t octet) const {
+    const uint64_t panelBytes = (descriptor >> 16 & 0x3fff) * 16;
+    Right right;
+    for (uint64_t index = 0; index < 16; ++index) {
+      const Line line = lineAt(transposed ? octet / 8 * panelBytes + 128 * index + 16 * (octet % 8)
+                                          : 128 * (8 * octet + index / 2) + 16 * (index % 2));
+      for (uint64_t i = 0; i < line.size(); ++i)
+        (transposed ? right[index][i] : right[index % 2 * 8 + i][index / 2]) = widen(isFloat16, line[i]);
+    }
+    return right;
   }
 
   static void combine(auto at) {
-    std::array<std::array<float, 16>, 16> left = {};
-    std::array<std::array<float, 8>, 16> right = {};
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const Mma &mine = at(lane);
-      for (int i = 0; i < 8; ++i)
-        left[lane / 4 + i / 2 % 2 * 8][lane % 4 * 2 + i % 2 + i / 4 * 8] = mine.half(mine.a[i / 2], i % 2);
-      for (int i = 0; i < 4; ++i)
-        right[lane % 4 * 2 + i % 2 + i / 2 * 8][lane / 4] = mine.half(mine.b[i / 2], i % 2);
-    }
-    for (int row = 0; row < 16; ++row) {
-      std::array<float, 8> products = {};
-      for (int k = 0; k < 16; ++k)
-        for (int column = 0; column < 8; ++column)
-          products[column] += left[row][k] * right[k][column];
-      for (int column = 0; column < 8; ++column)
-        at(row % 8 * 4 + column / 2).sums[row / 8 * 2 + column % 2] += products[column];
-    }
+    const GroupMma &first = at(0);
+    for (int lane = 1; lane < kLanes; ++lane)
+      if (at(lane).descriptor != first.descriptor || at(lane).octets != first.octets ||
+          at(lane).transposed != first.transposed)
+        fault("the lanes of a warp give wgmma different matrices");
+    const Left left = gatherLeft(at);
+    for (int octet = 0; octet < first.octets; ++octet)
+      addProduct(at, left, first.rightOf(octet), 4 * octet);
   }
 };
 
@@ -117,22 +174,8 @@ void mma(bool isFloat16, float *sums, const unsigned *a, unsigned b0, unsigned b
 }
 
 void groupMma(bool isFloat16, bool transposed, float *sums, int octets, const unsigned *a, uint64_t descriptor) {
-  const uint64_t start = (descriptor & 0x3fff) * 16;
-  const uint64_t panelBytes = (descriptor >> 16 & 0x3fff) * 16;
-  const auto entry = [&](uint64_t depth, uint64_t column) -> unsigned {
-    const uint64_t offset =
-        start + (transposed ? column / 64 * panelBytes + 128 * depth + 2 * (column % 64) : 128 * column + 2 * depth);
-    const char *address = static_cast<const char *>(sharedMemory()) + (offset ^ (offset >> 7 & 7) << 4);
-    checkShared(address, 2);
-    return *reinterpret_cast<const uint16_t *>(address);
-  };
-  const uint64_t lane = threadIndex() % kLanes;
-  for (uint64_t octet = 0; std::cmp_less(octet, octets); ++octet) {
-    const auto pair = [&](uint64_t depth) {
-      return entry(depth, 8 * octet + lane / 4) | entry(depth + 1, 8 * octet + lane / 4) << 16;
-    };
-    mma(isFloat16, sums + 4 * octet, a, pair(lane % 4 * 2), pair(lane % 4 * 2 + 8));
-  }
+  GroupMma mine = {isFloat16, transposed, sums, octets, a, descriptor};
+  meet(mine);
 }
 
 void loadMatrices(bool transposed, unsigned *to, const void *row) {
