@@ -92,8 +92,8 @@ def test_random_templates_render_or_fail_as_in_jinja2(draw, count):
 
 @pytest.mark.parametrize("model", ["deepseek-v2", "deepseek-r1"])
 def test_deepseeks_templates(model):
-    if not (SHARED / model).is_dir():
-        pytest.skip("the shared tokenizer files are absent")
+    if not SHARED.exists():
+        pytest.skip("needs the reference files beside the checkout")
     config = json.loads((SHARED / model / "tokenizer_config.json").read_text())
     chats = json.loads((SHARED / model / "chats.json").read_text())
     tokens = {name: config[name]["content"] for name in ("bos_token", "eos_token")}

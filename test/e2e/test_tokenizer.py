@@ -1,4 +1,4 @@
-"""The tokenizer against recorded ids, and against Hugging Face's `tokenizers` where Python has it."""
+"""The tokenizer against recorded ids, and against Hugging Face's `tokenizers`."""
 
 import functools
 import json
@@ -11,6 +11,7 @@ import pytest
 from harness.tools import BUILD, ROOT, succeed
 
 SHARED = ROOT.parent / "shared/tokenizer"
+STORYTELLER = ROOT / "examples/storyteller/checkpoint/tokenizer.json"
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 THE_REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -50,12 +51,12 @@ FRAGMENTS = [
 
 @pytest.fixture(scope="module")
 def library():
-    return pytest.importorskip("tokenizers", reason="needs the Python package tokenizers; see MLAC_PYTHON")
+    return pytest.importorskip("tokenizers", reason="needs the tokenizers package, which scripts/test installs")
 
 
 def shared(name):
-    if not (SHARED / name).exists():
-        pytest.skip("needs the reference tokenizers beside the checkout")
+    if not SHARED.exists():
+        pytest.skip("needs the reference files beside the checkout")
     return json.loads((SHARED / name).read_text())
 
 
@@ -142,11 +143,9 @@ def test_deepseek_v3s_steps_agree(library, tmp_path):
 
 
 def test_a_file_of_your_choice_agrees(library, tmp_path):
-    if "MLAC_TEST_TOKENIZER" not in os.environ:
-        pytest.skip("MLAC_TEST_TOKENIZER names no tokenizer.json")
-    file = json.loads(Path(os.environ["MLAC_TEST_TOKENIZER"]).read_text())
+    file = json.loads(Path(os.environ.get("MLAC_TEST_TOKENIZER", STORYTELLER)).read_text())
     texts = awkward_texts(3, 10000, [token["content"] for token in file["added_tokens"]])
-    expect_agreement(library, tmp_path, file, texts + [page.read_text() for page in ROOT.glob("docs/*.md")])
+    expect_agreement(library, tmp_path, file, texts + [page.read_text() for page in ROOT.glob("docs/**/*.md")])
 
 
 @pytest.mark.parametrize("family", PATTERNS)

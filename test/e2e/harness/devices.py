@@ -15,14 +15,14 @@ import numpy as np
 import pytest
 
 from harness.numbers import BFLOAT16_ROUNDOFF, BYTE_ROUNDOFF, FLOAT32_ROUNDOFF, Floats, Integers
-from harness.parallel import CORES, map_in_parallel
 from harness.tools import BUILD, COMPILE, ROOT, RUN, RUN_STEPS, Argument, Environment, Result, attempt, succeed
 
 EMULATOR = BUILD / "test/emulator"
+EMULATED_KERNELS = "kernels.so"
 EMULATED_DRIVER: Environment = {"LD_LIBRARY_PATH": f"{EMULATOR}:{os.environ.get('LD_LIBRARY_PATH', EMULATOR)}"}
 
-# Each unit of the host compiler parses the headers again.
-KERNELS_WORTH_A_UNIT = 40
+# Without this, ccache passes over a source that has only just been written.
+FRESH_SOURCES: Environment = {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime"}
 
 # For each step, the tokens that it appends to each sequence.
 TokenSteps = Sequence[dict[int, list[int]]]
@@ -106,24 +106,17 @@ def read_logits(path: Path) -> Floats:
     return np.array(logits, dtype=np.float64)
 
 
-def compile_for_emulator(sources: Path, optimise: bool) -> Path:
-    """Compiles the kernels that --dump-ir wrote to `sources` for the host."""
-    kernels, library = sorted(sources.glob("*.cu")), sources / "kernels.so"
+def compile_for_emulator(sources: Path, optimise: bool) -> None:
+    """Compiles the kernels that --dump-ir wrote to `sources` for the host, as one unit that parses the headers once."""
+    unit, library = sources / "kernels.cpp", sources / EMULATED_KERNELS
+    unit.write_text("".join(f'#line 1 "{each.name}"\n{each.read_text()}' for each in sorted(sources.glob("*.cu"))))
     compiler = shlex.split(os.environ.get("CXX", "clang++-22"))
     # The emulator's ptx.cuh comes first, and so stands in for the real one.
     includes = [f"-I{folder}" for folder in (ROOT, ROOT / "test/emulator", ROOT / "codegen/cuda/kernels")]
     flags = ["-std=c++20", "-O1" if optimise else "-O0", "-w", "-fPIC", "-fno-strict-aliasing", *includes]
-    unit_count = min(CORES, 1 + len(kernels) // KERNELS_WORTH_A_UNIT)
-
-    def compile_unit(index: int) -> Path:
-        unit = sources / f"unit{index}.cpp"
-        unit.write_text("".join(f'#include "{kernel.name}"\n' for kernel in kernels[index::unit_count]))
-        succeed(*compiler, *flags, "-c", unit, "-o", unit.with_suffix(".o"))
-        return unit.with_suffix(".o")
-
-    objects = map_in_parallel(compile_unit, range(unit_count))
-    succeed(*compiler, "-shared", *objects, "-o", library, f"-L{EMULATOR}", "-lmlac-emulator")
-    return library
+    # ccache's key has the source's path, so that must not name this run's folder.
+    succeed("env", "--chdir", sources, "ccache", *compiler, *flags, "-c", unit.name, env=FRESH_SOURCES)
+    succeed(*compiler, "-shared", unit.with_suffix(".o"), "-o", library, f"-L{EMULATOR}", "-lmlac-emulator")
 
 
 @dataclass(frozen=True)
@@ -146,13 +139,21 @@ class Device:
     def compile(self, model: Path, output: Path, *flags: Argument, runs_long: bool = False) -> Artifact:
         """Optimising the emulated kernels takes four times as long, and pays only where the artifact `runs_long`."""
         command = (COMPILE, model, "-o", output, *self.flags, *flags)
-        if not self.emulated_capability:
+        if self.emulated_capability:
+            sources = output.with_suffix(".sources")
+            succeed(*command, "--dump-ir", sources)
+            compile_for_emulator(sources, runs_long)
+        else:
             succeed(*command)
-            return Artifact(output)
-        sources = output.with_suffix(".sources")
-        succeed(*command, "--dump-ir", sources)
-        return Artifact(output, EMULATED_DRIVER).with_env(
-            EMULATED_KERNELS=compile_for_emulator(sources, runs_long), EMULATED_CAPABILITY=self.emulated_capability
+        return self.artifact_at(output)
+
+    def artifact_at(self, path: Path) -> Artifact:
+        """What `compile` has made with this output."""
+        if not self.emulated_capability:
+            return Artifact(path)
+        return Artifact(path, EMULATED_DRIVER).with_env(
+            EMULATED_KERNELS=path.with_suffix(".sources") / EMULATED_KERNELS,
+            EMULATED_CAPABILITY=self.emulated_capability,
         )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-CORES = len(os.sched_getaffinity(0))
+# This process's share, where pytest has several workers.
+CORES = max(len(os.sched_getaffinity(0)) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")), 1)
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")

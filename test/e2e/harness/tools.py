@@ -11,6 +11,10 @@ COMPILE = BUILD / "bin/mlac-compile"
 OPT = BUILD / "bin/mlac-opt"
 RUN = BUILD / "bin/mlac-run"
 RUN_STEPS = BUILD / "test/run-steps"
+# scripts/test installs NVRTC and some Python packages here.
+TEST_VENV = BUILD / "test-venv"
+# Apart from the user's own kernels, and shared by all checkouts and build folders.
+KERNEL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mlac-test")
 V2_LITE_CONFIG = ROOT / "examples/deepseek-v2-lite-awq.json"
 
 Argument = str | int | Path
@@ -19,8 +23,7 @@ Result = subprocess.CompletedProcess[str]
 
 
 def environment(changes: Environment | None = None) -> dict[str, str]:
-    # The user's own kernel cache stays as it is, and later runs of the suite find this one warm.
-    variables = {**os.environ, "MLAC_CACHE_DIR": BUILD / "test/kernel-cache", **(changes or {})}
+    variables = {**os.environ, "MLAC_CACHE_DIR": KERNEL_CACHE, "VIRTUAL_ENV": TEST_VENV, **(changes or {})}
     return {name: str(value) for name, value in variables.items()}
 
 
