@@ -1,9 +1,11 @@
 """Latent and expanded attention over shuffled cache pages: decoding, prompts, and both in one step."""
 
+import functools
+
 import numpy as np
 import pytest
 from harness.checkpoint import BF16
-from harness.suite import Suite, cut_to_fit
+from harness.suite import CHUNK_PROGRAMS, Suite, cut_to_fit
 
 # Sequence 0 decodes across each edge, between prompt chunks on top of its cache. The others end their prompts on and
 # around the edges, and decode before, between and after other sequences' chunks.
@@ -37,10 +39,22 @@ def decode_after_a_prompt(max_tokens):
     return cut_to_fit([{0: 63}, {0: 1}, {0: 1, 1: 1}, {0: 1, 1: 1}], max_tokens)
 
 
+def queries(graph, heads, width):
+    """Many heads take overlapping windows of the noise, since the table has a row of noise for each logit."""
+    window = graph.noise_block.width // width - 1
+    if window < heads:
+        window -= 1  # room for the windows' offsets
+    windows = [
+        graph.noise(min(window, heads - head) * width, first=width + 8 * (head // window))
+        for head in range(0, heads, window)
+    ]
+    return graph.reshape(functools.reduce(graph.concat, windows), heads, width)
+
+
 def latent(heads, rank, rope, sharpness=1):
     def case(graph):
         width = rank + rope
-        query, rows = graph.noise(width, heads, first=width), graph.noise(width)
+        query, rows = queries(graph, heads, width), graph.noise(width)
         return graph.attention(query, rows, 0, rank, sharpness / np.sqrt(width))
 
     return case
@@ -82,6 +96,8 @@ SHAPES = Suite(
     noise_width=1728,
     other_sms_schedule=decode_after_a_prompt,
     shuffle_pages=True,
+    runs_long=False,
+    left_out=CHUNK_PROGRAMS - {"quarter_chunk"},
 )
 
 
@@ -102,6 +118,8 @@ LONG = Suite(
     noise_width=256,
     piece_pages=5,
     shuffle_pages=True,
+    runs_long=False,
+    left_out=CHUNK_PROGRAMS - {"half_chunk"},
 )
 
 
@@ -118,8 +136,10 @@ MANY_HEADS = Suite(
     many_heads_steps,
     length=131,
     texts=2,
-    noise_width=73 * 256,
+    noise_width=10 * 256,
     shuffle_pages=True,
+    runs_long=False,
+    left_out=CHUNK_PROGRAMS,
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness.checkpoint import BF16, F16, awq, fp8
 from harness.routing import Router
-from harness.suite import Suite, steps_of
+from harness.suite import CHUNK_PROGRAMS, Suite, steps_of
 
 COUNTS = (1, 1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
 
@@ -112,6 +112,7 @@ ROUTING = Suite(
     },
     steps_of(*[1] * 20, 5, 16, 130),
     length=171,
+    left_out=CHUNK_PROGRAMS,
 )
 
 

@@ -94,7 +94,7 @@ ATTENTION = Suite(
     mixed_steps,
     length=131,
     texts=3,
-    noise_width=17 * 576,
+    noise_width=5 * 576,
     shuffle_pages=True,
 )
 # Past 1,024 keys, every split of a lone token has several pages.

@@ -48,8 +48,7 @@ VARIANTS = Suite(
 )
 
 
-def test_variants(run_suite, device):
-    if not device.is_cuda:
-        pytest.skip("the CPU has no variants")
+@pytest.mark.cuda_only
+def test_variants(run_suite):
     for case in VARIANTS.cases:
         run_suite(VARIANTS).check(case)

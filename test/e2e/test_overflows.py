@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness.devices import CPU_FAST
 from harness.models import V2_LITE, V3_MIXED
-from harness.suite import Suite, steps_of
+from harness.suite import CHUNK_PROGRAMS, Suite, steps_of
 from harness.tools import RUN, refuse
 
 NO_TOKEN = -1
@@ -26,7 +26,7 @@ def infinities(graph, sign):
 
 
 def suite_of(case):
-    return Suite({"logits": case}, steps_of(1, 1, 4), length=len(FAULTS), runs_long=False)
+    return Suite({"logits": case}, steps_of(1, 1, 4), length=len(FAULTS), runs_long=False, left_out=CHUNK_PROGRAMS)
 
 
 SUITES = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness.suite import Suite, steps_of
+from harness.suite import CHUNK_PROGRAMS, Suite, steps_of
 
 COUNTS = (1, 1, 1, 7, 9, 33)
 
@@ -34,6 +34,7 @@ ROWS = Suite(
     length=sum(COUNTS),
     noise_width=2056,
     runs_long=False,
+    left_out=CHUNK_PROGRAMS,
 )
 
 
@@ -47,7 +48,7 @@ def logits_with_ties(width):
         rows[0], rows[1, -1], rows[2, [0, -1]] = -1, -0.5, -0.5
         return graph.input(rows)
 
-    return Suite({"logits": case}, steps_of(*[1] * 8, 12), length=20, runs_long=False)
+    return Suite({"logits": case}, steps_of(*[1] * 8, 12), length=20, runs_long=False, left_out=CHUNK_PROGRAMS)
 
 
 @pytest.mark.parametrize("case", ROWS.cases)

@@ -23,6 +23,8 @@ Schedule = Callable[[int], Steps]
 
 # Grids follow the SM count: fewer SMs than there is work for, an odd number, and more than there is work for.
 USUAL_SMS, OTHER_SMS = 5, (1, 132)
+# The programs between the batches' and the longest prompts'. Only their matrix products have tiles of their own.
+CHUNK_PROGRAMS = frozenset({"quarter_chunk", "half_chunk", "chunk"})
 
 
 def steps_of(*counts: int) -> Schedule:
@@ -69,6 +71,7 @@ class Suite:
     shuffle_pages: bool = False
     runs_long: bool = True
     piece_pages: int = 0  # in place of the plan's own, which only very long contexts would fill
+    left_out: frozenset[str] = frozenset()  # programs whose kernels the others, or another suite, cover
     spreads_variants: bool = False  # gives each case another of the tiles that tuning may choose
 
     def run(self, device: Device, folder: Path) -> Outcome:
@@ -83,13 +86,13 @@ class Suite:
         graph.checkpoint.write(folder)
 
         module = SplitModule(folder / "graph.mlir", device.flags)
-        programs = module.programs
+        programs = [each for each in module.programs[:-1] if each.name not in self.left_out] + module.programs[-1:]
         if self.spreads_variants:
             # Hopper has all of the portable variants but those for prompts, and some programs repeat others'.
             repeats = ("token_early", "quarter_chunk", "chunk")
             programs = programs[-1:] if device is EMULATED else [each for each in programs if each.name not in repeats]
         elif device is EMULATED_HOPPER:
-            programs = module.programs_unlike("sm_80", folder)
+            programs = [each for each in module.programs_unlike("sm_80", folder) if each in programs]
         runs = map_in_parallel(lambda program: list(self.run_program(device, module, program, folder)), programs)
         return Outcome(expected, list(itertools.chain(*runs)))
 
