@@ -47,8 +47,8 @@ def passes(command: list[str | Path], paths: list[Path]) -> bool:
 
 
 def is_tidy(paths: list[Path], build: Path, jobs: int) -> bool:
-    # clang-tidy needs the flags of every file, the tests' too, and the headers that the tools' build generates.
-    built = subprocess.run([ROOT / "scripts/build", "--tests", "--jobs", str(jobs), "tools/all"], check=False)
+    # clang-tidy needs the flags of every file, the tests' too, and the generated and precompiled headers.
+    built = subprocess.run([ROOT / "scripts/build", "--tests", "--jobs", str(jobs)], check=False)
     return built.returncode == 0 and Tidy(ROOT, build).run(paths, jobs)
 
 

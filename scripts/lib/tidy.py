@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-CLANG_TIDY = "clang-tidy-22"
+CLANG, CLANG_TIDY = "clang++-22", "clang-tidy-22"
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 FINDING_START = re.compile(r"^(?=\S.*:\d+:\d+: (?:error|warning): )", re.MULTILINE)
 
@@ -26,13 +26,18 @@ class Unit:
 
 
 def parsing_flags(command: str) -> list[str]:
-    """The flags that change how a file parses. The precompiled header is left out, as the stamp cannot cover it."""
+    """The flags that change how a file parses, and those that load the build's precompiled header."""
     flags = []
     words = iter(shlex.split(command))
+    # Only the release of Clang that wrote a precompiled header can read it.
+    is_same_release = Path(next(words)).name == CLANG
     for word in words:
         if word == "-isystem":
             flags.append(word + next(words))
-        elif word.startswith(("-I", "-D", "-U", "-std=", "-Wno-", "-m")):
+        elif word == "-Xclang":
+            pair = [word, next(words)]
+            flags += pair if is_same_release else []
+        elif word.startswith(("-I", "-D", "-U", "-std=", "-Wno-", "-m", "-O", "-fPI", "-pthread")):
             flags.append(word)
     return flags
 
@@ -90,7 +95,7 @@ class Tidy:
         """The file that exists once this exact input has passed. Every checkout of the project shares it."""
         folders = {folder for path in unit.inputs for folder in path.parents if folder.is_relative_to(self.root)}
         configs = [config for folder in folders if (config := folder / ".clang-tidy").exists()]
-        files = sorted((self.relative(str(path)), path.read_text()) for path in [*unit.inputs, *configs])
+        files = sorted((self.relative(str(path)), text_of(path)) for path in [*unit.inputs, *configs])
         key = json.dumps([self.version, self.relative(shlex.join(command_for(unit))), files])
         return self.cache / hashlib.sha256(key.encode()).hexdigest()
 
@@ -108,9 +113,13 @@ class Tidy:
         return text.replace(str(self.build), "build").replace(f"{self.root}/", "").replace(str(self.root), ".")
 
 
+def text_of(path: Path) -> str:
+    return path.read_text(errors="replace")
+
+
 def included_by(source: Path, folders: list[Path]) -> Iterator[Path]:
     """Ignores #if and the search order: naming a header too many only costs a needless check."""
-    for name in INCLUDE.findall(source.read_text()):
+    for name in INCLUDE.findall(text_of(source)):
         for folder in [source.parent, *folders]:
             if (folder / name).is_file():
                 yield (folder / name).resolve()
