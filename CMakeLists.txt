@@ -52,6 +52,10 @@ add_subdirectory(codegen)
 add_subdirectory(driver)
 add_subdirectory(tools)
 add_subdirectory(bench)
+if(MLAC_BUILD_TESTS AND NOT MLAC_FUZZ)
+  # After the libraries, whose sources it compiles again.
+  add_subdirectory(test/sanitized)
+endif()
 
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)

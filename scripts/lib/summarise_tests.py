@@ -1,11 +1,15 @@
 """Adds up the JUnit files of several test suites, and names the tests that were skipped or failed."""
 
 import argparse
+import os
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
+
+# What CI cannot install: hardware, and files that are no part of the project.
+EXCUSES = ("needs a GPU", "needs a CPU with", "needs x86_64", "needs the reference files beside the checkout")
 
 
 @dataclass
@@ -37,6 +41,10 @@ class Tally:
         else:
             self.passed += 1
 
+    def fail_needless_skips(self) -> None:
+        for reason in [each for each in self.skipped_by_reason if not each.startswith(EXCUSES)]:
+            self.failed += [f"{name} (CI may not skip it: {reason})" for name in self.skipped_by_reason.pop(reason)]
+
     def show(self) -> None:
         for reason, names in sorted(self.skipped_by_reason.items()):
             print(f"Skipped ({reason}):")
@@ -61,6 +69,8 @@ def main() -> int:
     tally = Tally()
     for results, exit_status in parser.parse_args().suite:
         tally.add_suite(Path(results), int(exit_status))
+    if os.environ.get("CI") == "true":
+        tally.fail_needless_skips()
     tally.show()
     return 1 if tally.failed else 0
 

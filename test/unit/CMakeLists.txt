@@ -1,4 +1,4 @@
-find_package(GTest REQUIRED)
+find_package(GTest REQUIRED GLOBAL)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS *Test.cpp)
 add_executable(mlac-unit-tests ${unit_tests})
