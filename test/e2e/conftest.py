@@ -26,6 +26,7 @@ LONGEST_MODULES = [
     "test_report",
     "test_models",
     "test_kernel_variants",
+    "test_windows",
     "test_families",
     "test_sharding",
     "test_formats",
