@@ -26,23 +26,25 @@ public:
   TimingExecutor(int streams, Microseconds stepTime, Costs &costs)
       : streams(streams), stepTime(stepTime), costs(costs) {}
 
-  ExecutorLimits limits() const override { return {{"", 4096, 1 << 21}, kVocabulary, 8192, 256, 1024, true}; }
-
-  void start(std::span<const Request> requests) override {
-    started = Clock::now();
-    counts = std::ssize(requests) == streams && requests.back().size() == 1;
-    if (counts)
-      costs.exposed.push_back(Microseconds(started - finished).count());
-    for (const Request &request : requests)
-      request.sequence->length += request.size();
+  ExecutorLimits limits() const override {
+    return {{"", 4096, 1 << 21}, kVocabulary, 8192, 256, 1024, true, {CacheGroup()}, {{(1 << 21) / kPageTokens}}};
   }
 
-  void finish(std::span<OutputRow>) override {
+  void start(std::span<const Append> appends) override {
+    started = Clock::now();
+    counts = std::ssize(appends) == streams && appends.back().size() == 1;
+    if (counts)
+      costs.exposed.push_back(Microseconds(started - finished).count());
+    step = appends;
+  }
+
+  void finish(std::span<OutputRow>, std::span<int> standing) override {
     if (counts)
       costs.hidden.push_back(Microseconds(Clock::now() - started).count());
     while (Clock::now() < started + stepTime) // as the CUDA driver waits
       std::this_thread::yield();
     finished = Clock::now();
+    std::ranges::transform(step, standing.begin(), &Append::size);
   }
 
 private:
@@ -50,6 +52,7 @@ private:
   Microseconds stepTime;
   Costs &costs;
   Clock::time_point started, finished;
+  std::span<const Append> step;
   bool counts = false;
 };
 

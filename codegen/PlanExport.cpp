@@ -37,12 +37,21 @@ template <class Op> int64_t placedOffset(Op op) {
   fail("a ", Op::getOperationName().str(), " has no offset; run plan-memory first");
 }
 
+/// Of the cache that the launch attends to. 0 where that keeps everything, or there is none.
+int64_t windowReadBy(plan::LaunchOp launch) {
+  for (const Value pointer : launch.getReads())
+    if (auto cache = dyn_cast<plan::CacheOp>(plan::rootOf(pointer).first))
+      return cache.getWindow();
+  return 0;
+}
+
 class Exporter {
 public:
   explicit Exporter(ModuleOp module) : module(module), symbols(module) {}
 
   ExportedPlan run() {
     Plan &plan = exported.plan;
+    plan.cacheGroups.resize(1); // a step has its sequences in a group, also where nothing is cached
     const auto maxContext = module->getAttrOfType<IntegerAttr>(model::kMaxContextName);
     if (!maxContext)
       fail("the module has no ", model::kMaxContextName.str());
@@ -127,8 +136,8 @@ private:
     const bool isCuda = model::optionsOf(module).getTarget() == model::Target::Cuda;
     const int64_t threads = isCuda ? plan::threadsOf(plan::specOf(entry.parts.front().kernel)) : 1;
     exported.plan.kernels.push_back({entry.name, static_cast<int>(threads), 0, 0});
-    for (const EntryPoint::Part &part : entry.parts)
-      exported.plan.kernels.back().work.push_back(plan::workOf(part.kernel));
+    for (const auto [part, launch] : llvm::zip(entry.parts, launches))
+      exported.plan.kernels.back().work.emplace_back(plan::workOf(part.kernel)).window = windowReadBy(launch);
     entries.push_back(std::move(entry));
     return static_cast<int>(entries.size()) - 1;
   }
@@ -142,16 +151,27 @@ private:
       program.scratchBytes = std::max(program.scratchBytes, placedOffset(buffer) + buffer.getBytes());
       return {Space::Scratch, placedOffset(buffer) + bytes};
     }
-    if (auto cache = dyn_cast<plan::CacheOp>(root)) {
-      exported.plan.cacheBytesPerToken =
-          std::max(exported.plan.cacheBytesPerToken, cache.getOffset() + cache.getBytes());
-      return {Space::Cache, bytes, cache.getOffset()};
-    }
+    if (auto cache = dyn_cast<plan::CacheOp>(root))
+      return {Space::Cache, bytes, cache.getOffset(), addToGroup(cache)};
     auto result = cast<plan::ResultOp>(root);
     if (result.getKind() == plan::ResultKind::NextTokens)
       return {Space::NextTokens, bytes};
     exported.plan.vocabulary = static_cast<int>(result.getWidth());
     return {Space::Logits, bytes};
+  }
+
+  int addToGroup(plan::CacheOp cache) {
+    const auto index = static_cast<int>(cache.getGroup());
+    if (index >= kMaxCacheGroups)
+      fail("a cache is in group ", index, ", and a plan has at most ", kMaxCacheGroups, " groups");
+    std::vector<CacheGroup> &groups = exported.plan.cacheGroups;
+    groups.resize(std::max<size_t>(groups.size(), index + 1));
+    // The op counts a window in rows. The tokens of a row that is not yet whole come on top.
+    const int64_t rows = cache.getWindow();
+    const int64_t window = rows == 0 ? 0 : (rows + 1) * cache.getTokensPerRow() - 1;
+    groups[index] = {std::max<int64_t>(groups[index].rowBytes, cache.getOffset() + cache.getBytes()),
+                     static_cast<int>(cache.getTokensPerRow()), static_cast<int>(window)};
+    return index;
   }
 
   void countWeights(plan::LaunchOp part, Launch &launch, Program &program) {

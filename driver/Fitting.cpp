@@ -40,10 +40,10 @@ OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
 Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes) {
   const auto tryRanks = [&](int64_t ranks) -> Footprint {
     const Plan plan = planFor(unsharded, ranks);
-    const EngineSizes sizes = {.stepTokens = kStepTokens, .cacheTokens = std::min(kCacheTokens, plan.maxContext)};
+    const EngineSizes sizes = {.stepTokens = kStepTokens};
     const int64_t modelBytes = plan.weightBytes + sizes.workingBytes(plan);
-    return {ranks, modelBytes + cacheBytes.value_or(sizes.cacheBytes(plan)),
-            std::max<int64_t>(gpuBytes - modelBytes, 0) / std::max<int64_t>(plan.cacheBytesPerToken, 1)};
+    return {ranks, modelBytes + cacheBytes.value_or(plan.cacheBytesFor(std::min(kCacheTokens, plan.maxContext))),
+            plan.cacheTokensIn(std::max<int64_t>(gpuBytes - modelBytes, 0))};
   };
   Fit fit = {gpuBytes, tryRanks(mostRanksFor(unsharded)), std::nullopt};
   // More ranks never make the largest share larger, so this bisects.

@@ -15,11 +15,10 @@ namespace {
 int64_t scratchBytes(const Plan &plan) {
   return std::ranges::max(plan.programs, {}, &Program::scratchBytes).scratchBytes;
 }
-int64_t cacheTokens(const Plan &plan, int64_t bytes) { return bytes / std::max<int64_t>(plan.cacheBytesPerToken, 1); }
 
 /// Requests of the model's full context that fit at once, to two decimals.
 double concurrency(const Plan &plan, int64_t bytes) {
-  return std::round(100.0 * static_cast<double>(cacheTokens(plan, bytes)) / plan.maxContext) / 100;
+  return std::round(100.0 * static_cast<double>(plan.cacheTokensIn(bytes)) / plan.maxContext) / 100;
 }
 
 /// Threads add the errors up in any order, so the last digits would differ from run to run.
@@ -80,9 +79,10 @@ std::string Report::json() const {
                                    {"ranks", options.getRanks()},
                                    {"weight_bytes", plan.weightBytes},
                                    {"scratch_bytes", scratchBytes(plan)},
-                                   {"cache_bytes_per_token", plan.cacheBytesPerToken}};
+                                   {"cache_bytes_per_token", plan.cacheBytesPerToken()},
+                                   {"cache_bytes_per_sequence", plan.cacheBytesPerSequence()}};
   if (cacheBytes) {
-    report["cache_tokens"] = cacheTokens(plan, *cacheBytes);
+    report["cache_tokens"] = plan.cacheTokensIn(*cacheBytes);
     report["concurrency"] = concurrency(plan, *cacheBytes);
   }
   if (fit) {
@@ -136,10 +136,13 @@ void Report::summarise(std::ostream &out) const {
   out << "\nWeights   " << formatBytes(plan.weightBytes) << '\n';
   if (!rounding.empty())
     summariseRounding(out, rounding);
-  out << "Scratch   up to " << formatBytes(scratchBytes(plan)) << "\nCache     " << formatCount(plan.cacheBytesPerToken)
-      << " bytes a token\n";
+  out << "Scratch   up to " << formatBytes(scratchBytes(plan)) << "\nCache     "
+      << formatCount(plan.cacheBytesPerToken()) << " bytes a token";
+  if (const int64_t bytes = plan.cacheBytesPerSequence(); bytes > 0)
+    out << ", and up to " << formatBytes(bytes) << " a sequence for its windows";
+  out << '\n';
   if (cacheBytes)
-    out << "          " << formatBytes(*cacheBytes) << " hold " << formatCount(cacheTokens(plan, *cacheBytes))
+    out << "          " << formatBytes(*cacheBytes) << " hold " << formatCount(plan.cacheTokensIn(*cacheBytes))
         << " tokens: a concurrency of " << std::fixed << std::setprecision(2) << concurrency(plan, *cacheBytes)
         << " at " << formatCount(plan.maxContext) << " tokens each\n";
   if (fit)

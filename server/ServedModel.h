@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/artifact/Artifact.h"
 #include "text/chat/ModelText.h"
 
 namespace mlac::serve {

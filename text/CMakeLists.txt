@@ -5,7 +5,7 @@ find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
 
 add_library(mlac-text STATIC
-  chat/ModelText.cpp chat/TextSettings.cpp chat/TextStream.cpp
+  chat/Dialogue.cpp chat/ModelText.cpp chat/TextSettings.cpp chat/TextStream.cpp
   jinja/Access.cpp jinja/Arithmetic.cpp jinja/Authorship.cpp jinja/Call.cpp jinja/Comparison.cpp
   jinja/ExpressionParser.cpp jinja/Expressions.cpp jinja/Filters.cpp jinja/Formatting.cpp jinja/Globals.cpp
   jinja/Json.cpp jinja/Lexer.cpp jinja/Loop.cpp jinja/Markers.cpp jinja/Methods.cpp jinja/Numbers.cpp jinja/Parser.cpp
@@ -16,5 +16,5 @@ add_library(mlac-text STATIC
   tokenizer/Pattern.cpp tokenizer/PatternSyntax.cpp tokenizer/PreTokenizer.cpp tokenizer/Setting.cpp
   tokenizer/Tokenizer.cpp tokenizer/Unicode.cpp tokenizer/Utf8.cpp tokenizer/Vocabulary.cpp)
 target_include_directories(mlac-text SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
-target_link_libraries(mlac-text PUBLIC mlac-runtime PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+target_link_libraries(mlac-text PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 mlac_use_support(mlac-text)

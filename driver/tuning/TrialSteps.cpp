@@ -1,6 +1,8 @@
 #include "driver/tuning/TrialSteps.h"
 
-#include "runtime/schedule/Generation.h"
+#include "runtime/cache/CacheManager.h"
+#include "runtime/engine/Engine.h"
+#include "runtime/engine/RandomTokens.h"
 #include "support/Arithmetic.h"
 
 #include <algorithm>
@@ -21,9 +23,12 @@ constexpr int kRaggedTokens = 3, kMaxCheckedRows = 1024 + kRaggedTokens;
 EngineSizes sizesFor(const Plan &plan) {
   const int context = std::min(plan.maxContext, std::max(kLongContext + 1, kLargestPrompt));
   const int tokens = std::min(plan.programs.back().maxTokens, kLargestPrompt);
-  return {kLargestBatch, context, tokens, std::min(tokens, kMaxCheckedRows),
-          kLargestBatch * (roundUp(kBatchContext + 1, kPageTokens) + roundUp(kCheckedContext + 1, kPageTokens)) +
-              roundUp(context, kPageTokens)};
+  EngineSizes sizes = {kLargestBatch, context, tokens, std::min(tokens, kMaxCheckedRows)};
+  // No window slides here, so that a sequence can be rewound by any length.
+  for (size_t index = 0; const CacheGroup &group : plan.cacheGroups)
+    sizes.pages[index++] = kLargestBatch * (group.pagesFor(kBatchContext + 1) + group.pagesFor(kCheckedContext + 1)) +
+                           group.pagesFor(context);
+  return sizes;
 }
 
 /// In microseconds.
@@ -38,12 +43,13 @@ template <class Nanoseconds> double median(const std::vector<Profile> &profiles,
 class TrialSteps {
 public:
   TrialSteps(const Artifact &artifact, const LaunchSites &sites)
-      : plan(artifact.plan()), sites(sites), engine(artifact, Device::open(artifact, {}), sizesFor(plan)) {}
+      : plan(artifact.plan()), sites(sites), engine(artifact, Device::open(artifact, {}), sizesFor(plan)),
+        cache(plan.cacheGroups, engine.sizes().pages) {}
 
   Trial run() {
     int covered = 0; // by the programs before
     for (const Program &program : plan.programs) {
-      const int most = std::min(program.maxTokens, engine.maxStepTokens());
+      const int most = std::min(program.maxTokens, engine.sizes().stepTokens);
       if (most == 1)
         runLone(program.maxContext.has_value());
       else if (most <= kLargestBatch)
@@ -52,7 +58,7 @@ public:
         if (most > kLargestBatch && tokens > covered && tokens <= plan.maxContext)
           timePrompt(tokens);
       if (const int tokens = covered + kRaggedTokens;
-          most > 1 && tokens <= std::min({most, engine.maxStepOutputs(), plan.maxContext}))
+          most > 1 && tokens <= std::min({most, engine.sizes().stepOutputs, plan.maxContext}))
         checkPrompt(tokens);
       covered = most;
     }
@@ -64,7 +70,7 @@ private:
     // Over a long context attention averages out, and would hide a fault.
     decode(std::span(&lone, 1), isEarly ? kCheckedContext : kCheckedLongContext, /*isTimed=*/false);
     decode(std::span(&lone, 1), isEarly ? kShortContext : kLongContext, /*isTimed=*/true);
-    engine.truncate(lone, 0);
+    cache.release(lone);
   }
 
   void runBatches(int covered, int most) {
@@ -74,39 +80,45 @@ private:
         decode(std::span(batch).first(count), kBatchContext, /*isTimed=*/true);
   }
 
-  void decode(std::span<Sequence> sequences, int context, bool isTimed) {
+  void decode(std::span<Lease> leases, int context, bool isTimed) {
     context = std::min(context, plan.maxContext - 1);
-    for (Sequence &sequence : sequences)
-      if (const std::vector<int> tokens = randomTokens(plan, context - sequence.length, random); !tokens.empty())
-        runRequests(engine, std::array{Request{&sequence, tokens, Outputs::None}});
-    const std::vector<int> tokens = randomTokens(plan, static_cast<int>(sequences.size()), random);
-    std::vector<Request> requests;
-    for (Sequence &sequence : sequences)
-      requests.push_back({&sequence, std::span(tokens).subspan(requests.size(), 1)});
+    for (Lease &lease : leases)
+      while (lease.sequence.length < context) {
+        const int count = std::min(context - lease.sequence.length, engine.sizes().stepTokens);
+        step({&lease, 1}, randomTokens(plan, count, random), Outputs::None, {});
+        cache.settle(lease, count);
+      }
+    tryStep(leases, 1, Outputs::Last, isTimed);
+  }
+
+  /// Each sequence takes an equal share of the tokens. The step runs once, or else for each of `profiles`.
+  void step(std::span<Lease> leases, std::span<const int> tokens, Outputs outputs, std::span<Profile> profiles) {
+    const size_t each = tokens.size() / leases.size();
+    std::vector<Append> appends;
+    for (Lease &lease : leases) {
+      cache.grow(lease, lease.sequence.length + static_cast<int>(each));
+      appends.push_back({&lease.sequence, tokens.subspan(appends.size() * each, each), outputs});
+    }
+    if (profiles.empty())
+      engine.step(appends);
+    for (Profile &profile : profiles)
+      engine.step(appends, &profile);
+  }
+
+  /// Keeps the step's logits and its times, and none of its tokens.
+  void tryStep(std::span<Lease> leases, int tokensEach, Outputs outputs, bool isTimed) {
+    const int sequences = static_cast<int>(leases.size());
+    std::vector<Profile> profiles(!isTimed ? 0 : tokensEach == 1 ? 7 : 3); // a prompt is long, and so less noisy
+    step(leases, randomTokens(plan, sequences * tokensEach, random), outputs, profiles);
+    for (Lease &lease : leases)
+      cache.settle(lease, 0);
     if (isTimed)
-      time(requests);
-    else
-      stepAndRewind(requests, nullptr);
-    keepLogits(static_cast<int>(requests.size()));
+      keepTimes(profiles, /*isOneToken=*/sequences * tokensEach == 1);
+    keepLogits(sequences * (outputs == Outputs::All ? tokensEach : 1));
   }
 
-  void stepAndRewind(std::span<const Request> requests, Profile *profile) {
-    engine.step(requests, profile);
-    for (const Request &request : requests)
-      engine.truncate(*request.sequence, request.sequence->length - request.size());
-  }
-
-  void timePrompt(int count) {
-    const std::vector<int> tokens = randomTokens(plan, count, random);
-    time(std::array{Request{&lone, tokens}});
-    keepLogits(1);
-  }
-
-  void checkPrompt(int count) {
-    const std::vector<int> tokens = randomTokens(plan, count, random);
-    stepAndRewind(std::array{Request{&lone, tokens, Outputs::All}}, nullptr);
-    keepLogits(count);
-  }
+  void timePrompt(int count) { tryStep({&lone, 1}, count, Outputs::Last, /*isTimed=*/true); }
+  void checkPrompt(int count) { tryStep({&lone, 1}, count, Outputs::All, /*isTimed=*/false); }
 
   /// The start of each row shows the layers' faults, and the whole of the last row the output head's.
   void keepLogits(int rows) {
@@ -116,11 +128,7 @@ private:
           row, trial.logits.emplace_back(row + 1 == rows ? plan.vocabulary : std::min(plan.vocabulary, kColumns)));
   }
 
-  void time(std::span<const Request> requests) {
-    std::vector<Profile> profiles(requests.front().size() == 1 ? 7 : 3); // a prompt is long, and so less noisy
-    for (Profile &profile : profiles)
-      stepAndRewind(requests, &profile);
-
+  void keepTimes(const std::vector<Profile> &profiles, bool isOneToken) {
     // Sorting tokens by expert counts towards the next launch, whose tile may be the reason for it.
     std::map<std::string, double> totals;
     std::map<std::string, std::set<std::string>> layers;
@@ -128,7 +136,6 @@ private:
     std::vector<double> times(profiles.front().entries.size());
     for (size_t index = 0; index < times.size(); ++index)
       times[index] = median(profiles, [&](const Profile &each) { return each.entries[index].charged; });
-    const bool isOneToken = requests.size() == 1 && requests.front().size() == 1;
     for (size_t index = 0; index < times.size(); ++index) {
       const double microseconds = times[index];
       const Launch &launch = *profiles.front().entries[index].launch;
@@ -158,8 +165,9 @@ private:
   const Plan &plan;
   const LaunchSites &sites;
   Engine engine;
-  Sequence lone;
-  std::vector<Sequence> batch{kLargestBatch}, checked{kLargestBatch};
+  CacheManager cache;
+  Lease lone;
+  std::vector<Lease> batch{kLargestBatch}, checked{kLargestBatch};
   std::mt19937 random{plan.programs.size()};
   Trial trial;
 };

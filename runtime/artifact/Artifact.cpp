@@ -55,7 +55,7 @@ Artifact::Artifact(Path folder, Ranks *ranks, bool isAlone)
     checkRankCount();
   const Manifest::Rank &rank = contents.ranks[group ? group->own() : 0];
   checkSizes(rank);
-  rankPlan = Plan::parse(read(rank.plan), (root / rank.plan).string());
+  rankPlan = Plan::parse(read(rank.plan), (root / rank.plan).string(), contents.version);
   for (const Program &program : rankPlan.programs)
     for (const Launch &launch : program.launches)
       if (const size_t parts = launch.collective ? launch.collective->partBytes.size() : 0;

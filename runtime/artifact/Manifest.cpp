@@ -19,6 +19,7 @@ bool staysInside(const Path &path) {
 
 Manifest fromJson(const Json &json) {
   Manifest manifest;
+  manifest.version = whole(json.at("format_version"));
   manifest.model = json.value("model", "");
   manifest.target = json.at("target");
   manifest.arch = json.at("arch");
@@ -45,7 +46,7 @@ Manifest fromJson(const Json &json) {
 
 std::string Manifest::serialise() const {
   nlohmann::ordered_json json = {
-      {"format", kFormatName}, {"format_version", kArtifactVersion}, {"target", target}, {"arch", arch}};
+      {"format", kFormatName}, {"format_version", version}, {"target", target}, {"arch", arch}};
   if (!model.empty())
     json["model"] = model;
   if (target == "cpu") {
@@ -73,11 +74,14 @@ Manifest Manifest::read(const Path &artifact) {
          "\"");
 
   const Json version = json.value("format_version", Json());
-  if (version.is_number_integer() && version > kArtifactVersion)
+  if (version.is_number() && version > kArtifactVersion)
     fail(artifact.string(), " has format version ", version.dump(), ", newer than the ", kArtifactVersion,
          " that this mlac reads. Upgrade mlac, or compile the model again");
+  if (version.is_number() && (version < 1 || !version.is_number_integer()))
+    fail(artifact.string(), " has format version ", version.dump(), ", and this mlac reads versions 1 to ",
+         kArtifactVersion, ". Compile the model again");
   try {
-    if (version != kArtifactVersion)
+    if (!version.is_number())
       fail("its format_version is ", excerpt(version));
     return fromJson(json);
   } catch (const std::exception &error) {

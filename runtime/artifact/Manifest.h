@@ -11,7 +11,8 @@
 
 namespace mlac {
 
-constexpr int kArtifactVersion = 1;
+/// The format that the compiler writes. The runtime reads every version from 1 to this.
+constexpr int kArtifactVersion = 2;
 constexpr std::string_view kManifestName = "manifest.json";
 
 struct Manifest {
@@ -24,6 +25,7 @@ struct Manifest {
     std::optional<std::string> weights; ///< none where the model was compiled from its config alone
   };
 
+  int version = kArtifactVersion;
   std::string model;  ///< the checkpoint's name, where it has one
   std::string target; ///< "cuda" or "cpu"
   std::string arch;

@@ -1,12 +1,14 @@
 #include "runtime/artifact/Plan.h"
 
 #include "abi/Step.h"
+#include "runtime/artifact/PlanUpgrade.h"
 #include "support/Error.h"
 #include "support/Json.h"
 #include "support/WholeNumber.h"
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace mlac {
 
@@ -21,15 +23,24 @@ static void from_json(const Json &json, Formula &formula) { formula = Formula(js
 static void to_json(Json &json, const Address &address) {
   json = Json::array({kSpaceNames[static_cast<size_t>(address.space)], address.offset});
   if (address.space == Space::Cache)
-    json.push_back(address.offsetPerToken);
+    json.insert(json.end(), {Json(address.offsetPerRow), Json(address.group)});
 }
 static void from_json(const Json &json, Address &address) {
   const auto *space = std::ranges::find(kSpaceNames, json.at(0).get<std::string>());
   if (space == kSpaceNames.end())
     fail("the address ", excerpt(json), " is in no known space");
   address = {static_cast<Space>(space - kSpaceNames.begin()), whole(json.at(1))};
-  if (address.space == Space::Cache)
-    address.offsetPerToken = whole(json.at(2));
+  if (address.space == Space::Cache) {
+    address.offsetPerRow = whole(json.at(2));
+    address.group = whole(json.at(3));
+  }
+}
+
+static void to_json(Json &json, const CacheGroup &group) {
+  json = {{"row_bytes", group.rowBytes}, {"tokens_per_row", group.tokensPerRow}, {"window", group.window}};
+}
+static void from_json(const Json &json, CacheGroup &group) {
+  group = {whole(json.at("row_bytes")), whole(json.at("tokens_per_row")), whole(json.at("window"))};
 }
 
 static void to_json(Json &json, const Work &work) {
@@ -38,7 +49,8 @@ static void to_json(Json &json, const Work &work) {
           {"row_bytes", work.rowBytes},
           {"row_operations", work.rowOperations},
           {"key_bytes", work.keyBytes},
-          {"pair_operations", work.pairOperations}};
+          {"pair_operations", work.pairOperations},
+          {"window", work.window}};
 }
 static void from_json(const Json &json, Work &work) {
   const auto *rows = std::ranges::find(kWorkRowsNames, json.at("rows").get<std::string>());
@@ -49,7 +61,8 @@ static void from_json(const Json &json, Work &work) {
           whole(json.at("row_bytes")),
           whole(json.at("row_operations")),
           whole(json.at("key_bytes")),
-          whole(json.at("pair_operations"))};
+          whole(json.at("pair_operations")),
+          whole(json.at("window"))};
 }
 
 static void to_json(Json &json, const Kernel &kernel) {
@@ -60,9 +73,8 @@ static void to_json(Json &json, const Kernel &kernel) {
           {"work", kernel.work}};
 }
 static void from_json(const Json &json, Kernel &kernel) {
-  kernel = {json.at("name"), whole(json.at("threads")), whole(json.at("shared_bytes")), whole(json.at("entry"))};
-  if (json.contains("work"))
-    kernel.work = json.at("work");
+  kernel = {json.at("name"), whole(json.at("threads")), whole(json.at("shared_bytes")), whole(json.at("entry")),
+            json.at("work")};
 }
 
 static void to_json(Json &json, const Selection &selection) {
@@ -133,8 +145,8 @@ static void to_json(Json &json, const Program &program) {
     json["max_context"] = *program.maxContext;
 }
 static void from_json(const Json &json, Program &program) {
-  program = {json.at("name"),     whole(json.at("max_tokens")),         std::nullopt, whole(json.at("scratch_bytes")),
-             json.at("launches"), json.value("decoding", Decoding{256})};
+  program = {json.at("name"),     whole(json.at("max_tokens")), std::nullopt, whole(json.at("scratch_bytes")),
+             json.at("launches"), json.at("decoding")};
   if (json.contains("max_context"))
     program.maxContext = int{whole(json.at("max_context"))};
 }
@@ -151,10 +163,12 @@ std::vector<int> tokenIds(const Json &list) {
 }
 
 bool isInside(const Address &address, const Plan &plan, const Program &program) {
-  const std::array<int64_t, 5> sizes = {plan.weightBytes, program.scratchBytes, plan.cacheBytesPerToken,
-                                        int64_t{4} * plan.vocabulary, 1};
-  return address.offset >= 0 && address.offsetPerToken >= 0 &&
-         address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerToken;
+  if (address.group < 0 || address.group >= std::ssize(plan.cacheGroups))
+    return false;
+  const std::array<int64_t, 5> sizes = {plan.weightBytes, program.scratchBytes,
+                                        plan.cacheGroups[address.group].rowBytes, int64_t{4} * plan.vocabulary, 1};
+  return address.offset >= 0 && address.offsetPerRow >= 0 &&
+         address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerRow;
 }
 
 void checkCollective(const Collective &collective, Address rows, const Plan &plan, const Program &program) {
@@ -184,8 +198,30 @@ void checkLaunch(const Launch &launch, const Plan &plan, const Program &program)
     fail("a launch of ", plan.kernels[launch.kernel].name, " points outside its memory");
 }
 
+void checkCacheGroups(const std::vector<CacheGroup> &groups) {
+  constexpr int kMaxTokensPerRow = 1 << 16;
+  constexpr int64_t kMaxRowBytes = 1 << 28; // so that the bytes of all groups' rows fit 63 bits
+  if (groups.empty() || groups.size() > kMaxCacheGroups)
+    fail("it has ", groups.size(), " cache groups, and must have 1 to ", kMaxCacheGroups);
+  for (const CacheGroup &group : groups) {
+    if (group.rowBytes < 0 || group.tokensPerRow < 1 || group.window < 0)
+      fail("a size of a cache group is not positive");
+    if (group.rowBytes > kMaxRowBytes || group.tokensPerRow > kMaxTokensPerRow)
+      fail("a cache group has rows of ", group.rowBytes, " bytes for ", group.tokensPerRow, " tokens each");
+  }
+}
+
+/// What the windows of a sequence hold at most while it decodes up to this length.
+int64_t windowBytes(const Plan &plan, int tokens) {
+  int64_t bytes = 0;
+  for (const CacheGroup &group : plan.cacheGroups)
+    bytes += group.window == 0 ? 0 : group.mostPages(tokens, 1) * group.pageBytes();
+  return bytes;
+}
+
 void checkPlan(const Plan &plan) {
-  if (plan.vocabulary < 1 || plan.maxContext < 1 || plan.weightBytes < 0 || plan.cacheBytesPerToken < 0)
+  checkCacheGroups(plan.cacheGroups);
+  if (plan.vocabulary < 1 || plan.maxContext < 1 || plan.weightBytes < 0)
     fail("a size is not positive");
   if (plan.programs.empty())
     fail("it has no program");
@@ -205,31 +241,45 @@ std::string Plan::describeContextLimit() const {
                             : concat(limit, ", its ", contextKey, ", beyond which it attends in a way that mlac lacks");
 }
 
+int64_t Plan::cacheBytesPerToken() const {
+  int64_t bytes = 0;
+  for (const CacheGroup &group : cacheGroups)
+    bytes += group.window == 0 ? divideUp(group.rowBytes, group.tokensPerRow) : 0;
+  return bytes;
+}
+
+int64_t Plan::cacheBytesPerSequence() const { return windowBytes(*this, maxContext); }
+
+int64_t Plan::cacheBytesFor(int tokens) const { return tokens * cacheBytesPerToken() + windowBytes(*this, tokens); }
+
+int64_t Plan::cacheTokensIn(int64_t bytes) const {
+  const int64_t wholeBytes = std::max<int64_t>(cacheBytesFor(maxContext), 1);
+  const auto lengths = std::views::iota(0, maxContext);
+  const auto rest = std::ranges::partition_point(
+      lengths, [&](int length) { return cacheBytesFor(length + 1) <= bytes % wholeBytes; });
+  return bytes / wholeBytes * maxContext + (rest - lengths.begin());
+}
+
 std::string Plan::serialise() const {
-  const Json json = {{"vocabulary", vocabulary},
-                     {"max_context", maxContext},
-                     {"context_key", contextKey},
-                     {"draws_tokens", drawsTokens},
-                     {"end_tokens", endTokens},
-                     {"weight_bytes", weightBytes},
-                     {"cache_bytes_per_token", cacheBytesPerToken},
-                     {"kernels", kernels},
-                     {"programs", programs}};
+  const Json json = {{"vocabulary", vocabulary},    {"max_context", maxContext}, {"context_key", contextKey},
+                     {"draws_tokens", drawsTokens}, {"end_tokens", endTokens},   {"weight_bytes", weightBytes},
+                     {"cache_groups", cacheGroups}, {"kernels", kernels},        {"programs", programs}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-Plan Plan::parse(std::string_view text, const std::string &origin) {
-  const Json json = parseJsonObject(text, origin);
+Plan Plan::parse(std::string_view text, const std::string &origin, int version) {
+  Json json = parseJsonObject(text, origin);
   try {
+    upgradePlan(json, version);
     Plan plan = {whole(json.at("vocabulary")),
                  whole(json.at("max_context")),
                  tokenIds(json.at("end_tokens")),
                  whole(json.at("weight_bytes")),
-                 whole(json.at("cache_bytes_per_token")),
+                 json.at("cache_groups"),
                  json.at("kernels"),
                  json.at("programs"),
-                 json.value("context_key", ""),
-                 json.value("draws_tokens", false)};
+                 json.at("context_key"),
+                 json.at("draws_tokens")};
     checkPlan(plan);
     return plan;
   } catch (const std::exception &error) {

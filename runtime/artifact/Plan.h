@@ -1,6 +1,7 @@
 // One rank's plan, as the compiler writes it and the runtime executes it. docs/artifact.md describes the JSON.
 #pragma once
 
+#include "runtime/artifact/CacheGroup.h"
 #include "runtime/artifact/Formula.h"
 #include "runtime/artifact/Work.h"
 
@@ -22,7 +23,8 @@ enum class Space : uint8_t {
 struct Address {
   Space space = Space::Scratch;
   int64_t offset = 0;
-  int64_t offsetPerToken = 0; ///< in the cache: further bytes, for each token that it can hold
+  int64_t offsetPerRow = 0; ///< in the cache: further bytes, for each row that its group can hold
+  int group = 0;            ///< in the cache
 };
 
 struct Kernel {
@@ -86,7 +88,7 @@ struct Plan {
   int maxContext = 0;
   std::vector<int> endTokens;
   int64_t weightBytes = 0;
-  int64_t cacheBytesPerToken = 0;
+  std::vector<CacheGroup> cacheGroups; ///< at least one. Those that keep everything come first
   std::vector<Kernel> kernels;
   std::vector<Program> programs; ///< a step runs the first that admits it
   /// The config's key that holds `maxContext` below the model's positions, such as "index_topk". Mostly empty.
@@ -96,9 +98,18 @@ struct Plan {
   /// "the model's limit of 2048", and why where that is not plain.
   std::string describeContextLimit() const;
 
+  /// Of the groups that keep everything.
+  int64_t cacheBytesPerToken() const;
+  /// What the windows of a sequence that decodes hold at most, beside that.
+  int64_t cacheBytesPerSequence() const;
+  /// Both, for a sequence of this length.
+  int64_t cacheBytesFor(int tokens) const;
+  /// The tokens that a cache of this size holds, in sequences that are as long as they may be.
+  int64_t cacheTokensIn(int64_t bytes) const;
+
   std::string serialise() const;
-  /// Refuses a plan whose numbers contradict each other.
-  static Plan parse(std::string_view text, const std::string &origin);
+  /// Refuses a plan whose numbers contradict each other. `version` is the format's.
+  static Plan parse(std::string_view text, const std::string &origin, int version);
 };
 
 } // namespace mlac

@@ -26,15 +26,21 @@ Cost Work::costIn(const Step &step, std::span<const StepSequence> sequences) con
   const double count = end - first;
   Cost cost = {count * static_cast<double>(rowBytes), count * static_cast<double>(rowOperations)};
 
+  // The keys that have left a token's window are those that the token `window` places earlier would see without one.
+  const auto seenPairs = [&](int tokens, int endKey) {
+    const int64_t earlier = window == 0 ? 0 : std::max<int64_t>(tokens - window, 0);
+    return causalPairs(tokens, endKey) - causalPairs(static_cast<double>(earlier), endKey);
+  };
   for (const StepSequence &sequence : sequences) {
     if (sequence.firstToken < first || sequence.firstToken >= end)
       continue;
     const auto pairsBelow = [&](int key) {
-      return causalPairs(sequence.context, key) - causalPairs(sequence.context - sequence.tokens, key);
+      return seenPairs(sequence.context, key) - seenPairs(sequence.context - sequence.tokens, key);
     };
-    int firstKey = 0;
+    const int64_t oldestKey = window == 0 ? 0 : sequence.context - sequence.tokens - window + 1;
+    int firstKey = static_cast<int>(std::max<int64_t>(oldestKey, 0));
     int endKey = sequence.context;
-    if (rows == WorkRows::Prompts) {
+    if (rows == WorkRows::Prompts && window == 0) {
       const int pieceKey = (step.pieceStart - sequence.firstPage) * kPageTokens;
       firstKey = std::clamp(pieceKey, 0, sequence.context);
       endKey = std::clamp(pieceKey + step.piecePages * kPageTokens, 0, sequence.context);

@@ -30,8 +30,9 @@ struct Work {
   int64_t rowBytes = 0, rowOperations = 0;
   int64_t keyBytes = 0;       ///< of attention, for each cached token
   int64_t pairOperations = 0; ///< of attention, for each token and each key that it sees
+  int64_t window = 0;         ///< of attention: the keys that a token sees at most. 0 is all
 
-  /// `sequences` is the host's copy of the step's list.
+  /// `sequences` is the host's copy of the first group's list.
   Cost costIn(const Step &step, std::span<const StepSequence> sequences) const;
 };
 

@@ -90,7 +90,7 @@ void mlac_model_close(mlac_model *model) { delete model; }
 
 mlac_status mlac_model_describe(const mlac_model *model, mlac_model_info *info) {
   return guard([&] {
-    const auto &[artifact, text] = modelOf(model);
+    const auto &[artifact, text, runners] = modelOf(model);
     mlac_model_info facts = {};
     facts.name = text.name().c_str();
     facts.target = artifact.manifest().target.c_str();
@@ -106,7 +106,7 @@ mlac_status mlac_model_describe(const mlac_model *model, mlac_model_info *info) 
 
 mlac_status mlac_model_sampling(const mlac_model *model, mlac_sampling *sampling) {
   return guard([&] {
-    const SamplingOptions &defaults = modelOf(model).text.samplingDefaults();
+    const SamplingSettings &defaults = modelOf(model).text.samplingDefaults();
     mlac_sampling values = {};
     values.temperature = defaults.temperature;
     // A top-p of 0 keeps one token, and in C turns the filter off.

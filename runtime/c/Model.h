@@ -1,15 +1,17 @@
 #pragma once
 
 #include "runtime/c/mlac.h"
-#include "text/chat/ModelText.h"
+#include "runtime/session/ArtifactText.h"
+#include "runtime/session/RunnerPool.h"
 
 namespace mlac::c {
 
 struct Model {
-  explicit Model(const Path &folder) : artifact(folder), text(artifact) {}
+  explicit Model(const Path &folder) : artifact(folder), text(textOf(artifact)), runners(artifact) {}
 
   Artifact artifact;
   ModelText text;
+  mutable RunnerPool runners;
 };
 
 } // namespace mlac::c

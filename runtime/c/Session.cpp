@@ -1,7 +1,6 @@
+#include "runtime/session/Session.h"
 #include "runtime/c/Boundary.h"
 #include "runtime/c/Model.h"
-#include "runtime/schedule/Generation.h"
-#include "text/chat/TextStream.h"
 
 #include <algorithm>
 #include <atomic>
@@ -52,61 +51,26 @@ std::vector<std::string> readStops(const mlac_generate_options &options) {
   return stops;
 }
 
-/// Collects the generated tokens and their text, and decides where they end.
-class Answer {
+mlac_finish finishOf(Answer::End end) {
+  switch (end) {
+  case Answer::End::EndToken:
+    return MLAC_FINISH_END_TOKEN;
+  case Answer::End::StopString:
+    return MLAC_FINISH_STOP_STRING;
+  case Answer::End::Cancelled:
+    return MLAC_FINISH_CANCELLED;
+  case Answer::End::Length:
+    break;
+  }
+  return MLAC_FINISH_LENGTH;
+}
+
+/// A session, behind the checks that a C caller needs.
+class CheckedSession {
 public:
-  Answer(const ModelText &model, const mlac_generate_options &options, size_t maxTokens)
-      : model(model), options(options), maxTokens(maxTokens), stops(readStops(options)), stream(stops) {
-    if (!stops.empty())
-      model.tokenizer(); // refuses where there is none
-  }
-
-  /// Whether to go on.
-  bool add(int token) {
-    tokens.push_back(token);
-    std::string piece = take(token);
-    if (finish == 0 && tokens.size() == maxTokens)
-      finish = MLAC_FINISH_LENGTH;
-    if (finish != 0)
-      piece += stream.finish();
-    text += piece;
-    if (options.on_token && options.on_token(options.user_data, token, piece.c_str(), piece.size()) != 0 && finish == 0)
-      finish = MLAC_FINISH_CANCELLED;
-    return finish == 0;
-  }
-
-  std::vector<int> tokens;
-  std::string text;
-  int finish = 0;
-
-private:
-  std::string take(int token) {
-    if (!options.ignore_end_tokens && model.isEndToken(token)) {
-      finish = MLAC_FINISH_END_TOKEN;
-      return "";
-    }
-    if (!model.hasTokenizer())
-      return "";
-    const std::string_view bytes = model.tokenizer().bytesOf(token);
-    const bool isSpecial = model.tokenizer().isSpecial(token); // never part of the text, but it may be a stop string
-    std::string piece = isSpecial ? "" : stream.push(bytes);
-    if (isSpecial ? std::ranges::find(stops, bytes) != stops.end() : stream.stopped())
-      finish = MLAC_FINISH_STOP_STRING;
-    return piece;
-  }
-
-  const ModelText &model;
-  const mlac_generate_options &options;
-  size_t maxTokens;
-  std::vector<std::string> stops;
-  TextStream stream;
-};
-
-class Session {
-public:
-  Session(std::shared_ptr<const Model> shared, const mlac_session_options &options)
-      : model(std::move(shared)), context(readContext(options, model->artifact.plan())),
-        engine(model->artifact, readDevice(options), {1, context, context, kLogitsRows}) {}
+  CheckedSession(std::shared_ptr<const Model> shared, const mlac_session_options &options)
+      : model(std::move(shared)), workload(Session::workloadFor(readContext(options, plan()), kLogitsRows)),
+        seat(model->runners, readDevice(options), workload), session(seat.runner(), model->text, workload) {}
 
   /// Runs `work` as the session's only call.
   template <class Work> void enter(const Work &work) {
@@ -114,82 +78,67 @@ public:
       failMisused("the session is in another call, on another thread or around this callback");
     const std::unique_ptr<std::atomic_flag, void (*)(std::atomic_flag *)> leave(&isBusy,
                                                                                 [](auto *flag) { flag->clear(); });
-    engine.makeCurrent();
     work();
   }
 
-  void reset() { engine.truncate(sequence, 0); }
+  void reset() { session.reset(); }
 
   void score(std::span<const int> tokens, size_t rows, std::span<float> logits) {
     checkSequence(tokens, /*newTokens=*/0);
     if (rows == 0 || rows > tokens.size())
       failMisused("rows must be from 1 to the ", tokens.size(), " tokens, not ", rows);
-    if (const size_t needed = rows * engine.plan().vocabulary; logits.size() < needed)
+    if (const size_t needed = rows * plan().vocabulary; logits.size() < needed)
       failMisused("the logits need a capacity of ", needed, " floats, not ", logits.size());
-    keepCommonStart(tokens, rows);
-    const auto append = [&](std::span<const int> more, Outputs outputs) {
-      const Request request = {&sequence, more, outputs};
-      runRequests(engine, {&request, 1}, [&](std::span<const float> slice) {
-        std::ranges::copy(slice, logits.begin());
-        logits = logits.subspan(slice.size());
-      });
-    };
-    // One row takes the same steps as a prompt that is continued.
-    if (rows > 1 && sequence.length + rows < tokens.size())
-      append(tokens.first(tokens.size() - rows).subspan(sequence.length), Outputs::None);
-    append(tokens.subspan(sequence.length), rows > 1 ? Outputs::All : Outputs::Last);
+    session.score(tokens, static_cast<int>(rows), [&](std::span<const float> row) {
+      std::ranges::copy(row, logits.begin());
+      logits = logits.subspan(row.size());
+    });
   }
 
   mlac_generation continuePrompt(std::span<const int> prompt, const mlac_generate_options &options) {
     checkSequence(prompt, /*newTokens=*/1);
-    const size_t room = context - prompt.size();
+    const size_t room = workload.context - prompt.size();
     const size_t maxTokens = options.max_tokens > 0 ? std::min(options.max_tokens, room) : room;
-    const SamplingOptions sampling = options.sampling ? readSampling(options.sampling) : model->text.samplingDefaults();
-    sampling.check(engine.plan().vocabulary);
-    Answer answer(model->text, options, maxTokens);
-
-    keepCommonStart(prompt, 1);
-    const size_t cachedTokens = sequence.length;
-    generate(engine, sequence, prompt, {static_cast<int>(maxTokens), /*ignoreEnd=*/true, sampling}, [&](int token) {
-      history.push_back(token);
-      return answer.add(token);
-    });
-    lastTokens = std::move(answer.tokens);
-    lastText = std::move(answer.text);
-    return {0, lastTokens.data(), lastTokens.size(), lastText.c_str(), lastText.size(), cachedTokens, answer.finish};
+    const SamplingOptions sampling =
+        options.sampling ? readSampling(options.sampling) : SamplingOptions::from(model->text.samplingDefaults());
+    last = session.answer(
+        prompt, {static_cast<int>(maxTokens), sampling, readStops(options), options.ignore_end_tokens != 0},
+        [&](int token, const std::string &piece) {
+          return !options.on_token || options.on_token(options.user_data, token, piece.c_str(), piece.size()) == 0;
+        });
+    return {0,
+            last.tokens.data(),
+            last.tokens.size(),
+            last.text.c_str(),
+            last.text.size(),
+            static_cast<size_t>(last.cachedTokens),
+            finishOf(last.end)};
   }
 
 private:
+  const Plan &plan() const { return model->artifact.plan(); }
+
   void checkSequence(std::span<const int> tokens, int newTokens) const {
     if (tokens.empty())
       fail("there must be at least one token");
-    if (std::ssize(tokens) + newTokens > context)
+    if (std::ssize(tokens) + newTokens > workload.context)
       fail(tokens.size(), " tokens", newTokens > 0 ? " and an answer" : "", " do not fit the session's context of ",
-           context);
-    checkTokenIds(tokens, engine.plan());
-  }
-
-  /// The last `rows` tokens go in again even if they are cached, since the cache holds no logits.
-  void keepCommonStart(std::span<const int> tokens, size_t rows) {
-    const size_t common = std::ranges::mismatch(tokens, history).in1 - tokens.begin();
-    engine.truncate(sequence, std::min(sequence.length, static_cast<int>(std::min(common, tokens.size() - rows))));
-    history.assign(tokens.begin(), tokens.end());
+           workload.context);
+    checkTokenIds(tokens, plan());
   }
 
   std::shared_ptr<const Model> model;
-  int context;
-  Engine engine;
+  Workload workload;
+  RunnerPool::Seat seat;
+  Session session;
   std::atomic_flag isBusy;
-  Sequence sequence;
-  std::vector<int> history; ///< the cache holds the first `sequence.length` of these, also after a failure
-  std::vector<int> lastTokens;
-  std::string lastText;
+  Answer last;
 };
 
 } // namespace
 
-struct mlac_session : Session {
-  using Session::Session;
+struct mlac_session : CheckedSession {
+  using CheckedSession::CheckedSession;
 };
 
 mlac_status mlac_session_open(const mlac_model *model, const mlac_session_options *options, mlac_session **session) {

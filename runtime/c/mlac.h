@@ -129,7 +129,8 @@ typedef struct mlac_sampling {
 /* The sampling that the model's authors recommend, to change and pass on. */
 mlac_status mlac_model_sampling(const mlac_model *model, mlac_sampling *sampling);
 
-/* ---- Sessions: a model's weights on a device, and the cache of one sequence. One call at a time, from any thread.
+/* ---- Sessions: the cache of one sequence on a device. One call at a time, from any thread. A model's sessions on one
+ * device share its weights, and calls that are under way at once share their steps.
  * Each call names its whole sequence, and computes only what follows the start that it shares with the last. ---- */
 
 typedef struct mlac_session mlac_session;

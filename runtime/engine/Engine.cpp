@@ -5,7 +5,9 @@
 #include "support/Error.h"
 
 #include <algorithm>
+#include <cassert>
 #include <limits>
+#include <set>
 #include <utility>
 
 namespace mlac {
@@ -35,6 +37,17 @@ template <class Visit> void forEachLaunch(const Program &program, const Step &st
   }
 }
 
+/// Where in a row of the group each of its caches starts, and where the last ends.
+std::vector<int64_t> cacheBoundsOf(const Plan &plan, int group) {
+  std::set<int64_t> bounds = {plan.cacheGroups[group].rowBytes};
+  for (const Program &program : plan.programs)
+    for (const Launch &launch : program.launches)
+      for (const Address &address : launch.pointers)
+        if (address.space == Space::Cache && address.group == group)
+          bounds.insert(address.offsetPerRow);
+  return {bounds.begin(), bounds.end()};
+}
+
 } // namespace
 
 void checkTokenIds(std::span<const int> tokens, int vocabulary) {
@@ -44,14 +57,8 @@ void checkTokenIds(std::span<const int> tokens, int vocabulary) {
            vocabulary - 1);
 }
 
-Engine::Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)
-    : artifact(artifact), device(Device::open(artifact, options)),
-      sizes(fitWorkload(plan(), device->memory(), workload)) {
-  load();
-}
-
 Engine::Engine(const Artifact &artifact, std::unique_ptr<Device> device, const EngineSizes &sizes)
-    : artifact(artifact), device(std::move(device)), sizes(sizes) {
+    : artifact(artifact), device(std::move(device)), fitted(sizes) {
   load();
 }
 
@@ -80,51 +87,85 @@ Engine::~Engine() {
 void Engine::load() {
   Ranks *ranks = artifact.ranks();
   if (ranks && ranks->leads())
-    ranks->order(Order::Load, std::as_bytes(std::span(&sizes, 1)));
-  inStep([&] { allocate(); });
+    ranks->order(Order::Load, std::as_bytes(std::span(&fitted, 1)));
+  // Kernels take all pointers alike; none of them writes to the weights.
+  inStep([&] { memory = allocate(*device, fitted, const_cast<std::byte *>(device->loadWeights(artifact))); });
   if (ranks)
     ranks->awaitAll();
 }
 
-void Engine::allocate() {
-  const auto pageCount = static_cast<int>(sizes.cacheTokens / kPageTokens);
-  // Where sequences share pages, a step's tables list more pages than the cache has.
-  const int listedPages = std::max(pageCount, sizes.sequences * PagePool::pagesFor(sizes.context));
-  const int64_t inputBytes = 4 * StepBuilder::capacity(sizes.stepTokens, listedPages);
-  pages = PagePool(pageCount);
-  hostInputs = device->allocateOnHost(inputBytes);
-  deviceInputs = device->allocate(inputBytes);
-  // Kernels take all pointers alike; none of them writes to the weights.
-  spaces = {const_cast<std::byte *>(device->loadWeights(artifact)), device->allocate(sizes.scratchBytes(plan())),
-            device->allocate(sizes.cacheBytes(plan())), device->allocate(sizes.logitsBytes(plan())),
-            device->allocateOnHost(int64_t{4} * sizes.stepOutputs)};
+Engine::Memory Engine::allocate(Device &owner, const EngineSizes &sizes, std::byte *weights) const {
+  const std::vector<CacheGroup> &groups = plan().cacheGroups;
+  Memory made;
+  std::byte *cache = owner.allocate(sizes.cacheBytes(plan()));
+  made.spaces = {weights, owner.allocate(sizes.scratchBytes(plan())), cache, owner.allocate(sizes.logitsBytes(plan())),
+                 owner.allocateOnHost(int64_t{4} * sizes.stepOutputs)};
+  int64_t listedPages = 0;
+  for (size_t index = 0; index < groups.size(); ++index) {
+    made.groups[index] = cache;
+    cache += sizes.pages[index] * groups[index].pageBytes();
+    // Where sequences share pages, a step's tables list more pages than the cache has.
+    listedPages +=
+        std::max<int64_t>(sizes.pages[index], int64_t{sizes.sequences} * groups[index].pagesFor(sizes.context));
+  }
+  const int64_t inputBytes = 4 * StepBuilder::capacity(sizes.stepTokens, std::ssize(groups), listedPages);
+  made.hostInputs = owner.allocateOnHost(inputBytes);
+  made.deviceInputs = owner.allocate(inputBytes);
+  return made;
 }
 
-void Engine::checkRequests(std::span<const Request> requests) const {
+void Engine::resize(const EngineSizes &sizes, std::unique_ptr<Device> owner, const PageCounts &keptPages) {
+  assert(!artifact.ranks() && !fitted.pages.exceeds(sizes.pages));
+  const Memory larger = allocate(*owner, sizes, memory.spaces[static_cast<size_t>(Space::Weights)]);
+  copyCache(larger, sizes, keptPages);
+  decodeShapes.clear(); // their addresses are gone
+  largeRecordings = 0;
+  fitted = sizes;
+  memory = larger;
+  memoryOwner = std::move(owner);
+}
+
+/// A group's caches lie one after the other, each with all its rows, so each of them moves by another distance.
+void Engine::copyCache(const Memory &to, const EngineSizes &sizes, const PageCounts &keptPages) {
+  constexpr int64_t kPieceBytes = 16 * kMiB;
+  std::vector<std::byte> piece;
+  for (int group = 0; group < std::ssize(plan().cacheGroups); ++group) {
+    const std::vector<int64_t> bounds = cacheBoundsOf(plan(), group);
+    for (size_t cache = 0; cache + 1 < bounds.size(); ++cache) {
+      const std::byte *source = memory.groups[group] + bounds[cache] * kPageTokens * fitted.pages[group];
+      std::byte *target = to.groups[group] + bounds[cache] * kPageTokens * sizes.pages[group];
+      const int64_t bytes = (bounds[cache + 1] - bounds[cache]) * kPageTokens * keptPages[group];
+      for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+        piece.resize(std::min(bytes - done, kPieceBytes));
+        device->download(source + done, piece);
+        device->upload(piece, target + done);
+        device->finish();
+      }
+    }
+  }
+}
+
+void Engine::checkAppends(std::span<const Append> appends) const {
   int64_t tokens = 0;
   int64_t outputs = 0;
-  int64_t newPages = 0;
-  std::vector<const Sequence *> sequences;
-  sequences.reserve(requests.size());
-  for (const Request &request : requests) {
-    sequences.push_back(request.sequence);
-    checkTokenIds(request.tokens, plan());
-    const int64_t length = request.sequence->length + std::ssize(request.tokens);
-    if (length > sizes.context)
-      fail("a sequence of ", length, " tokens is past the context of ", sizes.context);
-    tokens += request.size();
-    outputs += request.outputCount();
-    newPages += PagePool::pagesFor(static_cast<int>(length)) - std::ssize(request.sequence->pages);
+  for (const Append &append : appends) {
+    const Sequence &sequence = *append.sequence;
+    checkTokenIds(append.tokens, plan());
+    const int64_t length = sequence.length + std::ssize(append.tokens);
+    if (length > fitted.context)
+      fail("a sequence of ", length, " tokens is past the context of ", fitted.context);
+    if (append.tokens.empty())
+      fail("a step takes at least one token of each of its sequences");
+    for (size_t index = 0; const CacheGroup &group : plan().cacheGroups)
+      if (const PageTable &table = sequence.tables[index++];
+          table.first > group.firstPageAt(sequence.length) || table.end() != group.pagesFor(length))
+        fail("a sequence of ", length, " tokens does not have the pages for its step");
+    tokens += append.size();
+    outputs += append.outputCount();
   }
-  std::ranges::sort(sequences);
-  if (std::ranges::adjacent_find(sequences) != sequences.end() ||
-      std::ranges::any_of(requests, [](const Request &request) { return request.tokens.empty(); }))
-    fail("a step takes each sequence once, with at least one token");
-  if (tokens == 0 || tokens > sizes.stepTokens || outputs > sizes.stepOutputs)
-    fail("a step takes 1 to ", sizes.stepTokens, " tokens and gives up to ", sizes.stepOutputs, " rows of logits, not ",
-         tokens, " and ", outputs);
-  if (newPages > pages.freePages())
-    fail("the cache is full: the step needs ", newPages, " pages, and ", pages.freePages(), " are free");
+  if (tokens == 0 || tokens > fitted.stepTokens || outputs > fitted.stepOutputs)
+    fail("a step takes 1 to ", fitted.stepTokens, " tokens and gives up to ", fitted.stepOutputs,
+         " rows of logits, not ", tokens, " and ", outputs);
 }
 
 const Program &Engine::selectProgram(int tokens, int context) const {
@@ -135,7 +176,10 @@ const Program &Engine::selectProgram(int tokens, int context) const {
 }
 
 std::byte *Engine::resolve(const Address &address) const {
-  return spaces[static_cast<size_t>(address.space)] + address.offset + address.offsetPerToken * sizes.cacheTokens;
+  if (address.space == Space::Cache)
+    return memory.groups[address.group] + address.offset +
+           address.offsetPerRow * kPageTokens * fitted.pages[address.group];
+  return memory.spaces[static_cast<size_t>(address.space)] + address.offset;
 }
 
 std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) const {
@@ -182,7 +226,8 @@ void Engine::run(const Program &program, const Step &step) {
 Profile Engine::runProfiled(const Program &program, const Step &step) {
   Profile profile;
   profile.limits = device->limits();
-  const std::span sequences(reinterpret_cast<const StepSequence *>(hostInputs), step.sequences); // they come first
+  const std::span sequences(reinterpret_cast<const StepSequence *>(memory.hostInputs),
+                            step.sequences); // they come first
   int selections = 0;
   forEachLaunch(program, step, [&](const Launch &launch, const Step &turn) {
     const std::optional<BoundLaunch> bound = bind(launch, turn);
@@ -210,40 +255,35 @@ Profile Engine::runProfiled(const Program &program, const Step &step) {
   return profile;
 }
 
-std::span<const int> Engine::step(std::span<const Request> requests, Profile *profile) {
-  startStep(requests, profile);
+std::span<const int> Engine::step(std::span<const Append> appends, Profile *profile) {
+  startStep(appends, profile);
   return finishStep();
 }
 
-void Engine::startStep(std::span<const Request> requests, Profile *profile) {
-  checkRequests(requests);
+void Engine::startStep(std::span<const Append> appends, Profile *profile) {
+  checkAppends(appends);
   int tokens = 0;
   int context = 0;
-  for (const Request &request : requests) {
-    tokens += request.size();
-    context = std::max(context, request.sequence->length + request.size());
+  for (const Append &append : appends) {
+    tokens += append.size();
+    context = std::max(context, append.sequence->length + append.size());
   }
   const Program &program = selectProgram(tokens, context);
-  for (const Request &request : requests)
-    pages.grow(*request.sequence, request.sequence->length + request.size());
-
   if (Ranks *ranks = artifact.ranks(); ranks && ranks->leads())
-    ranks->order(Order::Step, encodeStep(requests, profile != nullptr));
-  inStep([&] { launchStep(program, requests, profile); });
+    ranks->order(Order::Step, encodeStep(appends, profile != nullptr));
+  inStep([&] { launchStep(program, appends, profile); });
 }
 
-void Engine::launchStep(const Program &program, std::span<const Request> requests, Profile *profile) {
-  StepBuilder builder(reinterpret_cast<int *>(hostInputs), reinterpret_cast<const int *>(deviceInputs));
-  Step step = builder.build(requests, program.decoding);
+void Engine::launchStep(const Program &program, std::span<const Append> appends, Profile *profile) {
+  StepBuilder builder(reinterpret_cast<int *>(memory.hostInputs), reinterpret_cast<const int *>(memory.deviceInputs));
+  Step step = builder.build(appends, program.decoding, plan().cacheGroups);
   step.processors = device->processors();
-  device->upload(std::as_bytes(builder.written()), deviceInputs);
+  device->upload(std::as_bytes(builder.written()), memory.deviceInputs);
   if (profile)
     *profile = runProfiled(program, step);
   else
     run(program, step);
 
-  for (const Request &request : requests)
-    request.sequence->length += request.size();
   lastOutputs = step.outputs;
 }
 
@@ -257,8 +297,8 @@ std::span<const int> Engine::finishStep() {
 
 void Engine::readLogits(int firstRow, std::span<float> to) {
   const int64_t offset = int64_t{4} * firstRow * plan().vocabulary;
-  if (firstRow < 0 || offset + 4 * std::ssize(to) > sizes.logitsBytes(plan()))
-    fail("a step has at most ", sizes.stepOutputs, " rows of logits");
+  if (firstRow < 0 || offset + 4 * std::ssize(to) > fitted.logitsBytes(plan()))
+    fail("a step has at most ", fitted.stepOutputs, " rows of logits");
   device->download(resolve({Space::Logits, offset}), std::as_writable_bytes(to));
 }
 

@@ -11,12 +11,10 @@
 
 namespace mlac {
 
-/// Runs an artifact's plan, one step at a time. It is for one thread at a time.
+/// Runs an artifact's plan, one step at a time. Its caller deals out the cache's pages. It is for one thread at a time.
 /// On rank 0 of several, it orders the other ranks' engines to do whatever it does.
 class Engine {
 public:
-  /// Refuses a workload that the model or the device cannot hold, before any weights load.
-  Engine(const Artifact &artifact, const DeviceOptions &options, const Workload &workload);
   /// The caller has fitted `sizes` to the device.
   Engine(const Artifact &artifact, std::unique_ptr<Device> device, const EngineSizes &sizes);
   Engine(const Engine &) = delete;
@@ -28,28 +26,35 @@ public:
 
   const Plan &plan() const { return artifact.plan(); }
   std::string deviceName() const { return device->name(); }
-  /// The most that one step takes. They may be less than the workload asked for.
-  int maxStepTokens() const { return sizes.stepTokens; }
-  int maxStepOutputs() const { return sizes.stepOutputs; }
+  const EngineSizes &sizes() const { return fitted; }
 
-  /// Appends each request's tokens to its sequence, and returns the choice for each output row, or `kNoToken`.
-  /// A refused step changes nothing. With a `profile` to fill in, the step runs several times over.
-  /// Sequences get their pages here, unless the caller deals out all of the cache's pages itself.
-  std::span<const int> step(std::span<const Request> requests, Profile *profile = nullptr);
+  /// Moves all but the weights into memory of new sizes, with no fewer pages. The first `keptPages` keep their rows.
+  /// A device frees its memory only as a whole, so `owner` is a second handle on the same device, which holds this.
+  void resize(const EngineSizes &sizes, std::unique_ptr<Device> owner, const PageCounts &keptPages);
+
+  /// Writes the rows of each append's tokens to its sequence's pages, and returns the choice for each output row, or
+  /// `kNoToken`. It changes no sequence. With a `profile` to fill in, the step runs several times over.
+  std::span<const int> step(std::span<const Append> appends, Profile *profile = nullptr);
   /// `step` in two halves. A GPU works between them, and leaves this thread free.
-  void startStep(std::span<const Request> requests, Profile *profile = nullptr);
+  void startStep(std::span<const Append> appends, Profile *profile = nullptr);
   std::span<const int> finishStep();
   /// Copies whole rows of the last step's logits, from `firstRow` on.
   void readLogits(int firstRow, std::span<float> to);
 
-  void truncate(Sequence &sequence, int length) { pages.truncate(sequence, length); }
-
 private:
+  /// All that depends on the sizes.
+  struct Memory {
+    std::array<std::byte *, 5> spaces = {}; ///< by Space
+    std::byte *hostInputs = nullptr, *deviceInputs = nullptr;
+    std::array<std::byte *, kMaxCacheGroups> groups = {}; ///< where each starts in the cache
+  };
+
   template <class Work> void inStep(const Work &work);
   void load();
-  void allocate();
-  void launchStep(const Program &program, std::span<const Request> requests, Profile *profile);
-  void checkRequests(std::span<const Request> requests) const;
+  Memory allocate(Device &owner, const EngineSizes &sizes, std::byte *weights) const;
+  void copyCache(const Memory &to, const EngineSizes &sizes, const PageCounts &keptPages);
+  void launchStep(const Program &program, std::span<const Append> appends, Profile *profile);
+  void checkAppends(std::span<const Append> appends) const;
   const Program &selectProgram(int tokens, int context) const;
   std::byte *resolve(const Address &address) const;
   std::optional<BoundLaunch> bind(const Launch &launch, const Step &step) const;
@@ -58,11 +63,10 @@ private:
   Profile runProfiled(const Program &program, const Step &step);
 
   const Artifact &artifact;
+  std::unique_ptr<Device> memoryOwner; ///< once it has been resized
   std::unique_ptr<Device> device;
-  EngineSizes sizes;
-  PagePool pages{0};
-  std::array<std::byte *, 5> spaces = {}; ///< by Space
-  std::byte *hostInputs = nullptr, *deviceInputs = nullptr;
+  EngineSizes fitted;
+  Memory memory;
   size_t lastOutputs = 0;
 
   /// The steps of one program that have only decodes, and the same sizes.

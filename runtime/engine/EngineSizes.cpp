@@ -1,7 +1,6 @@
 #include "runtime/engine/EngineSizes.h"
 
 #include "abi/Step.h"
-#include "runtime/cache/PagePool.h"
 #include "support/Error.h"
 
 #include <algorithm>
@@ -9,6 +8,22 @@
 #include <ranges>
 
 namespace mlac {
+namespace {
+
+/// Kernels number a group's rows with an int.
+constexpr int64_t kMaxPages = std::numeric_limits<int>::max() / kPageTokens;
+
+/// Each sequence may be in a step of its own prompt, so none ever waits for another's pages.
+int64_t pagesFor(const CacheGroup &group, std::span<const Workload> workloads, int stepTokens) {
+  int64_t pages = 0;
+  for (const Workload &each : workloads)
+    pages +=
+        int64_t{each.sequences} * std::min(group.pagesFor(each.context), group.mostPages(each.context, stepTokens) +
+                                                                             group.pagesFor(each.rewindTokens));
+  return pages;
+}
+
+} // namespace
 
 int64_t EngineSizes::scratchBytes(const Plan &plan) const {
   int64_t bytes = 0;
@@ -20,32 +35,67 @@ int64_t EngineSizes::scratchBytes(const Plan &plan) const {
   return bytes;
 }
 
+int64_t EngineSizes::cacheBytes(const Plan &plan) const {
+  int64_t bytes = 0;
+  for (size_t index = 0; const CacheGroup &group : plan.cacheGroups)
+    bytes += pages[index++] * group.pageBytes();
+  return bytes;
+}
+
+void EngineSizes::setPages(const Plan &plan) {
+  // Beyond a window for each sequence that runs, and a few more for cached prefixes, pages would lie unused.
+  constexpr int64_t kWindowsEach = 4, kLeastSequences = 16;
+  for (size_t index = 0; const CacheGroup &group : plan.cacheGroups) {
+    int64_t further = group.pagesFor(cacheTokens) - group.pagesFor(context);
+    if (group.window > 0)
+      further =
+          std::min(further, kWindowsEach * std::max<int64_t>(sequences, kLeastSequences) * group.mostPages(context, 1));
+    pages[index++] = group.mostPages(context, stepTokens) + static_cast<int>(further);
+  }
+}
+
 void checkContext(int context, const Plan &plan) {
   if (context > plan.maxContext)
     fail("a context of ", context, " tokens is past ", plan.describeContextLimit());
 }
 
-EngineSizes fitWorkload(const Plan &plan, const DeviceMemory &memory, const Workload &workload) {
+EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span<const Workload> workloads) {
   constexpr int64_t kMaxLogitsBytes = kGiB;
+  Workload workload = {.sequences = 0};
+  int64_t cacheTokens = 0;
+  for (const Workload &each : workloads) {
+    workload = {workload.sequences + each.sequences, std::max(workload.context, each.context),
+                std::max(workload.stepTokens, each.stepTokens), std::max(workload.outputs, each.outputs)};
+    cacheTokens += each.sequences * roundUp(each.context, kPageTokens);
+  }
   checkContext(workload.context, plan);
-  EngineSizes sizes = {workload.sequences, workload.context};
-  sizes.cacheTokens = int64_t{workload.sequences} * PagePool::pagesFor(workload.context) * kPageTokens;
+  EngineSizes sizes = {.sequences = workload.sequences, .context = workload.context, .cacheTokens = cacheTokens};
   const int64_t weightBytes = memory.copiesWeights ? plan.weightBytes : 0;
   const auto sliceRows = static_cast<int>(std::max<int64_t>(kMaxLogitsBytes / 4 / plan.vocabulary, 1));
 
   int64_t modelBytes = 0;
+  int64_t cacheBytes = 0;
   for (const Program &program : std::views::reverse(plan.programs)) {
-    sizes.stepTokens = std::min(workload.stepTokens, program.maxTokens);
-    sizes.stepOutputs = std::clamp(workload.outputs, 1, std::min(sizes.stepTokens, sliceRows));
+    sizes.stepTokens = std::min(std::max(workload.stepTokens, workload.sequences), program.maxTokens);
+    sizes.stepOutputs =
+        std::clamp(std::max(workload.outputs, workload.sequences), 1, std::min(sizes.stepTokens, sliceRows));
     modelBytes = weightBytes + sizes.workingBytes(plan) + kHeadroomBytes;
-    if (modelBytes + sizes.cacheBytes(plan) <= memory.freeBytes && sizes.cacheTokens <= std::numeric_limits<int>::max())
+    cacheBytes = 0;
+    bool canBeNumbered = true;
+    for (size_t index = 0; const CacheGroup &group : plan.cacheGroups) {
+      const int64_t pages = pagesFor(group, workloads, sizes.stepTokens);
+      canBeNumbered &= pages <= kMaxPages;
+      cacheBytes += pages * group.pageBytes();
+      sizes.pages[index++] = static_cast<int>(std::min(pages, kMaxPages));
+    }
+    if (modelBytes + cacheBytes <= memory.freeBytes && canBeNumbered)
       return sizes;
   }
   if (modelBytes > memory.freeBytes)
     fail("the model is too large for the ", memory.name, ": it needs ", formatBytes(modelBytes), " of memory, and ",
          formatBytes(memory.freeBytes), " are free");
   fail("the context is too large for the ", memory.name, ": the cache for ", workload.sequences, " x ",
-       workload.context, " tokens needs ", formatBytes(sizes.cacheBytes(plan)), " of memory, and the model leaves ",
+       workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
        formatBytes(memory.freeBytes - modelBytes), ". Use a shorter context or a smaller batch");
 }
 

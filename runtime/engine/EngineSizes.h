@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/artifact/Plan.h"
+#include "runtime/cache/Sequence.h"
 #include "support/Units.h"
 
 namespace mlac {
@@ -14,13 +15,17 @@ struct EngineSizes {
   int context = 1;    ///< the most tokens in one sequence
   int stepTokens = 1; ///< the most in one step
   int stepOutputs = 1;
-  int64_t cacheTokens = 0; ///< whole pages
+  int64_t cacheTokens = 0; ///< what the groups that keep everything hold, in whole pages
+  PageCounts pages = {};   ///< of each cache group
 
   /// What the programs need that a step of up to `stepTokens` can reach.
   int64_t scratchBytes(const Plan &plan) const;
   int64_t logitsBytes(const Plan &plan) const { return int64_t{4} * stepOutputs * plan.vocabulary; }
   int64_t workingBytes(const Plan &plan) const { return scratchBytes(plan) + logitsBytes(plan); }
-  int64_t cacheBytes(const Plan &plan) const { return cacheTokens * plan.cacheBytesPerToken; }
+  int64_t cacheBytes(const Plan &plan) const;
+
+  /// Gives each group the pages for `cacheTokens`: for one whole context, and for the rest in short sequences.
+  void setPages(const Plan &plan);
 };
 
 /// A device's memory before the weights load.
@@ -31,18 +36,19 @@ struct DeviceMemory {
   bool copiesWeights = false;
 };
 
-/// What a job will ask of an engine, which sizes its memory to that.
+/// What a caller will ask of an engine, which sizes its memory to that.
 struct Workload {
   int sequences = 1;
-  int context = 1;    ///< the most tokens in one sequence
-  int stepTokens = 1; ///< the most that the job could put in one step
-  int outputs = 1;    ///< the most rows of logits that it could want from one step
+  int context = 1;      ///< the most tokens in one sequence
+  int stepTokens = 1;   ///< the most that it could put in one step
+  int outputs = 1;      ///< the most rows of logits that it could want from one step
+  int rewindTokens = 0; ///< by how many a sequence may be shortened, though its windows have moved on
 };
 
 /// Refuses a context that is past the model's limit.
 void checkContext(int context, const Plan &plan);
 
-/// Takes the largest steps that fit beside the weights and the workload's cache, or refuses.
-EngineSizes fitWorkload(const Plan &plan, const DeviceMemory &memory, const Workload &workload);
+/// Takes the largest steps that fit beside the weights and a cache for all the workloads at once, or refuses.
+EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span<const Workload> workloads);
 
 } // namespace mlac

@@ -15,7 +15,7 @@ void takeSteps(Engine &engine, Ranks &ranks) {
   for (std::vector<std::byte> details; ranks.awaitOrder(details) == Order::Step;) {
     const DecodedStep step(details);
     Profile unread;
-    engine.step(step.requests(), step.isProfiled() ? &unread : nullptr);
+    engine.step(step.appends(), step.isProfiled() ? &unread : nullptr);
   }
 }
 

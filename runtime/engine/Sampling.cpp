@@ -1,6 +1,6 @@
 #include "runtime/engine/Sampling.h"
 
-#include "runtime/engine/Engine.h"
+#include "runtime/artifact/Plan.h"
 #include "support/Arithmetic.h"
 #include "support/Error.h"
 
@@ -57,11 +57,6 @@ double massOf(const std::vector<Candidate> &candidates) {
   return mass;
 }
 
-void expectWithin(const char *name, float value, float least, float most) {
-  if (!(value >= least) || !(value <= most))
-    fail(name, " must be from ", least, " to ", most, ", not ", value);
-}
-
 } // namespace
 
 // Top-p needs no sort: a pick is kept if the likelier tokens leave it room, and otherwise the answer is among those.
@@ -100,7 +95,7 @@ void LogitBias::check(int vocabulary) const {
   for (const auto &[token, bias] : table()) {
     if (token < 0 || token >= vocabulary)
       fail("logit_bias has the token id ", token, ", and the vocabulary has ids 0 to ", vocabulary - 1);
-    expectWithin("logit_bias", bias, -100, 100);
+    SamplingSettings::expectWithin("logit_bias", bias, -100, 100);
   }
 }
 
@@ -110,14 +105,17 @@ void SamplingOptions::check(int vocabulary) const {
 }
 
 void SamplingOptions::checkNumbers() const {
-  expectWithin("temperature", temperature, 0, 1000);
-  expectWithin("top_p", topP, 0, 1);
-  expectWithin("min_p", minP, 0, 1);
-  expectWithin("repetition_penalty", repetitionPenalty, 0.001F, 1000);
-  expectWithin("presence_penalty", presencePenalty, -2, 2);
-  expectWithin("frequency_penalty", frequencyPenalty, -2, 2);
-  if (topK < 0)
-    fail("top_k must not be negative; 0 keeps all tokens");
+  SamplingSettings{temperature, topK, topP, minP, repetitionPenalty, presencePenalty, frequencyPenalty}.check();
+}
+
+SamplingOptions SamplingOptions::from(const SamplingSettings &settings) {
+  return {settings.temperature,
+          settings.topK,
+          settings.topP,
+          settings.minP,
+          settings.repetitionPenalty,
+          settings.presencePenalty,
+          settings.frequencyPenalty};
 }
 
 Sampler::Sampler(SamplingOptions options, std::span<const int> prompt)
@@ -169,14 +167,6 @@ int Sampler::choose(std::span<float> logits) {
 
 bool Sampler::needsLogits(const Plan &plan) const {
   return adjustsLogits() || (draw().temperature != 0 && !plan.drawsTokens);
-}
-
-int Sampler::choose(Engine &engine, int row, int stepChoice) {
-  if (!needsLogits(engine.plan()))
-    return accept(stepChoice);
-  std::vector<float> logits(engine.plan().vocabulary);
-  engine.readLogits(row, logits);
-  return choose(logits);
 }
 
 } // namespace mlac

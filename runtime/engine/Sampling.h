@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/Step.h"
+#include "support/SamplingSettings.h"
 
 #include <cstdint>
 #include <map>
@@ -13,7 +14,6 @@
 
 namespace mlac {
 
-class Engine;
 struct Plan;
 
 /// What to add to the logits of some tokens. Copies share the table until one of them changes it.
@@ -44,6 +44,8 @@ struct SamplingOptions {
   LogitBias logitBias = {};
   std::optional<uint64_t> seed = {}; ///< without one, each sampler takes its own
 
+  static SamplingOptions from(const SamplingSettings &settings);
+
   /// Refuses a value outside its range, under the name that the OpenAI API has for it.
   void check(int vocabulary) const;
   /// The same, for all but the bias.
@@ -55,19 +57,18 @@ class Sampler {
 public:
   Sampler(SamplingOptions options, std::span<const int> prompt);
 
-  /// For the request whose last row gives the next token.
+  /// For the append whose last row gives the next token.
   Draw draw() const;
   /// Whether the plan's steps cannot apply the options, so that the choice is made on the host.
   bool needsLogits(const Plan &plan) const;
-  /// The next token, after that step. `stepChoice` is what the step returned for `row`. It stands unless `needsLogits`.
-  int choose(Engine &engine, int row, int stepChoice);
+  /// Takes the step's own choice as the next token, where it does not need the logits.
+  int accept(int token);
   /// The next token, from logits on the host, which this changes.
   int choose(std::span<float> logits);
 
 private:
   bool adjustsLogits() const;
   void adjust(std::span<float> logits) const;
-  int accept(int token);
 
   SamplingOptions options;
   uint64_t seed;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 namespace mlac {
 
@@ -11,14 +12,14 @@ namespace {
 /// The three runs of a step.
 enum Run : uint8_t { kSingles, kShortChunks, kPromptChunks };
 
-std::vector<Run> runsOf(std::span<const Request> requests, const Decoding &decoding) {
-  std::vector<Run> runs(requests.size(), kPromptChunks);
+std::vector<Run> runsOf(std::span<const Append> appends, const Decoding &decoding) {
+  std::vector<Run> runs(appends.size(), kPromptChunks);
   int room = decoding.rows;
   for (const Run run : {kSingles, kShortChunks})
-    for (size_t i = 0; i < requests.size(); ++i) {
-      const int tokens = requests[i].size();
+    for (size_t i = 0; i < appends.size(); ++i) {
+      const int tokens = appends[i].size();
       const bool isShortChunk = tokens > 1 && tokens <= decoding.chunkTokens &&
-                                requests[i].sequence->length >= int64_t{tokens} * decoding.chunkDepth;
+                                appends[i].sequence->length >= int64_t{tokens} * decoding.chunkDepth;
       if (tokens <= room && (run == kSingles ? tokens == 1 : isShortChunk)) {
         runs[i] = run;
         room -= tokens;
@@ -27,7 +28,7 @@ std::vector<Run> runsOf(std::span<const Request> requests, const Decoding &decod
   return runs;
 }
 
-/// How much of a step some sequences take, or where the next one starts.
+/// How much of a step some sequences take, or where the next one starts. The pages are the first group's.
 struct Extent {
   int sequences = 0, tokens = 0, pages = 0;
 
@@ -36,19 +37,19 @@ struct Extent {
   }
 };
 
-Extent extentOf(const Request &request) {
-  return {1, request.size(), static_cast<int>(request.sequence->pages.size())};
+Extent extentOf(const Append &append) {
+  return {1, append.size(), static_cast<int>(append.sequence->tables[0].pages.size())};
 }
 
 } // namespace
 
-Step StepBuilder::build(std::span<const Request> requests, const Decoding &decoding) {
-  const std::vector<Run> runs = runsOf(requests, decoding);
+Step StepBuilder::build(std::span<const Append> appends, const Decoding &decoding, std::span<const CacheGroup> groups) {
+  const std::vector<Run> runs = runsOf(appends, decoding);
   Step step = {};
   std::array<Extent, 3> extents;
-  for (size_t i = 0; i < requests.size(); ++i) {
-    extents[runs[i]] = extents[runs[i]] + extentOf(requests[i]);
-    step.outputs += requests[i].outputCount();
+  for (size_t i = 0; i < appends.size(); ++i) {
+    extents[runs[i]] = extents[runs[i]] + extentOf(appends[i]);
+    step.outputs += appends[i].outputCount();
   }
   std::array<Extent, 3> starts = {Extent(), extents[kSingles], extents[kSingles] + extents[kShortChunks]};
   const Extent whole = starts[kPromptChunks] + extents[kPromptChunks];
@@ -65,41 +66,48 @@ Step StepBuilder::build(std::span<const Request> requests, const Decoding &decod
     used += count;
     return host + used - count;
   };
+  const int groupCount = static_cast<int>(groups.size());
   const int *sequenceList = nullptr;
   const int *drawList = nullptr;
-  int *sequences = take(kSequenceInts * step.sequences, sequenceList);
+  int *sequences = take(groupCount * kSequenceInts * step.sequences, sequenceList);
   int *tokenIds = take(step.tokens, step.tokenIds);
   int *positions = take(step.tokens, step.positions);
-  int *slots = take(step.tokens, step.slots);
+  int *slots = take(groupCount * step.tokens, step.slots);
   int *outputRows = take(step.outputs, step.outputRows);
   int *draws = take(kDrawInts * step.outputs, drawList);
   int *pages = take(0, step.pages);
   step.sequenceList = reinterpret_cast<const StepSequence *>(sequenceList);
   step.draws = reinterpret_cast<const Draw *>(drawList);
 
-  for (const Request &request : requests) {
-    const Sequence &sequence = *request.sequence;
-    Extent &start = starts[runs[&request - requests.data()]];
-    const StepSequence entry = {start.tokens, request.size(), sequence.length + request.size(), start.pages};
-    std::memcpy(sequences + ptrdiff_t{kSequenceInts} * start.sequences, &entry, sizeof entry);
+  int pagesEnd = whole.pages; // the other groups' follow, in any order
+  for (const Append &append : appends) {
+    const Sequence &sequence = *append.sequence;
+    Extent &start = starts[runs[&append - appends.data()]];
+    const int tokens = append.size();
+    std::ranges::copy(append.tokens, tokenIds + start.tokens);
+    std::iota(positions + start.tokens, positions + start.tokens + tokens, sequence.length);
+    for (int i = tokens - append.outputCount(); i < tokens; ++i, draws += kDrawInts) {
+      *outputRows++ = start.tokens + i;
+      const Draw draw = i + 1 == tokens ? append.draw : Draw();
+      std::memcpy(draws, &draw, sizeof draw);
+    }
 
-    for (int i = 0; i < entry.tokens; ++i) {
-      const int row = entry.firstToken + i;
-      const int position = sequence.length + i;
-      tokenIds[row] = request.tokens[i];
-      positions[row] = position;
-      slots[row] = sequence.pages[position / kPageTokens] * kPageTokens + position % kPageTokens;
-      if (i >= entry.tokens - request.outputCount()) {
-        *outputRows++ = row;
-        const Draw draw = i + 1 == entry.tokens ? request.draw : Draw();
-        std::memcpy(draws, &draw, sizeof draw);
-        draws += kDrawInts;
+    for (int group = 0; group < groupCount; ++group) {
+      const PageTable &table = sequence.tables[group];
+      const int place =
+          group == 0 ? start.pages : std::exchange(pagesEnd, pagesEnd + static_cast<int>(table.pages.size()));
+      std::ranges::copy(table.pages, pages + place);
+      const StepSequence entry = {start.tokens, tokens, sequence.length + tokens, place - table.first};
+      std::memcpy(sequences + ptrdiff_t{kSequenceInts} * (group * step.sequences + start.sequences), &entry,
+                  sizeof entry);
+      for (int i = 0; i < tokens; ++i) {
+        const int row = (sequence.length + i) / groups[group].tokensPerRow;
+        slots[group * step.tokens + start.tokens + i] = table[row / kPageTokens] * kPageTokens + row % kPageTokens;
       }
     }
-    std::ranges::copy(sequence.pages, pages + start.pages);
-    start = start + extentOf(request);
+    start = start + extentOf(append);
   }
-  used += whole.pages;
+  used += pagesEnd;
   return step;
 }
 

@@ -2,19 +2,19 @@
 
 #include "abi/Step.h"
 #include "runtime/artifact/Plan.h"
-#include "runtime/cache/PagePool.h"
+#include "runtime/cache/Sequence.h"
 
 #include <cstdint>
 #include <span>
 
 namespace mlac {
 
-/// Which of a request's tokens need logits.
+/// Which of an append's tokens need logits.
 enum class Outputs : uint8_t { None, Last, All };
 
 /// Tokens to append to a sequence.
-struct Request {
-  Sequence *sequence = nullptr;
+struct Append {
+  const Sequence *sequence = nullptr; ///< it has the pages for them
   std::span<const int> tokens;
   Outputs outputs = Outputs::Last;
   Draw draw = {}; ///< for its last token. Any other output is greedy
@@ -27,16 +27,17 @@ struct Request {
 /// only on the step's sizes, which lets a recorded step replay.
 class StepBuilder {
 public:
-  static int64_t capacity(int maxTokens, int pages) {
-    return int64_t{4 + kSequenceInts + kDrawInts} * maxTokens + pages;
+  /// `pages` counts those of all groups.
+  static int64_t capacity(int maxTokens, int64_t groups, int64_t pages) {
+    return (3 + kDrawInts + groups * (1 + kSequenceInts)) * maxTokens + pages;
   }
 
   /// `host` and `device` each have room for `capacity` ints.
   StepBuilder(int *host, const int *device) : host(host), device(device) {}
 
-  /// The sequences must have their pages. Output rows follow the order of `requests`. The step's piece is all of the
-  /// prompt chunks' pages.
-  Step build(std::span<const Request> requests, const Decoding &decoding);
+  /// Output rows follow the order of `appends`. The step's piece is all of the prompt chunks' pages
+  /// in the first group.
+  Step build(std::span<const Append> appends, const Decoding &decoding, std::span<const CacheGroup> groups);
   std::span<const int> written() const { return {host, used}; }
 
 private:

@@ -1,4 +1,4 @@
-// A message is a StepHeader, and then for each request a RequestHeader, its tokens and its pages.
+// A message is a StepHeader, and then for each append an AppendHeader, its tokens and the pages of each cache group.
 #include "runtime/engine/StepMessage.h"
 
 #include "support/Error.h"
@@ -9,31 +9,36 @@ namespace mlac {
 namespace {
 
 struct StepHeader {
-  int requests = 0, isProfiled = 0;
+  int appends = 0, isProfiled = 0;
 };
 
-struct RequestHeader {
-  int length = 0, tokens = 0, pages = 0, outputs = 0;
+struct AppendHeader {
+  int length = 0, tokens = 0, outputs = 0;
   Draw draw;
+  PageCounts firstPages = {}, pages = {};
 };
 
 } // namespace
 
-std::vector<std::byte> encodeStep(std::span<const Request> requests, bool isProfiled) {
+std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled) {
   std::vector<std::byte> message;
-  const auto append = [&](auto values) {
+  const auto write = [&](auto values) {
     const auto bytes = std::as_bytes(values);
     message.insert(message.end(), bytes.begin(), bytes.end());
   };
-  const StepHeader step = {static_cast<int>(requests.size()), isProfiled ? 1 : 0};
-  append(std::span(&step, 1));
-  for (const Request &request : requests) {
-    const Sequence &sequence = *request.sequence;
-    const RequestHeader header = {sequence.length, request.size(), static_cast<int>(sequence.pages.size()),
-                                  static_cast<int>(request.outputs), request.draw};
-    append(std::span(&header, 1));
-    append(request.tokens);
-    append(std::span(sequence.pages));
+  const StepHeader step = {static_cast<int>(appends.size()), isProfiled ? 1 : 0};
+  write(std::span(&step, 1));
+  for (const Append &append : appends) {
+    const Sequence &sequence = *append.sequence;
+    AppendHeader header = {sequence.length, append.size(), static_cast<int>(append.outputs), append.draw};
+    for (size_t group = 0; group < kMaxCacheGroups; ++group) {
+      header.firstPages[group] = sequence.tables[group].first;
+      header.pages[group] = static_cast<int>(sequence.tables[group].pages.size());
+    }
+    write(std::span(&header, 1));
+    write(append.tokens);
+    for (const PageTable &table : sequence.tables)
+      write(std::span(table.pages));
   }
   return message;
 }
@@ -48,15 +53,19 @@ DecodedStep::DecodedStep(std::span<const std::byte> message) {
   StepHeader step;
   take(std::span(&step, 1));
   profiled = step.isProfiled != 0;
-  sequences.resize(step.requests);
-  tokens.resize(step.requests);
-  for (int index = 0; index < step.requests; ++index) {
-    RequestHeader header;
+  sequences.resize(step.appends);
+  tokens.resize(step.appends);
+  for (int index = 0; index < step.appends; ++index) {
+    AppendHeader header;
     take(std::span(&header, 1));
     tokens[index].resize(header.tokens);
     take(std::span(tokens[index]));
-    sequences[index] = {header.length, std::vector<int>(header.pages)};
-    take(std::span(sequences[index].pages));
+    sequences[index].length = header.length;
+    for (size_t group = 0; PageTable &table : sequences[index].tables) {
+      table = {std::vector<int>(header.pages[group]), header.firstPages[group]};
+      take(std::span(table.pages));
+      ++group;
+    }
     decoded.push_back({&sequences[index], tokens[index], static_cast<Outputs>(header.outputs), header.draw});
   }
 }

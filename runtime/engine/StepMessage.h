@@ -7,10 +7,9 @@
 
 namespace mlac {
 
-/// The sequences must have the pages for their new tokens.
-std::vector<std::byte> encodeStep(std::span<const Request> requests, bool isProfiled);
+std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled);
 
-/// Rank 0's requests, with copies of their sequences. So only rank 0 keeps track of the cache's pages.
+/// Rank 0's appends, with copies of their sequences. So only rank 0 keeps track of the cache's pages.
 class DecodedStep {
 public:
   explicit DecodedStep(std::span<const std::byte> message);
@@ -18,14 +17,14 @@ public:
   DecodedStep &operator=(const DecodedStep &) = delete;
   ~DecodedStep() = default;
 
-  std::span<const Request> requests() const { return decoded; }
+  std::span<const Append> appends() const { return decoded; }
   bool isProfiled() const { return profiled; }
 
 private:
   bool profiled = false;
   std::vector<Sequence> sequences;
   std::vector<std::vector<int>> tokens;
-  std::vector<Request> decoded;
+  std::vector<Append> decoded;
 };
 
 } // namespace mlac

@@ -1,6 +1,6 @@
 #include "runtime/profile/Benchmark.h"
 
-#include "runtime/schedule/Generation.h"
+#include "runtime/engine/RandomTokens.h"
 
 #include <algorithm>
 #include <chrono>
@@ -10,36 +10,31 @@ namespace {
 
 class Benchmark {
 public:
-  Benchmark(Engine &engine, const BenchmarkOptions &options)
-      : engine(engine), options(options), sequences(options.batch),
-        samplers(options.batch, Sampler(options.sampling, {})), random(options.batch) {
-    for (Sequence &sequence : sequences)
+  Benchmark(Runner &runner, const BenchmarkOptions &options)
+      : runner(runner), limits(runner.limits()), options(options), sequences(options.batch), random(options.batch) {
+    for (KeptSequence &sequence : sequences) {
+      sequence.lease.rewindTokens = options.addedTokens();
       if (options.depth > 0)
-        appendRandom({&sequence, 1}, options.depth);
+        runner.run({{.prompt = randomTokens(runner.plan(), options.depth, random), .maxTokens = 1, .kept = &sequence}});
+    }
   }
   Benchmark(const Benchmark &) = delete;
   Benchmark &operator=(const Benchmark &) = delete;
   ~Benchmark() { rewindTo(0); }
 
-  double prefillRate() {
-    return options.promptLength /
-           medianSeconds([&] { appendRandom(std::span(sequences).first(1), options.promptLength); });
-  }
+  double prefillRate() { return options.promptLength / medianSeconds(1, options.promptLength, 1); }
 
   double decodeRate() {
-    const double seconds = medianSeconds([&] {
-      for (int step = 0; step < options.decodeSteps; ++step)
-        appendRandom(sequences, 1);
-    });
-    return static_cast<double>(options.decodeSteps) * options.batch / seconds;
+    return static_cast<double>(options.decodeSteps) * options.batch /
+           medianSeconds(options.batch, 1, options.decodeSteps);
   }
 
-  Profile profilePrompt() { return profile(1, std::min(options.promptLength, engine.maxStepTokens())); }
+  Profile profilePrompt() { return profile(1, std::min(options.promptLength, limits.stepTokens)); }
 
   /// Counting slows a step down, so it takes steps of its own.
   void profileDecode(BenchmarkResult &result) {
     constexpr int kSamples = 2;
-    const int batch = std::min({options.batch, engine.maxStepTokens(), engine.maxStepOutputs()});
+    const int batch = std::min({options.batch, limits.stepTokens, limits.stepOutputs});
     for (int sample = 0; sample < kSamples; ++sample) {
       result.decode = profile(batch, 1);
       result.weightBytesPerToken += static_cast<double>(result.decode.weightBytes()) / batch / kSamples;
@@ -48,25 +43,28 @@ public:
   }
 
 private:
-  void appendRandom(std::span<Sequence> to, int count) {
-    const std::vector<int> tokens = randomTokens(engine.plan(), count * static_cast<int>(to.size()), random);
-    std::vector<std::span<const int>> shares;
-    shares.reserve(to.size());
-    for (size_t i = 0; i < to.size(); ++i)
-      shares.push_back(std::span(tokens).subspan(i * count, count));
-    advance(engine, to, shares, samplers);
+  /// For each of the first `batch` sequences, a prompt of `tokens` past the depth, and then steps of one token. All
+  /// are random, since a model that follows its own choices would keep to a few experts.
+  std::vector<Job> randomJobs(int batch, int tokens, int steps) {
+    std::vector<Job> jobs;
+    for (KeptSequence &sequence : std::span(sequences).first(batch)) {
+      std::vector<int> prompt(sequence.tokens.begin(), sequence.tokens.begin() + options.depth);
+      std::ranges::copy(randomTokens(runner.plan(), tokens, random), std::back_inserter(prompt));
+      jobs.push_back({.prompt = std::move(prompt),
+                      .maxTokens = steps,
+                      .sampling = options.sampling,
+                      .kept = &sequence,
+                      .script = randomTokens(runner.plan(), steps - 1, random)});
+      jobs.back().sampling.seed = options.sampling.seed.value_or(0); // asking the system for one would be timed
+    }
+    return jobs;
   }
 
   Profile profile(int batch, int tokensEach) {
-    const std::vector<int> tokens = randomTokens(engine.plan(), batch * tokensEach, random);
-    std::vector<Request> requests;
-    requests.reserve(batch);
-    for (size_t i = 0; i < static_cast<size_t>(batch); ++i)
-      requests.push_back(
-          {&sequences[i], std::span(tokens).subspan(i * tokensEach, tokensEach), Outputs::Last, samplers[i].draw()});
+    const std::vector<Job> jobs = randomJobs(batch, tokensEach, 1);
     std::vector<Profile> made(options.profiles ? options.repeats : 1);
     for (Profile &each : made) {
-      engine.step(requests, &each);
+      each = runner.profile(jobs);
       rewindTo(options.depth);
     }
     std::ranges::sort(made, {}, &Profile::nanoseconds);
@@ -74,15 +72,16 @@ private:
   }
 
   void rewindTo(int length) {
-    for (Sequence &sequence : sequences)
-      engine.truncate(sequence, length);
+    for (KeptSequence &sequence : sequences)
+      runner.shorten(sequence, length);
   }
 
-  double medianSeconds(const std::function<void()> &work) {
+  double medianSeconds(int batch, int tokens, int steps) {
     std::vector<double> seconds;
     for (int run = 0; run <= options.repeats; ++run) {
+      std::vector<Job> jobs = randomJobs(batch, tokens, steps);
       const auto start = std::chrono::steady_clock::now();
-      work();
+      runner.run(std::move(jobs));
       if (run > 0)
         seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
       rewindTo(options.depth);
@@ -91,18 +90,18 @@ private:
     return seconds[seconds.size() / 2];
   }
 
-  Engine &engine;
+  Runner &runner;
+  ExecutorLimits limits;
   BenchmarkOptions options;
-  std::vector<Sequence> sequences;
-  std::vector<Sampler> samplers;
+  std::vector<KeptSequence> sequences;
   std::mt19937 random;
 };
 
 } // namespace
 
-BenchmarkResult runBenchmark(Engine &engine, const BenchmarkOptions &options) {
-  options.sampling.check(engine.plan().vocabulary);
-  Benchmark benchmark(engine, options);
+BenchmarkResult runBenchmark(Runner &runner, const BenchmarkOptions &options) {
+  options.sampling.check(runner.plan().vocabulary);
+  Benchmark benchmark(runner, options);
   BenchmarkResult result;
   if (options.promptLength > 0)
     result.prefillTokensPerSecond = benchmark.prefillRate();

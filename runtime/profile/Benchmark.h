@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/engine/Engine.h"
-#include "runtime/engine/Sampling.h"
+#include "runtime/schedule/Runner.h"
 
 namespace mlac {
 
@@ -13,6 +12,10 @@ struct BenchmarkOptions {
   int repeats = 5;       ///< timed runs, after one warm-up
   bool profiles = false; ///< also profile the prompt, and take the median of `repeats` for each profile
   SamplingOptions sampling = {};
+
+  /// What a run adds to a sequence at most.
+  int addedTokens() const { return std::max({promptLength, decodeSteps, 1}); }
+  Workload workload(int context) const { return {batch, context, std::max(promptLength, depth), batch, addedTokens()}; }
 };
 
 struct BenchmarkResult {
@@ -25,6 +28,6 @@ struct BenchmarkResult {
 };
 
 /// Each rate is the median of the runs, on the host's clock, through the code that generation uses.
-BenchmarkResult runBenchmark(Engine &engine, const BenchmarkOptions &options);
+BenchmarkResult runBenchmark(Runner &runner, const BenchmarkOptions &options);
 
 } // namespace mlac

@@ -51,26 +51,36 @@ struct Room {
   int fit(const Task &task) const {
     if (outputs == 0)
       return 0;
-    return std::min({task.pending(), tokens, task.isScoring() ? std::min(outputs, scoredRows) : tokens});
+    return std::min({task.longestChunk(), tokens, task.wantsAllRows() ? std::min(outputs, scoredRows) : tokens});
   }
   void take(const Task &task) {
     tokens -= task.stepTokens;
-    outputs -= task.isScoring() ? task.stepTokens : 1;
-    scoredRows -= task.isScoring() ? task.stepTokens : 0;
+    outputs -= task.wantsAllRows() ? task.stepTokens : 1;
+    scoredRows -= task.wantsAllRows() ? task.stepTokens : 0;
   }
 };
 
 } // namespace
 
 Batcher::Batcher(Executor &executor, const SchedulerOptions &options)
-    : executor(executor), limits(executor.limits()), sharePrefixes(options.sharePrefixes),
-      cache(static_cast<int>(limits.capacity.cacheTokens / kPageTokens)),
-      roster(cache, std::min({options.maxRunning, limits.stepTokens, limits.stepOutputs})) {}
+    : executor(executor), limits(executor.limits()), maxRunning(options.maxRunning),
+      sharePrefixes(options.sharePrefixes), cache(limits.groups, limits.pages), roster(cache) {
+  refreshLimits();
+}
+
+void Batcher::refreshLimits() {
+  limits = executor.limits();
+  cache.enlarge(limits.pages);
+  roster.setLimits(std::min({maxRunning, limits.stepTokens, limits.stepOutputs}), limits.stepTokens);
+}
 
 void Batcher::add(std::list<Task> &tasks) {
-  for (Task &task : tasks)
+  for (Task &task : tasks) {
+    if (task.job.kept)
+      resumeKept(task);
     if (task.isComplete())
       finish(task, FinishReason::Length);
+  }
   std::erase_if(tasks, std::mem_fn(&Task::isFinished));
   roster.add(tasks);
 }
@@ -96,26 +106,35 @@ void Batcher::step(const std::function<void()> &meanwhile) {
   });
   shareOutStep();
   roster.providePages();
-  buildRequests();
+  buildAppends();
   // A step of decodes is launched in microseconds. Any other would keep the last step's events waiting.
-  const bool overlaps = limits.overlaps && chunks.empty() && !requests.empty();
+  const bool overlaps = limits.overlaps && chunks.empty() && !appends.empty();
   if (!overlaps)
     meanwhile();
-  if (requests.empty())
+  if (appends.empty())
     return;
-  executor.start(requests);
+  executor.start(appends);
   if (overlaps)
     meanwhile();
-  executor.finish(rows);
+  standing.resize(appends.size());
+  executor.finish(rows, standing);
   ++totals.steps;
   collectResults();
+}
+
+void Batcher::resumeKept(Task &task) {
+  KeptSequence &kept = *task.job.kept;
+  const int64_t common = std::ranges::mismatch(task.job.prompt, kept.tokens).in1 - task.job.prompt.begin();
+  cache.shorten(kept.lease, std::min(static_cast<int>(common), task.reusable()));
+  kept.tokens.assign(task.job.prompt.begin(), task.job.prompt.end());
+  std::swap(task.lease, kept.lease);
 }
 
 /// Other tasks may have listed more of its prefix since it started.
 void Batcher::reusePages(Task &task) {
   const int before = task.length();
   cache.share(task.lease, task.shareable());
-  if (!task.isScoring())
+  if (task.reusable() == task.size() - 1 && !task.isScoring())
     cache.claimLastPage(task.lease, task.tokens);
   countReuse(task, task.length() - before);
   if (task.length() > before)
@@ -153,7 +172,7 @@ int Batcher::leaveRoomForPrompts(int decodes) {
     if (task.isDecoding())
       continue;
     tokens = std::min({tokens + task.pending(), limits.busyStepTokens / 2, limits.stepTokens / 2});
-    rows = std::min({rows + (task.isScoring() ? task.pending() : 1), kBusyScoredRows / 2, limits.stepOutputs / 2});
+    rows = std::min({rows + (task.wantsAllRows() ? task.pending() : 1), kBusyScoredRows / 2, limits.stepOutputs / 2});
   }
   const int most = std::min(limits.stepTokens - tokens, limits.stepOutputs - rows);
   if (decodes <= most)
@@ -206,39 +225,50 @@ bool Batcher::awaitsPage(const Task &task) const {
   });
 }
 
-void Batcher::buildRequests() {
-  requests.clear();
+void Batcher::buildAppends() {
+  appends.clear();
   rows.clear();
   for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
-    Request &request = requests.emplace_back(
-        Request{&task.lease.sequence, std::span(task.tokens).subspan(task.length(), task.stepTokens), Outputs::None});
+    Append &append = appends.emplace_back(
+        Append{&task.lease.sequence, std::span(task.tokens).subspan(task.length(), task.stepTokens), Outputs::None});
     if (task.isScoring()) {
-      request.outputs = Outputs::All;
+      append.outputs = Outputs::All;
       // The row of the token at position p scores the token at p + 1. A task that was preempted has scored some.
       for (int position = task.length(); position < task.length() + task.stepTokens; ++position)
         rows.push_back({.token = task.tokens[position + 1],
                         .topCount = position < task.scored ? std::nullopt : task.job.promptLogprobs});
-    } else if (task.stepTokens == task.pending()) {
-      request.outputs = Outputs::Last;
-      request.draw = task.sampler().draw();
-      rows.push_back({.sampler = &task.sampler(), .topCount = task.job.logprobs});
+      continue;
+    }
+    const bool chooses = task.stepTokens == task.pending();
+    const bool givesLogits = task.job.onLogits && task.length() + task.stepTokens > task.nextLogits;
+    append.outputs = task.wantsAllRows() ? Outputs::All : chooses ? Outputs::Last : Outputs::None;
+    rows.resize(rows.size() + append.outputCount(), {.sink = givesLogits ? &task.job.onLogits : nullptr});
+    if (chooses) {
+      append.draw = task.sampler().draw();
+      rows.back().sampler = &task.sampler();
+      rows.back().topCount = task.job.logprobs;
     }
   }
 }
 
 void Batcher::collectResults() {
-  auto request = requests.begin();
-  auto row = rows.begin();
+  std::span<OutputRow> rest = rows;
+  size_t index = 0;
   for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
+    const int outputs = appends[index].outputCount();
+    const int fallen = task.stepTokens - standing[index];
+    cache.settle(task.lease, standing[index++]);
     if (sharePrefixes)
       cache.publish(task.lease, task.tokens); // now, since a task that finishes gives them up
-    for (const auto end = row + request++->outputCount(); row != end; ++row)
+    cache.slide(task.lease);
+    for (OutputRow &row : rest.first(std::max(outputs - fallen, 0)))
       if (!task.isFinished)
-        collectRow(task, *row);
+        collectRow(task, row);
+    rest = rest.subspan(outputs);
     if (!task.isFinished && task.isComplete())
       finish(task, FinishReason::Length);
   }
@@ -248,10 +278,12 @@ void Batcher::collectResults() {
 }
 
 void Batcher::collectRow(Task &task, OutputRow &row) {
+  task.nextLogits += row.sink ? 1 : 0;
   if (!row.isFinite) {
     // Any of its pages may hold the cause. No kernel reads what a page held before it was dealt out again.
     cache.withdraw(task.lease);
-    finish(task, FinishReason::Failed, "the model's logits are not finite; its weights may be damaged");
+    finish(task, FinishReason::Failed,
+           "the model's logits are not finite: its values overflowed. Its weights may be damaged, or its config wrong");
   } else if (row.sampler) {
     collectToken(task, row);
   } else if (row.topCount) {
@@ -264,7 +296,7 @@ void Batcher::collectToken(Task &task, OutputRow &row) {
   const Job &job = task.job;
   const int token = row.token;
   emit(task, {.kind = Event::Kind::Token, .token = token, .logprobs = std::move(row.logprobs)});
-  task.tokens.push_back(token);
+  task.tokens.push_back(task.generated < std::ssize(job.script) ? job.script.begin()[task.generated] : token);
   ++task.generated;
   ++totals.generatedTokens;
 
@@ -285,7 +317,12 @@ void Batcher::emit(const Task &task, Event event) {
 }
 
 void Batcher::finish(Task &task, FinishReason reason, std::string failure) {
-  cache.release(task.lease);
+  if (!task.job.kept || reason == FinishReason::Failed)
+    cache.release(task.lease);
+  if (KeptSequence *kept = task.job.kept) {
+    kept->tokens.insert(kept->tokens.end(), task.tokens.end() - task.generated, task.tokens.end());
+    std::swap(task.lease, kept->lease);
+  }
   task.isFinished = true;
   ++(reason == FinishReason::Failed      ? totals.failedJobs
      : reason == FinishReason::Cancelled ? totals.cancelledJobs
@@ -307,9 +344,9 @@ SchedulerCounters Batcher::counters() const {
   now.running = roster.runningCount();
   now.waiting = roster.waitingCount();
   now.preemptions = roster.preemptions();
-  now.usedPages = cache.usedPages();
-  now.cachedPages = cache.cachedPages();
-  now.freePages = cache.freePages();
+  now.usedPages = cache.usedPages().total();
+  now.cachedPages = cache.cachedPages().total();
+  now.freePages = cache.freePages().total();
   return now;
 }
 

@@ -10,6 +10,10 @@ class Batcher {
 public:
   Batcher(Executor &executor, const SchedulerOptions &options);
 
+  /// Takes up the executor's limits anew, after it has gained pages.
+  void refreshLimits();
+  CacheManager &cacheManager() { return cache; }
+
   void add(std::list<Task> &tasks);
   bool isIdle() const { return roster.isEmpty(); }
   void endCancelled();
@@ -24,13 +28,14 @@ public:
   SchedulerCounters counters() const;
 
 private:
+  void resumeKept(Task &task);
   void reusePages(Task &task);
   void countReuse(Task &task, int tokens);
   void shareOutStep();
   int leaveRoomForPrompts(int decodes);
   void shareOutChunks(int decodes, bool isBusy);
   bool awaitsPage(const Task &task) const;
-  void buildRequests();
+  void buildAppends();
   void collectResults();
   void collectRow(Task &task, OutputRow &row);
   void collectToken(Task &task, OutputRow &row);
@@ -38,12 +43,14 @@ private:
   void finish(Task &task, FinishReason reason, std::string failure = {});
 
   Executor &executor;
-  const ExecutorLimits limits;
+  ExecutorLimits limits;
+  const int maxRunning;
   const bool sharePrefixes;
-  PageCache cache;
+  CacheManager cache;
   Roster roster;
 
-  std::vector<Request> requests;
+  std::vector<Append> appends;
+  std::vector<int> standing; ///< for each of those
   std::vector<OutputRow> rows;
   std::vector<const Task *> chunks; ///< the tasks with a prompt chunk in the step that is being shared out
   std::vector<std::shared_ptr<Mailbox>> undelivered;

@@ -1,11 +1,44 @@
 #pragma once
 
+#include "runtime/engine/Engine.h"
 #include "runtime/schedule/Executor.h"
 
 namespace mlac {
 
-/// Loads the artifact into an engine that is sized for serving.
-std::unique_ptr<Executor> makeEngineExecutor(const Artifact &artifact, const DeviceOptions &deviceOptions,
-                                             const SchedulerOptions &options);
+/// Runs the scheduler's steps on an engine, and does on the host what the rows need beyond that.
+class EngineExecutor final : public Executor {
+public:
+  using Fit = std::function<EngineSizes(const DeviceMemory &)>;
+
+  /// Opens the device, and loads the artifact into an engine of the sizes that `fit` gives for it.
+  EngineExecutor(const Artifact &artifact, const DeviceOptions &options, const Fit &fit)
+      : EngineExecutor(artifact, Device::open(artifact, options), options, fit) {}
+
+  Engine &engine() { return loaded; }
+  /// While there is one, each step fills it in.
+  void setProfile(Profile *toFill) { profile = toFill; }
+
+  ExecutorLimits limits() const override;
+  void start(std::span<const Append> appends) override;
+  void finish(std::span<OutputRow> rows, std::span<int> standing) override;
+
+private:
+  EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> &&device, const DeviceOptions &options,
+                 const Fit &fit);
+
+  bool samplesOnHost(const OutputRow &row) const { return row.sampler && row.sampler->needsLogits(loaded.plan()); }
+  std::span<float> logitsOf(int64_t place) const { return {slice + place * width, static_cast<size_t>(width)}; }
+  void workOutFetched();
+  void workOut(OutputRow &row, std::span<const float> logits) const;
+
+  DeviceMemory memory;
+  int threads;
+  int64_t width, sliceRows;
+  float *slice;
+  Engine loaded;
+  Profile *profile = nullptr;
+  std::span<const Append> started;
+  std::vector<OutputRow *> fetched; ///< the rows whose logits are in the slice
+};
 
 } // namespace mlac

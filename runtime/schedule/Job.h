@@ -1,6 +1,7 @@
 // What goes into the scheduler, and what comes back.
 #pragma once
 
+#include "runtime/cache/CacheManager.h"
 #include "runtime/engine/Sampling.h"
 
 #include <algorithm>
@@ -29,6 +30,16 @@ private:
   std::shared_ptr<const std::vector<int>> ids;
 };
 
+/// A sequence that stays in the cache between jobs. Each job computes only what follows the start that its prompt
+/// shares with it. Its pages are its own, so whoever sizes the cache must count them.
+struct KeptSequence {
+  Lease lease;
+  std::vector<int> tokens; ///< the lease holds the first of them
+};
+
+/// Receives one row of logits.
+using LogitsSink = std::function<void(std::span<const float> row)>;
+
 /// One sequence to generate or to score.
 struct Job {
   TokenList prompt;  ///< at least one token
@@ -41,6 +52,14 @@ struct Job {
   /// so it must be quick, and it may outlive the ticket, so it must own what it uses.
   std::function<bool(int token)> stopsAfter = {};
   std::string cacheSalt = {}; ///< it shares prefixes only with jobs that have the same
+
+  KeptSequence *kept = nullptr; ///< where set, it must last until the Finish
+  /// The sequence goes on with these in place of the tokens that are chosen, as far as they reach.
+  TokenList script = {};
+  /// Where set, it gets the logits of each token from position `firstLogits` on, in order, on the engine's thread.
+  /// It does not go with `promptLogprobs`, and the prompt's last row needs a `maxTokens` of at least 1.
+  LogitsSink onLogits = {};
+  int firstLogits = 0;
 };
 
 struct TokenLogprob {

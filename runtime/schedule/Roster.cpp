@@ -7,11 +7,21 @@
 namespace mlac {
 namespace {
 
+/// The most that a task lacks on its way through its known tokens.
+PageCounts promisedTo(const Task &task, const CacheManager &cache, int stepTokens) {
+  return cache.mostMissingPages(task.lease, task.length() + task.pending(), stepTokens);
+}
+
+template <class Visit> void forEachPage(const Task &task, const Visit &visit) {
+  for (size_t group = 0; group < kMaxCacheGroups; ++group)
+    for (const int page : task.lease.sequence.tables[group].pages)
+      visit(group, page);
+}
+
 /// The pages that a task has or is promised. One that several hold counts in equal parts.
-double claimOf(const Task &task, const PageCache &cache) {
-  double pages = task.promisedPages();
-  for (const int page : task.lease.sequence.pages)
-    pages += 1.0 / cache.holders(page);
+double claimOf(const Task &task, const CacheManager &cache, int stepTokens) {
+  double pages = promisedTo(task, cache, stepTokens).total();
+  forEachPage(task, [&](size_t group, int page) { pages += 1.0 / cache.holders(group, page); });
   return pages;
 }
 
@@ -36,10 +46,10 @@ struct Share {
 /// A copy of who holds what, on which preemptions can be tried out.
 class Shares {
 public:
-  Shares(const std::list<Task> &running, const PageCache &cache) {
+  Shares(const std::list<Task> &running, const CacheManager &cache, int stepTokens) {
     for (const Task &task : running) {
       Share &share = of(*task.submission);
-      share.pages += share.parts.emplace_back(Share::Part{&task, claimOf(task, cache)}).pages;
+      share.pages += share.parts.emplace_back(Share::Part{&task, claimOf(task, cache, stepTokens)}).pages;
     }
   }
 
@@ -73,6 +83,8 @@ private:
 
 } // namespace
 
+PageCounts Roster::promiseOf(const Task &task) const { return promisedTo(task, cache, stepTokens); }
+
 void Roster::add(std::list<Task> &tasks) {
   while (!tasks.empty()) {
     Submission &submission = line[++clock];
@@ -91,9 +103,9 @@ void Roster::admit(const std::function<void(Task &)> &onStart) {
     return;
   mayAdmit = false;
   refusedPages = INT_MAX;
-  promisedPages = 0;
+  promisedPages = {};
   for (const Task &task : started)
-    promisedPages += task.promisedPages();
+    promisedPages += promiseOf(task);
   if (startFirstTasks(onStart))
     startFurtherTasks(onStart);
 }
@@ -142,13 +154,14 @@ bool Roster::hasPlaceFor(const Submission &entrant) const {
 /// A task starts when there are pages for all of its known tokens, beyond those that the running ones will need.
 bool Roster::start(Submission &entrant, const std::function<void(Task &)> &onStart) {
   Task &task = entrant.waiting.front();
-  if (PagePool::pagesFor(task.size()) >= refusedPages)
+  if (cache.mostMissingPages(task.lease, task.size(), stepTokens).total() >= refusedPages)
     return false;
   task.unpack();
   cache.share(task.lease, task.shareable());
-  const int pages = task.promisedPages();
-  if ((runningCount() == places || promisedPages + pages > cache.availablePages()) && !makeRoomFor(task, pages)) {
-    refusedPages = pages;
+  const PageCounts pages = promiseOf(task);
+  if ((runningCount() == places || (promisedPages + pages).exceeds(cache.availablePages())) &&
+      !makeRoomFor(task, pages)) {
+    refusedPages = pages.total();
     cache.release(task.lease);
     task.pack();
     return false;
@@ -162,23 +175,25 @@ bool Roster::start(Submission &entrant, const std::function<void(Task &)> &onSta
 }
 
 /// Preempts for a place and for `pages`. Where too few tasks would have to yield to this one, it preempts none.
-bool Roster::makeRoomFor(const Task &task, int pages) {
+bool Roster::makeRoomFor(const Task &task, const PageCounts &pages) {
   const Submission &entrant = *task.submission;
-  Shares shares(started, cache);
-  const double claim = shares.of(entrant).pages + claimOf(task, cache);
-  int shortfall = promisedPages + pages - cache.availablePages();
+  Shares shares(started, cache, stepTokens);
+  const double claim = shares.of(entrant).pages + claimOf(task, cache, stepTokens);
+  const PageCounts needed = promisedPages + pages;
+  PageCounts room = cache.availablePages();
   std::vector<const Task *> victims;
-  std::map<int, int> leavers; // of each page
+  std::map<std::pair<size_t, int>, int> leavers; // of each page
   const auto takeFrom = [&](Share &share) {
     const Task &victim = *victims.emplace_back(&share.yieldYoungest());
-    shortfall -= victim.promisedPages();
-    for (const int page : victim.lease.sequence.pages)
-      shortfall -= ++leavers[page] == cache.holders(page) ? 1 : 0;
+    room += promiseOf(victim);
+    forEachPage(victim, [&](size_t group, int page) {
+      room[group] += ++leavers[{group, page}] == cache.holders(group, page) ? 1 : 0;
+    });
   };
 
   if (runningCount() == places)
     takeFrom(*shares.withMostPlaces());
-  while (shortfall > 0) {
+  while (needed.exceeds(room)) {
     Share *share = shares.withMostPages();
     if (!share && entrant.running == 0)
       share = shares.lastBehind(entrant.number);
@@ -190,22 +205,25 @@ bool Roster::makeRoomFor(const Task &task, int pages) {
       return false;
   }
   for (const Task *victim : victims) {
-    promisedPages -= victim->promisedPages();
+    promisedPages -= promiseOf(*victim);
     preempt(*victim);
   }
   return true;
 }
 
 void Roster::providePages() {
-  int missing = 0;
+  const auto missingFor = [&](const Task &task) {
+    return cache.missingPages(task.lease, task.length() + task.stepTokens);
+  };
+  PageCounts missing;
   for (const Task &task : started)
-    missing += task.missingPages(task.stepTokens);
-  if (missing > cache.availablePages()) {
-    Shares shares(started, cache);
-    while (missing > cache.availablePages()) {
+    missing += missingFor(task);
+  if (missing.exceeds(cache.availablePages())) {
+    Shares shares(started, cache, stepTokens);
+    while (missing.exceeds(cache.availablePages())) {
       Share *const richest = shares.withMostPages();
       const Task &victim = (richest ? richest : shares.lastBehind(0))->yieldYoungest();
-      missing -= victim.missingPages(victim.stepTokens);
+      missing -= missingFor(victim);
       preempt(victim);
     }
   }

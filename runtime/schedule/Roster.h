@@ -14,7 +14,13 @@ namespace mlac {
 /// cache holds a whole context, so the first in line always advances. What is left is shared evenly.
 class Roster {
 public:
-  Roster(PageCache &cache, int places) : cache(cache), places(places) {}
+  explicit Roster(CacheManager &cache) : cache(cache) {}
+
+  void setLimits(int placeCount, int mostStepTokens) {
+    places = placeCount;
+    stepTokens = mostStepTokens;
+    reconsider();
+  }
 
   /// Tasks with one mailbox must be neighbours.
   void add(std::list<Task> &tasks);
@@ -40,15 +46,16 @@ public:
   void review(const std::function<void(Task &)> &mayFinish);
 
 private:
+  PageCounts promiseOf(const Task &task) const;
   bool hasPlaceFor(const Submission &entrant) const;
   bool start(Submission &entrant, const std::function<void(Task &)> &onStart);
-  bool makeRoomFor(const Task &task, int pages);
+  bool makeRoomFor(const Task &task, const PageCounts &pages);
   bool startFirstTasks(const std::function<void(Task &)> &onStart);
   void startFurtherTasks(const std::function<void(Task &)> &onStart);
   void preempt(const Task &victim);
 
-  PageCache &cache;
-  const int places;
+  CacheManager &cache;
+  int places = 1, stepTokens = 1;
   std::map<int64_t, Submission> line; ///< by their numbers
   std::list<Task> started;
   int unfinished = 0;
@@ -56,8 +63,8 @@ private:
   bool mayAdmit = true;
 
   // While tasks are admitted.
-  int promisedPages = 0; ///< what the running tasks lack for their known tokens
-  int refusedPages = 0;  ///< the fewest that a task has asked for in vain
+  PageCounts promisedPages; ///< what the running tasks lack for their known tokens
+  int refusedPages = 0;     ///< the fewest that a task has asked for in vain, in all groups together
 };
 
 } // namespace mlac

@@ -3,6 +3,7 @@
 #include "runtime/engine/Engine.h"
 #include "runtime/schedule/Batcher.h"
 #include "runtime/schedule/EngineExecutor.h"
+#include "runtime/schedule/Sizing.h"
 
 #include <thread>
 
@@ -20,6 +21,12 @@ void checkJob(const Job &job, const ExecutorLimits &limits) {
   checkTokenIds(job.prompt, limits.vocabulary);
   checkTokenIds(job.endTokens, limits.vocabulary);
   job.sampling.checkNumbers();
+}
+
+std::unique_ptr<Executor> makeServingExecutor(const Artifact &artifact, const DeviceOptions &device,
+                                              const SchedulerOptions &options) {
+  return std::make_unique<EngineExecutor>(
+      artifact, device, [&](const DeviceMemory &memory) { return fitServer(artifact.plan(), memory, options); });
 }
 
 } // namespace
@@ -178,7 +185,7 @@ private:
 };
 
 Scheduler::Scheduler(const Artifact &artifact, const DeviceOptions &device, const SchedulerOptions &options)
-    : Scheduler([&] { return makeEngineExecutor(artifact, device, options); }, options) {}
+    : Scheduler([&] { return makeServingExecutor(artifact, device, options); }, options) {}
 
 Scheduler::Scheduler(const std::function<std::unique_ptr<Executor>()> &makeExecutor, const SchedulerOptions &options)
     : loop(std::make_unique<Loop>(makeExecutor, options)) {}

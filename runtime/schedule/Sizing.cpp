@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 namespace mlac {
 namespace {
@@ -53,7 +54,7 @@ Room roomBesideWeights(const Plan &plan, const DeviceMemory &memory, int64_t cap
                                 ? concat("--gpu-memory ", formatBytes(options.memoryBytes))
                                 : concat("the ", memory.name, ", which has ", formatBytes(memory.freeBytes), " free");
   const int64_t left = room.most - least.workingBytes(plan);
-  const int64_t pageBytes = kPageTokens * plan.cacheBytesPerToken;
+  const int64_t pageBytes = plan.cacheBytesFor(kPageTokens);
   if (left < pageBytes)
     fail("the model is too large for ", place, ": it needs at least ",
          formatBytes(plan.weightBytes + least.workingBytes(plan) + pageBytes));
@@ -77,7 +78,17 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
   // Larger steps speed up prompts. Where the cache is free to grow, they leave it at least half of the room.
   const Room room = roomBesideWeights(plan, memory, options.memoryBytes);
   const bool isSizeGiven = options.cacheTokens > 0 || options.context > 0;
-  const auto fits = [&] { return sizes.workingBytes(plan) + sizes.cacheBytes(plan) <= room.most; };
+  const int longest = options.context > 0 ? options.context : plan.maxContext;
+  // Returns the bytes.
+  const auto resizeTo = [&](int64_t cacheTokens) {
+    sizes.cacheTokens = cacheTokens;
+    sizes.context = static_cast<int>(std::min<int64_t>(longest, cacheTokens));
+    sizes.sequences = std::min(options.maxRunning, sizes.stepOutputs);
+    sizes.setPages(plan);
+    return sizes.workingBytes(plan) + sizes.cacheBytes(plan);
+  };
+  const int64_t leastTokens = sizes.cacheTokens;
+  const auto fits = [&] { return resizeTo(leastTokens) <= room.most; };
   const int largestStep = plan.programs.back().maxTokens;
   for (int tokens = memory.copiesWeights ? largestStep : std::min(largestStep, kMaxCpuStepTokens); tokens > 0;
        tokens /= 2) {
@@ -89,15 +100,14 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
   if (!fits())
     refuse(plan, memory, options, room, sizes);
 
-  sizes.sequences = std::min(options.maxRunning, sizes.stepOutputs);
-  const int longest = options.context > 0 ? options.context : plan.maxContext;
   if (options.cacheTokens == 0) {
-    const int64_t affordable = (room.wanted - sizes.workingBytes(plan)) / std::max<int64_t>(plan.cacheBytesPerToken, 1);
     const int64_t useful = std::max(sizes.sequences, kLeastUsefulContexts) * roundUp(longest, kPageTokens);
-    sizes.cacheTokens =
-        std::max(sizes.cacheTokens, std::min({affordable, useful, kMaxCacheTokens}) / kPageTokens * kPageTokens);
+    const auto morePages =
+        std::views::iota(0, static_cast<int>((std::min(useful, kMaxCacheTokens) - leastTokens) / kPageTokens));
+    const auto affordable = std::ranges::partition_point(
+        morePages, [&](int64_t more) { return resizeTo(leastTokens + (more + 1) * kPageTokens) <= room.wanted; });
+    resizeTo(leastTokens + int64_t{kPageTokens} * (affordable - morePages.begin()));
   }
-  sizes.context = static_cast<int>(std::min<int64_t>(longest, sizes.cacheTokens));
   return sizes;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cache/PageCache.h"
+#include "runtime/cache/CacheManager.h"
 #include "runtime/schedule/Mailbox.h"
 
 #include <list>
@@ -13,7 +13,7 @@ struct Submission;
 struct Task {
   Task(Job job, int index, std::shared_ptr<Mailbox> mailbox)
       : job(std::move(job)), index(index), mailbox(std::move(mailbox)),
-        promptLength(static_cast<int>(this->job.prompt.size())) {}
+        promptLength(static_cast<int>(this->job.prompt.size())), nextLogits(this->job.firstLogits) {}
 
   /// Thousands may wait with one prompt, so only a task that runs has a copy of it, and only one that has run a
   /// sampler.
@@ -33,13 +33,15 @@ struct Task {
   /// The tokens that are known and have yet to run.
   int pending() const { return (isScoring() ? promptLength - 1 : size()) - length(); }
   bool isDecoding() const { return !isScoring() && pending() == 1; }
-  /// The tokens whose logits it does not need, so that a cached page will do for them.
-  std::span<const int> shareable() const { return std::span(tokens).first(isScoring() ? scored : size() - 1); }
-  int missingPages(int moreTokens) const {
-    return PagePool::pagesFor(length() + moreTokens) - static_cast<int>(lease.sequence.pages.size());
+  /// Whether each token of its next chunk needs logits.
+  bool wantsAllRows() const { return isScoring() || (job.onLogits && length() >= nextLogits && pending() > 1); }
+  /// A chunk has logits for all of its tokens or for its last at most, so it ends where the first kind begins.
+  int longestChunk() const {
+    return job.onLogits && length() < nextLogits && nextLogits < size() - 1 ? nextLogits - length() : pending();
   }
-  /// Those that it lacks for its known tokens.
-  int promisedPages() const { return missingPages(pending()); }
+  /// The tokens whose logits it does not need, so that cached rows will do for them.
+  int reusable() const { return isScoring() ? scored : std::min(size() - 1, job.onLogits ? nextLogits : size()); }
+  std::span<const int> shareable() const { return std::span(tokens).first(reusable()); }
 
   Job job;
   int index;
@@ -48,6 +50,7 @@ struct Task {
   std::optional<Sampler> madeSampler;
   std::vector<int> tokens; ///< the prompt, unless it is packed, and then the generated ones
   int promptLength, generated = 0;
+  int nextLogits; ///< the position of the next row for `onLogits`
 
   Lease lease;
   int scored = 0;       ///< PromptToken events so far

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/openai/Choice.h"
+#include "server/openai/CompletionChoice.h"
 #include "server/openai/Responses.h"
 
 namespace mlac::serve {

@@ -91,8 +91,8 @@ std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange)
       throw WrongMethod(request, method);
     return request.path == path;
   };
-  const auto replyWith = [&](Reply (*handle)(const Fields &, const ServedModel &)) {
-    return readBody(request, exchange, [&](const Fields &body) { return jsonResponse(handle(body, model)); });
+  const auto replyWith = [&](Rope (*handle)(const Fields &, const ServedModel &)) {
+    return readBody(request, exchange, [&](const Fields &body) { return writtenResponse(handle(body, model)); });
   };
 
   if (const bool chats = is("POST", "/v1/chat/completions"); chats || is("POST", "/v1/completions")) {

@@ -54,7 +54,7 @@ private:
     Progress(const ChoiceRules &rules, int index, Clock::time_point arrival)
         : choice(rules, index), lastTokenTime(arrival) {}
 
-    Choice choice;
+    CompletionChoice choice;
     ChoiceDraft draft;
     Clock::time_point lastTokenTime;
   };
@@ -117,7 +117,7 @@ void complete(const CompletionRequest &request, Clock::time_point arrival, const
   const std::stop_callback whenAbandoned(exchange.abandonment(), [&] { ticket.cancel(); });
 
   if (!request.streams) {
-    HttpResponse response = {Status::Ok, {{"Content-Type", "application/json"}}, completion.whole(ticket)};
+    HttpResponse response = writtenResponse(completion.whole(ticket));
     metrics.observe(Metrics::Latency::Request, Clock::now() - arrival);
     metrics.countResponse(Status::Ok);
     return exchange.respond(std::move(response));

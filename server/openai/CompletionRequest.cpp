@@ -40,7 +40,7 @@ void readLogitBias(const Fields &biases, int vocabulary, SamplingOptions &sampli
 }
 
 SamplingOptions readSampling(const Fields &body, const ServedModel &model) {
-  SamplingOptions sampling = model.text.samplingDefaults();
+  SamplingOptions sampling = SamplingOptions::from(model.text.samplingDefaults());
   // Where the checkpoint recommends no temperature, the API's own default holds.
   const float usualTemperature = sampling.temperature > 0 ? sampling.temperature : 1;
   sampling.temperature = body.number("temperature", 0, 100).value_or(usualTemperature);

@@ -19,8 +19,10 @@ std::string serialise(const Reply &reply) {
   return reply.dump(-1, ' ', /*ensure_ascii=*/false, Reply::error_handler_t::replace);
 }
 
-HttpResponse jsonResponse(const Reply &reply) {
-  return {Status::Ok, {{"Content-Type", "application/json"}}, serialise(reply)};
+HttpResponse jsonResponse(const Reply &reply) { return writtenResponse(serialise(reply)); }
+
+HttpResponse writtenResponse(Rope json) {
+  return {Status::Ok, {{"Content-Type", "application/json"}}, std::move(json)};
 }
 
 Reply describeError(const ApiError &error) {

@@ -13,6 +13,8 @@ using Reply = nlohmann::ordered_json;
 std::string serialise(const Reply &reply);
 
 HttpResponse jsonResponse(const Reply &reply);
+/// For JSON that has been written out.
+HttpResponse writtenResponse(Rope json);
 
 Reply describeError(const ApiError &error);
 HttpResponse errorResponse(const ApiError &error);

@@ -15,9 +15,16 @@ void checkCount(const std::string &field, size_t tokens) {
     refuseField(field, "has ", tokens, " tokens, more than the limit of ", kMaxTokens, "; send it in parts");
 }
 
+template <class Write> void addList(Rope &json, std::span<const int> tokens, const Write &write) {
+  json << "[";
+  for (const char *separator = ""; const int token : tokens)
+    json << std::exchange(separator, ",") << write(token);
+  json << "]";
+}
+
 } // namespace
 
-Reply tokenize(const Fields &body, const ServedModel &model) {
+Rope tokenize(const Fields &body, const ServedModel &model) {
   refuseUnsupported(body);
   const Tokenizer &tokenizer = model.text.tokenizer();
   const std::optional<std::string_view> prompt = body.text("prompt");
@@ -26,23 +33,24 @@ Reply tokenize(const Fields &body, const ServedModel &model) {
   const std::vector<int> tokens =
       prompt ? encodeText(*prompt, body, model) : encodeMessages(body, model, /*mustFit=*/false);
   checkCount(prompt ? "prompt" : "messages", tokens.size());
-  Reply reply = {
-      {"count", tokens.size()}, {"max_model_len", model.context}, {"tokens", tokens}, {"token_strs", nullptr}};
-  if (body.flag("return_token_strs").value_or(false)) {
-    Reply &spellings = reply["token_strs"] = Reply::array();
-    for (const int token : tokens)
-      spellings.emplace_back(tokenizer.spellingOf(token));
-  }
-  return reply;
+  const bool spells = body.flag("return_token_strs").value_or(false);
+  Rope json = concat(R"({"count":)", tokens.size(), R"(,"max_model_len":)", model.context, R"(,"tokens":)");
+  addList(json, tokens, [](int token) { return std::to_string(token); });
+  json << R"(,"token_strs":)";
+  if (spells)
+    addList(json, tokens, [&](int token) { return serialise(tokenizer.spellingOf(token)); });
+  json << (spells ? "}" : "null}");
+  return json;
 }
 
-Reply detokenize(const Fields &body, const ServedModel &model) {
+Rope detokenize(const Fields &body, const ServedModel &model) {
   const Tokenizer &tokenizer = model.text.tokenizer();
   const std::vector<int> tokens =
       readTokenIds(body.require("tokens"), "tokens", std::max(model.vocabulary, tokenizer.size()));
   checkCount("tokens", tokens.size());
   const bool skipsSpecials = body.flag("skip_special_tokens").value_or(false);
-  return {{"prompt", tokenizer.decode(tokens, skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep)}};
+  return serialise(
+      {{"prompt", tokenizer.decode(tokens, skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep)}});
 }
 
 Reply describeTokenizer(const Artifact &artifact, const ModelText &text) {

@@ -7,8 +7,9 @@
 
 namespace mlac::serve {
 
-Reply tokenize(const Fields &body, const ServedModel &model);
-Reply detokenize(const Fields &body, const ServedModel &model);
+// These two give JSON that is written out, since a tree of values would take many times its memory.
+Rope tokenize(const Fields &body, const ServedModel &model);
+Rope detokenize(const Fields &body, const ServedModel &model);
 
 /// The artifact's tokenizer_config.json, with the chat template, and with each special token as a plain string.
 Reply describeTokenizer(const Artifact &artifact, const ModelText &text);

@@ -52,7 +52,10 @@ Json runJobs(const Artifact &artifact, const Json &work) {
         addEvent(event, answers[first + event.job]);
   }
   const SchedulerCounters counters = scheduler.counters();
-  return {{"answers", answers}, {"preemptions", counters.preemptions}, {"used_pages", counters.usedPages}};
+  return {{"answers", answers},
+          {"preemptions", counters.preemptions},
+          {"used_pages", counters.usedPages},
+          {"pages", counters.usedPages + counters.cachedPages + counters.freePages}};
 }
 
 } // namespace

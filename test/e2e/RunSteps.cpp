@@ -2,13 +2,13 @@
 // itself. It writes every token's logits, and prints every token's greedy choice.
 //
 //     {"shuffle_pages": true, "steps": [[{"sequence": 0, "tokens": [5, 6]}, {"sequence": 1, "tokens": [7]}], ...]}
+#include "runtime/cache/CacheManager.h"
 #include "runtime/engine/Engine.h"
 #include "support/Json.h"
 #include "support/Units.h"
 #include "tools/run/Npy.h"
 
 #include <algorithm>
-#include <array>
 #include <iostream>
 #include <numeric>
 #include <random>
@@ -58,37 +58,43 @@ Workload workloadOf(const Steps &steps) {
 }
 
 /// A fresh pool hands out its pages in order, which would hide a kernel that ignores the page table.
-void shufflePages(Engine &engine, const Workload &workload) {
-  constexpr std::array kToken = {0};
-  std::vector<Sequence> holders(static_cast<size_t>(workload.sequences) * PagePool::pagesFor(workload.context));
-  std::vector<Request> requests;
-  for (Sequence &holder : holders) {
-    requests.push_back({&holder, kToken, Outputs::None});
-    if (std::ssize(requests) == engine.maxStepTokens() || &holder == &holders.back())
-      engine.step(std::exchange(requests, {}));
-  }
+void shufflePages(CacheManager &cache, const Workload &workload) {
+  std::vector<Lease> holders(workload.sequences * divideUp(workload.context, kPageTokens));
+  for (Lease &holder : holders)
+    if (!cache.missingPages(holder, 1).exceeds(cache.availablePages()))
+      cache.grow(holder, 1);
   std::ranges::shuffle(holders, std::mt19937(holders.size()));
-  for (Sequence &holder : holders)
-    engine.truncate(holder, 0);
+  for (Lease &holder : holders)
+    cache.release(holder);
 }
 
 void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
   const Steps steps = readSteps(job);
   const Workload workload = workloadOf(steps);
-  Engine engine(artifact, {}, workload);
+  std::unique_ptr<Device> device = Device::open(artifact, {});
+  const EngineSizes sizes = fitWorkloads(artifact.plan(), device->memory(), {&workload, 1});
+  Engine engine(artifact, std::move(device), sizes);
+  CacheManager cache(artifact.plan().cacheGroups, sizes.pages);
   if (job.at("shuffle_pages"))
-    shufflePages(engine, workload);
+    shufflePages(cache, workload);
 
   const int vocabulary = artifact.plan().vocabulary;
   output.append(npyHeader(std::transform_reduce(steps.begin(), steps.end(), 0, std::plus(), countTokens), vocabulary));
-  std::vector<Sequence> sequences(workload.sequences);
+  std::vector<Lease> leases(workload.sequences);
   for (const std::vector<Chunk> &step : steps) {
-    std::vector<Request> requests;
-    requests.reserve(step.size());
-    for (const Chunk &chunk : step)
-      requests.push_back({&sequences[chunk.sequence], chunk.tokens, Outputs::All, chunk.draw});
-    for (const int choice : engine.step(requests))
+    std::vector<Append> appends;
+    appends.reserve(step.size());
+    for (const Chunk &chunk : step) {
+      Lease &lease = leases[chunk.sequence];
+      cache.grow(lease, lease.sequence.length + static_cast<int>(chunk.tokens.size()));
+      appends.push_back({&lease.sequence, chunk.tokens, Outputs::All, chunk.draw});
+    }
+    for (const int choice : engine.step(appends))
       std::cout << choice << '\n';
+    for (const Chunk &chunk : step) {
+      cache.settle(leases[chunk.sequence], static_cast<int>(chunk.tokens.size()));
+      cache.slide(leases[chunk.sequence]);
+    }
     std::vector<float> logits(static_cast<size_t>(countTokens(step)) * vocabulary);
     engine.readLogits(0, logits);
     output.append({reinterpret_cast<const char *>(logits.data()), logits.size() * sizeof(float)});

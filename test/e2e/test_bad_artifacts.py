@@ -44,7 +44,6 @@ def test_damaged_file(compiled, device, tmp_path, files, damage):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("format_version", 1000, "format version 1000, newer"),
         ("format_version", "one", "damaged"),
         ("format", "other", "not an artifact"),
         ("target", "tpu", "tpu"),
@@ -60,6 +59,14 @@ def test_manifest_that_does_not_fit(artifact, key, value, cause):
     manifest = artifact.path / "manifest.json"
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), key: value}))
     assert cause in refusal(artifact)
+
+
+@pytest.mark.parametrize("version", [0, -1, 1.5, 3, 2**70])
+def test_a_version_that_the_runtime_lacks_is_no_damage(artifact, version):
+    (artifact.path / "manifest.json").write_text(json.dumps({"format": "mlac-artifact", "format_version": version}))
+    message = refusal(artifact).replace(str(artifact.path), "")
+    assert "has format version" in message
+    assert "damaged" not in message
 
 
 def test_manifest_cut_short(artifact):

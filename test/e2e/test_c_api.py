@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from ctypes import byref, c_float, c_int32, c_size_t, c_uint64, c_void_p
@@ -295,6 +296,52 @@ def test_sessions_of_one_model_run_at_once(babbler, model):
     prompts = [PROMPT[:length] for length in (2, 5, 9)]
     with ThreadPoolExecutor(len(prompts)) as threads:
         assert list(threads.map(work, prompts)) == [babbler.generate(each, 16, "--ignore-eos") for each in prompts]
+
+
+def test_sessions_keep_their_caches_and_contexts_while_others_come_and_go(babbler, model):
+    long = [*PROMPT, *range(150)]
+    with (
+        closing(Session(model, context=200, threads=1)) as first,
+        closing(Session(model, context=4, threads=1)) as tiny,
+    ):
+        first.logits(long, 1)
+        for context in (64, 1000, 300):
+            with closing(Session(model, context=context, threads=1)) as other:
+                assert other.generate(long[:60], max_tokens=2).cached_tokens == 0
+                assert len(tiny.generate([1], ignore_end_tokens=1).tokens) == 3
+                answer = first.generate(long, max_tokens=5, ignore_end_tokens=1)
+                assert (answer.tokens, answer.cached_tokens) == (
+                    babbler.generate(long, 5, "--ignore-eos"),
+                    len(long) - 1,
+                )
+
+
+def test_a_callback_may_open_and_call_another_session(babbler, model, session):
+    inner, threads = [], set()
+
+    def call_another(_token):
+        threads.add(threading.get_ident())
+        with closing(Session(model, context=256 * (len(inner) + 1), threads=1)) as other:
+            inner.append(other.generate(PROMPT[:3], max_tokens=4, ignore_end_tokens=1).tokens)
+        return False
+
+    outer = session.generate(PROMPT, max_tokens=12, ignore_end_tokens=1, cancels=call_another)
+    assert outer.tokens == babbler.generate(PROMPT, 12, "--ignore-eos")
+    assert inner == [babbler.generate(PROMPT[:3], 4, "--ignore-eos")] * 12
+    assert threads == {threading.get_ident()}
+
+
+def test_a_session_advances_in_the_steps_of_another(model, session):
+    """While the first waits in a callback, the second's steps take it along, so it has more in its cache than it saw."""
+    whole = session.generate(PROMPT, max_tokens=9, ignore_end_tokens=1).tokens
+    call("session_reset", session.handle)
+    with closing(Session(model, context=64, threads=1)) as other, ThreadPoolExecutor(1) as thread:
+
+        def wait_and_cancel(_token):
+            return bool(thread.submit(other.generate, [1], max_tokens=5, ignore_end_tokens=1).result())
+
+        assert session.generate(PROMPT, max_tokens=9, ignore_end_tokens=1, cancels=wait_and_cancel).tokens == whole[:1]
+    assert session.generate(PROMPT + whole, max_tokens=1).cached_tokens == len(PROMPT) + 5
 
 
 # ---- Faults of the calling program

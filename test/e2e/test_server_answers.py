@@ -109,6 +109,7 @@ def test_a_whole_completion(reciter):
         ({"prompt": "2"}, ["", "", "", EMOJI, "!", "", "?", ""], "stop", None),
         ({"prompt": "2", "max_tokens": 3}, ["", "", "\ufffd"], "length", None),
         ({"prompt": "2", "stop": EMOJI}, ["", "", "", ""], "stop", EMOJI),
+        ({"prompt": "!", "stop": "<turn>"}, [""], "stop", "<turn>"),
         ({"prompt": "!", "skip_special_tokens": False}, ["<turn>", "?", ""], "stop", None),
         ({"prompt": "z", "ignore_eos": True, "max_tokens": 1}, [""], "length", None),
         ({"prompt": "def f(", "suffix": "):"}, ["m", "n", ""], "stop", None),

@@ -15,7 +15,7 @@ std::string samplePlan() {
   const Launch launch = {
       .kernel = 1,
       .blocks = {Formula("tokens 4 ceildiv 12 * processors min"), Formula("outputs 3 mod 1 +")},
-      .pointers = {{Space::Weights, 8}, {Space::Scratch, 64}, {Space::Cache, 2, 30}, {Space::Logits}},
+      .pointers = {{Space::Weights, 8}, {Space::Scratch, 64}, {Space::Cache, 2, 28, 1}, {Space::Logits}},
       .label = "mlp.down_proj",
       .weightBytes = 4,
       .selections = {{2, 6, std::nullopt}, {2, 0, Address{Space::Scratch, 16}}},
@@ -25,7 +25,7 @@ std::string samplePlan() {
                      .maxContext = 2048,
                      .endTokens = {2},
                      .weightBytes = kWeights.size(),
-                     .cacheBytesPerToken = 64,
+                     .cacheGroups = {{64}, {32, 4, 128}},
                      .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64}},
                      .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}}}};
   return plan.serialise();
@@ -44,9 +44,10 @@ std::string sampleManifest(const std::string &target) {
 }
 
 void exercisePlan(std::string_view input) {
-  const Plan plan = Plan::parse(input, "plan.json");
+  const Plan plan = Plan::parse(input, "plan.json", kArtifactVersion);
   const std::string written = plan.serialise();
-  require(Plan::parse(written, "plan.json").serialise() == written, "a plan survives being written and read");
+  require(Plan::parse(written, "plan.json", kArtifactVersion).serialise() == written,
+          "a plan survives being written and read");
 
   Step step = {};
   step.tokens = 512;

@@ -15,7 +15,7 @@ using testing::ElementsAre;
 class Rig {
 public:
   explicit Rig(const ExecutorLimits &limits, const SchedulerOptions &options = {})
-      : executor(limits), batcher(executor, options), pages(limits.capacity.cacheTokens / kPageTokens) {}
+      : executor(limits), batcher(executor, options), pages(limits.pages.total()) {}
 
   struct Client {
     Job job;
@@ -358,7 +358,7 @@ TEST(Batcher, ACancelledJobTakesNoFurtherStepInAnyState) {
     EXPECT_EQ(rig.batcher.counters().waiting, each.waiting);
     leaver.ticket.cancel();
     EXPECT_THAT(rig.step(), ElementsAre(1));
-    EXPECT_EQ(rig.batcher.counters().usedPages, PagePool::pagesFor(11 + each.steps));
+    EXPECT_EQ(rig.batcher.counters().usedPages, CacheGroup().pagesFor(11 + each.steps));
     rig.takeEvents();
     EXPECT_EQ(leaver.got.reason, FinishReason::Cancelled);
     rig.finish();
@@ -374,6 +374,95 @@ TEST(Batcher, EventsAreHandedOverWhileTheDeviceDecodesButBeforeAPrompt) {
   for (int step = 0; step < 2; ++step)
     rig.batcher.step([&] { startedBefore.push_back(rig.executor.computedTokens); });
   EXPECT_THAT(startedBefore, ElementsAre(0, 11));
+}
+
+TEST(Batcher, OnlyTokensThatStandAreKeptAndPublished) {
+  Rig rig(fakeLimits(8));
+  rig.executor.mostStanding = 70;
+  Rig::Client &first = rig.add({text(1, 200), 3});
+  EXPECT_THAT(rig.step(), ElementsAre(200));
+  EXPECT_EQ(rig.batcher.counters().usedPages, 2);
+  first.ticket.cancel();
+  const Rig::Client &second = rig.add({text(1, 200), 3});
+  EXPECT_THAT(rig.step(), ElementsAre(136));
+  EXPECT_THAT(rig.step(), ElementsAre(66));
+  rig.finish();
+  EXPECT_EQ(second.got.cachedTokens, 64);
+}
+
+TEST(Batcher, AKeptSequenceGoesOnFromTheVeryTokenThatDiffers) {
+  Rig rig(fakeLimits(4), {.sharePrefixes = false});
+  KeptSequence kept;
+  std::vector<int> prompt = text(1, 100);
+  rig.stepsToServe({.prompt = prompt, .maxTokens = 5, .kept = &kept});
+  prompt[70] ^= 1;
+  const int before = rig.executor.computedTokens;
+  rig.stepsToServe({.prompt = prompt, .maxTokens = 1, .kept = &kept});
+  EXPECT_EQ(rig.executor.computedTokens - before, 30);
+  rig.batcher.cacheManager().release(kept.lease);
+  rig.finish();
+}
+
+TEST(Batcher, AScriptIsFedInPlaceOfTheChoicesAndEachRowOfLogitsComesOnce) {
+  Rig rig(fakeLimits(4, 256, 4));
+  const std::vector<int> tokens = text(1, 23);
+  std::vector<std::vector<float>> got, expected;
+  uint64_t sum = 0;
+  for (const int token : tokens)
+    expected.push_back(fakeLogits(sum += fakeEntry(sum, token)));
+  expected.erase(expected.begin(), expected.begin() + 10);
+  const Ticket ticket =
+      rig.submit({{.prompt = text(1, 20),
+                   .maxTokens = 4,
+                   .script = std::vector(tokens.begin() + 20, tokens.end()),
+                   .onLogits = [&](std::span<const float> row) { got.emplace_back(row.begin(), row.end()); },
+                   .firstLogits = 10}});
+  for (const int size : {10, 4, 4, 2, 1, 1, 1})
+    EXPECT_THAT(rig.step(), ElementsAre(size));
+  EXPECT_EQ(got, expected);
+}
+
+/// Each group has the pages for one sequence of `context`, and `spare` more.
+ExecutorLimits limitsWith(const std::vector<CacheGroup> &groups, int context, int stepTokens, int spare) {
+  ExecutorLimits limits = fakeLimits(context / kPageTokens, stepTokens, std::min(stepTokens, 16));
+  limits.groups = groups;
+  for (size_t index = 0; index < groups.size(); ++index)
+    limits.pages[index] = groups[index].mostPages(context, stepTokens) + spare;
+  return limits;
+}
+
+TEST(Windows, ALongSequenceHoldsOnlyThePagesOfItsWindow) {
+  Rig rig(limitsWith({{.window = 100}}, 2048, 64, 0));
+  rig.add({text(1, 1000), 300});
+  while (!rig.step().empty())
+    EXPECT_LE(rig.batcher.counters().usedPages, 3);
+  rig.finish();
+  EXPECT_EQ(rig.executor.computedTokens, 1299);
+}
+
+TEST(Windows, AnyMixOfGroupsInACacheTooSmallGivesEachJobItsOwnAnswer) {
+  const std::vector<std::vector<CacheGroup>> models = {{{.window = 2}},
+                                                       {{.window = 65}},
+                                                       {{}, {.window = 20}},
+                                                       {{}, {.window = 64}, {.window = 130}},
+                                                       {{.tokensPerRow = 2}, {.window = 40}}};
+  for (int seed = 0; const std::vector<CacheGroup> &groups : models) {
+    SchedulerCounters all;
+    for (const int stepTokens : {7, 64, 100, 256}) {
+      SCOPED_TRACE(++seed);
+      std::mt19937 random(seed);
+      Rig rig(limitsWith(groups, 384, stepTokens, seed % 4), {.maxRunning = 6});
+      for (int turn = 0; turn < 20 && !HasFailure(); ++turn) {
+        rig.add(randomJob(random, 384));
+        rig.run(static_cast<int>(random() % 2 * (random() % 40)));
+      }
+      rig.finish();
+      all.preemptions += rig.batcher.counters().preemptions;
+      all.cachedPromptTokens += rig.batcher.counters().cachedPromptTokens;
+    }
+    EXPECT_GT(all.preemptions, 0) << seed;
+    EXPECT_GT(all.cachedPromptTokens, 0) << seed;
+  }
 }
 
 /// A newcomer with a short prompt takes no more steps than it would beside one stream.

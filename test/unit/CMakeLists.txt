@@ -9,7 +9,7 @@ target_precompile_headers(mlac-unit-tests PRIVATE <gmock/gmock.h> <nlohmann/json
 set_target_properties(mlac-unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
 # The scheduler's tests again, with ThreadSanitizer in the code that threads share. The library supplies the rest.
-set(shared_by_threads cache/PageCache.cpp schedule/Batcher.cpp schedule/Roster.cpp schedule/Scheduler.cpp schedule/Ticket.cpp)
+set(shared_by_threads cache/CacheManager.cpp schedule/Batcher.cpp schedule/Roster.cpp schedule/Scheduler.cpp schedule/Ticket.cpp)
 list(TRANSFORM shared_by_threads PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
 add_executable(mlac-race-tests SchedulerTest.cpp ${shared_by_threads})
 target_link_libraries(mlac-race-tests PRIVATE mlac-runtime GTest::gmock GTest::gtest_main)

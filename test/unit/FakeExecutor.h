@@ -1,4 +1,4 @@
-// A model for the scheduler's tests, whose logits are a hash of all that a sequence's pages hold.
+// A model for the scheduler's tests, whose logits are a hash of a sequence's tokens. It checks every row that it reads.
 #pragma once
 
 #include "runtime/schedule/Executor.h"
@@ -15,9 +15,17 @@ namespace mlac {
 
 constexpr int kFakeVocabulary = 24;
 
+/// With one group, which keeps everything.
 inline ExecutorLimits fakeLimits(int pages, int stepTokens = 256, int stepOutputs = 64) {
   const int tokens = pages * kPageTokens;
-  return {{"fake", tokens, tokens, 0, concat("the context of ", tokens)}, kFakeVocabulary, stepTokens, stepOutputs, 32};
+  return {{"fake", tokens, tokens, 0, concat("the context of ", tokens)},
+          kFakeVocabulary,
+          stepTokens,
+          stepOutputs,
+          32,
+          false,
+          {CacheGroup()},
+          {{pages}}};
 }
 
 inline std::vector<float> fakeLogits(uint64_t state) {
@@ -35,36 +43,42 @@ inline uint64_t fakeEntry(uint64_t sumBefore, int token) { return mixBits(sumBef
 
 class FakeExecutor : public Executor {
 public:
-  explicit FakeExecutor(ExecutorLimits limits) : fixed(std::move(limits)), slots(fixed.capacity.cacheTokens) {}
+  explicit FakeExecutor(ExecutorLimits limits) : fixed(std::move(limits)) {
+    for (size_t group = 0; group < fixed.groups.size(); ++group)
+      slots.emplace_back(fixed.pages[group] * fixed.groups[group].pageTokens());
+  }
 
   ExecutorLimits limits() const override { return fixed; }
 
-  void start(std::span<const Request> requests) override {
-    checkSizes(requests);
-    checkWritesAreAlone(requests);
+  void start(std::span<const Append> appends) override {
+    checkSizes(appends);
+    checkWritesAreAlone(appends);
     states.clear();
     lastStep.clear();
-    for (const Request &request : requests) {
-      Sequence &sequence = *request.sequence;
-      Entry sum;
-      for (int position = 0; position < sequence.length; ++position)
-        sum += slot(sequence, position);
-      for (int i = 0; i < request.size(); ++i) {
-        const bool isFinite = sum.isFinite && (!overflows || request.tokens[i] != kDamagedToken);
-        sum += slot(sequence, sequence.length++) = {fakeEntry(sum.value, request.tokens[i]), isFinite};
-        if (i >= request.size() - request.outputCount())
+    for (const Append &append : appends) {
+      const Sequence &sequence = *append.sequence;
+      Entry sum = stateOf(sequence);
+      for (int i = 0; i < append.size(); ++i) {
+        const bool isFinite = sum.isFinite && (!overflows || append.tokens[i] != kDamagedToken);
+        sum = {sum.value + fakeEntry(sum.value, append.tokens[i]), sum.value, isFinite};
+        for (size_t group = 0; group < slots.size(); ++group)
+          slot(sequence, group, sequence.length + i) = sum;
+        if (i >= append.size() - append.outputCount())
           states.push_back(sum);
       }
-      lastStep.push_back(request.size());
-      computedTokens += request.size();
+      lastStep.push_back(append.size());
+      computedTokens += append.size();
     }
   }
 
-  void finish(std::span<OutputRow> rows) override {
+  void finish(std::span<OutputRow> rows, std::span<int> standing) override {
+    std::ranges::transform(lastStep, standing.begin(), [&](int tokens) { return std::min(tokens, mostStanding); });
     ASSERT_EQ(rows.size(), states.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       OutputRow &row = rows[i];
       row.isFinite = states[i].isFinite;
+      if (row.sink)
+        (*row.sink)(fakeLogits(states[i].value));
       if (std::vector<float> logits = fakeLogits(states[i].value); row.sampler)
         row.token = row.sampler->choose(logits);
       if (const std::optional<int> topCount = row.topCount)
@@ -72,50 +86,69 @@ public:
     }
   }
 
-  std::vector<int> lastStep; ///< each request's count of tokens
+  std::vector<int> lastStep; ///< each append's count of tokens
   int computedTokens = 0;
   bool overflows = false;
+  int mostStanding = 1 << 30; ///< of each append
 
 private:
   struct Entry {
-    void operator+=(const Entry &other) {
-      value += other.value;
-      isFinite &= other.isFinite;
-    }
-
-    uint64_t value = 0;
+    uint64_t value = 0, before = 0; ///< the state after this token, and before it
     bool isFinite = true;
   };
 
-  Entry &slot(const Sequence &sequence, int position) {
-    return slots.at(sequence.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens);
+  Entry &slot(const Sequence &sequence, size_t group, int position) {
+    const PageTable &table = sequence.tables[group];
+    const int pageTokens = fixed.groups[group].pageTokens();
+    return slots[group].at(table.pages.at(position / pageTokens - table.first) * pageTokens + position % pageTokens);
   }
 
-  void checkSizes(std::span<const Request> requests) const {
+  /// All rows that the next token sees, in every group, must lead to it.
+  Entry stateOf(const Sequence &sequence) {
+    const Entry last = sequence.length == 0 ? Entry() : slot(sequence, 0, sequence.length - 1);
+    for (size_t group = 0; group < slots.size(); ++group) {
+      const int window = fixed.groups[group].window;
+      const int first = window == 0 ? 0 : std::max(sequence.length - window + 1, 0);
+      int position = sequence.length - 1;
+      for (uint64_t state = last.value; position >= first && slot(sequence, group, position).value == state;)
+        state = slot(sequence, group, position--).before;
+      EXPECT_LT(position, first) << "group " << group << " has another sequence's row";
+    }
+    return last;
+  }
+
+  void checkSizes(std::span<const Append> appends) const {
     int tokens = 0;
     int outputs = 0;
-    for (const Request &request : requests) {
-      EXPECT_GT(request.size(), 0);
-      EXPECT_EQ(std::ssize(request.sequence->pages), PagePool::pagesFor(request.sequence->length + request.size()));
-      tokens += request.size();
-      outputs += request.outputCount();
+    for (const Append &append : appends) {
+      EXPECT_GT(append.size(), 0);
+      for (size_t group = 0; group < slots.size(); ++group)
+        EXPECT_EQ(append.sequence->tables[group].end(),
+                  fixed.groups[group].pagesFor(append.sequence->length + append.size()));
+      tokens += append.size();
+      outputs += append.outputCount();
     }
     EXPECT_LE(tokens, fixed.stepTokens);
     EXPECT_LE(outputs, fixed.stepOutputs);
   }
 
-  static void checkWritesAreAlone(std::span<const Request> requests) {
-    std::map<int, int> holders;
-    for (const Request &request : requests)
-      for (const int page : request.sequence->pages)
-        ++holders[page];
-    for (const Request &request : requests)
-      for (const int page : std::span(request.sequence->pages).subspan(request.sequence->length / kPageTokens))
-        EXPECT_EQ(holders[page], 1) << "a step writes to a shared page";
+  void checkWritesAreAlone(std::span<const Append> appends) const {
+    for (size_t group = 0; group < slots.size(); ++group) {
+      std::map<int, int> holders;
+      for (const Append &append : appends)
+        for (const int page : append.sequence->tables[group].pages)
+          ++holders[page];
+      for (const Append &append : appends) {
+        const PageTable &table = append.sequence->tables[group];
+        for (int index = append.sequence->length / fixed.groups[group].pageTokens(); index < table.end(); ++index)
+          EXPECT_EQ(holders[table[index]], 1) << "a step writes to a shared page";
+      }
+    }
   }
 
   ExecutorLimits fixed;
-  std::vector<Entry> slots, states;
+  std::vector<std::vector<Entry>> slots; ///< of each group, one for each token
+  std::vector<Entry> states;
 };
 
 /// The events of one job, in a form that can be compared.

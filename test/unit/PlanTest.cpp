@@ -1,6 +1,7 @@
 #include "runtime/artifact/Plan.h"
 
 #include "abi/Step.h"
+#include "runtime/artifact/Manifest.h"
 #include "support/Json.h"
 #include "test/unit/Refuses.h"
 
@@ -19,7 +20,7 @@ Plan samplePlan() {
                          .blocks = {Formula("tokens 4 ceildiv"), Formula("outputs")},
                          .pointers = {{Space::Weights, kWeightBytes - 1},
                                       {Space::Scratch, 4095},
-                                      {Space::Cache, 51, 1100},
+                                      {Space::Cache, 51, 1100, 1},
                                       {Space::Logits, 399},
                                       {Space::NextTokens, 0}},
                          .label = "mlp.down_proj",
@@ -27,20 +28,20 @@ Plan samplePlan() {
                          .selections = {{512, 6, std::nullopt}, {256, 0, Address{Space::Scratch, 16}}},
                          .loopLength = 1,
                          .loopPages = 32};
-  return {
-      .vocabulary = 100,
-      .maxContext = 2048,
-      .endTokens = {2, 99},
-      .weightBytes = kWeightBytes,
-      .cacheBytesPerToken = 1152,
-      .kernels = {{"norm", 128, 0, 0}, {"matmul", 256, 49152, 64, {{"model.linear", WorkRows::Piece, 3, 5, 7, 11}}}},
-      .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}, {300, 64, 2}}},
-      .contextKey = "index_topk",
-      .drawsTokens = true};
+  return {.vocabulary = 100,
+          .maxContext = 2048,
+          .endTokens = {2, 99},
+          .weightBytes = kWeightBytes,
+          .cacheGroups = {{96, 4, 0}, {1152, 1, 128}},
+          .kernels = {{"norm", 128, 0, 0},
+                      {"matmul", 256, 49152, 64, {{"model.linear", WorkRows::Piece, 3, 5, 7, 11, 13}}}},
+          .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}, {300, 64, 2}}},
+          .contextKey = "index_topk",
+          .drawsTokens = true};
 }
 
 auto parsing(const std::string &text) {
-  return [=] { return Plan::parse(text, "plan.json"); };
+  return [=] { return Plan::parse(text, "plan.json", kArtifactVersion); };
 }
 
 /// Parses the sample, with `value` at the JSON pointer `place`.
@@ -57,19 +58,19 @@ auto parsingLaunchWith(const std::string &place, const Json &value) {
 TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
   const auto launch =
       FieldsAre(1, ElementsAre(Property(&Formula::text, "tokens 4 ceildiv"), Property(&Formula::text, "outputs")),
-                ElementsAre(FieldsAre(Space::Weights, kWeightBytes - 1, 0), FieldsAre(Space::Scratch, 4095, 0),
-                            FieldsAre(Space::Cache, 51, 1100), FieldsAre(Space::Logits, 399, 0),
-                            FieldsAre(Space::NextTokens, 0, 0)),
+                ElementsAre(FieldsAre(Space::Weights, kWeightBytes - 1, 0, 0), FieldsAre(Space::Scratch, 4095, 0, 0),
+                            FieldsAre(Space::Cache, 51, 1100, 1), FieldsAre(Space::Logits, 399, 0, 0),
+                            FieldsAre(Space::NextTokens, 0, 0, 0)),
                 "mlp.down_proj", 777,
                 ElementsAre(FieldsAre(512, 6, testing::Eq(std::nullopt)),
-                            FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0)))),
+                            FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0, 0)))),
                 1, 32, testing::Eq(std::nullopt));
   EXPECT_THAT(
       parsing(samplePlan().serialise())(),
-      FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, 1152,
+      FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, ElementsAre(FieldsAre(96, 4, 0), FieldsAre(1152, 1, 128)),
                 ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
                             FieldsAre("matmul", 256, 49152, 64,
-                                      ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11)))),
+                                      ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11, 13)))),
                 ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0)),
                             FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2))),
                 "index_topk", true));
@@ -86,6 +87,23 @@ TEST(Plan, AMissingKeyIsNamed) {
   EXPECT_THAT(parsingWith("/kernels/0", {{"name", "norm"}}), refuses("'threads' not found"));
 }
 
+TEST(Plan, NoKeyHasADefault) {
+  for (const auto &[place, key] :
+       {std::pair("", "context_key"), std::pair("", "draws_tokens"), std::pair("/kernels/0", "work"),
+        std::pair("/programs/0", "decoding"), std::pair("/kernels/1/work/0", "window")}) {
+    Json json = Json::parse(samplePlan().serialise());
+    json.at(Json::json_pointer(place)).erase(key);
+    EXPECT_THAT(parsing(json.dump()), refuses(concat("'", key, "' not found")));
+  }
+}
+
+TEST(Plan, AWindowCountsForEachSequenceAndTheRestForEachToken) {
+  const Plan plan = samplePlan();
+  EXPECT_EQ(plan.cacheBytesPerToken(), 24);
+  EXPECT_EQ(plan.cacheBytesPerSequence(), 3 * kPageTokens * 1152);
+  EXPECT_EQ(plan.cacheTokensIn(2 * plan.cacheBytesFor(2048) + plan.cacheBytesFor(500)), 2 * 2048 + 500);
+}
+
 TEST(Plan, NoValueMayHaveAnotherType) {
   const Json leaves = Json::parse(samplePlan().serialise()).flatten();
   ASSERT_GT(leaves.size(), 40U);
@@ -94,9 +112,10 @@ TEST(Plan, NoValueMayHaveAnotherType) {
 }
 
 TEST(Plan, SizesMustBePossible) {
-  for (const char *place : {"/vocabulary", "/max_context", "/programs/1/max_tokens"})
+  for (const char *place : {"/vocabulary", "/max_context", "/cache_groups/0/tokens_per_row", "/programs/1/max_tokens"})
     EXPECT_THAT(parsingWith(place, 0), refuses("is not positive")) << place;
-  for (const char *place : {"/weight_bytes", "/cache_bytes_per_token", "/programs/1/scratch_bytes"})
+  for (const char *place :
+       {"/weight_bytes", "/cache_groups/0/row_bytes", "/cache_groups/1/window", "/programs/1/scratch_bytes"})
     EXPECT_THAT(parsingWith(place, -1), refuses("is not positive")) << place;
   EXPECT_THAT(parsingWith("/programs", Json::array()), refuses("it has no program"));
 }
@@ -121,10 +140,18 @@ TEST(Plan, ALaunchMustFitTheKernelParameters) {
 }
 
 TEST(Plan, AnAddressOneByteOutsideItsSpaceIsRefused) {
-  const std::vector<std::pair<const char *, int64_t>> damage = {
-      {"/pointers/0/1", kWeightBytes}, {"/pointers/0/1", -1},   {"/pointers/1/1", 4096},
-      {"/pointers/2/1", 52},           {"/pointers/2/2", 1101}, {"/pointers/2/2", -1},
-      {"/pointers/3/1", 400},          {"/pointers/4/1", 1},    {"/selections/1/counter/1", 4096}};
+  const std::vector<std::pair<const char *, int64_t>> damage = {{"/pointers/0/1", kWeightBytes},
+                                                                {"/pointers/0/1", -1},
+                                                                {"/pointers/1/1", 4096},
+                                                                {"/pointers/2/1", 52},
+                                                                {"/pointers/2/2", 1101},
+                                                                {"/pointers/2/2", -1},
+                                                                {"/pointers/2/3", 0},
+                                                                {"/pointers/2/3", 2},
+                                                                {"/pointers/2/3", -1},
+                                                                {"/pointers/3/1", 400},
+                                                                {"/pointers/4/1", 1},
+                                                                {"/selections/1/counter/1", 4096}};
   for (const auto &[place, offset] : damage)
     EXPECT_THAT(parsingLaunchWith(place, offset), refuses("matmul points outside its memory")) << place;
   EXPECT_THAT(parsingLaunchWith("/pointers/0/0", "stack"), refuses("is in no known space"));
@@ -145,7 +172,7 @@ TEST(Plan, ACollectiveSurvivesTheRoundTrip) {
   const Launch launch = parsing(parsingGatherWith(Json::object())().serialise())().programs[0].launches[0];
   EXPECT_THAT(launch.collective, testing::Optional(FieldsAre(Collective::Kind::AllGather, 400, ElementsAre(224, 176))));
   EXPECT_THAT(launch.blocks, ElementsAre(Property(&Formula::text, "outputs")));
-  EXPECT_THAT(launch.pointers, ElementsAre(FieldsAre(Space::Logits, 0, 0)));
+  EXPECT_THAT(launch.pointers, ElementsAre(FieldsAre(Space::Logits, 0, 0, 0)));
 }
 
 TEST(Plan, ACollectiveMustFitItsRows) {

@@ -14,9 +14,9 @@ Scheduler makeScheduler(
     const std::function<void()> &beforeStep = [] {}) {
   struct Hooked : FakeExecutor {
     Hooked(const ExecutorLimits &limits, std::function<void()> hook) : FakeExecutor(limits), hook(std::move(hook)) {}
-    void start(std::span<const Request> requests) override {
+    void start(std::span<const Append> appends) override {
       hook();
-      FakeExecutor::start(requests);
+      FakeExecutor::start(appends);
     }
     std::function<void()> hook;
   };

@@ -7,7 +7,7 @@ namespace {
 
 /// The sizes of DeepSeek-Coder-V2-Lite AWQ on CUDA. test/e2e/test_scheduler.py watches the compiler's own.
 Plan v2Lite() {
-  Plan plan = {102400, 163840, {}, 9'224'300'800, 31104, {}, {}};
+  Plan plan = {102400, 163840, {}, 9'224'300'800, {{31104}}, {}, {}};
   for (const auto &[tokens, mebibytes] : std::map<int, int>{{1, 11}, {16, 11}, {128, 16}, {1024, 63}, {8192, 497}})
     plan.programs.push_back({"", tokens, std::nullopt, mebibytes * kMiB, std::vector<Launch>(450)});
   return plan;
@@ -39,7 +39,7 @@ TEST(Sizing, EveryCapIsKeptAndUsed) {
   for (int64_t cap = plan.weightBytes + 14 * kMiB; cap < 16 * kGiB; cap += 37 * kMiB) {
     const EngineSizes sizes = fitServer(plan, gpu(79 * kGiB), {.memoryBytes = cap});
     EXPECT_LE(totalBytes(sizes), cap);
-    EXPECT_GT(totalBytes(sizes) + kPageTokens * plan.cacheBytesPerToken, cap);
+    EXPECT_GT(totalBytes(sizes) + kPageTokens * plan.cacheBytesPerToken(), cap);
     EXPECT_EQ(sizes.context, std::min<int64_t>(sizes.cacheTokens, plan.maxContext));
   }
 }
@@ -66,6 +66,22 @@ TEST(Sizing, ACpuTakesOnlyAShareOfItsMemory) {
     const EngineSizes sizes = fitServer(plan, {"CPU", free, false}, {});
     EXPECT_LE(totalBytes(sizes) - plan.weightBytes, std::min(free / 4, 4 * kGiB));
     EXPECT_GE(sizes.context, 4096);
+  }
+}
+
+TEST(Sizing, AWindowNeedsNoMoreMemoryForALongerContext) {
+  Plan plan = v2Lite();
+  plan.cacheGroups = {{31104, 1, 1024}};
+  const EngineSizes served = fitServer(plan, gpu(kSmallCard), {});
+  EXPECT_EQ(served.context, plan.maxContext);
+  EXPECT_LT(plan.weightBytes + served.workingBytes(plan) + served.cacheBytes(plan), kSmallCard);
+
+  plan.cacheGroups.insert(plan.cacheGroups.begin(), {64});
+  for (const int context : {8192, 131072}) {
+    const Workload workload = {2, context, 512};
+    const PageCounts pages = fitWorkloads(plan, gpu(kSmallCard), {&workload, 1}).pages;
+    EXPECT_EQ(pages[0], 2 * context / kPageTokens);
+    EXPECT_EQ(pages[1], 2 * ((1024 + 512) / kPageTokens + 1));
   }
 }
 

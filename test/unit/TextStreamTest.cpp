@@ -61,6 +61,15 @@ TEST(TextStream, TheFirstStopToEndWinsAndThenTheLongest) {
   EXPECT_EQ(stream.stop(), 2U);
 }
 
+TEST(TextStream, AHiddenTokenStopsOnlyAsAWholeStopString) {
+  TextStream stream = stoppingAt({"END", "<turn>", ""});
+  EXPECT_EQ(stream.push("aE"), "a");
+  EXPECT_EQ(stream.pushHidden("<END>") + stream.pushHidden(""), "");
+  EXPECT_FALSE(stream.stopped());
+  EXPECT_EQ(stream.pushHidden("<turn>"), "E");
+  EXPECT_EQ(stream.stop(), 1U);
+}
+
 TEST(TextStream, CopiesFollowTheirOwnTexts) {
   TextStream first = stoppingAt({"END"});
   TextStream second = first;

@@ -26,6 +26,16 @@ TEST(Work, CountsKeysAndCausalPairs) {
   EXPECT_THAT(costOf(WorkRows::Tokens), testing::FieldsAre(160, 10 + kPromptPairs));
 }
 
+TEST(Work, CountsOnlyTheKeysInAWindow) {
+  Step step = {};
+  step.tokens = 101;
+  // The prompt's tokens see 51 to 60 keys, and then 60 each.
+  EXPECT_THAT((Work{"", WorkRows::Tokens, 0, 0, 1, 1, 60}.costIn(step, kSequences)),
+              testing::FieldsAre(10 + 150, 10 + 555 + 90 * 60));
+  EXPECT_THAT((Work{"", WorkRows::Tokens, 0, 0, 1, 1, 4}.costIn(step, kSequences)),
+              testing::FieldsAre(4 + 103, 4 + 400));
+}
+
 TEST(Work, CountsAShortChunkAmongTheDecodes) {
   const auto bytesOf = [](WorkRows rows) { return costOf(rows, 4, 0, /*decodeRows=*/101).bytes; };
   EXPECT_EQ(bytesOf(WorkRows::Singles), 10);

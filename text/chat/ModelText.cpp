@@ -22,14 +22,6 @@ template <class Part> struct Usable {
   std::string obstacle;
 };
 
-TextFiles readTextFiles(const Artifact &artifact) {
-  TextFiles files = {artifact.folder() / kTextFolder, {}};
-  for (const char *name : kTextFileNames)
-    if (artifact.manifest().files.contains(textFile(name)))
-      files.contents[name] = artifact.read(textFile(name));
-  return files;
-}
-
 /// transformers also takes the added tokens that only tokenizer_config.json lists.
 Tokenizer readTokenizer(const std::string &text, const std::string &origin, const Json &addedTokens) {
   Tokenizer tokenizer(text, origin);
@@ -192,14 +184,8 @@ TracedText ModelText::Parts::renderChat(const Conversation &conversation, bool t
                                            : render(chatTemplate, variables, traces);
 }
 
-ModelText::ModelText(const Artifact &artifact) {
-  const std::string &recorded = artifact.manifest().model;
-  parts = std::make_unique<Parts>(readTextFiles(artifact),
-                                  recorded.empty() ? canonical(artifact.folder()).filename().string() : recorded,
-                                  artifact.plan().endTokens);
-}
-
-ModelText::ModelText(const TextFiles &files) : parts(std::make_unique<Parts>(files, "", std::vector<int>())) {}
+ModelText::ModelText(const TextFiles &files, std::string name, const std::vector<int> &endTokens)
+    : parts(std::make_unique<Parts>(files, std::move(name), endTokens)) {}
 ModelText::~ModelText() = default;
 
 const std::string &ModelText::name() const { return parts->name; }
@@ -281,6 +267,6 @@ std::vector<int> ModelText::encodeFillInTheMiddle(std::string_view prefix, std::
 
 const std::vector<int> &ModelText::endTokens() const { return parts->endTokens; }
 bool ModelText::isEndToken(int token) const { return std::ranges::find(endTokens(), token) != endTokens().end(); }
-const SamplingOptions &ModelText::samplingDefaults() const { return parts->settings.sampling; }
+const SamplingSettings &ModelText::samplingDefaults() const { return parts->settings.sampling; }
 
 } // namespace mlac

@@ -1,8 +1,7 @@
 // A model's text side: its tokenizer, chat template, end tokens and sampling defaults. docs/text.md has the rules.
 #pragma once
 
-#include "runtime/artifact/Artifact.h"
-#include "runtime/engine/Sampling.h"
+#include "support/SamplingSettings.h"
 #include "text/tokenizer/Tokenizer.h"
 #include "text/tokenizer/TracedText.h"
 
@@ -28,16 +27,14 @@ struct Conversation {
 /// Nothing changes after construction, so several threads may use one at once.
 class ModelText {
 public:
-  /// Succeeds also where the artifact has no tokenizer or template, or one that is not supported. The functions that
-  /// need it then throw an Error that says why.
-  explicit ModelText(const Artifact &artifact);
-  /// From a checkpoint's own files, to check them. It has no name, and knows no end token of config.json.
-  explicit ModelText(const TextFiles &files);
+  /// Succeeds also where the files have no tokenizer or template, or one that is not supported. The functions that
+  /// need it then throw an Error that says why. `endTokens` are those that are known beside the files.
+  explicit ModelText(const TextFiles &files, std::string name = {}, const std::vector<int> &endTokens = {});
   ModelText(const ModelText &) = delete;
   ModelText &operator=(const ModelText &) = delete;
   ~ModelText();
 
-  /// The checkpoint's: `owner/name`, or its folder's name. For an artifact that records none, the artifact folder's.
+  /// The checkpoint's: `owner/name`, or its folder's name.
   const std::string &name() const;
 
   /// The special tokens and the templates' sources, as the files have them.
@@ -71,7 +68,7 @@ public:
   const std::vector<int> &endTokens() const;
   bool isEndToken(int token) const;
   /// From generation_config.json. They are greedy unless it sets `do_sample`.
-  const SamplingOptions &samplingDefaults() const;
+  const SamplingSettings &samplingDefaults() const;
 
 private:
   struct Parts;

@@ -131,11 +131,11 @@ std::vector<int> readEndTokens(const SettingsFile &generation) {
   return tokens;
 }
 
-SamplingOptions readSampling(const SettingsFile &generation) {
+SamplingSettings readSampling(const SettingsFile &generation) {
   const auto real = [&](const char *key, double fallback) {
     return static_cast<float>(generation.number(key, fallback));
   };
-  SamplingOptions options;
+  SamplingSettings options;
   options.temperature = generation.flag("do_sample") ? real("temperature", 1) : 0;
   options.topK = std::max(static_cast<int>(generation.number("top_k", 0)), 0); // some write -1 for all
   options.topP = real("top_p", 1);
@@ -148,7 +148,7 @@ SamplingOptions readSampling(const SettingsFile &generation) {
     options.minP = std::clamp(options.minP, 0.0F, 1.0F);
   }
   try {
-    options.check(0);
+    options.check();
   } catch (const Error &error) {
     fail(generation.origin, ": ", error.what());
   }

@@ -1,8 +1,8 @@
 // What a checkpoint's small JSON files say about text. They come in many spellings, and this is the one reader.
 #pragma once
 
-#include "runtime/engine/Sampling.h"
 #include "support/Json.h"
+#include "support/SamplingSettings.h"
 
 #include <array>
 
@@ -33,7 +33,7 @@ struct TextSettings {
   Json addedTokens = Json::array();                ///< in the form that tokenizer.json has for them
   std::map<std::string, TemplateSource> templates; ///< by name. A lone one is "default"
   std::vector<int> endTokens;
-  SamplingOptions sampling;
+  SamplingSettings sampling;
 
   /// Refuses a damaged file. It does not look at tokenizer.json.
   static TextSettings read(const TextFiles &files);

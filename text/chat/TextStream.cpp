@@ -42,6 +42,15 @@ std::string TextStream::push(std::string_view bytes) {
   return release(characters);
 }
 
+std::string TextStream::pushHidden(std::string_view bytes) {
+  const auto found = std::ranges::find(*matchers, bytes, &Matcher::text);
+  if (bytes.empty() || found == matchers->end())
+    return {};
+  std::string text = finish();
+  matchedStop = matchedStop.value_or(found - matchers->begin());
+  return text;
+}
+
 std::string TextStream::finish() {
   const std::string text = release(repairUtf8(std::exchange(unfinishedCharacter, {})));
   std::ranges::fill(matched, 0);

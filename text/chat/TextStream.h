@@ -23,6 +23,8 @@ public:
   /// Takes a token's bytes, and releases the whole characters that cannot be the start of a stop string.
   /// Releases nothing once a stop string has matched.
   std::string push(std::string_view bytes);
+  /// Takes a token that is no part of the text. If it is a whole stop string, it ends the text as `finish` does.
+  std::string pushHidden(std::string_view bytes);
   /// Ends the text and releases what was held back. An unfinished character becomes U+FFFD.
   std::string finish();
 

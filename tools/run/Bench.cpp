@@ -2,7 +2,7 @@
 #include "runtime/profile/Benchmark.h"
 #include "runtime/profile/Trace.h"
 #include "support/Json.h"
-#include "tools/run/Jobs.h"
+#include "tools/run/Commands.h"
 
 #include <cmath>
 #include <iomanip>
@@ -28,28 +28,28 @@ ordered_json kernelsOf(const Profile &profile, const Plan &plan) {
   return kernels;
 }
 
-void printJson(const BenchmarkResult &result, const Engine &engine, bool withProfiles) {
-  ordered_json json = {{"device", engine.deviceName()},
+void printJson(const BenchmarkResult &result, Runner &runner, bool withProfiles) {
+  ordered_json json = {{"device", runner.limits().capacity.device},
                        {"prefill_tokens_per_second", result.prefillTokensPerSecond},
                        {"decode_tokens_per_second", result.decodeTokensPerSecond},
                        {"weight_bytes_per_token", std::llround(result.weightBytesPerToken)},
                        {"experts_per_layer", result.expertsPerLayer}};
   if (withProfiles) {
-    json["prompt_kernels"] = kernelsOf(result.prompt, engine.plan());
-    json["decode_kernels"] = kernelsOf(result.decode, engine.plan());
+    json["prompt_kernels"] = kernelsOf(result.prompt, runner.plan());
+    json["decode_kernels"] = kernelsOf(result.decode, runner.plan());
   }
   std::cout << json.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
-void printText(const BenchmarkResult &result, const Engine &engine, std::span<const TracedStep> steps) {
-  std::cout << std::fixed << std::setprecision(1) << "device                     " << engine.deviceName()
+void printText(const BenchmarkResult &result, Runner &runner, std::span<const TracedStep> steps) {
+  std::cout << std::fixed << std::setprecision(1) << "device                     " << runner.limits().capacity.device
             << "\nprefill_tokens_per_second  " << result.prefillTokensPerSecond << "\ndecode_tokens_per_second   "
             << result.decodeTokensPerSecond << "\nweight_bytes_per_token     "
             << std::llround(result.weightBytesPerToken) << "\nexperts_per_layer          " << result.expertsPerLayer
             << '\n';
   for (const TracedStep &step : steps) {
     std::cout << '\n' << step.title << '\n';
-    step.profile->printTable(engine.plan(), std::cout);
+    step.profile->printTable(runner.plan(), std::cout);
   }
 }
 
@@ -62,22 +62,20 @@ void printBenchmark(const RunArguments &arguments, const Artifact &artifact) {
   const BenchmarkOptions options = {
       arguments.promptLength, arguments.generate.value_or(128), arguments.depth, arguments.batch, arguments.repeats,
       arguments.profile,      arguments.sampling.over({})};
-  const int context = arguments.contextFor(options.depth + std::max({options.promptLength, options.decodeSteps, 1}));
-  Engine engine(
-      artifact, arguments.device,
-      {options.batch, context, std::max({options.promptLength, options.depth, options.batch}), options.batch});
-  const BenchmarkResult result = runBenchmark(engine, options);
+  Runner runner(artifact, arguments.device,
+                options.workload(arguments.contextFor(options.depth + options.addedTokens())));
+  const BenchmarkResult result = runBenchmark(runner, options);
 
   std::vector<TracedStep> steps = {{"Prompt", &result.prompt}, {"Decode step", &result.decode}};
   std::erase_if(steps, [&](const TracedStep &step) { return !arguments.profile || step.profile->entries.empty(); });
   if (trace) {
-    trace->append(traceOf(steps, engine.plan()));
+    trace->append(traceOf(steps, runner.plan()));
     trace->commit();
   }
   if (arguments.json)
-    printJson(result, engine, arguments.profile);
+    printJson(result, runner, arguments.profile);
   else
-    printText(result, engine, steps);
+    printText(result, runner, steps);
 }
 
 } // namespace mlac

@@ -1,7 +1,7 @@
 // Continues a prompt of token ids, or of text.
-#include "runtime/schedule/Generation.h"
+#include "runtime/session/ArtifactText.h"
 #include "support/Error.h"
-#include "tools/run/Jobs.h"
+#include "tools/run/Commands.h"
 #include "tools/run/Speaker.h"
 #include "tools/run/Terminal.h"
 #include "tools/run/TokenFile.h"
@@ -28,11 +28,15 @@ void continueTokens(const RunArguments &arguments, const Artifact &artifact) {
   const int count = arguments.generate.value_or(0);
   const Workload workload = workloadFor(arguments, artifact.plan(), prompt, count);
   const int allowed = std::min(count, workload.context - static_cast<int>(prompt.size()) + 1);
-  Engine engine(artifact, arguments.device, workload);
+  Runner runner(artifact, arguments.device, workload);
 
   int made = 0;
-  generate(engine, prompt, {allowed, arguments.ignoreEos, arguments.sampling.over({})},
-           [&](int token) { print(concat(made++ == 0 ? "" : ",", token)); });
+  const std::vector<int> endTokens = arguments.ignoreEos ? std::vector<int>() : artifact.plan().endTokens;
+  runner.run({{prompt, allowed, arguments.sampling.over({}), endTokens}}, [&](const Event &event) {
+    if (event.kind == Event::Kind::Token)
+      print(concat(made++ == 0 ? "" : ",", event.token));
+    return true;
+  });
   print("\n");
   if (made == allowed && allowed < count)
     warn(concat("the context is full after ", made, " tokens",
@@ -40,7 +44,7 @@ void continueTokens(const RunArguments &arguments, const Artifact &artifact) {
 }
 
 void continuePrompt(const RunArguments &arguments, const Artifact &artifact) {
-  const ModelText text(artifact);
+  const ModelText text = textOf(artifact);
   const std::string words = arguments.promptText().value_or("");
   const std::vector<int> prompt =
       arguments.suffix ? text.encodeFillInTheMiddle(words, *arguments.suffix) : text.encodePrompt(words);

@@ -1,9 +1,7 @@
 // What a model makes of tokens that are given: their logits, or their perplexity.
-#include "runtime/schedule/Generation.h"
-#include "runtime/schedule/Perplexity.h"
-#include "support/Parallel.h"
-#include "text/chat/ModelText.h"
-#include "tools/run/Jobs.h"
+#include "runtime/session/ArtifactText.h"
+#include "runtime/session/Scoring.h"
+#include "tools/run/Commands.h"
 #include "tools/run/Npy.h"
 #include "tools/run/TokenFile.h"
 
@@ -17,13 +15,12 @@ namespace {
 
 constexpr int kDefaultWindow = 2048;
 
-Perplexity perplexityOf(const RunArguments &arguments, const Artifact &artifact, const PerplexityJob &job) {
-  Engine engine(artifact, arguments.device, job.workload(artifact.plan()));
+Perplexity perplexityOf(const RunArguments &arguments, const Artifact &artifact, const ScoredText &text) {
+  Runner runner(artifact, arguments.device, text.workload(artifact.plan()));
   const bool showsProgress = isatty(STDERR_FILENO) != 0;
-  const int threads = arguments.device.threads > 0 ? arguments.device.threads : availableThreads();
-  const Perplexity result = measurePerplexity(engine, job, threads, [&](const Perplexity &soFar) {
+  const Perplexity result = measurePerplexity(runner, text, [&](const Perplexity &soFar) {
     if (showsProgress)
-      std::cerr << "\r\x1b[K" << formatCount(soFar.scoredTokens) << " of " << formatCount(std::ssize(job.tokens))
+      std::cerr << "\r\x1b[K" << formatCount(soFar.scoredTokens) << " of " << formatCount(std::ssize(text.tokens))
                 << " tokens: " << soFar.value();
   });
   std::cerr << (showsProgress ? "\r\x1b[K" : "");
@@ -41,13 +38,11 @@ void writeLogits(const RunArguments &arguments, const Artifact &artifact) {
     fail("--prefill ", prefill, " is more than the ", count, " tokens in ", arguments.tokens);
 
   OutputFile output(arguments.logits);
-  const int first = std::max(prefill, 1);
-  const auto stepTokens = static_cast<int>(std::min<int64_t>(int64_t{first} * arguments.batch, kMaxCount));
-  Engine engine(artifact, arguments.device,
-                {arguments.batch, arguments.contextFor(count), stepTokens, first + arguments.batch - 1});
+  const ScoredSequence sequence = {tokens, prefill, arguments.batch};
+  Runner runner(artifact, arguments.device, sequence.workload(arguments.contextFor(count)));
   output.append(npyHeader(count, artifact.plan().vocabulary));
-  scoreTokens(engine, tokens, prefill, arguments.batch, [&](std::span<const float> rows) {
-    output.append({reinterpret_cast<const char *>(rows.data()), rows.size_bytes()});
+  computeLogits(runner, sequence, [&](std::span<const float> row) {
+    output.append({reinterpret_cast<const char *>(row.data()), row.size_bytes()});
   });
   output.commit();
 }
@@ -58,7 +53,7 @@ void printPerplexity(const RunArguments &arguments, const Artifact &artifact) {
   if (arguments.perplexityFile.empty()) {
     result = perplexityOf(arguments, artifact, {readTokenFile(arguments.tokens), {}, window});
   } else {
-    const ModelText text(artifact);
+    const ModelText text = textOf(artifact);
     const std::vector<int> tokens = text.encodePrompt(readTextFile(arguments.perplexityFile));
     const std::span<const int> start = text.promptStart();
     result = perplexityOf(arguments, artifact, {std::span(tokens).subspan(start.size()), start, window});

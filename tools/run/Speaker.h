@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/engine/Engine.h"
-#include "text/chat/ModelText.h"
+#include "runtime/session/Session.h"
 #include "tools/run/Arguments.h"
 
 namespace mlac {
@@ -16,15 +15,11 @@ public:
   std::string speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)() = nullptr);
 
 private:
-  void keepCommonStart(const std::vector<int> &prompt);
-
   const RunArguments &arguments;
-  const ModelText &text;
   SamplingOptions sampling;
   int context;
-  Engine engine;
-  Sequence sequence;
-  std::vector<int> history; ///< its first `sequence.length` tokens are in the cache
+  Runner runner;
+  Session session;
 };
 
 } // namespace mlac

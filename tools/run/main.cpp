@@ -5,7 +5,7 @@
 #include "support/Error.h"
 #include "text/chat/TextStream.h"
 #include "tools/ToolMain.h"
-#include "tools/run/Jobs.h"
+#include "tools/run/Commands.h"
 
 #include <charconv>
 
@@ -114,9 +114,9 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
     app.get_option(name)->excludes(tokens, "--perplexity", "--chat", "--prompt", "--prompt-file");
 }
 
-using Job = void (*)(const RunArguments &, const Artifact &);
+using Command = void (*)(const RunArguments &, const Artifact &);
 
-Job chooseJob(const CLI::App &app, const RunArguments &arguments) {
+Command chooseCommand(const CLI::App &app, const RunArguments &arguments) {
   if (arguments.chat)
     return chat;
   if (arguments.prompt || !arguments.promptFile.empty())
@@ -133,26 +133,27 @@ Job chooseJob(const CLI::App &app, const RunArguments &arguments) {
       "nothing to do: give --chat, --prompt, --perplexity or --bench, or --tokens with --generate or --logits");
 }
 
-/// Refuses a flag that the job would ignore, and a value that it would refuse only after loading the model.
-void checkUsage(const CLI::App &app, const RunArguments &arguments, Job job) {
+/// Refuses a flag that the command would ignore, and a value that it would refuse only after loading the model.
+void checkUsage(const CLI::App &app, const RunArguments &arguments, Command command) {
   const auto require = [](bool holds, const std::string &message) {
     if (!holds)
       throw CLI::ValidationError(message);
   };
-  const bool speaks = job == chat || job == continuePrompt;
-  const bool scores = job == writeLogits || job == printPerplexity;
-  require(arguments.batch == 1 || job == writeLogits || job == printBenchmark, "--batch goes with --logits or --bench");
-  require(!arguments.json || job == printBenchmark || job == printPerplexity,
+  const bool speaks = command == chat || command == continuePrompt;
+  const bool scores = command == writeLogits || command == printPerplexity;
+  require(arguments.batch == 1 || command == writeLogits || command == printBenchmark,
+          "--batch goes with --logits or --bench");
+  require(!arguments.json || command == printBenchmark || command == printPerplexity,
           "--json goes with --bench or --perplexity");
   require(!arguments.oneRank || !Ranks::areLaunched(), "--one-rank runs without mpirun");
   require(arguments.stops.empty() || speaks, "--stop goes with --prompt or --chat");
-  require(!arguments.suffix || job == continuePrompt, "--suffix goes with --prompt");
-  require(job != printPerplexity || arguments.perplexityFile.empty() != arguments.tokens.empty(),
+  require(!arguments.suffix || command == continuePrompt, "--suffix goes with --prompt");
+  require(command != printPerplexity || arguments.perplexityFile.empty() != arguments.tokens.empty(),
           "--perplexity takes either a text file or --tokens");
   for (const CLI::Option *option : app.get_options()) {
     require(!scores || option->get_group() != kSamplingGroup || option->empty(),
             option->get_name() + " has no effect on --logits or --perplexity");
-    require(job == printBenchmark || option->get_group() != kBenchmarkGroup || option->empty(),
+    require(command == printBenchmark || option->get_group() != kBenchmarkGroup || option->empty(),
             option->get_name() + " requires --bench");
   }
   try {
@@ -181,11 +182,11 @@ int main(int argc, char **argv) {
   declareOptions(app, arguments);
   return toolMain(app, argc, argv, [&] {
     arguments.profile |= !arguments.trace.empty();
-    const Job job = chooseJob(app, arguments);
-    checkUsage(app, arguments, job);
+    const Command command = chooseCommand(app, arguments);
+    checkUsage(app, arguments, command);
     checkOutputs(arguments);
     if (arguments.oneRank)
-      return job(arguments, Artifact::firstRankAlone(arguments.artifact));
-    withArtifact(arguments.artifact, arguments.device, [&](const Artifact &artifact) { job(arguments, artifact); });
+      return command(arguments, Artifact::firstRankAlone(arguments.artifact));
+    withArtifact(arguments.artifact, arguments.device, [&](const Artifact &artifact) { command(arguments, artifact); });
   });
 }

@@ -1,5 +1,6 @@
 // mlac-serve: serves an artifact behind the OpenAI API.
 #include "runtime/engine/Followers.h"
+#include "runtime/session/ArtifactText.h"
 #include "server/http/WebAccess.h"
 #include "server/openai/Api.h"
 #include "server/openai/TokenizerRoutes.h"
@@ -113,7 +114,7 @@ void run(const Arguments &arguments, const Artifact &artifact) {
     (void)std::signal(signal, [](int) { std::_Exit(0); });
 
   HttpServer server(arguments.http);
-  const ModelText text(artifact);
+  const ModelText text = textOf(artifact);
   for (const std::string &obstacle : text.obstacles())
     warn(obstacle);
   if (!arguments.apiKey && !server.isLoopback())

@@ -1,4 +1,4 @@
-#include "server/openai/Choice.h"
+#include "server/openai/CompletionChoice.h"
 
 #include "text/tokenizer/Utf8.h"
 
@@ -48,7 +48,9 @@ int64_t CharacterCounter::advance(std::string_view bytes) {
 }
 
 ChoiceRules::ChoiceRules(const CompletionRequest &request, const ServedModel &model)
-    : request(request), model(model), endTokens(endTokensOf(request, model)), emptyText(request.stops) {}
+    : request(request), model(model), endTokens(endTokensOf(request, model)),
+      emptyText(model.text, request.stops,
+                request.skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep) {}
 
 std::vector<Job> ChoiceRules::jobs() const {
   Job job;
@@ -59,9 +61,8 @@ std::vector<Job> ChoiceRules::jobs() const {
   job.cacheSalt = request.cacheSalt;
   // The engine follows the text too, so that it takes no step past a stop string.
   if (!request.stops.empty())
-    job.stopsAfter = [tokenizer = model.text.tokenizer(), text = TextStream(emptyText),
-                      skips = request.skipsSpecials](int token) mutable {
-      text.push(visibleBytes(tokenizer, token, skips));
+    job.stopsAfter = [text = Detokeniser(emptyText)](int token) mutable {
+      text.push(token);
       return text.stopped();
     };
 
@@ -79,7 +80,7 @@ std::vector<Job> ChoiceRules::jobs() const {
   return all;
 }
 
-Choice::Choice(const ChoiceRules &rules, int index)
+CompletionChoice::CompletionChoice(const ChoiceRules &rules, int index)
     : request(rules.request), model(rules.model), endTokens(rules.endTokens), prompt(request.promptOf(index)),
       stream(rules.emptyText) {
   piece.isFirst = true;
@@ -87,7 +88,7 @@ Choice::Choice(const ChoiceRules &rules, int index)
     echoPrompt();
 }
 
-void Choice::echoPrompt() {
+void CompletionChoice::echoPrompt() {
   if (model.text.hasTokenizer()) {
     piece.text = prompt.text ? *prompt.text : model.text.tokenizer().decode(prompt.tokens);
     echoedCharacters = countCharacters(piece.text);
@@ -99,7 +100,7 @@ void Choice::echoPrompt() {
   piece.scored.push_back({prompt.tokens.front(), promptOffsets.front(), std::nullopt});
 }
 
-Piece Choice::add(Event event) {
+Piece CompletionChoice::add(Event event) {
   switch (event.kind) {
   case Event::Kind::PromptToken:
     piece.scored.push_back({event.token, promptOffsets.at(++scoredPromptTokens), std::move(event.logprobs)});
@@ -114,19 +115,20 @@ Piece Choice::add(Event event) {
   return std::exchange(piece, {});
 }
 
-void Choice::addToken(Event event) {
+void CompletionChoice::addToken(Event event) {
   ++generated;
   lastToken = event.token;
   piece.generated.push_back(event.token);
   std::string_view bytes;
-  if (model.text.hasTokenizer() && (request.includesStop || !endTokens.contains(event.token)))
-    bytes = visibleBytes(model.text.tokenizer(), event.token, request.skipsSpecials);
-  piece.text += stream.push(bytes);
+  if (request.includesStop || !endTokens.contains(event.token)) {
+    bytes = stream.bytesOf(event.token);
+    piece.text += stream.push(event.token);
+  }
   if (request.logprobs)
     piece.scored.push_back({event.token, echoedCharacters + characters.advance(bytes), std::move(event.logprobs)});
 }
 
-void Choice::finish(const Event &event) {
+void CompletionChoice::finish(const Event &event) {
   if (event.reason == FinishReason::Failed)
     throw ApiError(Status::InternalError, "the model failed: " + event.failure);
   if (event.reason == FinishReason::Cancelled)

@@ -3,7 +3,7 @@
 
 #include "runtime/schedule/Job.h"
 #include "server/openai/CompletionRequest.h"
-#include "text/chat/TextStream.h"
+#include "text/chat/Detokeniser.h"
 
 #include <variant>
 
@@ -53,12 +53,12 @@ struct ChoiceRules {
   const CompletionRequest &request;
   const ServedModel &model;
   const TokenList endTokens;
-  const TextStream emptyText;
+  const Detokeniser emptyText;
 };
 
-class Choice {
+class CompletionChoice {
 public:
-  Choice(const ChoiceRules &rules, int index);
+  CompletionChoice(const ChoiceRules &rules, int index);
 
   Piece add(Event event);
   int generatedTokens() const { return generated; }
@@ -74,7 +74,7 @@ private:
   const Prompt &prompt;
 
   Piece piece;
-  TextStream stream;
+  Detokeniser stream;
   CharacterCounter characters;
   std::vector<int64_t> promptOffsets; ///< where the prompt is scored
   int64_t echoedCharacters = 0;

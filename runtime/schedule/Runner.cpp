@@ -1,0 +1,135 @@
+#include "runtime/schedule/Runner.h"
+
+#include <limits>
+
+namespace mlac {
+namespace {
+
+bool covers(const EngineSizes &sizes, const EngineSizes &wanted) {
+  return sizes.sequences >= wanted.sequences && sizes.context >= wanted.context &&
+         sizes.stepTokens >= wanted.stepTokens && sizes.stepOutputs >= wanted.stepOutputs &&
+         !wanted.pages.exceeds(sizes.pages);
+}
+
+} // namespace
+
+Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)
+    : artifact(artifact), options(options),
+      executor(artifact, options,
+               [&](const DeviceMemory &memory) { return fitWorkloads(artifact.plan(), memory, {&workload, 1}); }),
+      batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false}) {}
+
+template <class Work> void Runner::betweenSteps(const Work &work) {
+  std::unique_lock lock(mutex);
+  ++interrupters;
+  change.wait(lock, [&] { return !isStepping; });
+  --interrupters;
+  change.notify_all();
+  work();
+}
+
+ExecutorLimits Runner::limits() {
+  ExecutorLimits now;
+  betweenSteps([&] { now = executor.limits(); });
+  return now;
+}
+
+void Runner::reserve(std::span<const Workload> workloads) {
+  betweenSteps([&] {
+    Engine &engine = executor.engine();
+    if (covers(engine.sizes(),
+               fitWorkloads(plan(), {engine.deviceName(), std::numeric_limits<int64_t>::max()}, workloads)))
+      return;
+    std::unique_ptr<Device> owner = Device::open(artifact, {.index = options.index, .threads = 1});
+    // The weights are in place, so they take nothing from what is free now.
+    EngineSizes sizes = fitWorkloads(plan(), {engine.deviceName(), owner->memory().freeBytes}, workloads);
+    for (size_t group = 0; group < kMaxCacheGroups; ++group)
+      sizes.pages[group] = std::max(sizes.pages[group], engine.sizes().pages[group]);
+    engine.resize(sizes, std::move(owner), batcher.cacheManager().touchedPages());
+    batcher.refreshLimits();
+  });
+}
+
+void Runner::shorten(KeptSequence &kept, int length) {
+  betweenSteps([&] { batcher.cacheManager().shorten(kept.lease, length); });
+}
+
+/// Returns once there has been a step since `seenSteps`. It takes that step itself unless another caller does.
+void Runner::awaitStep(int64_t &seenSteps) {
+  std::unique_lock lock(mutex);
+  change.wait(lock, [&] { return steps != seenSteps || (!isStepping && interrupters == 0); });
+  std::exception_ptr failure;
+  if (steps == seenSteps) {
+    isStepping = true;
+    lock.unlock();
+    try {
+      batcher.step([] {});
+    } catch (const std::exception &error) {
+      failure = std::current_exception();
+      batcher.endAll(FinishReason::Failed, error.what());
+    }
+    batcher.deliver();
+    lock.lock();
+    isStepping = false;
+    ++steps;
+    change.notify_all();
+  }
+  seenSteps = steps;
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+void Runner::cancel(Ticket &ticket) {
+  betweenSteps([&] {
+    ticket.cancel();
+    batcher.endCancelled();
+    batcher.deliver();
+  });
+}
+
+void Runner::follow(Ticket &ticket, const Listener &listener) {
+  bool goesOn = true;
+  for (int64_t seenSteps = -1; !ticket.done();) {
+    if (goesOn)
+      awaitStep(seenSteps);
+    for (const Event &event : ticket.take({})) {
+      if (goesOn && event.reason == FinishReason::Failed)
+        fail(event.failure);
+      if (listener && (goesOn || event.kind == Event::Kind::Finish) && !listener(event) && std::exchange(goesOn, false))
+        cancel(ticket);
+    }
+  }
+}
+
+void Runner::run(std::vector<Job> jobs, const Listener &listener) {
+  const auto mailbox = std::make_shared<Mailbox>(static_cast<int>(jobs.size()), anyCancelled);
+  Ticket ticket(mailbox);
+  std::list<Task> tasks;
+  for (Job &job : jobs) {
+    job.sampling.check(plan().vocabulary);
+    tasks.emplace_back(std::move(job), static_cast<int>(tasks.size()), mailbox);
+  }
+  try {
+    betweenSteps([&] {
+      // One by one, since jobs that come together leave some places to others.
+      for (std::list<Task> one; !tasks.empty(); batcher.add(one))
+        one.splice(one.end(), tasks, tasks.begin());
+      batcher.deliver();
+    });
+    follow(ticket, listener);
+  } catch (...) {
+    cancel(ticket); // the jobs point into their caller's memory
+    throw;
+  }
+}
+
+Profile Runner::profile(std::vector<Job> jobs) {
+  Profile made;
+  executor.setProfile(&made);
+  const std::unique_ptr<EngineExecutor, void (*)(EngineExecutor *)> stop(&executor,
+                                                                         [](auto *each) { each->setProfile(nullptr); });
+  run(std::move(jobs));
+  return made;
+}
+
+} // namespace mlac

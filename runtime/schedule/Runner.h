@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/schedule/Batcher.h"
+#include "runtime/schedule/EngineExecutor.h"
+
+namespace mlac {
+
+/// Runs jobs on the threads that bring them, where a Scheduler has a thread of its own. So one stream never waits for
+/// another thread. Of several callers, one at a time takes a step for all of them.
+///
+/// It shares no prefixes, and its cache holds all of its workloads at once. Any thread may call any member.
+class Runner {
+public:
+  /// Returns false to end the jobs early. It then gets only their Finish events.
+  using Listener = std::function<bool(const Event &event)>;
+
+  /// Refuses a workload that the model or the device cannot hold, before any weights load.
+  Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload);
+
+  const Plan &plan() const { return artifact.plan(); }
+  ExecutorLimits limits();
+
+  /// Grows until it holds these, which are all the workloads that it has. A refusal changes nothing.
+  void reserve(std::span<const Workload> workloads);
+
+  /// Returns when the jobs have finished, and throws if one fails. They must lie within the workloads. The listener
+  /// runs on this thread, and holds no other caller up.
+  void run(std::vector<Job> jobs, const Listener &listener = {});
+  /// For a lone caller, and jobs that take one step.
+  Profile profile(std::vector<Job> jobs);
+  /// Forgets the tokens from `length` on. No job may be using the sequence.
+  void shorten(KeptSequence &kept, int length);
+
+private:
+  template <class Work> void betweenSteps(const Work &work);
+  void awaitStep(int64_t &seenSteps);
+  void follow(Ticket &ticket, const Listener &listener);
+  void cancel(Ticket &ticket);
+
+  const Artifact &artifact;
+  const DeviceOptions options;
+  EngineExecutor executor;
+  Batcher batcher;
+  const std::shared_ptr<std::atomic<bool>> anyCancelled = std::make_shared<std::atomic<bool>>(false);
+
+  std::mutex mutex; ///< guards what follows, and while nobody steps, all else
+  std::condition_variable change;
+  bool isStepping = false;
+  int interrupters = 0; ///< callers that go before the next step
+  int64_t steps = 0;
+};
+
+} // namespace mlac

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "runtime/schedule/Runner.h"
+
+namespace mlac {
+
+/// One runner for each device that an artifact's sessions use, for as long as any does. So they share one copy of the
+/// weights, and their steps. Any thread may use it.
+class RunnerPool {
+  struct Shared;
+
+public:
+  /// Room for one workload on a runner. It must not outlive the pool.
+  class Seat {
+  public:
+    Seat(RunnerPool &pool, const DeviceOptions &options, const Workload &workload);
+    Seat(const Seat &) = delete;
+    Seat &operator=(const Seat &) = delete;
+    ~Seat();
+
+    Runner &runner() const { return shared->runner; }
+
+  private:
+    RunnerPool &pool;
+    std::shared_ptr<Shared> shared;
+    std::list<Workload>::iterator place;
+  };
+
+  explicit RunnerPool(const Artifact &artifact) : artifact(artifact) {}
+
+private:
+  /// The first workload comes as all others do, so that its memory can be given back when the runner grows.
+  struct Shared {
+    Shared(const Artifact &artifact, const DeviceOptions &options) : runner(artifact, options, {}) {}
+
+    Runner runner;
+    std::list<Workload> workloads;
+  };
+
+  const Artifact &artifact;
+  std::mutex loading;                           ///< held while a seat is made, which may take seconds
+  std::mutex mutex;                             ///< guards the lists of workloads
+  std::map<int, std::weak_ptr<Shared>> runners; ///< by the GPU's index, or by the CPU's threads
+};
+
+} // namespace mlac
