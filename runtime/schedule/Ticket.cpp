@@ -29,7 +29,8 @@ std::vector<Event> Ticket::take(std::chrono::milliseconds patience) {
   std::vector<Event> events;
   if (!done()) {
     std::unique_lock lock(mailbox->mutex);
-    mailbox->arrival.wait_for(lock, patience, [&] { return !mailbox->delivered.empty(); });
+    if (patience.count() > 0) // even a wait of no time sleeps, for the timer's slack
+      mailbox->arrival.wait_for(lock, patience, [&] { return !mailbox->delivered.empty(); });
     events.swap(mailbox->delivered);
   }
   mailbox->unfinished -= static_cast<int>(std::ranges::count(events, Event::Kind::Finish, &Event::kind));

@@ -332,7 +332,7 @@ def test_a_callback_may_open_and_call_another_session(babbler, model, session):
 
 
 def test_a_session_advances_in_the_steps_of_another(model, session):
-    """While the first waits in a callback, the second's steps take it along, so it has more in its cache than it saw."""
+    """While the first waits in a callback, the second's steps take it along, and fill its cache."""
     whole = session.generate(PROMPT, max_tokens=9, ignore_end_tokens=1).tokens
     call("session_reset", session.handle)
     with closing(Session(model, context=64, threads=1)) as other, ThreadPoolExecutor(1) as thread:

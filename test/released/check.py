@@ -56,10 +56,10 @@ class Checker:
 
     def logits(self, artifact: Path, limits: tuple[float, float], *launcher: str) -> str:
         wanted, output = np.load(self.expected / "logits.npy"), self.scratch / "logits.npy"
-        command = (*launcher, self.tools / "mlac-run", artifact, "--tokens", self.expected / "tokens.txt")
+        command: list[str | Path] = [self.tools / "mlac-run", artifact, "--tokens", self.expected / "tokens.txt"]
         worst = 0.0
         for prefill, batch in ((len(wanted), 1), (len(wanted) // 2, 1), (len(wanted) // 2, 5)):
-            call(*command, "--logits", output, "--prefill", str(prefill), "--batch", str(batch))
+            call(*launcher, *command, "--logits", output, "--prefill", str(prefill), "--batch", str(batch))
             errors = np.sqrt(np.mean((np.load(output) - wanted) ** 2, axis=1)) / wanted.std(axis=1)
             if not (np.quantile(errors, 0.8) <= limits[0] and errors.max() <= limits[1]):
                 raise CheckError(f"with --prefill {prefill} --batch {batch}, a row has an error of {errors.max():.3f}")
