@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times a CPU artifact and ik_llama.cpp's llama-bench in turn, and prints the median of the rounds' ratios.
 
-Build the target cpu-limits first. docs/cpu.md describes the method.
+Build the target cpu-limits first. docs/performance.md describes the method.
 """
 
 import argparse

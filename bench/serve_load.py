@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures mlac-serve against `mlac-run --bench`: one stream, many streams, and a repeated prompt.
 
-Prompts are random ids, so the artifact needs no tokenizer. docs/scheduler.md describes the method.
+Prompts are random ids, so the artifact needs no tokenizer. docs/performance.md describes the method.
 """
 
 import argparse

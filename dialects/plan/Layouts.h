@@ -1,4 +1,4 @@
-// The sizes of the packed layouts. codegen/weights/Packing.cpp writes them, and docs/artifact.md draws them.
+// The sizes of the packed layouts. codegen/weights/Packing.cpp writes them, and docs/internals/layouts.md draws them.
 #pragma once
 
 #include "dialects/model/Shapes.h"

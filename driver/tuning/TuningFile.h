@@ -1,4 +1,4 @@
-// What `mlac-compile --tune` has found. docs/tuning.md describes the JSON.
+// What `mlac-compile --tune` has found. docs/guide/tuning.md describes the JSON.
 #pragma once
 
 #include "passes/lowering/Site.h"

@@ -1,4 +1,4 @@
-// The table of contents of an artifact. docs/artifact.md describes the JSON.
+// The table of contents of an artifact. docs/reference/artifact.md describes the JSON.
 #pragma once
 
 #include "support/File.h"

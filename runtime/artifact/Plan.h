@@ -1,4 +1,4 @@
-// One rank's plan, as the compiler writes it and the runtime executes it. docs/artifact.md describes the JSON.
+// One rank's plan, as the compiler writes it and the runtime executes it. docs/reference/artifact.md has the JSON.
 #pragma once
 
 #include "runtime/artifact/CacheGroup.h"

@@ -1,4 +1,4 @@
-/* mlac's runtime, for C and for any language that can call it. docs/c-api.md is the manual.
+/* mlac's runtime, for C and for any language that can call it. docs/reference/c-api.md is the manual.
  *
  * - A function that can fail returns a status, and leaves the cause for mlac_last_error.
  * - A struct that starts with `size` may grow in a later release. Zero all of it, and set `size` to its sizeof, as in

@@ -1,4 +1,4 @@
-// Runs many jobs on one engine, for any number of threads. docs/scheduler.md describes the design.
+// Runs many jobs on one engine, for any number of threads. docs/internals/scheduler.md describes the design.
 #pragma once
 
 #include "runtime/artifact/Artifact.h"

@@ -8,7 +8,7 @@
 
 namespace mlac::serve {
 
-/// The routes. docs/server.md describes them.
+/// The routes. docs/reference/server.md describes them.
 class Api : public HttpHandler {
 public:
   /// An empty `key` admits everybody. `onDeviceFailure` may be called more than once, on any thread.

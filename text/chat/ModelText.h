@@ -1,4 +1,4 @@
-// A model's text side: its tokenizer, chat template, end tokens and sampling defaults. docs/text.md has the rules.
+// A model's text side: its tokenizer, chat template, end tokens and sampling defaults. See docs/reference/text.md.
 #pragma once
 
 #include "support/SamplingSettings.h"

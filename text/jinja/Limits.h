@@ -4,7 +4,7 @@
 
 namespace mlac::jinja {
 
-// A template comes with a model, and is not trusted. docs/chat-templates.md lists these limits for users.
+// A template comes with a model, and is not trusted. docs/reference/chat-templates.md lists these limits for users.
 
 constexpr int kMaxSourceBytes = 256 << 10;
 /// Brackets and blocks inside each other.

@@ -29,7 +29,7 @@ public:
   using Error::Error;
 };
 
-/// A chat template, rendered as Jinja2 renders it for transformers. docs/chat-templates.md lists what is supported.
+/// A chat template, rendered as Jinja2 renders it for transformers. See docs/reference/chat-templates.md.
 /// Every fault is an `Error` that starts with the origin and the line.
 class Template {
 public:
