@@ -2,6 +2,7 @@
 add_library(mlac-checkpoint STATIC
   checkpoint/CheckedTensors.cpp checkpoint/Layouts.cpp checkpoint/RandomTensors.cpp checkpoint/Safetensors.cpp
   checkpoint/Spellings.cpp checkpoint/Weight.cpp checkpoint/WeightReader.cpp
+  checkpoint/ZeroedTensors.cpp
   config/Config.cpp config/Quantisation.cpp config/QuantisationMethods.cpp config/QuantisationSchemes.cpp
   config/Rope.cpp)
 target_link_libraries(mlac-checkpoint PRIVATE mlac-text)

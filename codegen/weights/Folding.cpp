@@ -12,9 +12,17 @@ using namespace mlac::model;
 namespace mlac {
 namespace {
 
-/// Without an early exit, so that it vectorises.
-bool isFinite(const std::vector<float> &values) {
-  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+/// No trained model comes near the limit, and flipping the top bit of an exponent takes a usual weight far past it.
+void refuseDamage(const std::vector<float> &values, const WeightReader &reader, const WeightName &weight) {
+  constexpr float kLimit = 0x1p40F;
+  const auto isDamaged = [](float value) { return !(std::abs(value) <= kLimit); };
+  if (std::ranges::count_if(values, isDamaged) == 0) // without an early exit, so that it vectorises
+    return;
+  const float value = *std::ranges::find_if(values, isDamaged);
+  fail(reader.origin(), ": ", weight.name, " holds ",
+       std::isfinite(value) ? concat(value, ", which is far larger than any trained weight or scale")
+                            : "a NaN or an infinity",
+       ". Download the model again");
 }
 
 /// Copies as much of a row, from `firstColumn` on, as both have room for.
@@ -63,8 +71,8 @@ public:
     const WeightName name = weightNamed(op.getWeight(), type, matrix);
     const WeightReader &reader = folding.source.reader;
     WeightRows rows = type.isQuantised() ? reader.read(name, first, count) : reader.readDecoded(name, first, count);
-    if (!isFinite(rows.values) || !isFinite(rows.scales))
-      fail(reader.origin(), ": ", name.name, " holds a NaN or an infinity. Download the model again");
+    refuseDamage(rows.values, reader, name);
+    refuseDamage(rows.scales, reader, name);
     return rows;
   }
 

@@ -1,5 +1,6 @@
 #include "frontends/checkpoint/WeightReader.h"
 
+#include "frontends/checkpoint/ZeroedTensors.h"
 #include "support/Arithmetic.h"
 #include "support/Error.h"
 
@@ -17,13 +18,6 @@ bool fillsEachGroup(const std::vector<int> &groupsOfColumns, int64_t group) {
   room.back() -= roundUp(columns, group) - columns;
   return std::ranges::all_of(groupsOfColumns,
                              [&](int index) { return index >= 0 && index < std::ssize(room) && --room[index] >= 0; });
-}
-
-/// A model that was grown by copying layers may have a matrix of zeros, whose scales are rightly 0. Its codes then all
-/// sit on their zero point, and zeroed bytes would put that at 0.
-bool encodesZeros(const WeightRows &rows) {
-  const auto isZeroPoint = [zero = rows.zeros.front()](uint8_t code) { return code == zero && zero != 0; };
-  return std::ranges::all_of(rows.codes, isZeroPoint) && std::ranges::all_of(rows.zeros, isZeroPoint);
 }
 
 } // namespace
@@ -93,11 +87,8 @@ void WeightReader::refuseZeroed(const WeightName &weight) const {
   if (isInputOrder(weight))
     return;
   const CheckedTensors tensors(*store);
-  const std::unique_ptr<StoredWeight> stored = findWeight(tensors, weight, hints);
-  const bool isNorm = !weight.columns && weight.name.ends_with(".weight");
-  const std::string factors = isNorm ? weight.name : stored->scalesName();
-  if (!factors.empty() && tensors.isAllZeros(factors) && (isNorm || !encodesZeros(stored->read(0, weight.rows))))
-    tensors.reject(factors, "is all zeros, so its file is damaged. Download it again");
+  refuseZeroedTensors(tensors, weight, findWeight(tensors, weight, hints)->scalesName(),
+                      [&](int64_t firstRow, int64_t rows) { return read(weight, firstRow, rows); });
 }
 
 WeightRows WeightReader::read(const WeightName &weight, int64_t firstRow, int64_t rows) const {

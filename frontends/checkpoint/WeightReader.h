@@ -27,7 +27,7 @@ public:
   bool contains(const std::string &name) const { return hasTensorsFor(CheckedTensors(*store), {name, 0, {}}); }
   /// Refuses a weight whose tensors are missing, or have another shape or an unsupported type.
   WeightFormat formatOf(const WeightName &weight) const;
-  /// Refuses a norm or scales that are all zeros, as a part of a file is that was never written.
+  /// Refuses zeros where no model has them, as in a part of a file that was never written.
   void refuseZeroed(const WeightName &weight) const;
   /// For each column that `read` gives of this layer, the model's column. Empty where they are the same.
   std::vector<int> inputOrder(const WeightName &weight) const { return *recentOrder(weight); }

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from harness.checkpoint import Format, Tensor, awq, float_tensor, fp8, word_tensor, write_safetensors
+from harness.checkpoint import BF16, Format, Tensor, awq, float_tensor, fp8, word_tensor, write_safetensors
 from harness.devices import CPU
 from harness.models import V2_LITE, V3_MIXED, YARN, awq_settings, packed_settings
 from harness.tools import COMPILE, refuse, succeed
@@ -251,20 +251,75 @@ def test_tensors_that_overlap(checkpoint):
         (awq(64), "model.layers.1.mlp.experts.3.down_proj.scales"),
         (Format("bf16", 32, "packed"), f"{O_PROJ}.weight_scale"),
         (fp8(128), f"{O_PROJ}.weight_scale_inv"),
+        (awq(64), "lm_head.weight"),
+        (awq(64), "model.embed_tokens.weight"),
+        (Format("f16", 32, "gptq"), f"{O_PROJ}.qweight"),
+        (Format("bf16", 32, "packed"), f"{O_PROJ}.weight_packed"),
     ],
-    ids=["norm", "inner_norm", "awq", "packed", "fp8"],
+    ids=["norm", "inner_norm", "awq", "packed", "fp8", "head", "embedding", "gptq_codes", "packed_codes"],
 )
-def test_a_norm_or_scales_of_zeros(tmp_path, form, name):
+def test_a_tensor_of_zeros(tmp_path, form, name):
     model = replace(V2_LITE, format_of=lambda _: form).with_config(quantization_config=None)
     folder, tensors = model.write(tmp_path / "checkpoint"), model.checkpoint.tensors
     write_safetensors(folder / "model.safetensors", {**tensors, name: zeroed(tensors[name])})
     assert f"{name} is all zeros" in refusal(folder)
 
 
+def test_codes_and_zero_points_of_zeros(checkpoint):
+    tensors = V2_LITE.checkpoint.tensors
+    lost = {name: zeroed(tensors[name]) for name in (f"{O_PROJ}.qweight", f"{O_PROJ}.qzeros")}
+    write_safetensors(checkpoint / "model.safetensors", tensors | lost)
+    assert f"{O_PROJ}.qweight is all zeros" in refusal(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "lost"),
+    [
+        (awq(64), "model.norm.weight", 33),
+        (awq(64), "model.norm.weight", 254),
+        (awq(64), f"{O_PROJ}.scales", 40),
+        (Format("f16", 32, "gptq", order=1), f"{O_PROJ}.scales", 300),
+        (Format("bf16", 32, "packed"), f"{O_PROJ}.weight_scale", 200),
+    ],
+    ids=["norm", "most_of_a_norm", "awq", "act_order", "packed"],
+)
+def test_a_tensor_that_ends_in_zeros(tmp_path, form, name, lost):
+    model = replace(V2_LITE, format_of=lambda _: form).with_config(quantization_config=None)
+    folder, tensors = model.write(tmp_path / "checkpoint"), model.checkpoint.tensors
+    cut = replace(tensors[name], data=tensors[name].data[:-lost] + bytes(lost))
+    write_safetensors(folder / "model.safetensors", {**tensors, name: cut})
+    assert f"{name} ends in a run of zeros" in refusal(folder)
+
+
+def test_padding_and_pruning_are_no_damage(tmp_path):
+    model = V2_LITE.with_config()
+    stored = model.checkpoint
+    for table in ("model.embed_tokens.weight", "lm_head.weight"):
+        stored.add(table, stored.weights[table] * (np.arange(160) < 120)[:, None], "f16")
+    dead_channels = (np.arange(128) % 3 == 0) | (np.arange(128) >= 110)
+    stored.add("model.norm.weight", np.where(dead_channels, 0, 1.0), "f16")
+
+    # As AutoAWQ stores an expert of zeros.
+    pruned = "model.layers.1.mlp.experts.2.down_proj"
+    stored.weights[f"{pruned}.weight"][:] = 0
+    stored.tensors[f"{pruned}.scales"] = float_tensor(np.full((2, 128), 1e-5 / 15), "f16")
+    for leaf in ("qweight", "qzeros"):
+        stored.tensors[f"{pruned}.{leaf}"] = zeroed(stored.tensors[f"{pruned}.{leaf}"])
+
+    # A last group of inputs that was added after quantising.
+    padded = "model.layers.0.mlp.down_proj"
+    stored.weights[f"{padded}.weight"][:, 128:] = 0
+    for name in (f"{padded}.{leaf}" for leaf in ("qweight", "qzeros", "scales")):
+        data = stored.tensors[name].data
+        stored.tensors[name] = replace(stored.tensors[name], data=data[: len(data) // 3 * 2].ljust(len(data), b"\0"))
+    artifact = CPU.compile(model.write(tmp_path / "checkpoint"), tmp_path / "artifact")
+    model.check(artifact.logits(model.prompt), CPU.roundoff)
+
+
 def test_a_file_whose_end_was_never_written(checkpoint):
     path = checkpoint / "model.safetensors"
     path.write_bytes(path.read_bytes()[:-20_000] + bytes(20_000))
-    assert "is all zeros, so its file is damaged" in refusal(checkpoint)
+    assert "zeros, so its file is damaged" in refusal(checkpoint)
 
 
 def test_zeros_that_are_no_damage(tmp_path):
@@ -306,6 +361,26 @@ def test_weight_that_is_not_finite(checkpoint, name, shape):
         checkpoint / "model.safetensors", {**V2_LITE.checkpoint.tensors, name: float_tensor(values, "f16")}
     )
     assert f"{name.rpartition('.')[0]}.weight holds a NaN" in refusal(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        (BF16, f"{O_PROJ}.weight"),
+        (awq(64, "bf16"), f"{O_PROJ}.scales"),
+        (fp8(128), f"{O_PROJ}.weight_scale_inv"),
+    ],
+    ids=["weight", "int4_scale", "fp8_scale"],
+)
+def test_a_flipped_exponent_bit(tmp_path, form, name):
+    model = replace(V2_LITE, format_of=lambda _: form).with_config(quantization_config=None)
+    folder, tensors = model.write(tmp_path / "checkpoint"), model.checkpoint.tensors
+    data = tensors[name].data
+    flipped = replace(tensors[name], data=data[:-1] + bytes([data[-1] ^ 0x40]))
+    write_safetensors(folder / "model.safetensors", {**tensors, name: flipped})
+    message = refusal(folder)
+    assert f"{O_PROJ}.weight holds" in message
+    assert "far larger than any trained weight" in message
 
 
 def test_a_named_config_json_keeps_the_settings_beside_it(tmp_path):

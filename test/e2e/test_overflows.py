@@ -1,11 +1,13 @@
 """Values that overflow are an error, and never a token."""
 
+import re
+
 import numpy as np
 import pytest
 from harness.devices import CPU_FAST
 from harness.models import V2_LITE, V3_MIXED
 from harness.suite import CHUNK_PROGRAMS, Suite, steps_of
-from harness.tools import RUN, refuse
+from harness.tools import COMPILE, RUN, refuse, succeed
 
 NO_TOKEN = -1
 WIDTH = 2052
@@ -22,7 +24,7 @@ def faults(graph, size):
 
 
 def infinities(graph, sign):
-    return graph.scale(faults(graph, sign * 1e30), 1e30)
+    return graph.scale(faults(graph, sign * 1e10), 1e30)
 
 
 def suite_of(case):
@@ -33,7 +35,7 @@ SUITES = {
     "infinity": suite_of(lambda graph: infinities(graph, 1)),
     "negative_infinity": suite_of(lambda graph: infinities(graph, -1)),
     "nan": suite_of(lambda graph: graph.add(infinities(graph, 1), infinities(graph, -1))),
-    "squares_of_a_norm": suite_of(lambda graph: graph.norm(faults(graph, 1e20))),
+    "squares_of_a_norm": suite_of(lambda graph: graph.norm(graph.scale(faults(graph, 1e10), 1e10))),
 }
 
 
@@ -64,11 +66,20 @@ def test_rounding_to_bytes_does_not_hide_an_overflow(compiled, model):
     assert "logits are not finite" in refusal(compiled(CPU_FAST, model), [5, 6, 7], "--generate", 1)
 
 
-def test_a_router_that_overflows_is_not_passed_over(compiled):
+def test_a_router_that_overflows_is_not_passed_over(tmp_path):
+    """No weight may be large enough for that, so the dump scales the router's logits. Only one expert's overflow."""
     model = V3_MIXED.with_config()
     gate = "model.layers.1.mlp.gate.weight"
     weights = model.checkpoint.weights[gate].copy()
-    weights[3] = 3e38
+    weights[3] = 1e12
     model.checkpoint.add(gate, weights, "bf16")
-    artifact = compiled(CPU_FAST, model)
-    assert "logits are not finite" in refusal(artifact, range(20), "--logits", artifact.path.with_suffix(".npy"))
+    checkpoint = model.write(tmp_path / "checkpoint")
+    dump, routers = re.subn(
+        r"(%\d+ = model.route sigmoid) (%\d+)",
+        r"%huge = model.scale \2 by 1.0e30 : tensor<?x8xf32> -> tensor<?x8xf32>\n\1 %huge",
+        succeed(COMPILE, checkpoint, *CPU_FAST.flags, "--stop-after", "frontend").stdout,
+    )
+    assert routers == 1
+    (tmp_path / "dump.mlir").write_text(dump)
+    artifact = CPU_FAST.compile(tmp_path / "dump.mlir", tmp_path / "artifact", "--weights", checkpoint)
+    assert "logits are not finite" in refusal(artifact, range(20), "--logits", tmp_path / "logits.npy")

@@ -28,12 +28,12 @@ def draw(request, tmp_path_factory):
     graph = Graph(device.roundoff, 1, 3, 8)
     rows = graph.random.uniform(-8, -6, (3, WIDTH))
     rows[:, list(LIKELY)] = list(LIKELY.values())
-    rows[WITH_HOLES, 100:2000] = -3e38
-    # Weights must be finite, so the infinity comes from an overflow.
-    rising = np.zeros((3, WIDTH))
-    rising[NOT_FINITE, 500] = 1e30
-    overflows = graph.scale(graph.input(rising), 1e30)
-    module = graph.finish([graph.add(graph.input(rows), overflows)])
+    # No weight may be as large as the holes, -3e38, or infinite. So both come from a product.
+    factors = np.zeros((3, WIDTH))
+    factors[WITH_HOLES, 100:2000] = -3e8
+    factors[NOT_FINITE, 500] = 1e10
+    extremes = graph.scale(graph.input(factors), 1e30)
+    module = graph.finish([graph.add(graph.input(rows), extremes)])
     (folder / "graph.mlir").write_text(module.replace("max_context = 3", "max_context = 512"))
     artifact = device.compile(
         folder / "graph.mlir", folder / "artifact", "--weights", graph.checkpoint.write(folder), runs_long=True

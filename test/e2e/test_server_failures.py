@@ -13,9 +13,16 @@ DAMAGED = 9
 
 def test_logits_that_are_not_finite_fail_their_request_alone(tmp_path):
     model = Model("damaged", {**V2_LITE.config, "quantization_config": None}, lambda _: F32)
-    embedding = model.checkpoint.weights["model.embed_tokens.weight"]
-    is_damaged = np.arange(len(embedding))[:, None] == DAMAGED
-    model.checkpoint.add("model.embed_tokens.weight", np.where(is_damaged, 1e30, embedding), "f32")
+    # Only one token has a first channel. Two large factors then make it overflow in the latent's norm.
+    first_channel = {
+        "model.embed_tokens.weight": np.arange(model.config["vocab_size"]) == DAMAGED,
+        "model.layers.0.input_layernorm.weight": 1e12,
+        "model.layers.0.self_attn.kv_a_proj_with_mqa.weight": 1e12,
+    }
+    for name, channel in first_channel.items():
+        values = model.checkpoint.weights[name].copy()
+        values[..., 0] = channel
+        model.checkpoint.add(name, values, "f32")
     artifact = CPU.compile(model.write(tmp_path / "checkpoint"), tmp_path / "artifact")
     sound = {**SHORT, "max_tokens": 100, "logprobs": 1, "logit_bias": {DAMAGED: -100}}
     damaged = {**SHORT, "prompt": [5, DAMAGED, *[6] * 2 * PAGE_TOKENS]}
