@@ -134,3 +134,17 @@ def test_standard_output_is_written_in_place(here):
     with (here / "log").open("ab") as log:
         subprocess.run(command, stdout=log, check=True)
     assert (here / "log").read_bytes() == b"earlier" + logits
+
+
+@pytest.mark.parametrize("output", ["earlier.mlir", "link.mlir", "new.mlir"])
+def test_mlac_opt_writes_its_output_only_on_success(tmp_path, output):
+    (tmp_path / "earlier.mlir").write_text("mine")
+    (tmp_path / "link.mlir").symlink_to("earlier.mlir")
+    (tmp_path / "input.mlir").write_text("module {")
+    refuse_whole(tmp_path, OPT, tmp_path / "input.mlir", "-o", tmp_path / output)
+    assert "absent.mlir" in refuse_whole(tmp_path, OPT, tmp_path / "absent.mlir", "-o", tmp_path / output)
+
+    (tmp_path / "input.mlir").write_text("module {}")
+    succeed(OPT, tmp_path / "input.mlir", "-o", tmp_path / output)
+    assert (tmp_path / output).read_text() == succeed(OPT, tmp_path / "input.mlir").stdout
+    assert (tmp_path / "link.mlir").is_symlink()
