@@ -142,6 +142,18 @@ std::unique_ptr<Backend> createBackend(model::OptionsAttr options, const Compile
   return createCudaBackend({*target, gpu, arguments.nvrtc, arguments.kernelFolder});
 }
 
+/// Takes the steps of a compile that need no weights and can fail, and keeps nothing of them.
+void rehearse(ModuleOp module, const CompileArguments &arguments) {
+  checkOutputs(module, arguments);
+  const bool writesArtifact = !arguments.output.empty() && arguments.stopAfter.empty();
+  std::optional<ArtifactWriter> writer;
+  if (writesArtifact)
+    writer.emplace(arguments.output, /*hasWeights=*/true);
+  if (writesArtifact || arguments.tune)
+    createBackend(model::optionsOf(module), arguments);
+  runPipeline(module, arguments.stopAfter, nullptr);
+}
+
 void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
   const Location nowhere = UnknownLoc::get(module.getContext());
   if (!arguments.stopAfter.empty() && (!arguments.output.empty() || !arguments.report.empty()))
@@ -170,7 +182,7 @@ CompileResult compile(const CompileRequest &request) {
   if (arguments.model.empty() && arguments.printPipeline)
     return listPasses(chooseOptions(context, arguments));
 
-  fetchModel(context, arguments, observer);
+  fetchModel(context, arguments, observer, rehearse);
   const Input input = readInput(context, arguments);
   const ModuleOp module = *input.module;
   warnOfIdleFlags(module, arguments);
@@ -213,7 +225,7 @@ CompileResult compile(const CompileRequest &request) {
   ExportedPlan exported = exportPlan(module);
   std::optional<Fit> fit;
   if (arguments.gpuBytes)
-    fit = fitRanks(*unsharded, *arguments.gpuBytes, arguments.cacheBytes);
+    fit = fitRanks(*unsharded, *arguments.gpuBytes, arguments.cacheBytes, arguments.ranks.has_value());
   Rounder rounder;
   if (const std::optional<std::string> mismatch = text ? text->mismatchWith(exported.plan) : std::nullopt)
     emitWarning(UnknownLoc::get(&context), *mismatch);

@@ -37,7 +37,7 @@ OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
   return module.clone();
 }
 
-Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes) {
+Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes, bool hasChosenRanks) {
   const auto tryRanks = [&](int64_t ranks) -> Footprint {
     const Plan plan = planFor(unsharded, ranks);
     const EngineSizes sizes = {.stepTokens = kStepTokens};
@@ -54,7 +54,7 @@ Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheB
     else
       tooFew = middle.ranks;
   }
-  if (const int64_t ranks = model::optionsOf(unsharded).getRanks(); ranks > 1)
+  if (const int64_t ranks = model::optionsOf(unsharded).getRanks(); hasChosenRanks || ranks > 1)
     fit.chosen = ranks == fit.fewest.ranks ? fit.fewest : tryRanks(ranks);
   return fit;
 }

@@ -18,7 +18,7 @@ struct Footprint {
 struct Fit {
   int64_t gpuBytes = 0;            ///< what each GPU has
   Footprint fewest;                ///< the fewest ranks that fit, or else the most that the model takes
-  std::optional<Footprint> chosen; ///< those of --tp, if it shards the model
+  std::optional<Footprint> chosen; ///< those of --tp, if it is given
 
   bool holds(const Footprint &footprint) const { return footprint.neededBytes <= gpuBytes; }
 };
@@ -27,7 +27,7 @@ struct Fit {
 mlir::OwningOpRef<mlir::ModuleOp> copyForFitting(mlir::ModuleOp module);
 
 /// Plans the model for a few numbers of ranks. Each needs room for its weights, for the scratch memory of a decoding
-/// batch, and for `cacheBytes` or else the cache of a short conversation.
-Fit fitRanks(mlir::ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes);
+/// batch, and for `cacheBytes` or else the cache of a short conversation. `hasChosenRanks` tells --tp 1 from no --tp.
+Fit fitRanks(mlir::ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes, bool hasChosenRanks);
 
 } // namespace mlac

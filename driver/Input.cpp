@@ -115,19 +115,22 @@ public:
       fail("the weights were not downloaded");
   }
 
-  void checkBeforeWeights(const Path &folder, bool hasIndex) const {
+  void checkBeforeWeights(const Path &folder, bool hasIndex, Rehearsal rehearse) const {
     const WithoutWarnings quiet(context);
     const ModelFiles files(folder);
-    if (const std::unique_ptr<TensorStore> index = hasIndex ? openIndex(folder) : nullptr) {
-      const OwningOpRef<ModuleOp> module = import(files, index.get());
+    const std::unique_ptr<TensorStore> index = hasIndex ? openIndex(folder) : nullptr;
+    const OwningOpRef<ModuleOp> module = import(files, index.get());
+    if (index) {
       refuseMissingTensors(*module, *index);
       refuseUnusedTensors(*module, *index);
     }
-    if (!arguments.output.empty()) {
-      CompileArguments local = arguments;
-      local.model = folder;
+    CompileArguments local = arguments;
+    local.model = folder;
+    if (!arguments.output.empty())
       CheckpointText(local).requireWithin(files.vocabulary());
-    }
+    if (failed(verify(*module)))
+      fail(arguments.model, " describes a model that mlac cannot take");
+    rehearse(*module, local);
   }
 
 private:
@@ -170,7 +173,8 @@ Input readModel(MLIRContext &context, const CompileArguments &arguments) {
 
 } // namespace
 
-void fetchModel(MLIRContext &context, CompileArguments &arguments, const CompileObserver &observer) {
+void fetchModel(MLIRContext &context, CompileArguments &arguments, const CompileObserver &observer,
+                Rehearsal rehearse) {
   std::error_code unreadable;
   if (fs::exists(fs::symlink_status(arguments.model, unreadable)) || !looksLikeHubName(arguments.model)) {
     if (!arguments.revision.empty())
@@ -185,7 +189,8 @@ void fetchModel(MLIRContext &context, CompileArguments &arguments, const Compile
       .revision = arguments.revision,
       .wantsWeights = wantsWeights,
       .checkConfig = [&](const Path &folder) { checks.checkConfig(folder, wantsWeights); },
-      .checkBeforeWeights = [&](const Path &folder, bool hasIndex) { checks.checkBeforeWeights(folder, hasIndex); },
+      .checkBeforeWeights = [&](const Path &folder,
+                                bool hasIndex) { checks.checkBeforeWeights(folder, hasIndex, rehearse); },
       .progress = observer.progress,
       .note = [&](const std::string &line) { observer.diagnose(Severity::Note, line); }};
   const Path folder = fetchFromHub(request);

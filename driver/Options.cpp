@@ -64,6 +64,9 @@ void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
   check("--precision", arguments.precision, stringifyPrecision(recorded.getPrecision()));
   check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
   check("--tp", arguments.ranks ? concat(*arguments.ranks) : "", concat(recorded.getRanks()));
+  if (arguments.gpuBytes && recorded.getTarget() == Target::Cpu && chooseTarget(arguments) == Target::Cuda)
+    fail("--gpu-memory conflicts with ", arguments.model,
+         ", which was made with --target cpu. Make the dump with --target cuda");
   if (arguments.noAbsorb && recorded.getAbsorb())
     fail("--no-absorb conflicts with ", arguments.model, ", which was made without it");
   if (!arguments.quantise.empty() && !recorded.getQuantise())

@@ -17,14 +17,15 @@ ADAPTER = {"adapter_config.json": {"peft_type": "LORA"}, "adapter_model.safetens
 
 @pytest.fixture
 def fetch(tmp_path):
-    def compile_from_hub(model, changes, files, *flags):
+    def compile_from_hub(model, changes, files, *flags, output=True, target=CPU.flags):
         """The result, and whether any weights were asked for."""
         config = {key: value for key, value in (model.config | changes).items() if value is not None}
         texts = {name: json.dumps(each).encode() for name, each in ({"config.json": config} | files).items()}
         with running_hub() as hub:
             hub.publish(contents_of(model.write(tmp_path / "checkpoint")) | texts)
             env = {"HF_HOME": tmp_path / "home", "HF_ENDPOINT": hub.address, "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
-            result = attempt(COMPILE, NAME, *CPU.flags, "-o", tmp_path / "artifact", *flags, env=env)
+            outputs = ("-o", tmp_path / "artifact") if output else ()
+            result = attempt(COMPILE, NAME, *target, *outputs, *flags, env=env)
         return result, any("/store/" in request.path and request.method == "GET" for request in hub.requests)
 
     return compile_from_hub
@@ -47,6 +48,25 @@ def test_refused(fetch, changes, files, cause):
     result, has_downloaded = fetch(SHARDED, changes, files)
     assert cause in expect_status(result, 1).stderr
     assert not has_downloaded
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "cause"),
+    [
+        ({"kv_lora_rank": 2048}, ("--target", "cuda", "--report", "report.json"), "The CUDA attention takes"),
+        ({}, ("--target", "cuda", "--nvrtc", "absent.so", "-o", "artifact"), "absent.so"),
+        ({}, (*CPU.flags, "-o", "checkpoint"), "is not an artifact"),
+        ({}, (*CPU.flags, "-o", "checkpoint/config.json/artifact"), "config.json"),
+        ({}, (*CPU.flags, "--report", "checkpoint/config.json"), "would replace"),
+    ],
+    ids=["lowering", "nvrtc", "taken_output", "output_in_a_file", "report"],
+)
+def test_a_compile_that_would_fail(fetch, tmp_path, monkeypatch, changes, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    result, has_downloaded = fetch(V2_LITE, changes, {}, *flags, output=False, target=())
+    assert cause in expect_status(result, 1).stderr
+    assert not has_downloaded
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint", "home"]
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,18 @@ def test_gpu_memory_that_the_compiled_ranks_do_not_fit(report_of):
     assert "--tp 2 does not fit" in result.stdout
 
 
+def test_gpu_memory_with_one_rank_gives_the_room_on_one_gpu(report_of):
+    report, result = report_of("--gpu-memory", "3GiB", "--tp", 1)
+    assert (report["smallest_tp"], report["gpu_cache_tokens"]) == (4, 0)
+    assert "--tp 1 does not fit" in result.stdout
+
+
+def test_gpu_memory_does_not_plan_a_dump_for_the_cpu_unasked(tmp_path):
+    dump = tmp_path / "dump.mlir"
+    dump.write_text(succeed(COMPILE, V2_LITE_CONFIG, "--target", "cpu", "--stop-after", "frontend").stdout)
+    assert "made with --target cpu" in refuse(COMPILE, dump, "--gpu-memory", "24GiB")
+
+
 @pytest.mark.parametrize("flag", ["--gpu-memory", "--cache-memory"])
 @pytest.mark.parametrize("size", ["24", "59.75", "24564"])
 def test_a_size_needs_its_unit(flag, size):

@@ -128,7 +128,7 @@ def test_a_dump_compiles_on_to_the_same_artifact(checkpoint, tmp_path):
         succeed(COMPILE, tmp_path / "reparsed.mlir", "--weights", checkpoint, "-o", output)
         assert contents_of(output) == direct, dump.name
     assert "--tp 1 conflicts" in refuse(COMPILE, dumps / "01-shard.mlir", "--tp", 1, "-o", output)
-    assert "past shard" in refuse(COMPILE, dumps / "01-shard.mlir", "--gpu-memory", "1GiB")
+    assert "past shard" in refuse(COMPILE, dumps / "01-shard.mlir", "--target", "cpu", "--gpu-memory", "1GiB")
 
 
 def full_size_report(tmp_path, *flags, config=V2_LITE_CONFIG):
