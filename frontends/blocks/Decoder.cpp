@@ -11,8 +11,15 @@ void spareDraftLayers(const Config &config, GraphBuilder &graph) {
   while (end < first + kMaxUncounted && graph.checkpointHas(concat("model.layers.", end, ".enorm.weight")))
     ++end;
   end = std::max(end, first + config.integer("num_nextn_predict_layers", 0, kMaxLayers, 0));
-  for (const int64_t index : llvm::seq(first, end))
-    graph.spareTensors(concat("model.layers.", index, ".*"));
+  for (const int64_t index : llvm::seq(first, end)) {
+    const std::string layer = concat("model.layers.", index);
+    if (graph.checkpointHas(layer + ".input_layernorm.weight") && !graph.checkpointHas(layer + ".enorm.weight"))
+      mlir::emitWarning(mlir::UnknownLoc::get(graph.context()))
+          << layer
+          << " is left out as a draft layer, but it has no enorm, as drafts do. Check num_hidden_layers and "
+             "num_nextn_predict_layers";
+    graph.spareTensors(layer + ".*");
+  }
 }
 
 } // namespace

@@ -134,3 +134,13 @@ def test_an_adapter_beside_the_weights(checkpoint):
     assert "adapter_config.json" in refuse(COMPILE, checkpoint, *CHECK)
     assert "adapter_config.json" in refuse(COMPILE, checkpoint / "config.json", "--weights", checkpoint, *CHECK)
     succeed(COMPILE, checkpoint, *CHECK, "--ignore-tensors", "base_model.*")
+
+
+@pytest.mark.parametrize(
+    ("layers", "tensors", "warns"),
+    [(1, {}, True), (1, {"model.layers.1.enorm.weight": ONES}, False), (2, {}, False)],
+    ids=["a_layer_of_the_model", "a_draft", "a_draft_that_is_not_stored"],
+)
+def test_a_counted_draft_without_an_enorm(tmp_path, layers, tensors, warns):
+    folder = write(V2_LITE, tmp_path, tensors, num_hidden_layers=layers, num_nextn_predict_layers=1)
+    assert (f"model.layers.{layers} is left out as a draft" in succeed(COMPILE, folder, *CHECK).stderr) == warns
