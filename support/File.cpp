@@ -7,9 +7,12 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
+#include <memory>
 #include <system_error>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -72,18 +75,24 @@ void File::reserve(int64_t bytes) const {
 }
 
 std::string readFile(const Path &path, int64_t limit) {
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream)
+  // Opening standard input anew would rewind a file, and fail for a socket or for another user's pipe.
+  const bool isInput = path == "/dev/stdin";
+  const std::unique_ptr<FILE, int (*)(FILE *)> opened(isInput ? nullptr : std::fopen(path.c_str(), "re"), std::fclose);
+  if (!isInput && !opened)
     fail("cannot open ", path.string(), ": ", lastSystemError());
+  pollfd source = {isInput ? STDIN_FILENO : fileno(opened.get()), POLLIN, 0};
   std::string contents;
   std::array<char, 1 << 16> piece = {};
-  while (stream.read(piece.data(), piece.size()) || stream.gcount() > 0) {
-    contents.append(piece.data(), stream.gcount());
+  while (const ssize_t count = read(source.fd, piece.data(), piece.size())) {
+    if (count > 0)
+      contents.append(piece.data(), count);
+    else if (errno == EAGAIN) // the parent process has made it non-blocking
+      poll(&source, 1, -1);
+    else if (errno != EINTR)
+      fail("cannot read ", path.string(), ": ", lastSystemError());
     if (std::ssize(contents) > limit)
       fail(path.string(), " is larger than the limit of ", formatBytes(limit));
   }
-  if (stream.bad())
-    fail("cannot read ", path.string(), ": ", lastSystemError());
   return contents;
 }
 

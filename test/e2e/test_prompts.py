@@ -1,5 +1,6 @@
 """mlac-run --prompt: what goes into the model, and what is printed of its answer."""
 
+import socket
 import subprocess
 
 import pytest
@@ -88,6 +89,20 @@ def test_a_prompt_from_a_file_or_a_pipe_loses_one_final_newline(babbler, tmp_pat
 def test_piped_text_can_be_asked_about(babbler, job, piped, meant):
     asked = talk(babbler, *job, "--prompt", "Why?\n", "--prompt-file", "-", *SIXTEEN, lines=piped)
     assert asked.stdout == talk(babbler, *job, "--prompt", meant, *SIXTEEN).stdout
+
+
+def test_standard_input_is_read_as_it_was_handed_over(babbler, tmp_path):
+    """Node.js hands over a socket, and a shell script a file that it has read a part of."""
+    expected = talk(babbler, "--prompt", "a text", *SIXTEEN).stdout.encode()
+    (tmp_path / "prompt").write_text("skipped a text")
+    ours, theirs = socket.socketpair()
+    with ours, theirs, (tmp_path / "prompt").open("rb", buffering=0) as file:
+        ours.sendall(b"a text")
+        ours.shutdown(socket.SHUT_WR)
+        file.seek(len("skipped "))
+        command = [str(word) for word in (RUN, babbler.path, "--prompt-file", "-", *SIXTEEN)]
+        for source in (theirs, file):
+            assert subprocess.run(command, stdin=source, capture_output=True, check=True).stdout == expected
 
 
 @pytest.mark.parametrize(("contents", "cause"), [(b"ab\xe9c", "UTF-8 at byte 3"), ("ab".encode("utf-16"), "UTF-16")])

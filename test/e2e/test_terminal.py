@@ -92,6 +92,11 @@ def test_editing_goes_by_characters(model, terminal):
         assert terminal.finish(chat, "ab漢\x7f\x1b[Dñ\r") == b"k\n"
 
 
+def test_keys_that_are_pasted_after_a_tab_still_edit(model, terminal):
+    with terminal.running(model) as chat:
+        assert terminal.finish(chat, "a\t\t漢\x7f\x7f\x7fb\t\x7f\x1b[Dñ\r") == b"k\n"
+
+
 def test_typing_shows_where_standard_error_goes_elsewhere(model, terminal):
     with terminal.running(model, stderr=subprocess.DEVNULL) as chat:
         assert terminal.finish(chat, f"{LONG}\rañb\r") == b"k\nk\n"

@@ -21,6 +21,7 @@ namespace {
 constexpr int kTerminalLineBytes = 4095;
 /// A byte that is not UTF-8 passes through the editor as this plus its value: a surrogate, which no text has.
 constexpr wchar_t kStrayByte = 0xdc00;
+constexpr wchar_t kDelete = 0x7f;
 
 termios usersSettings = {};
 
@@ -80,7 +81,12 @@ LineEditor::LineEditor(std::string prompt) : prompt(std::move(prompt)), editor(n
   ioctl(STDIN_FILENO, FIONREAD, &earlyBytes);
 
   el_set(editor.get(), EL_EDITOR, "emacs");
-  el_set(editor.get(), EL_BIND, "^I", "ed-insert", nullptr);
+  el_wset(
+      editor.get(), EL_ADDFN, L"insert-tab", L"Insert a tab and the text that came with it",
+      +[](EditLine *editor, wint_t) -> unsigned char {
+        return el_winsertstr(editor, (L'\t' + of(editor).readWaitingText()).c_str()) == 0 ? CC_REFRESH : CC_ERROR;
+      });
+  el_set(editor.get(), EL_BIND, "^I", "insert-tab", nullptr);
   el_set(editor.get(), EL_CLIENTDATA, this);
   el_set(editor.get(), EL_PROMPT, +[](EditLine *editor) { return of(editor).prompt.data(); });
   el_wset(
@@ -122,6 +128,21 @@ bool LineEditor::readCharacter(wchar_t &character) {
   return true;
 }
 // NOLINTEND(concurrency-mt-unsafe)
+
+// libedit draws the whole line again after each tab, so a paste would take quadratic time one character at a time.
+std::wstring LineEditor::readWaitingText() {
+  const auto isWaiting = [&] {
+    int bytes = 0;
+    return !undecoded.empty() || (ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0);
+  };
+  std::wstring text;
+  for (wchar_t character = 0; isWaiting() && readCharacter(character); text += character)
+    if ((character < L' ' && character != L'\t') || character == kDelete) {
+      undecoded.insert(0, 1, static_cast<char>(character));
+      break;
+    }
+  return text;
+}
 
 std::optional<std::string> LineEditor::readLine() {
   const bool beganEarly = earlyBytes >= kTerminalLineBytes;

@@ -23,6 +23,8 @@ private:
   /// False at the end of the input.
   bool readCharacter(wchar_t &character);
   bool readByte();
+  /// What has arrived already, up to the next key that edits or ends the line.
+  std::wstring readWaitingText();
 
   std::string prompt;
   std::string undecoded;
