@@ -49,6 +49,15 @@ bool nestsTooDeeply(std::string_view text) {
   return deepest > kMaxJsonDepth;
 }
 
+/// Each takes hundreds of bytes on its way to a chat template, and as few as two in the text.
+void refuseManyContainers(std::string_view text, const std::string &origin) {
+  constexpr int64_t kMaxContainers = 100'000;
+  int64_t containers = 0;
+  forEachBareByte(text, [&](size_t i) { containers += text[i] == '[' || text[i] == '{' ? 1 : 0; });
+  if (containers > kMaxContainers)
+    fail(origin, " has ", containers, " objects and lists, more than the limit of ", kMaxContainers);
+}
+
 /// The text with a digit in place of each of Python's literals: `first` for the first of them, and so on. Spaces keep
 /// the digit apart from its neighbours, and the columns in errors right.
 std::string withDigitsForLiterals(std::string_view text, char first) {
@@ -149,6 +158,7 @@ Json parseStrictJsonObject(std::string_view text, const std::string &origin, con
   return parseObject(text, origin, [&] {
     if (text.find('\0') != std::string_view::npos) // the parser would take it for the end
       fail(origin, " is not valid JSON: it has a NUL byte");
+    refuseManyContainers(text, origin);
     StoppableText pieces(text, stop);
     std::istream stream(&pieces);
     return Json::parse(stream);

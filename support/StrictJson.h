@@ -6,7 +6,8 @@
 
 namespace mlac {
 
-/// `parseJsonObject` for what a program wrote, which has no comments and no NUL. It fails soon after a `stop`.
+/// `parseJsonObject` for what a program wrote, which has no comments and no NUL. It fails soon after a `stop`, and
+/// limits the number of objects and lists.
 Json parseStrictJsonObject(std::string_view text, const std::string &origin, const std::stop_token &stop);
 
 } // namespace mlac

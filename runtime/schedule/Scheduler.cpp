@@ -10,6 +10,9 @@
 namespace mlac {
 namespace {
 
+/// The last sixteenth of the queue is for small requests, so that a few large ones cannot shut every newcomer out.
+constexpr int kKeptShare = 16, kSmallRequestJobs = 4;
+
 void checkJob(const Job &job, const ExecutorLimits &limits) {
   if (job.prompt.empty())
     fail("the prompt is empty");
@@ -35,7 +38,7 @@ std::unique_ptr<Executor> makeServingExecutor(const Artifact &artifact, const De
 class Scheduler::Loop {
 public:
   Loop(const std::function<std::unique_ptr<Executor>()> &makeExecutor, const SchedulerOptions &options)
-      : maxJobs(int64_t{options.maxRunning} + options.maxWaiting) {
+      : maxJobs(int64_t{options.maxRunning} + options.maxWaiting), keptForSmall(options.maxWaiting / kKeptShare) {
     if (options.maxRunning < 1 || options.maxWaiting < 0)
       fail("a scheduler must let at least one job run");
     thread = std::jthread([&] { serve(makeExecutor, options); });
@@ -71,9 +74,11 @@ public:
       throw SchedulerClosed(concat("the model has failed: ", *deviceFailure));
     if (isDraining)
       throw SchedulerClosed("the server is shutting down");
-    if (unfinished() + std::ssize(tasks) > maxJobs)
-      throw QueueFull(
-          concat("the queue is full: it holds ", unfinished(), " of ", maxJobs, " sequences. Try again shortly"));
+    const int64_t kept = std::ssize(tasks) > kSmallRequestJobs && unfinished() > 0 ? keptForSmall : 0;
+    if (unfinished() + std::ssize(tasks) > maxJobs - kept)
+      throw QueueFull(concat("the queue is full: it holds ", unfinished(), " of ", maxJobs, " sequences",
+                             kept > 0 ? concat(", and keeps ", kept, " places for small requests") : "",
+                             ". Try again shortly"));
     submitted += std::ssize(tasks);
     inbox.splice(inbox.end(), tasks);
     work.notify_one();
@@ -168,7 +173,7 @@ private:
       progress.notify_all();
   }
 
-  const int64_t maxJobs;
+  const int64_t maxJobs, keptForSmall;
   const std::shared_ptr<std::atomic<bool>> anyCancelled = std::make_shared<std::atomic<bool>>(false);
   ExecutorLimits limits; ///< fixed once the model is loaded
 

@@ -4,6 +4,7 @@
 #include "server/openai/Unsupported.h"
 #include "support/PythonJson.h"
 #include "text/chat/TextSettings.h"
+#include "text/tokenizer/Utf8.h"
 
 namespace mlac::serve {
 namespace {
@@ -49,8 +50,24 @@ Rope detokenize(const Fields &body, const ServedModel &model) {
       readTokenIds(body.require("tokens"), "tokens", std::max(model.vocabulary, tokenizer.size()));
   checkCount("tokens", tokens.size());
   const bool skipsSpecials = body.flag("skip_special_tokens").value_or(false);
-  return serialise(
-      {{"prompt", tokenizer.decode(tokens, skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep)}});
+  // A token may have hundreds of bytes, so the text is written in pieces, and is never in memory twice.
+  constexpr size_t kPieceBytes = 4096;
+  Rope json = std::string(R"({"prompt":")");
+  std::string bytes;
+  const auto writeAllBut = [&](size_t kept) {
+    const std::string quoted = serialise(repairUtf8(std::string_view(bytes).substr(0, bytes.size() - kept)));
+    json << std::string_view(quoted).substr(1, quoted.size() - 2);
+    bytes.erase(0, bytes.size() - kept);
+  };
+  for (const int token : tokens) {
+    if (!skipsSpecials || !tokenizer.isSpecial(token))
+      bytes += tokenizer.bytesOf(token);
+    if (bytes.size() >= kPieceBytes)
+      writeAllBut(unfinishedUtf8(bytes));
+  }
+  writeAllBut(0);
+  json << R"("})";
+  return json;
 }
 
 Reply describeTokenizer(const Artifact &artifact, const ModelText &text) {

@@ -336,6 +336,18 @@ def test_tokenizer_routes(babbler):
     assert babbler.answer("/tokenizer_info") == {**TOKENIZER_CONFIG, "bos_token": "<s>", "chat_template": TEMPLATE}
 
 
+def test_a_long_text_is_detokenized_as_a_whole(babbler):
+    text = b'"\\\n\xf0\x9f' + "漢😀é".encode() * 5000 + b"\xe6"
+    request = {"tokens": [BOS, *text, EOS], "skip_special_tokens": True}
+    assert babbler.answer("/detokenize", request) == {"prompt": text.decode(errors="replace")}
+
+
+def test_the_limit_of_objects_in_a_body(babbler):
+    request = {"messages": [{"role": "user", "content": ""}] * 100_000}
+    assert "more than the limit of 100000" in babbler.ask(CHAT, request).error(400)["message"]
+    assert babbler.answer("/tokenize", {"prompt": "[{" * 100_000})["count"] == 200_001
+
+
 def test_the_limit_of_the_tokenizer_routes(babbler):
     most = 1 << 21
     tokens = babbler.answer("/tokenize", {"prompt": "a" * (most - 1)})["tokens"]

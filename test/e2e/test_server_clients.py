@@ -145,6 +145,16 @@ def test_a_full_queue(server, hold):
     assert "at most 3 sequences" in server.ask(COMPLETIONS, {**SHORT, "n": 4}).error(400)["message"]
 
 
+def test_large_requests_leave_a_part_of_the_queue_to_small_ones(model):
+    with (
+        serve(model, "--max-running", 2, "--max-waiting", 128) as server,
+        closing(server.start({**ENDLESS, "n": 122})),
+    ):
+        server.await_metrics(sequences_waiting=120)
+        assert "keeps 8 places" in server.ask(COMPLETIONS, {**SHORT, "n": 8}).error(429)["message"]
+        assert server.ask(COMPLETIONS, {**SHORT, "n": 4}).status == 200
+
+
 def test_a_newcomer_gets_a_place_from_requests_that_hold_them_all(model, hold):
     with serve(model, "--max-running", 8) as server:
         wanted = server.complete(**SHORT)
