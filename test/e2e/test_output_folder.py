@@ -11,7 +11,7 @@ import time
 import pytest
 from harness.devices import CPU
 from harness.models import V2_RAGGED
-from harness.texts import write_text_files
+from harness.texts import BABBLER, write_text_files
 from harness.tools import COMPILE, V2_LITE_CONFIG, contents_of, environment, refuse
 
 MINE = ["notes.txt", "kernels/mine.cubin", "kernels/deep/a.cu", "tokenizer/notes", "weights-7.bin", "plan-1.json"]
@@ -32,7 +32,7 @@ def test_an_artifact_is_replaced_and_all_that_it_does_not_list_is_kept(artifact,
 
 
 def test_what_the_earlier_artifact_lists_goes(checkpoint, tmp_path):
-    output = CPU.compile(write_text_files(V2_RAGGED.write(tmp_path / "earlier")), tmp_path / "artifact").path
+    output = CPU.compile(write_text_files(BABBLER.write(tmp_path / "earlier")), tmp_path / "artifact").path
     CPU.compile(checkpoint, output)
     assert sorted(os.listdir(output)) == ["kernels", "manifest.json", "plan-0.json", "weights-0.bin"]
 

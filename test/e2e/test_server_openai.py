@@ -1,13 +1,8 @@
 """OpenAI's own Python client, which scripts/test installs in the build folder."""
 
-import sys
-import sysconfig
-
 import pytest
 from harness.server import compile_reciter, serve
-from harness.tools import BUILD
 
-sys.path.insert(0, sysconfig.get_path("purelib", "venv", {"base": str(BUILD / "test-venv")}))
 openai = pytest.importorskip("openai", reason="needs the openai package, which scripts/test installs")
 
 NAME = "owner/reciter"
