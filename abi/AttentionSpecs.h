@@ -33,6 +33,11 @@ struct AttentionTile {
   constexpr Int rows() const { return 16 * rowWarps; }
   constexpr Int threads() const { return rowWarps * columnWarps * kWarpLanes + (usesWgmma ? kGroupThreads : 0); }
 
+  /// The wgmma kernel for keys and values that lie apart. It holds its queries there too.
+  constexpr Int groupBytes(const AttentionShape &shape) const {
+    return 2 * (rows() * shape.keyWidth + stages * keys * (shape.keyWidth + shape.valueWidth)) + 3 * 1024;
+  }
+
   // The portable kernel's shared memory.
 
   /// The pieces of 16 bytes that whole steps of 16 entries read from a cached row.

@@ -37,9 +37,10 @@ struct RouteSpec {
   static auto blocks(auto tokens) { return tokens.ceilDiv(kWarps); }
 };
 
-/// One block sorts the (token, slot) pairs by expert, and cuts them into tiles that each have one expert.
+/// Sorts the (token, slot) pairs by expert, and cuts them into tiles that each have one expert. The CPU has one block.
 struct SortSpec {
   static constexpr auto kName = "sort", kHeader = "choices/sort.cuh";
+  static constexpr Int kBlockPairs = 4096;
   Int experts = 1, shared = 0, slots = 1, tileRows = 1;
   MLAC_FIELDS(experts, shared, slots, tileRows)
 

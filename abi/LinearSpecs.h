@@ -77,6 +77,27 @@ struct RouterSpec {
   auto blocks(auto rows) const { return rows.ceilDiv(warpTokens) * channelTiles(); }
 };
 
+/// The same on tensor cores, for a depth of whole turns and a fully aligned input.
+struct MmaRouterSpec {
+  static constexpr auto kName = "mma_router", kHeader = "linear/mma_router.cuh";
+  static constexpr Int kWarps = 8, kTurnDepth = 32;
+  RowSpace space = RowSpace::Tokens;
+  Int depth = kTurnDepth, channels = 1;
+  Element element = Element::F32;
+  Int octets = 1;     ///< a block's channels, in eights
+  Int depthWarps = 1; ///< that share 16 tokens, each with a part of K
+  Optional<InputNorm> norm = {};
+  RowLayout input = {}, output = {};
+  MLAC_FIELDS(space, depth, channels, element, octets, depthWarps, norm, input, output)
+
+  template <template <class> class To> using Pointers = RouterSpec::Pointers<To>;
+  constexpr Pointers<Flag> unused() const { return {.norm = !norm.exists}; }
+  static constexpr Int threads() { return kWarps * kWarpLanes; }
+  constexpr Int blockTokens() const { return 16 * kWarps / depthWarps; }
+  constexpr Int channelTiles() const { return ceilDiv(channels, 8 * octets); }
+  auto blocks(auto rows) const { return rows.ceilDiv(blockTokens()) * channelTiles(); }
+};
+
 struct MatvecTile {
   static constexpr Int kWarps = 16;
   Int depthWarps = 1;  ///< warps that share a strip, each with a part of K
@@ -147,6 +168,7 @@ struct MatvecSpec {
   static constexpr Int threads() { return MatvecTile::kWarps * kWarpLanes; }
   /// It leaves half the registers to the next kernel.
   static constexpr Int blocksPerSm() { return 2; }
+  constexpr Int channels() const { return weights.channels; }
   /// Those of one set.
   constexpr Int strips() const { return spreadSlots * weights.strips(); }
 };
@@ -178,15 +200,18 @@ struct HopperTile {
   Int tokens = 8;
   Int consumers = 1;  ///< warpgroups that multiply, beside one that fetches
   Int groupBands = 1; ///< for each of them
-  Int stages = 3;
-  MLAC_FIELDS(tokens, consumers, groupBands, stages)
+  Int splits = 1;     ///< of K, each for another block. Their sums are the heads of an f32 output, for sum_splits
+  Int stageChunks = 1, stages = 3;
+  bool narrows = false; ///< a tile that is not full multiplies only the quarters that it has tokens in
+  MLAC_FIELDS(tokens, consumers, groupBands, splits, stageChunks, stages, narrows)
   bool operator==(const HopperTile &) const = default;
 
   constexpr Int threads() const { return (consumers + 1) * kGroupThreads; }
   constexpr Int rows() const { return tokens; }
+  constexpr Int narrowest() const { return narrows ? greater(tokens / 4, 16) : tokens; }
   constexpr Int strips() const { return consumers * groupBands * kBandStrips; }
   constexpr Int stageBytes(const WeightFormat &weights) const {
-    return padTo(strips() * weights.chunkBytes() + rows() * kLineBytes, 1024);
+    return padTo(stageChunks * (strips() * weights.chunkBytes() + rows() * kLineBytes), 1024);
   }
 };
 
@@ -219,9 +244,34 @@ template <class Tile> struct TiledProduct {
     return {.order = slots == 0, .tiles = slots == 0, .bias = !epilogue.hasBias, .residual = !residual.exists};
   }
   constexpr Int threads() const { return tile.threads(); }
+  constexpr Int channels() const { return weights.channels; }
   constexpr Int channelTiles() const { return ceilDiv(weights.strips(), tile.strips()); }
 };
 using MatmulSpec = TiledProduct<MatmulTile>;
 using HopperMatmulSpec = TiledProduct<HopperTile>;
+
+/// Adds up the splits of K, and does what their linear would have done with the sums.
+struct SumSplitsSpec {
+  static constexpr auto kName = "sum_splits", kHeader = "linear/sum_splits.cuh";
+  RowSpace space = RowSpace::Tokens;
+  Int width = 4, splits = 1; ///< of the input. The first is a multiple of 4
+  Epilogue epilogue = {};
+  RowLayout input = {}, output = {};
+  Optional<RowLayout> residual = {};
+  MLAC_FIELDS(space, width, splits, epilogue, input, output, residual)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<const float> bias = {};
+    To<const void> residual = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, bias, residual, output)
+  };
+  constexpr Pointers<Flag> unused() const { return {.bias = !epilogue.hasBias, .residual = !residual.exists}; }
+  static constexpr Int threads() { return 256; }
+  constexpr Int channels() const { return width; }
+  constexpr Int quads() const { return width / 4; }
+  auto blocks(auto rows) const { return (rows * quads()).ceilDiv(threads()); }
+};
 
 } // namespace mlac::specs

@@ -128,7 +128,8 @@ struct RopeSpec {
     To<void> output = {};
     MLAC_FIELDS(input, frequencies, output)
   };
-  constexpr Int headThreads() const { return grid.width / 2; }
+  constexpr Int threadPairs() const { return commonDivisor(grid.lanes, grid.width / 2); }
+  constexpr Int headThreads() const { return grid.width / 2 / threadPairs(); }
 };
 
 template <class Spec>

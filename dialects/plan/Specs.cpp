@@ -201,7 +201,7 @@ bool describes(const AnySpec &spec, model::Tensor weight) {
                         each.weights.bits);
         else if constexpr (std::is_same_v<Spec, CpuLinearSpec>)
           return agrees(each, each.group, each.bits);
-        else if constexpr (std::is_same_v<Spec, RouterSpec>)
+        else if constexpr (llvm::is_one_of<Spec, RouterSpec, MmaRouterSpec>::value)
           return agrees(each, 0, 0);
         return false;
       },

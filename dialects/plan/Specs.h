@@ -14,9 +14,10 @@ namespace mlac::plan {
 using AnySpec =
     std::variant<specs::CopySpec, specs::ScaleSpec, specs::PermuteSpec, specs::PairwiseSpec, specs::CombineSpec,
                  specs::NormSpec, specs::RopeSpec, specs::RouteSpec, specs::SortSpec, specs::SampleSpec,
-                 specs::RouterSpec, specs::MatvecSpec, specs::MatmulSpec, specs::HopperMatmulSpec, specs::ScheduleSpec,
-                 specs::AttentionSpec, specs::MergeSpec, specs::MergeUnitsSpec, specs::CpuLinearSpec,
-                 specs::RoundToBytesSpec, specs::CpuAttentionSpec, specs::LatentAttentionSpec, specs::LatentMergeSpec>;
+                 specs::RouterSpec, specs::MmaRouterSpec, specs::SumSplitsSpec, specs::MatvecSpec, specs::MatmulSpec,
+                 specs::HopperMatmulSpec, specs::ScheduleSpec, specs::AttentionSpec, specs::MergeSpec,
+                 specs::MergeUnitsSpec, specs::CpuLinearSpec, specs::RoundToBytesSpec, specs::CpuAttentionSpec,
+                 specs::LatentAttentionSpec, specs::LatentMergeSpec>;
 
 /// A member's name in C++, and in the IR.
 struct FieldName {

@@ -156,7 +156,7 @@ void CudaLowering::attendDecodes(const Attention &attention, Decodes decodes, co
   // Four cached heads are a long enough read, and divide the SMs of most GPUs.
   const Gangs gangs = {.shape = shape,
                        .tileRows = tile.rows(),
-                       .tileKeys = tile.keys,
+                       .tileKeys = std::min<int64_t>(tile.keys, kPageTokens),
                        .cachedHeads = std::gcd(shape.cachedHeads, 4),
                        .blocksPerProcessor = tile.blocksPerProcessor};
   const AffineExpr rows = takesSingles ? sizes.decodes : sizes.decodeRows - sizes.decodes;
@@ -194,6 +194,8 @@ void CudaLowering::shapePromptGrid(Call &call, const AttentionSpec &spec) const 
   const AffineExpr rows = (sizes.tokens - sizes.decodeRows) * spec.shape.groupHeads();
   call.blocks = {(rows.floorDiv(spec.tile.rows()) + sizes.sequences - sizes.decodes) * spec.shape.cachedHeads,
                  rows * spec.shape.cachedHeads};
+  if (spec.tile.usesWgmma) // its blocks walk the tiles
+    call.blocks.push_back(sizes.processors);
 }
 
 LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
@@ -220,7 +222,8 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const auto expand = [&](Value weight) {
     const View expanded =
         allocate(activationType(bf16, own.heads(), Tensor(weight).rows()), RowSpace::Piece, piecePages * kPageTokens);
-    Call matmul = matmulCall({WeightKind::Dense, weight, {}}, latents, {.output = expanded}, maxTokens);
+    const Product product = {WeightKind::Dense, weight, {}};
+    Call matmul = matmulCall(product, pickProductTile(product, maxTokens), latents, {.output = expanded});
     describeProduct(matmul, weight, expanded);
     matmul.name = "expand_" + matmul.name;
     matmul.layers = layers;

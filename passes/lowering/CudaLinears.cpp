@@ -10,6 +10,8 @@ using namespace mlac::specs;
 namespace mlac {
 namespace {
 
+constexpr int64_t kAnyBlocks = std::numeric_limits<int>::max();
+
 /// What the tensor cores take with this weight.
 Type operandType(Tensor weight) {
   return weight.isQuantised() ? BFloat16Type::get(weight.getContext()) : weight.getElementType();
@@ -54,11 +56,15 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
   if (op.getNorm() || op.getCombined() || unmerged.contains(op.getInput()))
     return op.emitOpError("has a fused step that only the kernel for one token has");
   const View input = alignedView(op.getInput(), operandType(op.getWeight()));
-  // A step of many tokens is a prompt, which mostly wants the logits of one, and has few decoding sequences.
-  const int64_t expectedRows = maxTokens <= 128 || input.space == RowSpace::Tokens ? maxTokens
-                               : input.space == RowSpace::Outputs                  ? 16
-                                                                                   : 128;
-  launchLinear(matmulCall({kindOf(op), op.getWeight(), op.getRouting()}, input, endOf(op), expectedRows), op);
+  if (maxTokens <= 128 || input.space == RowSpace::Tokens) {
+    lowerMatmul(op, input, maxTokens, nullptr);
+    return success();
+  }
+  // A large step is either a prompt, with few decodes and the logits of one token, or a large batch.
+  constexpr int64_t kFew = 16, kBatch = 256;
+  const AffineExpr isBatch = (rowCount(input.space) + (maxTokens - kFew - 1)).floorDiv(maxTokens);
+  lowerMatmul(op, input, kFew, (1 - isBatch) * kAnyBlocks);
+  lowerMatmul(op, input, kBatch, isBatch * kAnyBlocks);
   return success();
 }
 
@@ -119,12 +125,50 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   launchLinear(matvec, op);
 }
 
-Call CudaLowering::matmulCall(const Product &product, const View &input, const LinearEnd &end, int64_t maxRows) {
+void CudaLowering::lowerMatmul(AnyLinear op, const View &input, int64_t maxRows, AffineExpr gate) {
+  const Product product = {kindOf(op), op.getWeight(), op.getRouting()};
+  const auto picked = pickProductTile(product, maxRows);
+  const auto gated = [&](Call made) {
+    if (gate)
+      made.blocks.push_back(gate);
+    return made;
+  };
+  const LinearEnd end = endOf(op);
+  const auto *hopper = std::get_if<HopperTile>(&picked.first);
+  if (!hopper || hopper->splits == 1)
+    return launchLinear(gated(matmulCall(product, picked, input, end)), op);
+
+  const int64_t channels = Tensor(op.getWeight()).rows();
+  const View parts =
+      allocate(activationType(builder.getF32Type(), hopper->splits, channels), input.space, this->maxRows(input.space));
+  launchLinear(gated(matmulCall(product, picked, input, {.output = parts})), op);
+  const SumSplitsSpec spec = {.space = input.space,
+                              .width = channels,
+                              .splits = hopper->splits,
+                              .epilogue = end.epilogue,
+                              .input = parts,
+                              .output = end.output,
+                              .residual = end.residual};
+  Call sum = call(spec, {.input = parts, .bias = end.bias, .residual = end.residual, .output = end.output});
+  sum.layers = op.getLayers();
+  sum.site = picked.second;
+  sum.work.rows = static_cast<WorkRows>(input.space);
+  sum.work.rowBytes = 4 * spec.splits * channels;
+  sum.blocks = {spec.blocks(rowCount(input.space))};
+  launch(gated(sum));
+}
+
+std::pair<cuda::ProductTile, Attribute> CudaLowering::pickProductTile(const Product &product, int64_t maxRows) {
+  const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
+  return pick<cuda::ProductTile>(
+      concat(cuda::nameOfMatrices(product.weight, routing), ", up to ", maxRows, " rows"),
+      [&](const std::string &tuned) { return cuda::productVariants(product.weight, routing, maxRows, *gpu, tuned); });
+}
+
+Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::ProductTile, Attribute> &picked,
+                              const View &input, const LinearEnd &end) {
   const Tensor weight(product.weight);
   const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
-  const auto [chosen, site] = pick<cuda::ProductTile>(
-      concat(cuda::nameOfMatrices(weight, routing), ", up to ", maxRows, " rows"),
-      [&](const std::string &tuned) { return cuda::productVariants(weight, routing, maxRows, *gpu, tuned); });
   const auto callWith = [&]<class Tile>(const Tile &tile) {
     const TiledProduct<Tile> spec = {.weights = formatOf(weight, product.kind),
                                      .tile = tile,
@@ -144,14 +188,17 @@ Call CudaLowering::matmulCall(const Product &product, const View &input, const L
                             .bias = end.bias,
                             .residual = end.residual,
                             .output = end.output});
-    if (spec.kUsesWgmma) // its blocks walk the tiles
-      made.blocks = {sizes.processors};
+    int64_t splits = 1;
+    if constexpr (TiledProduct<Tile>::kUsesWgmma) {
+      splits = tile.splits;
+      made.blocks = {sizes.processors}; // they walk the tiles
+    }
     for (const AffineExpr count : rowTiles.bounds)
-      made.blocks.push_back(count * spec.channelTiles());
+      made.blocks.push_back(count * (spec.channelTiles() * splits));
     return made;
   };
-  Call matmul = std::visit(callWith, chosen);
-  matmul.site = site;
+  Call matmul = std::visit(callWith, picked.first);
+  matmul.site = picked.second;
   return matmul;
 }
 
@@ -161,6 +208,23 @@ void CudaLowering::lowerRouter(AnyLinear op) {
   const Value weights = packed(op.getWeight(), plan::Layout::Plain);
   const Value norm = packedVector(op.getNorm());
   const View output = place(op.getOutput());
+  const auto launchWith = [&](const auto &spec) {
+    Call router = call(spec, {.input = input, .weights = weights, .norm = norm, .output = output});
+    router.blocks = {spec.blocks(rowCount(input.space))};
+    launchLinear(router, op);
+  };
+  if (maxTokens > 128 && weight.columns() % MmaRouterSpec::kTurnDepth == 0 && input.alignment() == View::kFullAlignment)
+    return launchWith(MmaRouterSpec{.space = output.space,
+                                    .depth = weight.columns(),
+                                    .channels = weight.rows(),
+                                    .element = plan::elementOf(weight.getElementType()),
+                                    .octets = std::min<int64_t>(ceilDiv(weight.rows(), 8), maxTokens > 1024  ? 8
+                                                                                           : maxTokens > 256 ? 2
+                                                                                                             : 1),
+                                    .depthWarps = maxTokens > 4096 ? 4 : MmaRouterSpec::kWarps,
+                                    .norm = normOf(op),
+                                    .input = input,
+                                    .output = output});
   // Few tokens need every SM and short loops. Many need each load to serve many sums.
   const bool isPrompt = maxTokens > 128;
   const RouterSpec spec = {.space = output.space,
@@ -178,9 +242,7 @@ void CudaLowering::lowerRouter(AnyLinear op) {
                            .norm = normOf(op),
                            .input = input,
                            .output = output};
-  Call router = call(spec, {.input = input, .weights = weights, .norm = norm, .output = output});
-  router.blocks = {spec.blocks(rowCount(input.space))};
-  launchLinear(router, op);
+  launchWith(spec);
 }
 
 } // namespace mlac

@@ -52,7 +52,11 @@ private:
   }
 
   void lowerMatvec(model::AnyLinear op);
-  Call matmulCall(const Product &product, const View &input, const LinearEnd &end, int64_t maxRows);
+  /// `gate` bounds the blocks of its launches, or is null.
+  void lowerMatmul(model::AnyLinear op, const View &input, int64_t maxRows, mlir::AffineExpr gate);
+  std::pair<cuda::ProductTile, mlir::Attribute> pickProductTile(const Product &product, int64_t maxRows);
+  Call matmulCall(const Product &product, const std::pair<cuda::ProductTile, mlir::Attribute> &picked,
+                  const View &input, const LinearEnd &end);
   void lowerRouter(model::AnyLinear op);
 
   static plan::ShortChunksAttr shortChunksFor(model::GraphOp graph);

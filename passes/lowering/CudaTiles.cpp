@@ -31,17 +31,25 @@ MatvecTile baseMatvecTile(const Linear &linear) {
 }
 
 /// In nanoseconds, from measurements on an H100. An SM's time for a band of a chunk is that of the tensor cores plus
-/// that of the dequantisation, since the two hardly overlap.
+/// that of making the operands, since the two hardly overlap. Its reads must keep up with that.
 double estimateTime(Tensor weight, const HopperTile &tile, int64_t rows) {
   constexpr int64_t kProcessors = 132;
-  constexpr double kForEachRow = 1.15, kForEachBand = 50, kForEachChunk = 130, kForEachLaunch = 2500;
-  const int64_t tiles =
-      ceilDiv(rows, tile.rows()) * weight.matrices() * ceilDiv(weight.rows(), tile.strips() * kStripChannels);
-  const double bandTime = kForEachRow * static_cast<double>(tile.rows()) + kForEachBand;
-  const double chunkTime = static_cast<double>(tile.consumers * tile.groupBands) * bandTime + kForEachChunk;
+  constexpr double kForEachRow = 1.15, kForEachChunk = 130, kForEachLaunch = 2500;
+  constexpr double kBytesOfAll = 2900, kBytesOfOne = 55; // in a nanosecond
+  const WeightFormat format = formatOf(weight);
+  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  const int64_t shares =
+      ceilDiv(rows, tile.rows()) * weight.matrices() * ceilDiv(format.strips(), tile.strips()) * tile.splits;
+  const int64_t tokens = std::min(tile.rows(), padTo(rows, tile.narrowest()));
+  const double bandTime = kForEachRow * real(tokens) + (format.bits == 8 ? 70 : 50);
+  const double chunkTime = std::max(real(tile.consumers * tile.groupBands) * bandTime + kForEachChunk,
+                                    real(tile.strips() * format.chunkBytes() + tokens * kLineBytes) / kBytesOfOne);
   // Storing a tile's results takes about as long as three chunks.
-  const int64_t chunks = ceilDiv(tiles, kProcessors) * (ceilDiv(weight.columns(), kChunkDepth) + 3);
-  return kForEachLaunch + chunkTime * static_cast<double>(chunks);
+  const double products = chunkTime * real(ceilDiv(shares, kProcessors) * (ceilDiv(format.chunks(), tile.splits) + 3));
+  const double reads = real(weight.matrices() * format.strips() * format.chunks() * format.chunkBytes()) / kBytesOfAll;
+  const double sum =
+      tile.splits == 1 ? 0 : kForEachLaunch + real(8 * rows * format.channels * tile.splits) / kBytesOfAll;
+  return kForEachLaunch + std::max(products, reads) + 0.1 * std::min(products, reads) + sum;
 }
 
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
@@ -124,36 +132,16 @@ std::optional<MatmulTile> fitMatmulTile(Tensor weight, MatmulTile tile) {
   return tile.stages >= 2 && tile.partialBytes() <= kPortableRoom ? std::optional(tile) : std::nullopt;
 }
 
-/// Each is {rows, consumers, bands for each}. A consumer has registers for 128 sums where there are two, for 64 where
-/// there are three, and for 32 where there are four.
-std::vector<HopperTile> hopperCandidates(bool isRouted, int64_t rows) {
-  if (rows <= 16)
-    return {};
-  if (rows <= 128 && isRouted)
-    return {{32, 4, 1}, {64, 4, 1}, {64, 2, 2}, {64, 3, 2}, {128, 2, 2}, {128, 3, 1}};
-  if (rows <= 128)
-    return {{32, 1, 1}, {64, 1, 1}, {64, 2, 1}, {64, 3, 1}, {64, 4, 1}};
-  return {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1}, {128, 1, 1},
-          {128, 2, 1}, {128, 3, 1}, {128, 2, 2}, {256, 2, 1}};
-}
-
-std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows,
-                                           const Architecture &gpu) {
+/// Each starts as {rows, consumers, bands for each}. A consumer has registers for 128 sums where there are two, for 64
+/// where there are three, and for 32 where there are four.
+std::vector<HopperTile> hopperCandidates(Tensor weight, RoutingType routing, int64_t maxRows, const Architecture &gpu) {
   const int64_t rows = rowsPerMatrix(routing, maxRows);
-  // With few rows wgmma needs a band for most SMs, since its blocks do not divide K, and enough depth to pay for its
-  // start.
-  const bool isLarge = weight.matrices() * ceilDiv(weight.rows(), 64) >= 96 && weight.columns() >= 1024;
-  if (routing ? rows < 16 : rows <= 16 || (rows <= 128 && !isLarge))
-    return std::nullopt;
-  // The tile holds most experts' rows, which vary about their mean.
-  if (routing)
-    return fitHopperTile(weight,
-                         rows <= 24   ? HopperTile{32, 4, 1}
-                         : rows <= 56 ? HopperTile{64, 4, 1}
-                                      : HopperTile{128, 2, 2},
-                         gpu);
-
-  constexpr int64_t kAnyRows = 1 << 20;
+  std::vector<HopperTile> shapes;
+  if (routing && rows >= 16)
+    shapes = {{64, 4, 1}, {64, 2, 2}, {64, 3, 2}, {128, 2, 2}, {128, 3, 1}, {256, 2, 1}};
+  else if (rows > 16)
+    shapes = {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1}, {128, 1, 1},
+              {128, 2, 1}, {128, 3, 1}, {128, 2, 2}, {256, 2, 1}};
   // Where a program serves a wide range of steps, the small ones count as much as the large.
   const int64_t fewest = maxRows <= 128 || maxRows > 1024 ? maxRows / 4 : maxRows;
   const auto cost = [&](const HopperTile &tile) {
@@ -162,15 +150,50 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
       product *= estimateTime(weight, tile, count);
     return product;
   };
-  return fitHopperTile(weight, std::ranges::min(hopperCandidates(/*isRouted=*/false, kAnyRows), {}, cost), gpu);
+  std::vector<HopperTile> tiles;
+  for (HopperTile shape : shapes) {
+    // Each shape stands once, with the splits that suit it best.
+    std::optional<HopperTile> best;
+    for (; shape.splits <= kMaxSplits; ++shape.splits)
+      if (const auto tile = fitHopperTile(weight, routing, maxRows, shape, gpu);
+          tile && (!best || cost(*tile) < cost(*best)))
+        best = tile;
+    if (best)
+      tiles.push_back(*best);
+  }
+  if (!routing)
+    std::ranges::sort(tiles, {},
+                      [&](const HopperTile &tile) { return std::tuple(cost(tile), tile.rows(), tile.consumers); });
+  return tiles;
 }
 
-std::optional<HopperTile> fitHopperTile(Tensor weight, HopperTile tile, const Architecture &gpu) {
-  const int64_t stageBytes = tile.stageBytes(formatOf(weight));
+std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows,
+                                           const Architecture &gpu) {
+  const int64_t rows = rowsPerMatrix(routing, maxRows);
+  // The tile holds most experts' rows, which vary about their mean.
+  if (routing && rows >= 16)
+    return fitHopperTile(weight, routing, maxRows, rows <= 56 ? HopperTile{64, 4, 1} : HopperTile{128, 2, 2}, gpu);
+  // With few rows wgmma needs enough weights, and enough depth, to pay for its start.
+  const bool isLarge = weight.getNumElements() >= 10'000'000 && weight.columns() >= 1024;
+  const std::vector<HopperTile> tiles = hopperCandidates(weight, routing, maxRows, gpu);
+  return tiles.empty() || (rows <= 128 && !isLarge) ? std::nullopt : std::optional(tiles.front());
+}
+
+std::optional<HopperTile> fitHopperTile(Tensor weight, RoutingType routing, int64_t maxRows, HopperTile tile,
+                                        const Architecture &gpu) {
+  const WeightFormat format = formatOf(weight);
+  tile.narrows = routing || maxRows <= 1024;
+  // Two chunks share a wait, which beside a few rows' products costs as much as dequantising one.
+  tile.stageChunks = format.bits == 4 && tile.rows() <= 128 && tile.narrows && format.chunks() % 2 == 0 ? 2 : 1;
+  if (4 * tile.stageBytes(format) > stageRoomOn(gpu))
+    tile.stageChunks = 1;
+  if (tile.splits > 1 &&
+      (weight.isStack() || maxRows > 1024 || format.channels % 4 != 0 || format.chunks() < 2 * tile.splits))
+    return std::nullopt;
   // A small stage is soon consumed, so more of them must be in flight. Taking over half of the SM also keeps two blocks
   // from landing on one.
-  const int64_t wanted = std::max<int64_t>(ceilDiv(115 * kKiB, stageBytes), 6);
-  tile.stages = std::min(stageRoomOn(gpu) / stageBytes, wanted);
+  const int64_t stageBytes = tile.stageBytes(format);
+  tile.stages = std::min(stageRoomOn(gpu) / stageBytes, std::max<int64_t>(ceilDiv(115 * kKiB, stageBytes), 6));
   return tile.stages >= 3 ? std::optional(tile) : std::nullopt;
 }
 
@@ -206,9 +229,13 @@ std::optional<AttentionTile> chooseHopperLatentTile(const AttentionShape &shape,
 }
 
 AttentionTile chooseChunkTile(const AttentionShape &shape, const Architecture &gpu) {
-  if (gpu.hasWgmma && shape.keyWidth % 64 == 0 && shape.keyWidth <= 256 && shape.valueOffset == shape.keyWidth &&
-      shape.valueWidth == 128)
-    return {.rowWarps = 8, .keys = 64, .stages = 4, .usesWgmma = true};
+  if (gpu.hasWgmma && shape.keyWidth % 64 == 0 && shape.valueWidth % 64 == 0 && shape.valueOffset == shape.keyWidth &&
+      shape.valueWidth <= 256)
+    // A thread has registers for the scores of two pages only beside a narrow value.
+    for (int64_t keys = shape.valueWidth <= 128 ? 2 * kPageTokens : kPageTokens; keys >= kPageTokens; keys /= 2)
+      if (const AttentionTile tile = {.rowWarps = 8, .keys = keys, .usesWgmma = true};
+          tile.groupBytes(shape) <= gpu.sharedBytes)
+        return tile;
   return chooseHopperLatentTile(shape, gpu)
       .value_or(chooseAttentionTile(shape, AttentionUse::Prompts).value_or(AttentionTile()));
 }

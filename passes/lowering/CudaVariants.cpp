@@ -28,8 +28,8 @@ std::optional<std::array<int64_t, kCount>> numbersIn(llvm::StringRef name, const
   return name.empty() ? std::optional(numbers) : std::nullopt;
 }
 
-/// Hopper's SM holds two kernels of one token at a time, so each may have half of it.
-int64_t matvecRoomOn(const Architecture &gpu) { return gpu.hasWgmma ? 112 * kKiB : kPortableRoom; }
+/// For a block that shares its SM with one other, as the kernels of one token do on Hopper.
+int64_t halfRoomOn(const Architecture &gpu) { return gpu.hasWgmma ? 112 * kKiB : kPortableRoom; }
 
 bool arePowersOfTwo(std::initializer_list<int64_t> numbers) { return llvm::all_of(numbers, llvm::isPowerOf2_64); }
 
@@ -37,7 +37,7 @@ std::optional<MatvecTile> matvecTileNamed(const std::string &name, const Linear 
   const auto numbers = numbersIn<2>(name, {MatvecTile::kWarps, 64});
   if (!numbers)
     return std::nullopt;
-  MatvecTile tile = fitMatvecTile(linear, numbers->front(), matvecRoomOn(gpu));
+  MatvecTile tile = fitMatvecTile(linear, numbers->front(), halfRoomOn(gpu));
   tile.ringRuns = std::min(tile.ringRuns, numbers->back());
   return tile;
 }
@@ -54,14 +54,16 @@ std::optional<MatmulTile> matmulTileNamed(const std::string &name, Tensor weight
   return isSound ? fitMatmulTile(weight, tile) : std::nullopt;
 }
 
-std::optional<HopperTile> hopperTileNamed(const std::string &name, Tensor weight, const Architecture &gpu) {
-  const auto numbers = numbersIn<3>(name, {256, 4, 2});
+std::optional<HopperTile> hopperTileNamed(const std::string &name, Tensor weight, RoutingType routing, int64_t maxRows,
+                                          const Architecture &gpu) {
+  const auto numbers =
+      numbersIn<4>(llvm::StringRef(name).contains("splits") ? name : name + " splits=1", {256, 4, 2, kMaxSplits});
   if (!numbers || !gpu.hasWgmma)
     return std::nullopt;
-  const auto [rows, consumers, bands] = *numbers;
+  const auto [rows, consumers, bands, splits] = *numbers;
   const bool isSound =
       arePowersOfTwo({rows}) && rows >= 32 && rows * bands <= (consumers <= 2 ? 256 : 512 >> (consumers - 1));
-  return isSound ? fitHopperTile(weight, {rows, consumers, bands}, gpu) : std::nullopt;
+  return isSound ? fitHopperTile(weight, routing, maxRows, {rows, consumers, bands, splits}, gpu) : std::nullopt;
 }
 
 std::optional<AttentionTile> attentionTileNamed(const std::string &name, const AttentionShape &shape,
@@ -95,7 +97,7 @@ std::vector<MatmulTile> portableCandidates(bool isRouted, int64_t rows) {
 std::vector<MatvecTile> matvecVariants(const Linear &linear, const Architecture &gpu, const std::string &tuned) {
   std::vector<MatvecTile> tiles = {chooseMatvecTile(linear)};
   for (const int64_t depthWarps : {tiles.front().depthWarps, int64_t{16}, int64_t{8}})
-    for (const int64_t bytes : {kPortableRoom, 64 * kKiB, matvecRoomOn(gpu)})
+    for (const int64_t bytes : {kPortableRoom, 64 * kKiB, halfRoomOn(gpu)})
       addIfNew(tiles, std::optional(fitMatvecTile(linear, depthWarps, bytes)));
   addIfNew(tiles, matvecTileNamed(tuned, linear, gpu));
   return tiles;
@@ -111,10 +113,10 @@ std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int
     for (const MatmulTile &tile : portableCandidates(static_cast<bool>(routing), rows))
       addIfNew(tiles, fitMatmulTile(weight, tile));
   if (gpu.hasWgmma)
-    for (const HopperTile &tile : hopperCandidates(static_cast<bool>(routing), rows))
-      addIfNew(tiles, fitHopperTile(weight, tile, gpu));
+    for (const HopperTile &tile : hopperCandidates(weight, routing, maxRows, gpu))
+      addIfNew(tiles, std::optional(tile));
   addIfNew(tiles, matmulTileNamed(tuned, weight));
-  addIfNew(tiles, hopperTileNamed(tuned, weight, gpu));
+  addIfNew(tiles, hopperTileNamed(tuned, weight, routing, maxRows, gpu));
   return tiles;
 }
 
@@ -126,6 +128,11 @@ std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, Attention
   if (shape.groupHeads() > 32 && use != AttentionUse::ShortDecode)
     addIfNew(tiles, hopper);
   const std::optional<AttentionTile> portable = chooseAttentionTile(shape, use);
+  // Narrow rows need few warps, which leaves two blocks room for a third stage each.
+  if (gpu.hasWgmma && portable && use == AttentionUse::Decodes && portable->rowWarps == 1)
+    if (const auto tile = fitAttentionTile(shape, {1, 2, kPageTokens, 3, 2}, halfRoomOn(gpu));
+        tile && tile->stages == 3)
+      addIfNew(tiles, tile);
   // One block with a third stage keeps more bytes in flight than two blocks, and leaves half as many splits to merge.
   if (gpu.hasWgmma && portable && use == AttentionUse::Decodes && portable->stages < 3)
     addIfNew(tiles,
@@ -153,7 +160,8 @@ std::string nameOf(const MatvecTile &tile) {
 
 std::string nameOf(const ProductTile &tile) {
   if (const auto *hopper = std::get_if<HopperTile>(&tile))
-    return concat("wgmma rows=", hopper->rows(), " consumers=", hopper->consumers, " bands=", hopper->groupBands);
+    return concat("wgmma rows=", hopper->rows(), " consumers=", hopper->consumers, " bands=", hopper->groupBands,
+                  hopper->splits > 1 ? concat(" splits=", hopper->splits) : "");
   const auto &portable = std::get<MatmulTile>(tile);
   return concat("mma rows=", portable.rows(), " warps=", portable.channelWarps, "x", portable.depthWarps,
                 " strips=", portable.warpStrips, " chunks=", portable.warpChunks, " stages=", portable.stages);

@@ -25,7 +25,8 @@ Call GraphLowering::rowCall(Spec spec, const Operands<Spec> &operands, Tensor ty
     lanes = std::gcd(lanes, spec.inputWidth);
   spec.grid = {space, type.heads(), type.width()};
   if (gpu) {
-    spec.grid.lanes = lanes;
+    // One token waits for its sines, so each thread works out just one.
+    spec.grid.lanes = maxTokens == 1 && std::is_same_v<Spec, RopeSpec> ? 1 : lanes;
     spec.grid.threads = maxTokens == 1 ? MatvecSpec::threads() : 256; // so that the two can share a launch
   }
   Call made = call(spec, operands);
@@ -176,7 +177,7 @@ GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
           .experts = type.getExperts(), .shared = type.getShared(), .slots = type.getSlots(), .tileRows = tileRows},
       {.slotExperts = experts, .order = made.order, .tiles = made.table});
   sort.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 8 * type.getSlots()};
-  sort.blocks = {builder.getAffineConstantExpr(1)};
+  sort.blocks = {gpu ? pairs.ceilDiv(SortSpec::kBlockPairs) : builder.getAffineConstantExpr(1)};
   launch(sort);
   return tiles[{routing, tileRows}] = made;
 }

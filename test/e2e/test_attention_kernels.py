@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from harness.checkpoint import BF16
-from harness.suite import CHUNK_PROGRAMS, Suite, cut_to_fit
+from harness.suite import ALL_BUT_THE_LAST, CHUNK_PROGRAMS, Suite, cut_to_fit
 
 # Sequence 0 decodes across each edge, between prompt chunks on top of its cache. The others end their prompts on and
 # around the edges, and decode before, between and after other sequences' chunks.
@@ -141,6 +141,29 @@ MANY_HEADS = Suite(
     runs_long=False,
     left_out=CHUNK_PROGRAMS,
 )
+
+
+def long_prompts(max_tokens):
+    return cut_to_fit([{0: 290, 1: 100}, {1: 157, 0: 1}], max_tokens)
+
+
+# Hopper takes one or two pages at a time by the width. A block has several tiles of rows, of more than one sequence.
+PROMPT_WIDTHS = Suite(
+    {"64": expanded(3, 1, 64, 64), "128": expanded(2, 2, 128, 128), "256": expanded(1, 1, 256, 256)},
+    long_prompts,
+    length=291,
+    texts=2,
+    noise_width=768,
+    shuffle_pages=True,
+    runs_long=False,
+    left_out=ALL_BUT_THE_LAST,
+)
+
+
+@pytest.mark.cuda_only
+@pytest.mark.parametrize("case", PROMPT_WIDTHS.cases)
+def test_prompt_widths(run_suite, case):
+    run_suite(PROMPT_WIDTHS).check(case)
 
 
 @pytest.mark.parametrize("case", MANY_HEADS.cases)

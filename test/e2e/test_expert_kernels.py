@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness.checkpoint import BF16, F16, awq, fp8
 from harness.routing import Router
-from harness.suite import CHUNK_PROGRAMS, Suite, steps_of
+from harness.suite import ALL_BUT_THE_LAST, CHUNK_PROGRAMS, Suite, steps_of
 
 COUNTS = (1, 1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
 
@@ -114,6 +114,16 @@ ROUTING = Suite(
     length=171,
     left_out=CHUNK_PROGRAMS,
 )
+
+
+# A block sorts 4,096 pairs, so these steps fill one exactly, and end in a third.
+MANY_PAIRS = Suite(
+    {"8_of_11": routed(Router("greedy", 8), 11)}, steps_of(512, 1030), length=1542, left_out=ALL_BUT_THE_LAST
+)
+
+
+def test_many_pairs(run_suite):
+    run_suite(MANY_PAIRS).check("8_of_11")
 
 
 @pytest.mark.parametrize("case", PRODUCTS.cases)

@@ -71,6 +71,8 @@ SHAPES = Suite(
         "bf16_for_each_head": for_each_head(5, 24, 40, BF16),
         "f16_after_norm": after_norm(127, 33, F16),
         "router_f16_after_norm": after_norm(256, 9, F16, precise=True),
+        "router_f32_whole_turns": lambda graph: graph.linear(graph.noise(96, narrow=False), 70, F32, precise=True),
+        "router_bf16_after_norm": after_norm(320, 64, BF16, precise=True),
         "router_f32_odd": lambda graph: graph.linear(graph.noise(67, narrow=False), 65, F32, precise=True),
     },
     steps_of(*COUNTS),
@@ -88,12 +90,15 @@ WIDE = Suite(
     other_sms_schedule=steps_of(1),
 )
 
-# Deep enough to go round each load pipeline many times, and at last too deep for an input in shared memory.
+# Deep enough to go round each load pipeline many times, for Hopper to split K among blocks, and at last too deep for an
+# input in shared memory.
 DEEP = Suite(
     {
         "marlin": plain(4224, 64, awq(128)),
         "fallback": plain(10944, 16, awq(64)),
         "fp8": plain(7168, 64, fp8(128)),
+        "split_gated_bias": gated(2048, 32, awq(128), bias=True),
+        "split_residual": with_residual(plain(2112, 20, BF16)),
         "bf16": plain(25000, 3, BF16),
     },
     steps_of(1, 9),

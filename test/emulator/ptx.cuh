@@ -118,6 +118,8 @@ inline void awaitBarrier(Barrier &barrier, unsigned lap) {
     emulator::letOthersRun();
 }
 
+inline void awaitTurn(int) {}
+inline void passTurn(int) {}
 template <int kCount> void lowerRegisters() {}
 template <int kCount> void raiseRegisters() {}
 
@@ -139,7 +141,8 @@ void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigned long long 
   emulator::groupMma(kIsSame<Operand, Float16>, kTransposed, sums, kCount / 4, a, b);
 }
 
-template <bool kAdds> void groupMmaOfLines(float (&sums)[32], unsigned long long a, unsigned long long b) {
+template <bool kAdds, int kCount>
+void groupMmaOfLines(float (&sums)[kCount], unsigned long long a, unsigned long long b) {
   const int lane = threadIndex() % emulator::kLanes;
   const int row = threadIndex() / emulator::kLanes % 4 * 16 + lane % 16;
   const unsigned long long offset = 16 * ((a & 0x3fff) + 8ULL * row + lane / 16);

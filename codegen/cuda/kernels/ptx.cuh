@@ -230,6 +230,10 @@ MLAC_DEVICE void awaitBarrier(Barrier &barrier, unsigned lap) {
       : "memory");
 }
 
+// The first two warpgroups take turns. Only the timing depends on that, and no data.
+MLAC_DEVICE void awaitTurn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
+MLAC_DEVICE void passTurn(int toGroup) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + toGroup) : "memory"); }
+
 template <int kCount> MLAC_DEVICE void lowerRegisters() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
 }
@@ -266,38 +270,53 @@ MLAC_DEVICE unsigned long long describeLines(const void *lines, unsigned panelBy
 #define MLAC_SUMS_8(i)                                                                                                 \
   "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), "+f"(sums[i + 5]),        \
       "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define MLAC_SUMS_32(i) MLAC_SUMS_8(i), MLAC_SUMS_8(i + 8), MLAC_SUMS_8(i + 16), MLAC_SUMS_8(i + 24)
-#define MLAC_LIST_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define MLAC_LIST_32 MLAC_LIST_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define MLAC_LIST_64                                                                                                   \
-  MLAC_LIST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56," \
-               "%57,%58,%59,%60,%61,%62,%63"
-#define MLAC_LIST_128                                                                                                  \
+#define MLAC_SUMS_16(i) MLAC_SUMS_8(i), MLAC_SUMS_8(i + 8)
+#define MLAC_SUMS_32(i) MLAC_SUMS_16(i), MLAC_SUMS_16(i + 16)
+#define MLAC_SUMS_64(i) MLAC_SUMS_32(i), MLAC_SUMS_32(i + 32)
+#define MLAC_LIST_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define MLAC_LIST_16 MLAC_LIST_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define MLAC_LIST_24 MLAC_LIST_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define MLAC_LIST_32 MLAC_LIST_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define MLAC_LIST_48 MLAC_LIST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define MLAC_LIST_64 MLAC_LIST_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define MLAC_LIST_96                                                                                                   \
   MLAC_LIST_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88," \
-               "%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%"  \
-               "111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+               "%89,%90,%91,%92,%93,%94,%95"
+#define MLAC_LIST_128                                                                                                  \
+  MLAC_LIST_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%"    \
+               "116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define MLAC_GROUP_MMA(shape, type, operands, ...)                                                                     \
   asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " " operands ";"                            \
                : __VA_ARGS__                                                                                           \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds ? 1 : 0), "n"(kTransposed ? 1 : 0))
 #define MLAC_GROUP_MMA_OF(type)                                                                                        \
-  if constexpr (kCount == 16)                                                                                          \
-    MLAC_GROUP_MMA("m64n32k16", type, "{" MLAC_LIST_16 "}, {%16,%17,%18,%19}, %20, %21, 1, 1, %22", MLAC_SUMS_8(0),    \
-                   MLAC_SUMS_8(8));                                                                                    \
+  if constexpr (kCount == 8)                                                                                           \
+    MLAC_GROUP_MMA("m64n16k16", type, "{" MLAC_LIST_8 "}, {%8,%9,%10,%11}, %12, %13, 1, 1, %14", MLAC_SUMS_8(0));      \
+  else if constexpr (kCount == 16)                                                                                     \
+    MLAC_GROUP_MMA("m64n32k16", type, "{" MLAC_LIST_16 "}, {%16,%17,%18,%19}, %20, %21, 1, 1, %22", MLAC_SUMS_16(0));  \
+  else if constexpr (kCount == 24)                                                                                     \
+    MLAC_GROUP_MMA("m64n48k16", type, "{" MLAC_LIST_24 "}, {%24,%25,%26,%27}, %28, %29, 1, 1, %30", MLAC_SUMS_16(0),   \
+                   MLAC_SUMS_8(16));                                                                                   \
   else if constexpr (kCount == 32)                                                                                     \
     MLAC_GROUP_MMA("m64n64k16", type, "{" MLAC_LIST_32 "}, {%32,%33,%34,%35}, %36, %37, 1, 1, %38", MLAC_SUMS_32(0));  \
+  else if constexpr (kCount == 48)                                                                                     \
+    MLAC_GROUP_MMA("m64n96k16", type, "{" MLAC_LIST_48 "}, {%48,%49,%50,%51}, %52, %53, 1, 1, %54", MLAC_SUMS_32(0),   \
+                   MLAC_SUMS_16(32));                                                                                  \
   else if constexpr (kCount == 64)                                                                                     \
-    MLAC_GROUP_MMA("m64n128k16", type, "{" MLAC_LIST_64 "}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70", MLAC_SUMS_32(0),  \
-                   MLAC_SUMS_32(32));                                                                                  \
-  else                                                                                                                 \
+    MLAC_GROUP_MMA("m64n128k16", type, "{" MLAC_LIST_64 "}, {%64,%65,%66,%67}, %68, %69, 1, 1, %70", MLAC_SUMS_64(0)); \
+  else if constexpr (kCount == 96)                                                                                     \
+    MLAC_GROUP_MMA("m64n192k16", type, "{" MLAC_LIST_96 "}, {%96,%97,%98,%99}, %100, %101, 1, 1, %102",                \
+                   MLAC_SUMS_64(0), MLAC_SUMS_32(64));                                                                 \
+  else if constexpr (kCount == 128)                                                                                    \
     MLAC_GROUP_MMA("m64n256k16", type, "{" MLAC_LIST_128 "}, {%128,%129,%130,%131}, %132, %133, 1, 1, %134",           \
-                   MLAC_SUMS_32(0), MLAC_SUMS_32(32), MLAC_SUMS_32(64), MLAC_SUMS_32(96))
+                   MLAC_SUMS_64(0), MLAC_SUMS_64(64));                                                                 \
+  else                                                                                                                 \
+    static_assert(kCount < 0, "no instruction is spelt out for so many sums")
 
 /// Each warp's `a` and each four of `sums` are as for `mma`. A line of `b` is a column's depths, or where
 /// `kTransposed` a depth's columns. Without `kAdds` the product replaces the sums.
 template <class Operand, bool kTransposed = false, bool kAdds = true, int kCount>
 MLAC_DEVICE void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigned long long b) {
-  static_assert(kCount >= 16 && kCount <= 128 && (kCount & (kCount - 1)) == 0);
   if constexpr (kIsSame<Operand, Float16>) {
     MLAC_GROUP_MMA_OF("f16");
   } else {
@@ -309,6 +328,11 @@ MLAC_DEVICE void groupMma(float (&sums)[kCount], const unsigned (&a)[4], unsigne
 template <bool kAdds> MLAC_DEVICE void groupMmaOfLines(float (&sums)[32], unsigned long long a, unsigned long long b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" MLAC_LIST_32 "}, %32, %33, %34, 1, 1, 0, 0;"
                : MLAC_SUMS_32(0)
+               : "l"(a), "l"(b), "n"(kAdds ? 1 : 0));
+}
+template <bool kAdds> MLAC_DEVICE void groupMmaOfLines(float (&sums)[64], unsigned long long a, unsigned long long b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" MLAC_LIST_64 "}, %64, %65, %66, 1, 1, 0, 0;"
+               : MLAC_SUMS_64(0)
                : "l"(a), "l"(b), "n"(kAdds ? 1 : 0));
 }
 

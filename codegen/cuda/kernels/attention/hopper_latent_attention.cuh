@@ -26,8 +26,6 @@ template <const auto &S> struct HopperLatentAttention {
   };
   using KeyRing = Ring<Stage, 2>;
   using HandoverRing = Ring<Handover, 1>;
-  /// It guards the queries, which stand apart so that its barriers do not take a whole KiB.
-  using QueryRing = Ring<NoShared, 1>;
   struct Shared {
     Stage query;
     KeyRing keys;
@@ -37,7 +35,7 @@ template <const auto &S> struct HopperLatentAttention {
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
     ptx::releaseNext();
-    TasksOf<S> tasks(step, pointers, place.block);
+    TasksOf<S> tasks(step, pointers, place);
     if (!tasks.exists())
       return tasks.leave();
     if (place.thread == 0) {
@@ -101,9 +99,7 @@ private:
     prefetch(tile.firstKey);
     ptx::awaitPrevious();
     cursors.queries.awaitFree();
-    fetch(query, thread, [&](int row) {
-      return RowsOf<S.query>::from(pointers.query, tile.tokenOf(tile.firstRow + row), tile.headOf(tile.firstRow + row));
-    });
+    fetch(query, thread, [&](int row) { return queryAt<S>(pointers, tile, tile.firstRow + row, 0); });
     cursors.queries.finishFilling();
 
 #pragma unroll 1
@@ -124,25 +120,13 @@ private:
 #pragma unroll 1
     for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
       const Stage &stage = cursors.keys.awaitFilled();
-      const unsigned long long queries = ptx::describeLines(&query);
-      const unsigned long long keys = ptx::describeLines(&stage);
-      ptx::beginGroupMma();
-      ptx::groupMmaOfLines</*kAdds=*/false>(scores, queries, keys);
-#pragma unroll
-      for (int i = 1; i < 4 * kPanels; ++i) {
-        const unsigned offset = i / 4 * (sizeof(Panel) / 16) + i % 4 * 2;
-        ptx::groupMmaOfLines</*kAdds=*/true>(scores, queries + offset, keys + offset);
-      }
-      ptx::commitGroupMma();
+      startScores<kPanels>(scores, query.panels[0], stage.panels[0], 1);
       ptx::awaitGroupMma<0>();
-      ptx::pin(scores);
       if (key + kKeys >= tile.endKey)
         cursors.queries.finishReading();
-      if constexpr (S.scale < 0) // see RunningSoftmax::kFactor
-        for (float &score : scores)
-          score = -score;
+      takeScores<S>(scores);
 
-      PageWeights weights;
+      unsigned weights[kKeys / 16][4];
       softmax.weigh(weights, scores, tile, key, laneRow, place.lane);
       Handover &handover = cursors.handovers.awaitFree();
 #pragma unroll
@@ -150,7 +134,8 @@ private:
         handover.weights[i][place.thread] = {weights[i][0], weights[i][1], weights[i][2], weights[i][3]};
       handover.rows[place.thread] = {softmax.tops[0], softmax.tops[1]};
       cursors.handovers.finishWriting();
-      addValues(softmax.sums, weights, stage.panels[0]);
+      startAddingValues(softmax.sums, weights, stage.panels[0], 1);
+      finishAddingValues(softmax.sums);
       cursors.keys.finishReading();
     }
     cursors.handovers.awaitFree().rows[place.thread] = {softmax.totals[0], softmax.totals[1]};
@@ -162,15 +147,15 @@ private:
     for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
       const Stage &stage = cursors.keys.awaitFilled();
       const Handover &handover = cursors.handovers.awaitFilled();
-      PageWeights weights;
+      unsigned weights[kKeys / 16][4];
 #pragma unroll
       for (int i = 0; i < kKeys / 4; ++i)
         weights[i / 4][i % 4] = handover.weights[i / 4][thread].at[i % 4];
       const Floats<2> tops = handover.rows[thread];
       cursors.handovers.finishReading();
-      softmax.raiseTop(0, tops.at[0]);
-      softmax.raiseTop(1, tops.at[1]);
-      addValues(softmax.sums, weights, stage.panels[kOwnColumns / 64]);
+      softmax.rescale({softmax.raiseTop(0, tops.at[0]), softmax.raiseTop(1, tops.at[1])});
+      startAddingValues(softmax.sums, weights, stage.panels[kOwnColumns / 64], 1);
+      finishAddingValues(softmax.sums);
       cursors.keys.finishReading();
     }
     const Floats<2> totals = cursors.handovers.awaitFilled().rows[thread];

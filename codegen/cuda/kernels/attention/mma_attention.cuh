@@ -28,7 +28,7 @@ public:
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
     ptx::releaseNext();
-    TasksOf<S> tasks(step, pointers, place.block);
+    TasksOf<S> tasks(step, pointers, place);
     if (!tasks.exists())
       return tasks.leave();
 #pragma unroll 1
@@ -112,7 +112,7 @@ private:
       const int key = firstKey + row;
       if (row >= S.tile.keys || !wanted(key))
         continue;
-      const KeyRow<S> from(step, pointers, tile, page, key);
+      const KeyRow<S> from(step, pointers, tile, page, key & -kPageTokens, key & (kPageTokens - 1));
 #pragma unroll
       for (int start = 0; start < kReadPieces; start += 8)
         if (const int piece = start + place.thread % 8; start + 8 <= kReadPieces || piece < kReadPieces) {

@@ -41,15 +41,27 @@ private:
   int firstColumn;
 };
 
+/// Entry `column` of a row's query.
+template <const auto &S>
+MLAC_DEVICE const BFloat16 *queryAt(const PointersOf<S> &pointers, const QueryTile<S> &tile, int row, int column) {
+  if constexpr (S.expansion.exists)
+    if (column >= S.expansion.ownWidth)
+      return RowsOf<S.sharedQuery>::from(pointers.sharedQuery, tile.tokenOf(row), tile.headOf(row)) + column -
+             S.expansion.ownWidth;
+  return RowsOf<S.query>::from(pointers.query, tile.tokenOf(row), tile.headOf(row)) + column;
+}
+
 /// Where one key and its value lie. An attention that expands has each head's own part of the key, and its value, in
 /// the scratch rows of the present piece. Only the part of the key that heads share is still in the cache.
 template <const auto &S> struct KeyRow {
   const BFloat16 *cached, *ownKey = nullptr, *value = nullptr;
 
-  MLAC_DEVICE KeyRow(const Step &step, const PointersOf<S> &pointers, const QueryTile<S> &tile, int page, unsigned key)
-      : cached(RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + key % kPageTokens, tile.cachedHead)) {
+  /// The `own`-th of the page that starts at the key `pageKey`.
+  MLAC_DEVICE KeyRow(const Step &step, const PointersOf<S> &pointers, const QueryTile<S> &tile, int page, int pageKey,
+                     int own)
+      : cached(RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + own, tile.cachedHead)) {
     if constexpr (S.expansion.exists) {
-      const int row = (tile.sequence.firstPage - step.pieceStart) * kPageTokens + key;
+      const int row = (tile.sequence.firstPage - step.pieceStart) * kPageTokens + pageKey + own;
       ownKey = RowsOf<S.keys>::from(pointers.keys, row, tile.cachedHead);
       value = RowsOf<S.values>::from(pointers.values, row, tile.cachedHead);
     }
@@ -80,38 +92,42 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
   float tops[2] = {-1e30F, -1e30F};
   float totals[2] = {};
 
-  /// Takes a tile of scores, hides the keys that a row does not see, and gives the weights as the A operands of its
-  /// values.
+  /// Takes a tile of scores, and gives the weights as the A operands of its values.
   template <int kCount>
   MLAC_DEVICE void weigh(unsigned (&weights)[kCount / 8][4], float (&scores)[kCount], const Tile &tile, int firstKey,
                          int laneRow, int lane) {
-    if (firstKey + 2 * kCount - 1 > tile.positionOf(tile.firstRow) ||
-        (S.shape.window > 0 && firstKey + S.shape.window < tile.keysInReach())) {
-      const int reach[2] = {tile.positionOf(laneRow) - firstKey - lane % 4 * 2,
-                            tile.positionOf(laneRow + 8) - firstKey - lane % 4 * 2};
+    rescale(exponentiate(scores, tile, firstKey, laneRow, lane));
+    round(weights, scores);
+  }
+
+  // The three parts of `weigh`, for a kernel that does other work between them.
+
+  /// Turns the scores into weights. It returns what each row's `sums` must be multiplied by to match them.
+  template <int kCount>
+  MLAC_DEVICE Floats<2> exponentiate(float (&scores)[kCount], const Tile &tile, int firstKey, int laneRow, int lane) {
+    hideKeys(scores, tile, firstKey, laneRow, lane);
+    return {exponentiate(scores, 0), exponentiate(scores, 1)};
+  }
+
+  MLAC_DEVICE void rescale(const Floats<2> &kept) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const int key = i / 4 * 8 + i % 2;
-        const bool isHidden =
-            key > reach[i / 2 % 2] || (S.shape.window > 0 && key + S.shape.window <= reach[i / 2 % 2]);
-        scores[i] = isHidden ? -ptx::floatOf(0x7f800000U) : scores[i];
-      }
-    }
-    exponentiate(scores, 0);
-    exponentiate(scores, 1);
+    for (int i = 0; i < 4 * kValueOctets; ++i)
+      sums[i] *= kept.at[i / 2 % 2];
+  }
+
+  template <int kCount>
+  static MLAC_DEVICE void round(unsigned (&weights)[kCount / 8][4], const float (&scores)[kCount]) {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2)
       weights[i / 8][i / 2 % 4] = ptx::roundPair<BFloat16>(scores[i], scores[i + 1]);
   }
 
-  /// Makes all that one of the two rows has summed so far relative to `top`.
-  MLAC_DEVICE void raiseTop(int half, float top) {
+  /// Makes one of the two rows' total relative to `top`, and returns the factor for that.
+  MLAC_DEVICE float raiseTop(int half, float top) {
     const float kept = ptx::exp2((tops[half] - top) * kFactor);
     tops[half] = top;
     totals[half] *= kept;
-#pragma unroll
-    for (int i = 0; i < 2 * kValueOctets; ++i)
-      sums[i / 2 * 4 + 2 * half + i % 2] *= kept;
+    return kept;
   }
 
   /// Stores the lane's results in `locate(row)`, a multiple of `kAlign` elements, and calls `note(row, log2 of the
@@ -159,20 +175,42 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
   }
 
 private:
-  template <int kCount> MLAC_DEVICE void exponentiate(float (&scores)[kCount], int half) {
+  /// Those that a row does not see. Only a tile of more than a page can pass the end of a split.
+  template <int kCount>
+  static MLAC_DEVICE void hideKeys(float (&scores)[kCount], const Tile &tile, int firstKey, int laneRow, int lane) {
+    const auto lastSeenAt = [&](int position) {
+      return 2 * kCount > kPageTokens ? lesser(position, tile.endKey - 1) : position;
+    };
+    if (firstKey + 2 * kCount - 1 <= lastSeenAt(tile.positionOf(tile.firstRow)) &&
+        (S.shape.window == 0 || firstKey + S.shape.window >= tile.keysInReach()))
+      return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int position = tile.positionOf(laneRow + 8 * half);
+      const int last = lastSeenAt(position) - firstKey - lane % 4 * 2;
+      const int lastBeforeWindow = position - S.shape.window - firstKey - lane % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < kCount / 2; ++i)
+        if (const int key = i / 2 * 8 + i % 2; key > last || (S.shape.window > 0 && key <= lastBeforeWindow))
+          scores[i / 2 * 4 + 2 * half + i % 2] = -ptx::floatOf(0x7f800000U);
+    }
+  }
+
+  template <int kCount> MLAC_DEVICE float exponentiate(float (&scores)[kCount], int half) {
     float top = tops[half];
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i)
       top = ptx::larger(top, scores[i / 2 * 4 + 2 * half + i % 2]);
     top = ptx::larger(top, ptx::shuffleXor(top, 1));
     top = ptx::larger(top, ptx::shuffleXor(top, 2));
-    raiseTop(half, top);
+    const float kept = raiseTop(half, top);
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) {
       float &value = scores[i / 2 * 4 + 2 * half + i % 2];
       value = ptx::exp2(ptx::fma(value, kFactor, -top * kFactor));
       totals[half] += value;
     }
+    return kept;
   }
 };
 

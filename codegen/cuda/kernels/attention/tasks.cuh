@@ -41,17 +41,17 @@ public:
 protected:
   MLAC_DEVICE TaskSource(const Step &step, const PointersOf<S> &pointers) : step(step), pointers(pointers) {}
 
-  template <class Softmax> MLAC_DEVICE void writeOutput(const Softmax &softmax, const LanePlace &place) const {
+  template <class Softmax> MLAC_DEVICE void writeOutput(const Softmax &softmax, const LanePlace &lane) const {
     using Output = RowsOf<S.output>;
     softmax.template finish<Output::kAlign>(
-        tile, place, [&](int row) { return Output::to(pointers.output, step, tile.tokenOf(row), tile.headOf(row)); },
+        tile, lane, [&](int row) { return Output::to(pointers.output, step, tile.tokenOf(row), tile.headOf(row)); },
         [](int, float) {});
   }
 
   template <class Softmax, class RowOf>
-  MLAC_DEVICE void writePartials(const Softmax &softmax, const LanePlace &place, RowOf rowOf) const {
+  MLAC_DEVICE void writePartials(const Softmax &softmax, const LanePlace &lane, RowOf rowOf) const {
     softmax.template finish<2>(
-        tile, place, [&](int row) { return pointers.partials + rowOf(row) * S.shape.valueWidth; },
+        tile, lane, [&](int row) { return pointers.partials + rowOf(row) * S.shape.valueWidth; },
         [&](int row, float log) { pointers.logSums[rowOf(row)] = log; });
   }
 
@@ -59,14 +59,44 @@ protected:
   const PointersOf<S> &pointers;
 };
 
-/// Some rows of a prompt chunk, over all their keys, or over those of the present piece.
-template <const auto &S> struct PromptTask : TaskSource<S> {
+/// Some rows of a prompt chunk, over all their keys, or over those of the present piece. A wgmma kernel has one block
+/// for each SM, and so takes several.
+template <const auto &S> struct PromptTasks : TaskSource<S> {
   using TaskSource<S>::tile;
 
-  MLAC_DEVICE PromptTask(const Step &step, const PointersOf<S> &pointers, unsigned block)
-      : TaskSource<S>(step, pointers) {
-    constexpr int kRows = S.tile.rows();
-    int index = block / S.shape.cachedHeads;
+  MLAC_DEVICE PromptTasks(const Step &step, const PointersOf<S> &pointers, const Place &place)
+      : TaskSource<S>(step, pointers), place(place) {
+    if (take(place.block) && !this->exists())
+      advance();
+  }
+
+  /// Some block has keys, waits for the kernel before, and so keeps the chain in order.
+  static MLAC_DEVICE void leave() {}
+
+  /// The tasks grow shorter, so the blocks take them back and forth.
+  MLAC_DEVICE void advance() {
+    tile.endKey = tile.firstKey;
+    if constexpr (S.tile.usesWgmma)
+      do
+        ++round;
+      while (take(round * place.blocks + (round % 2 == 0 ? place.block : place.blocks - 1 - place.block)) &&
+             !this->exists());
+  }
+
+  /// Where a further piece follows, the results wait for it in f32.
+  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &lane) const {
+    if constexpr (S.expansion.exists)
+      if (tile.endKey < tile.keysInReach())
+        return this->writePartials(softmax, lane, [&](int row) { return tile.carriedRow(row); });
+    this->writeOutput(softmax, lane);
+  }
+
+private:
+  /// Whether there are so many tasks.
+  MLAC_DEVICE bool take(unsigned number) {
+    constexpr int kRows = S.tile.rows(), kAlignment = lesser(S.tile.keys, kPageTokens);
+    const Step &step = this->step;
+    int index = number / S.shape.cachedHeads;
     for (int next = step.decodes; next < step.sequences; ++next) {
       const StepSequence sequence = sequenceAt<S.cache.group>(step, next);
       const int count =
@@ -76,38 +106,30 @@ template <const auto &S> struct PromptTask : TaskSource<S> {
         continue;
       }
       // The last rows see the most keys, so they start first.
-      tile = {sequence, static_cast<int>(block % S.shape.cachedHeads), (count - 1 - index) * kRows};
-      tile.firstKey = windowStart(tile.positionOf(tile.firstRow), S.shape.window) / S.tile.keys * S.tile.keys;
+      tile = {sequence, static_cast<int>(number % S.shape.cachedHeads), (count - 1 - index) * kRows};
+      tile.firstKey = windowStart(tile.positionOf(tile.firstRow), S.shape.window) / kAlignment * kAlignment;
       tile.endKey = tile.keysInReach();
       if constexpr (S.expansion.exists) {
         const int pieceKey = (step.pieceStart - sequence.firstPage) * kPageTokens;
         tile.firstKey = greater(pieceKey, 0);
         tile.endKey = lesser(tile.endKey, pieceKey + step.piecePages * kPageTokens);
       }
-      return;
+      return true;
     }
+    return false;
   }
 
-  /// Some block has keys, waits for the kernel before, and so keeps the chain in order.
-  static MLAC_DEVICE void leave() {}
-  MLAC_DEVICE void advance() { tile.endKey = tile.firstKey; }
-
-  /// Where a further piece follows, the results wait for it in f32.
-  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &place) const {
-    if constexpr (S.expansion.exists)
-      if (tile.endKey < tile.keysInReach())
-        return this->writePartials(softmax, place, [&](int row) { return tile.carriedRow(row); });
-    this->writeOutput(softmax, place);
-  }
+  const Place &place;
+  int round = 0;
 };
 
 /// Some heads of a step's only token, over one of its even splits.
 template <const auto &S> struct SplitTask : TaskSource<S> {
   using TaskSource<S>::tile;
 
-  MLAC_DEVICE SplitTask(const Step &step, const PointersOf<S> &pointers, unsigned block)
-      : TaskSource<S>(step, pointers), number(block / S.splits.units) {
-    const int unit = block % S.splits.units;
+  MLAC_DEVICE SplitTask(const Step &step, const PointersOf<S> &pointers, const Place &place)
+      : TaskSource<S>(step, pointers), number(place.block / S.splits.units) {
+    const int unit = place.block % S.splits.units;
     const StepSequence sequence = sequenceAt<S.cache.group>(step, 0);
     const Splitting<S> splitting(step);
     const int firstTile = splitting.firstTile + number * splitting.tilesEach;
@@ -121,8 +143,8 @@ template <const auto &S> struct SplitTask : TaskSource<S> {
   static MLAC_DEVICE void leave() { idle(); }
   MLAC_DEVICE void advance() { tile.endKey = tile.firstKey; }
 
-  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &place) const {
-    this->writePartials(softmax, place, [&](int row) { return Splitting<S>::rowOf(number, tile.headOf(row)); });
+  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &lane) const {
+    this->writePartials(softmax, lane, [&](int row) { return Splitting<S>::rowOf(number, tile.headOf(row)); });
   }
 
   int number;
@@ -133,9 +155,9 @@ template <const auto &S> struct GangTasks : TaskSource<S> {
   using TaskSource<S>::tile;
   static constexpr int kMembers = S.gangs.members(), kHeads = S.gangs.cachedHeads;
 
-  MLAC_DEVICE GangTasks(const Step &step, const PointersOf<S> &pointers, unsigned block)
-      : TaskSource<S>(step, pointers), member(block % kMembers) {
-    if (const int gang = block / kMembers; gang < gangCount<S>(step))
+  MLAC_DEVICE GangTasks(const Step &step, const PointersOf<S> &pointers, const Place &place)
+      : TaskSource<S>(step, pointers), member(place.block % kMembers) {
+    if (const int gang = place.block / kMembers; gang < gangCount<S>(step))
       take(gang);
     if (!this->exists())
       advance();
@@ -148,10 +170,10 @@ template <const auto &S> struct GangTasks : TaskSource<S> {
       take(next);
   }
 
-  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &place) const {
+  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &lane) const {
     if (slot == kNoSlot)
-      return this->writeOutput(softmax, place);
-    this->writePartials(softmax, place, [&](int row) {
+      return this->writeOutput(softmax, lane);
+    this->writePartials(softmax, lane, [&](int row) {
       return slotRow<S>(slot, member % kHeads, member / kHeads * S.tile.rows() + row - tile.firstRow);
     });
   }
@@ -172,6 +194,6 @@ private:
 };
 
 template <const auto &S>
-using TasksOf = Pick<S.gangs.exists, GangTasks<S>, Pick<S.splits.exists, SplitTask<S>, PromptTask<S>>>;
+using TasksOf = Pick<S.gangs.exists, GangTasks<S>, Pick<S.splits.exists, SplitTask<S>, PromptTasks<S>>>;
 
 } // namespace mlac

@@ -1,5 +1,5 @@
-// A counting sort in one block. The order within an expert varies from run to run, but no result does: a row's sums do
-// not depend on its place in a tile.
+// A counting sort. Each block counts all pairs, and places its share of them. The order within an expert varies from
+// run to run, but no result does: a row's sums do not depend on its place in a tile.
 #pragma once
 
 #include "common.cuh"
@@ -18,39 +18,52 @@ template <const auto &S> struct Sort {
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
     ptx::releaseNext();
-    for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads()) {
+    for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads())
       shared.counts[matrix] = matrix < S.experts ? 0 : step.tokens;
-      shared.placed[matrix] = 0;
-    }
     ptx::syncBlock();
     ptx::awaitPrevious();
 
     const int pairs = step.tokens * S.slots;
-    const auto *experts = pointers.slotExperts;
-    auto *tiles = pointers.tiles;
-#pragma unroll 4
-    for (int pair = place.thread; pair < pairs; pair += S.threads())
-      if (const int expert = experts[pair]; expert < S.experts)
-        ptx::increment(&shared.counts[expert]);
+    const int begin = place.block * SortSpec::kBlockPairs;
+    const int *experts = pointers.slotExperts;
+    count(shared, experts, 0, begin, place.thread);
+    for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads())
+      shared.placed[matrix] = shared.counts[matrix];
     ptx::syncBlock();
+    count(shared, experts, begin, pairs, place.thread);
     if (place.warp == 0)
-      assignRanges(shared, tiles[0], place.lane);
+      assignRanges(shared, place.block == 0 ? pointers.tiles : nullptr, place.lane);
     ptx::syncBlock();
 
 #pragma unroll 4
-    for (int pair = place.thread; pair < pairs; pair += S.threads()) {
+    for (int pair = begin + place.thread; pair < lesser(begin + SortSpec::kBlockPairs, pairs); pair += S.threads()) {
       const int expert = experts[pair];
       const int rank = expert < S.experts ? ptx::increment(&shared.placed[expert]) : pair / S.slots;
       pointers.order[shared.firstPairs[expert] + rank] = pair;
     }
-    for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads())
+    for (int matrix = place.thread; place.block == 0 && matrix < kMatrices; matrix += S.threads())
       for (int done = 0, tile = shared.firstTiles[matrix]; done < shared.counts[matrix]; done += S.tileRows)
-        tiles[++tile] = {matrix, shared.firstPairs[matrix] + done, lesser(shared.counts[matrix] - done, S.tileRows)};
+        pointers.tiles[++tile] = {matrix, shared.firstPairs[matrix] + done,
+                                  lesser(shared.counts[matrix] - done, S.tileRows)};
   }
 
 private:
+  static MLAC_DEVICE void count(Shared &shared, const int *experts, int begin, int end, int thread) {
+    constexpr int kBatch = 8; // loads in flight
+    for (int first = begin + thread; first < end; first += kBatch * S.threads()) {
+      int chosen[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        chosen[i] = first + i * S.threads() < end ? experts[first + i * S.threads()] : S.experts;
+      for (const int expert : chosen)
+        if (expert < S.experts)
+          ptx::increment(&shared.counts[expert]);
+    }
+    ptx::syncBlock();
+  }
+
   /// Each lane takes a run of matrices.
-  static MLAC_DEVICE void assignRanges(Shared &shared, ExpertTile &header, int lane) {
+  static MLAC_DEVICE void assignRanges(Shared &shared, ExpertTile *header, int lane) {
     const int begin = lane * kPerLane;
     const int end = lesser(begin + kPerLane, kMatrices);
     int pairs = 0;
@@ -70,8 +83,8 @@ private:
       pair += shared.counts[matrix];
       tile += ceilDiv(shared.counts[matrix], S.tileRows);
     }
-    if (lane == kWarpLanes - 1)
-      header = {touched, 0, tile};
+    if (header && lane == kWarpLanes - 1)
+      *header = {touched, 0, tile};
   }
 };
 

@@ -9,6 +9,7 @@ namespace mlac {
 
 template <const auto &S> struct Finisher {
   using Pointers = PointersOf<S>;
+  static constexpr int kChannels = S.channels();
   /// The outputs that the two channels make.
   static constexpr int kCount = S.epilogue.gated ? 1 : 2;
   using Values = Floats<kCount>;
@@ -49,11 +50,10 @@ template <const auto &S> struct Finisher {
   }
 
 private:
-  template <class R>
-  static constexpr bool kMovesWhole = S.epilogue.gated || (R::kAlign % 2 == 0 && S.weights.channels % 2 == 0);
+  template <class R> static constexpr bool kMovesWhole = S.epilogue.gated || (R::kAlign % 2 == 0 && kChannels % 2 == 0);
 
   static MLAC_DEVICE int columnOf(int channel) { return S.epilogue.gated ? channel / 2 : channel; }
-  static MLAC_DEVICE bool hasSecond(int channel) { return channel + 1 < S.weights.channels; }
+  static MLAC_DEVICE bool hasSecond(int channel) { return channel + 1 < kChannels; }
 };
 
 } // namespace mlac

@@ -1,4 +1,4 @@
-// A linear for prompts on sm_90a, over the same packed weights as the portable kernels.
+// A linear for many tokens on sm_90a, over the same packed weights as the portable kernels.
 //
 // A warpgroup's share of wgmma's A operand is four warps' mma fragments: one band. So consumers dequantise into
 // registers, and the tensor cores read the tokens straight from shared memory. One block for each SM walks the tiles,
@@ -15,14 +15,15 @@ template <const auto &S> struct HopperMatmul {
   using Weights = WeightsOf<S>;
 
   static constexpr int kConsumers = S.tile.consumers, kBands = kConsumers * S.tile.groupBands;
-  static constexpr int kRows = S.tile.rows(), kOctets = kRows / 8;
+  static constexpr int kRows = S.tile.rows(), kStageChunks = S.tile.stageChunks, kSplits = S.tile.splits;
+  static constexpr int kRounds = Weights::kChunks / kStageChunks;
+  static_assert(Weights::kChunks % kStageChunks == 0 && kSplits <= kRounds);
   /// The steps that go to the tensor cores together.
   static constexpr int kBatchSteps = 2;
-  using Job = Tile<S>;
 
   struct alignas(1024) Stage {
-    InputLine input[kRows];
-    typename Weights::Chunk weights[kBands][kBandStrips];
+    InputLine input[kStageChunks * kRows];
+    typename Weights::Chunk weights[kBands][kBandStrips][kStageChunks];
   };
   static_assert(sizeof(Stage) == S.tile.stageBytes(S.weights));
   using Shared = Ring<Stage, S.tile.stages>;
@@ -34,70 +35,123 @@ template <const auto &S> struct HopperMatmul {
     ptx::syncBlock();
     ptx::awaitPrevious();
     typename Shared::Cursor cursor = {shared};
-    const int jobs = Job::total(step, pointers);
+    const int shares = Tile<S>::total(step, pointers) * kSplits;
     takeRoles<kConsumers>(
         place,
         [&] {
-          for (int job = place.block; job < jobs; job += place.blocks)
-            produce(step, place, pointers, Job::at(step, pointers, job), cursor);
+          for (int share = place.block; share < shares; share += place.blocks)
+            produce(step, place, pointers, Share(step, pointers, share), cursor);
         },
         [&](int group) {
-          for (int job = place.block; job < jobs; job += place.blocks)
-            consume(step, place, pointers, Job::at(step, pointers, job), group, cursor);
+          for (int share = place.block; share < shares; share += place.blocks)
+            consume(step, place, pointers, Share(step, pointers, share), group, cursor);
         });
   }
 
 private:
-  static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Job &tile,
+  /// A tile, over its split of K.
+  struct Share {
+    Tile<S> tile;
+    int split, firstChunk, endChunk;
+
+    MLAC_DEVICE Share(const Step &step, const Pointers &pointers, unsigned index)
+        : tile(Tile<S>::at(step, pointers, index / kSplits)), split(index % kSplits),
+          firstChunk(split * kRounds / kSplits * kStageChunks),
+          endChunk((split + 1) * kRounds / kSplits * kStageChunks) {}
+  };
+  using Sums = float[S.tile.groupBands][kRows / 2];
+
+  static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Share &share,
                                   typename Shared::Cursor &cursor) {
+    const Tile<S> &tile = share.tile;
     const int strip = place.warp % kGroupWarps;
-    const InputFetcher<S, kRows, 1, kGroupThreads> inputs(step, pointers, tile, place.thread % kGroupThreads);
+    const InputFetcher<S, kRows, kStageChunks, kGroupThreads> inputs(step, pointers, tile,
+                                                                     place.thread % kGroupThreads);
     const typename Weights::Source source = tile.locate(pointers, strip);
     // Bands past the matrix's last repeat it.
     const int lastBand = Weights::kBands - 1 - tile.firstStrip / kBandStrips;
 #pragma unroll 1
-    for (int chunk = 0; chunk < Weights::kChunks; ++chunk) {
+    for (int chunk = share.firstChunk; chunk < share.endChunk; chunk += kStageChunks) {
       Stage &stage = cursor.awaitFree();
 #pragma unroll
       for (int band = 0; band < kBands; ++band)
-        Weights::template fetch<1>(&stage.weights[band][strip],
-                                   source.afterBands(Weights::kBands % kBands == 0 ? band : lesser(band, lastBand)),
-                                   chunk, place.lane);
+        Weights::template fetch<kStageChunks>(
+            stage.weights[band][strip],
+            source.afterBands(Weights::kBands % kBands == 0 ? band : lesser(band, lastBand)), chunk, place.lane);
       inputs.fetch(stage.input, chunk);
       cursor.finishFilling();
     }
+    if constexpr (S.residual.exists)
+      prefetchResidual(pointers, tile, place.thread % kGroupThreads);
   }
 
-  static MLAC_DEVICE void consume(const Step &step, const Place &place, const Pointers &pointers, const Job &tile,
+  /// The tensor cores stand still while the consumers wait for it, and those are a ring's length behind.
+  static MLAC_DEVICE void prefetchResidual(const Pointers &pointers, const Tile<S> &tile, unsigned thread) {
+    using Residual = RowsOf<S.residual>;
+    constexpr int kPerColumn = S.epilogue.gated ? 2 : 1, kLine = 128 / sizeof(typename Residual::Element) * kPerColumn;
+    constexpr int kLines = ceilDiv(S.tile.strips() * kStripChannels, kLine);
+#pragma unroll 1
+    for (unsigned i = thread; i < tile.count * static_cast<unsigned>(kLines); i += kGroupThreads)
+      if (const int channel = tile.firstStrip * kStripChannels + i % kLines * kLine; channel < S.weights.channels)
+        ptx::prefetch(Residual::from(pointers.residual, tile.rowOf(tile.itemAt(pointers, i / kLines))) +
+                      channel / kPerColumn);
+  }
+
+  static MLAC_DEVICE void consume(const Step &step, const Place &place, const Pointers &pointers, const Share &share,
                                   int group, typename Shared::Cursor &cursor) {
+    const ResultWriter<S, kRows, Tile<S>> writer(step, pointers, share.tile, place.lane, share.split);
+    Sums sums = {};
+    multiplyNarrowest<S.tile.narrowest()>(sums, place, share, group, cursor);
+#pragma unroll
+    for (int band = 0; band < S.tile.groupBands; ++band)
+      writer.template write<kRows / 8>(sums[band], Weights::Reader::kSumScale,
+                                       (group * S.tile.groupBands + band) * kBandStrips + place.warp % kGroupWarps, 0);
+  }
+
+  /// The tensor cores' time follows the tokens that an instruction names, so a tile that is not full names fewer.
+  template <int kTokens>
+  static MLAC_DEVICE void multiplyNarrowest(Sums &sums, const Place &place, const Share &share, int group,
+                                            typename Shared::Cursor &cursor) {
+    if constexpr (kTokens < kRows)
+      if (ptx::shuffle(share.tile.count, 0) > kTokens)
+        return multiplyNarrowest<kTokens + S.tile.narrowest()>(sums, place, share, group, cursor);
+    multiply<kTokens>(sums, place, share, group, cursor);
+  }
+
+  template <int kTokens>
+  static MLAC_DEVICE void multiply(Sums &sums, const Place &place, const Share &share, int group,
+                                   typename Shared::Cursor &cursor) {
+    using Used = float[kTokens / 2];
     const int strip = place.warp % kGroupWarps;
-    const ResultWriter<S, kRows, Job> writer(step, pointers, tile, place.lane);
     const int lane = ptx::shuffle(place.lane, place.lane) & 31; // or ptxas would derive its offsets anew for each chunk
-    float sums[S.tile.groupBands][4 * kOctets] = {};
     // While the tensor cores read the operands of some steps, those of the next are made.
     unsigned a[kChunkSteps][4];
     unsigned lastStage = 0;
 #pragma unroll 1
-    for (int chunk = 0; chunk < Weights::kChunks; ++chunk) {
+    for (int chunk = share.firstChunk; chunk < share.endChunk; chunk += kStageChunks) {
       const Stage &stage = cursor.awaitFilled();
       const unsigned long long lines = ptx::describeLines(stage.input);
 #pragma unroll
       for (int band = 0; band < S.tile.groupBands; ++band) {
-        typename Weights::Reader reader = {stage.weights[group * S.tile.groupBands + band][strip], chunk, lane};
+        const typename Weights::Chunk *chunks = stage.weights[group * S.tile.groupBands + band][strip];
+        typename Weights::Reader reader = {chunks, chunk, lane};
 #pragma unroll
-        for (int first = 0; first < kChunkSteps; first += kBatchSteps) {
+        for (int first = 0; first < kStageChunks * kChunkSteps; first += kBatchSteps) {
+          if (first > 0 && first % kChunkSteps == 0)
+            reader.template advance<kStageChunks>();
           ptx::awaitGroupMma<kChunkSteps / kBatchSteps - 1>();
-          if (band == 0 && first + kBatchSteps == kChunkSteps && chunk > 0)
+          if (band == 0 && first + kBatchSteps == kChunkSteps && chunk > share.firstChunk)
             cursor.finishReading(lastStage);
 #pragma unroll
-          for (int i = first; i < first + kBatchSteps; ++i) {
+          for (int i = first % kChunkSteps; i < first % kChunkSteps + kBatchSteps; ++i) {
             reader.operands(a[i], i);
             ptx::pin(a[i]);
           }
           ptx::beginGroupMma();
 #pragma unroll
-          for (int i = first; i < first + kBatchSteps; ++i)
-            ptx::groupMma<typename Weights::Operand>(sums[band], a[i], lines + 2 * i);
+          for (int i = first % kChunkSteps; i < first % kChunkSteps + kBatchSteps; ++i)
+            ptx::groupMma<typename Weights::Operand>(reinterpret_cast<Used &>(sums[band]), a[i],
+                                                     lines + (first / kChunkSteps * kRows * kLineBytes / 16 + 2 * i));
           ptx::commitGroupMma();
         }
       }
@@ -105,11 +159,8 @@ private:
     }
     ptx::awaitGroupMma<0>();
     for (auto &bandSums : sums)
-      ptx::pin(bandSums);
+      ptx::pin(reinterpret_cast<Used &>(bandSums));
     cursor.finishReading(lastStage);
-#pragma unroll
-    for (int band = 0; band < S.tile.groupBands; ++band)
-      writer.template write<kOctets>(sums[band], (group * S.tile.groupBands + band) * kBandStrips + strip, 0);
   }
 };
 

@@ -16,7 +16,7 @@ template <const auto &S> struct Matmul {
   static constexpr int kChannelWarps = S.tile.channelWarps, kWarps = S.threads() / kWarpLanes;
   static constexpr int kRows = S.tile.rows(), kStrips = S.tile.warpStrips, kFragments = kStrips * S.tile.octets;
   static constexpr int kStageChunks = S.tile.stageChunks(), kRounds = ceilDiv(Weights::kChunks, kStageChunks);
-  using Job = Tile<S>;
+  using OwnTile = Tile<S>;
 
   using WarpChunks = typename Weights::Chunk[kStrips][S.tile.warpChunks];
   struct Stage {
@@ -32,20 +32,21 @@ template <const auto &S> struct Matmul {
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
     ptx::releaseNext();
-    if constexpr (Job::kRouted)
+    if constexpr (OwnTile::kRouted)
       ptx::awaitPrevious();
     // The grid is sized for the most tiles that any routing could make.
-    if (const Job tile = Job::at(step, pointers, place.block);
-        !Job::kRouted || place.block < Job::total(step, pointers))
+    if (const OwnTile tile = OwnTile::at(step, pointers, place.block);
+        !OwnTile::kRouted || place.block < OwnTile::total(step, pointers))
       Matmul(place, pointers, shared, tile).run(step, pointers, tile);
   }
 
 private:
   using Sums = float[kStrips][S.tile.octets][4];
   static constexpr bool kHasFewTokens = S.tile.octets <= 2;
-  using Writer = ResultWriter<S, kRows, Job>;
+  static constexpr float kSumScale = kHasFewTokens ? Weights::kSumScale : Weights::Reader::kSumScale;
+  using Writer = ResultWriter<S, kRows, OwnTile>;
 
-  MLAC_DEVICE Matmul(const Place &place, const Pointers &pointers, Shared &shared, const Job &tile)
+  MLAC_DEVICE Matmul(const Place &place, const Pointers &pointers, Shared &shared, const OwnTile &tile)
       : place(place), shared(shared), depthWarp(S.tile.depthWarps == 1 ? 0 : place.warp / kChannelWarps),
         channelWarp(place.warp - depthWarp * kChannelWarps) {
 #pragma unroll
@@ -53,12 +54,12 @@ private:
       sources[strip] = tile.locate(pointers, channelWarp * kStrips + strip);
   }
 
-  MLAC_DEVICE void run(const Step &step, const Pointers &pointers, const Job &tile) {
+  MLAC_DEVICE void run(const Step &step, const Pointers &pointers, const OwnTile &tile) {
     for (int round = 0; round < lesser(S.tile.stages - 1, kRounds); ++round)
       fetchWeights(round, shared.stages[round]);
     const InputFetcher<S, kRows, kStageChunks, S.threads()> inputs(step, pointers, tile, place.thread);
     const Writer writer(step, pointers, tile, place.lane);
-    if constexpr (!Job::kRouted)
+    if constexpr (!OwnTile::kRouted)
       ptx::awaitPrevious();
     for (int round = 0; round < S.tile.stages - 1; ++round) {
       if (round < kRounds)
@@ -80,16 +81,12 @@ private:
       drained = current;
       current = current + 1 == S.tile.stages ? 0 : current + 1;
     }
-    if constexpr (kHasFewTokens)
-#pragma unroll
-      for (int i = 0; i < 4 * kFragments; ++i)
-        sums[i / 4 % kStrips][i / 4 / kStrips][i % 4] *= Weights::kSumScale;
     if constexpr (S.tile.depthWarps > 1) {
       addAcrossWarpsAndWrite(sums, writer);
     } else {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
-        writer.template write<S.tile.octets>(sums[strip][0], channelWarp * kStrips + strip, 0);
+        writer.template write<S.tile.octets>(sums[strip][0], kSumScale, channelWarp * kStrips + strip, 0);
     }
   }
 
@@ -134,8 +131,8 @@ private:
   MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips,
                                 int own) const {
     static_assert(kStrips <= 2);
-    typename Weights::Reader readers[2] = {{strips[0][own], chunk, place.lane},
-                                           {strips[kStrips - 1][own], chunk, place.lane}};
+    typename Weights::Reader readers[2] = {{&strips[0][own], chunk, place.lane},
+                                           {&strips[kStrips - 1][own], chunk, place.lane}};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned a[2][kStrips][4];
@@ -174,7 +171,7 @@ private:
         for (int j = 0; j < 4; ++j)
           total.at[j] += partial.at[j];
       }
-      writer.template write<1>(total.at, channelWarp * kStrips + i % kStrips, i / kStrips);
+      writer.template write<1>(total.at, kSumScale, channelWarp * kStrips + i % kStrips, i / kStrips);
     }
   }
 

@@ -8,8 +8,11 @@ namespace mlac {
 
 constexpr unsigned kNegativeZeros = 0x80008000U;
 
+MLAC_DEVICE unsigned twice(float value) { return ptx::roundPair<BFloat16>(value, value); }
+
 /// A codec has a strip's `Group`, a lane's `Codes` for a chunk and `Zeros` for a group, and `unpack`, which gives a
-/// step's A fragment before the group's scale, and divided by `kSumScale`.
+/// step's A fragment before the group's scale, and divided by `kSumScale`. Its `Scaler` gives the fragment with the
+/// scale, and divided by a `kSumScale` of its own. That takes two multiply-adds, and rounds each weight once.
 template <int kBits, class Scale> struct Codec;
 
 template <class Scale> struct Codec<4, Scale> {
@@ -41,6 +44,45 @@ template <class Scale> struct Codec<4, Scale> {
     for (int r = 0; r < 4; ++r)
       a[r] = ptx::fmaPairs(codes[0].at[step] >> 8 * (r / 2) & maskOf(r), factorOf(r), zeros.negated[r % 2]);
   }
+
+  /// An f16 scale has more bits than a bf16. Its first four times the four of code - zero are exact, and the second
+  /// multiply-add corrects that by the ratio of the rest.
+  struct Scaler {
+    static constexpr bool kIsWide = kIsSame<Scale, Float16>;
+    /// With 2^110 in place of 2^133, the largest f16 and its reciprocal are still normal.
+    static constexpr float kSumScale = kIsWide ? 0x1p23F : 1;
+    Zeros zeros;
+    unsigned scales[2], rests[2];
+
+    MLAC_DEVICE void read(const Group &group, int lane) {
+      const Floats<2> stored = load<2>(group.scales[lane / 4].at);
+      if constexpr (!kIsWide) {
+        zeros = zerosOf(group, lane);
+        for (int i = 0; i < 2; ++i)
+          scales[i] = twice(stored.at[i] * Codec::kSumScale);
+      } else {
+        const unsigned codes = group.zeros[lane / 4] * 0x10001U;
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const float scale = ptx::fma(stored.at[i], i == 0 ? 0x1p110F : 0x1p106F, 0x1p-100F); // never 0
+          const float first = ptx::floatOf(ptx::bitsOf(scale) & 0xfff00000U);
+          scales[i] = twice(first);
+          rests[i] = twice(ptx::fma(scale, ptx::reciprocal(first), -1));
+          zeros.negated[i] = ptx::fmaPairs((codes & maskOf(i)) | kNegativeZeros, scales[i], kNegativeZeros);
+        }
+      }
+    }
+
+    MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step) const {
+#pragma unroll
+      for (int r = 0; r < 4; ++r) {
+        const unsigned exact = ptx::fmaPairs(codes[0].at[step] >> 8 * (r / 2) & maskOf(r),
+                                             kIsWide ? scales[r % 2] : factorOf(r), zeros.negated[r % 2]);
+        a[r] =
+            kIsWide ? ptx::fmaPairs(exact, rests[r % 2], exact) : ptx::fmaPairs(exact, scales[r % 2], kNegativeZeros);
+      }
+    }
+  };
 };
 
 template <> struct Codec<8, float> {
@@ -55,14 +97,40 @@ template <> struct Codec<8, float> {
   static MLAC_DEVICE Zeros zerosOf(const Group &, int) { return {}; }
 
   /// With its exponent and mantissa moved into a bf16's, an e4m3 is 2^-120 times its value, also if it is subnormal.
+  static MLAC_DEVICE unsigned moved(const Codes &codes, int step, int r) {
+    const unsigned bytes = codes[r / 2].at[step] << 8 * (1 - r % 2);
+    return (bytes & 0x80008000U) | (bytes >> 4 & 0x07f007f0U);
+  }
+
   static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, Zeros) {
     constexpr unsigned kFactors = 0x7b807b80U; // 2^120
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const unsigned bytes = codes[r / 2].at[step] << 8 * (1 - r % 2);
-      a[r] = ptx::fmaPairs((bytes & 0x80008000U) | (bytes >> 4 & 0x07f007f0U), kFactors, kNegativeZeros);
-    }
+    for (int r = 0; r < 4; ++r)
+      a[r] = ptx::fmaPairs(moved(codes, step, r), kFactors, kNegativeZeros);
   }
+
+  /// The scale is the sum of two bf16.
+  struct Scaler {
+    /// With 2^100 in place of 2^120, a scale may reach 2^27.
+    static constexpr float kSumScale = 0x1p20F;
+    unsigned highs[2], lows[2];
+
+    MLAC_DEVICE void read(const Group &group, int lane) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const float scale = group.scales[lane / 4].at[i] * 0x1p100F;
+        highs[i] = twice(scale);
+        lows[i] = twice(scale - ptx::floatOf(highs[i] << 16));
+      }
+    }
+
+    MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step) const {
+#pragma unroll
+      for (int r = 0; r < 4; ++r)
+        a[r] = ptx::fmaPairs(moved(codes, step, r), highs[r % 2],
+                             ptx::fmaPairs(moved(codes, step, r), lows[r % 2], kNegativeZeros));
+    }
+  };
 };
 
 /// The codes, followed by the groups as [band][group][strip].
@@ -161,46 +229,36 @@ template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
   static constexpr int kRunSteps =
       Base::kChunkGroups == 1 ? kChunkSteps : commonDivisor(S.weights.group, kChunkDepth) / 16;
 
-  /// For many tokens, which make it cheaper to scale the weights than the sums. A wider scale is the sum of two bf16,
-  /// so each weight is rounded once.
+  /// For many tokens, which make it cheaper to scale the weights than the sums.
   class Reader {
   public:
-    MLAC_DEVICE Reader(const Chunk &chunk, int index, int lane) : chunk(chunk), index(index), lane(lane) {
-      Base::loadCodes(codes, chunk, lane);
+    static constexpr float kSumScale = Decoder::Scaler::kSumScale;
+
+    MLAC_DEVICE Reader(const Chunk *chunk, int index, int lane) : chunk(chunk), index(index), lane(lane) {
+      Base::loadCodes(codes, *chunk, lane);
       readGroup(0);
+    }
+
+    template <int kRunChunks> MLAC_DEVICE void advance() {
+      ++index;
+      Base::loadCodes(codes, *++chunk, lane);
+      if constexpr (S.weights.group % (kRunChunks * kChunkDepth) != 0)
+        readGroup(0);
     }
 
     MLAC_DEVICE void operands(unsigned (&a)[4], int step) {
       if (step > 0 && step % kRunSteps == 0)
         readGroup(step);
-      Decoder::unpack(a, codes, step, zeros);
-#pragma unroll
-      for (int r = 0; r < 4; ++r)
-        a[r] = ptx::fmaPairs(a[r], highs[r % 2],
-                             kIsSame<TypeOf<S.weights.element>, BFloat16>
-                                 ? kNegativeZeros
-                                 : ptx::fmaPairs(a[r], lows[r % 2], kNegativeZeros));
+      scaler.unpack(a, codes, step);
     }
 
   private:
-    MLAC_DEVICE void readGroup(int step) {
-      const Group &group = Base::groupAt(chunk, index, 16 * step);
-      const Floats<2> scales = load<2>(group.scales[lane / 4].at);
-      zeros = Decoder::zerosOf(group, lane);
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const float scale = scales.at[i] * kSumScale;
-        highs[i] = ptx::roundPair<BFloat16>(scale, scale);
-        const float rest = scale - ptx::floatOf(highs[i] << 16);
-        lows[i] = ptx::roundPair<BFloat16>(rest, rest);
-      }
-    }
+    MLAC_DEVICE void readGroup(int step) { scaler.read(Base::groupAt(*chunk, index, 16 * step), lane); }
 
-    const Chunk &chunk;
+    const Chunk *chunk;
     int index, lane;
     typename Decoder::Codes codes = {};
-    typename Decoder::Zeros zeros = {};
-    unsigned highs[2] = {}, lows[2] = {};
+    typename Decoder::Scaler scaler = {};
   };
 
   /// For few tokens: the tensor cores sum the codes, which bf16 holds exactly, and each group's sum is scaled in f32.

@@ -28,16 +28,16 @@ template <const auto &S> struct Tile : ExpertTile {
     return ceilDiv(rowCount<S.space>(step), kRows) * kChannelTiles * S.matrices;
   }
 
-  static MLAC_DEVICE Tile at(const Step &step, const Pointers &pointers, unsigned job) {
+  static MLAC_DEVICE Tile at(const Step &step, const Pointers &pointers, unsigned number) {
     if constexpr (kRouted) {
-      return {pointers.tiles[1 + job / kChannelTiles], static_cast<int>(job % kChannelTiles * kStrips)};
+      return {pointers.tiles[1 + number / kChannelTiles], static_cast<int>(number % kChannelTiles * kStrips)};
     } else {
       // Tiles that run at the same time cover a square, whose inputs and weights then stay in the L2 cache.
       constexpr int kSpan = 16, kColumns = kChannelTiles * S.matrices;
       const int rows = rowCount<S.space>(step);
-      const int spanStart = job / (kSpan * kColumns) * kSpan;
+      const int spanStart = number / (kSpan * kColumns) * kSpan;
       const unsigned span = lesser(kSpan, ceilDiv(rows, kRows) - spanStart);
-      const unsigned within = job % (kSpan * kColumns);
+      const unsigned within = number % (kSpan * kColumns);
       const int first = (spanStart + within % span) * kRows;
       const int column = within / span;
       return {{column / kChannelTiles, first, lesser(kRows, rows - first)}, column % kChannelTiles * kStrips};
@@ -118,15 +118,16 @@ private:
 /// Stores a warp's sums. It is made before the product, so that looking up the items costs no time.
 template <const auto &S, int kRows, class TileType> class ResultWriter {
 public:
-  MLAC_DEVICE ResultWriter(const Step &step, const PointersOf<S> &pointers, const TileType &tile, int lane)
-      : step(step), pointers(pointers), tile(tile), lane(lane) {
+  MLAC_DEVICE ResultWriter(const Step &step, const PointersOf<S> &pointers, const TileType &tile, int lane,
+                           int split = 0)
+      : step(step), pointers(pointers), tile(tile), lane(lane), split(split) {
 #pragma unroll
     for (int i = 0; i < ceilDiv(kRows, kWarpLanes); ++i)
       items[i] = tile.itemAt(pointers, i * kWarpLanes + lane);
   }
 
   /// `sums` has four values for each of `kOctets`, from `firstOctet` on: two channels of two tokens.
-  template <int kOctets> MLAC_DEVICE void write(const float *sums, int strip, int firstOctet) const {
+  template <int kOctets> MLAC_DEVICE void write(const float *sums, float factor, int strip, int firstOctet) const {
     const int channel = (tile.firstStrip + strip) * kStripChannels + lane / 4 * 2;
     // A load cannot pass an earlier store, so the loads of a batch go first, and share their latency.
     constexpr int kBatch = lesser(2 * kOctets, 8);
@@ -146,8 +147,8 @@ public:
       for (int i = 0; i < kBatch; ++i)
         if (const float *pair = sums + (first + i) / 2 * 4 + i % 2;
             rowAt(i) < tile.count && channel < S.weights.channels)
-          Finisher<S>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]), channel, {pair[0], pair[2]},
-                              residual[i]);
+          Finisher<S>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]) + split, channel,
+                              {pair[0] * factor, pair[2] * factor}, residual[i]);
     }
   }
 
@@ -156,6 +157,7 @@ private:
   const PointersOf<S> &pointers;
   const TileType &tile;
   const int lane;
+  const int split;                            ///< of K, whose sums stand as a head of the output
   int items[ceilDiv(kRows, kWarpLanes)] = {}; ///< of rows lane, 32 + lane and so on
 };
 

@@ -13,8 +13,9 @@
 //       band 1    strip 4 |  8   |  12  |
 //
 // Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
-// copy of a chunk; `Reader`, whose `operands` gives the A fragments of a chunk's steps, in order; and `accumulate`, a
-// whole chunk's product with few tokens, whose sums must in the end be multiplied by `kSumScale`.
+// copy of a chunk; `Reader`, whose `operands` gives the A fragments of a chunk's steps, in order, and whose `advance`
+// moves to the next of an aligned run of chunks; and `accumulate`, a whole chunk's product with few tokens. The sums of
+// either must in the end be multiplied by its `kSumScale`.
 #pragma once
 
 #include "common.cuh"
@@ -50,10 +51,12 @@ MLAC_DEVICE void fetchChunks(typename Format::Chunk *to, const typename Format::
 
 /// The reader of a format whose steps share no work.
 template <class Format, class Chunk> struct StepReader {
-  const Chunk &chunk;
+  static constexpr float kSumScale = 1;
+  const Chunk *chunk;
   int index, lane;
 
-  MLAC_DEVICE void operands(unsigned (&a)[4], int step) const { Format::operands(a, chunk, index, step, lane); }
+  template <int> MLAC_DEVICE void advance() { ++chunk, ++index; }
+  MLAC_DEVICE void operands(unsigned (&a)[4], int step) const { Format::operands(a, *chunk, index, step, lane); }
 };
 
 /// Adds `factor` times a chunk's product, through `Format::operands`.

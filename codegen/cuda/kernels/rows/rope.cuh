@@ -1,4 +1,4 @@
-// Rotary position embedding. A thread turns one pair.
+// Rotary position embedding. A thread turns a few neighbouring pairs.
 #pragma once
 
 #include "rows/item.cuh"
@@ -7,7 +7,7 @@ namespace mlac {
 
 template <const auto &S> struct Rope {
   using Shared = NoShared;
-  static constexpr int kPairs = S.grid.width / 2;
+  static constexpr int kPairs = S.threadPairs();
 
   /// The angle less its whole turns. 2 pi is split in two floats, so that a large multiple of it stays exact.
   static MLAC_DEVICE float reduced(float angle) {
@@ -19,23 +19,36 @@ template <const auto &S> struct Rope {
     const Item<S> item(step, place);
     ptx::releaseNext();
     const int row = item.exists ? item.row : 0;
-    // The product is rounded to f32, as it was when the model was trained.
-    const float frequency = pointers.frequencies[item.index];
-    const float angle = reduced(ptx::product(static_cast<float>(step.positions[row]), frequency));
-    const float cosine = ptx::cosine(angle) * S.amplitude;
-    const float sine = ptx::sine(angle) * S.amplitude;
+    float cosines[kPairs];
+    float sines[kPairs];
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      // The product is rounded to f32, as it was when the model was trained.
+      const float frequency = pointers.frequencies[item.index * kPairs + i];
+      const float angle = reduced(ptx::product(static_cast<float>(step.positions[row]), frequency));
+      cosines[i] = ptx::cosine(angle) * S.amplitude;
+      sines[i] = ptx::sine(angle) * S.amplitude;
+    }
     auto *output = RowsOf<S.output>::to(pointers.output, step, row, item.head);
     ptx::awaitPrevious();
     if (!item.exists)
       return;
 
-    const int first = S.adjacent ? 2 * item.index : item.index;
-    const int second = first + (S.adjacent ? 1 : kPairs);
+    // The pairs lie in two runs: mixed where they are adjacent, and else each run has one entry of each.
+    const int first = item.index * kPairs * (S.adjacent ? 2 : 1);
+    const int second = first + (S.adjacent ? kPairs : S.grid.width / 2);
     const auto *input = RowsOf<S.input>::from(pointers.input, row, item.head);
-    const float x = toFloat(input[first]);
-    const float y = toFloat(input[second]);
-    store<1>(output + first, {x * cosine - y * sine});
-    store<1>(output + second, {x * sine + y * cosine});
+    Floats<kPairs> runs[2] = {load<kPairs>(input + first), load<kPairs>(input + second)};
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      float &x = S.adjacent ? runs[2 * i / kPairs].at[2 * i % kPairs] : runs[0].at[i];
+      float &y = S.adjacent ? runs[(2 * i + 1) / kPairs].at[(2 * i + 1) % kPairs] : runs[1].at[i];
+      const float turned = x * cosines[i] - y * sines[i];
+      y = x * sines[i] + y * cosines[i];
+      x = turned;
+    }
+    store(output + first, runs[0]);
+    store(output + second, runs[1]);
   }
 };
 
