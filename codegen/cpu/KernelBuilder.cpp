@@ -109,7 +109,8 @@ Pointer KernelBuilder::pagesOf(const Argument &cache, Number token) {
     return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0],
                    field(sequence, offsetof(StepSequence, firstPage)))};
   })[0];
-  return parameterArray(offsetof(KernelParameters, step.pages)) + firstPage;
+  // A window's may be negative. A load widens it without its sign, and an index of 32 bits has that again.
+  return parameterArray(offsetof(KernelParameters, step.pages)) + firstPage.as(builder.getI32Type());
 }
 
 Pointer KernelBuilder::operand(const Argument &argument, Type element) {
