@@ -12,6 +12,7 @@ namespace mlac {
 struct KernelUsage {
   std::string name;
   int registers = 0, sharedBytes = 0, spillBytes = 0;
+  bool serialisesWgmma = false; ///< it waits for each, which the source meant to overlap
 };
 
 struct GeneratedCode {

@@ -250,10 +250,14 @@ CompileResult compile(const CompileRequest &request) {
     writer->commit();
   }
 
-  for (const KernelUsage &kernel : kernels)
+  for (const KernelUsage &kernel : kernels) {
     if (kernel.spillBytes > 0)
       emitWarning(UnknownLoc::get(&context))
           << "the kernel " << kernel.name << " spills " << kernel.spillBytes << " bytes, and will be slow";
+    if (kernel.serialisesWgmma)
+      emitWarning(UnknownLoc::get(&context))
+          << "the kernel " << kernel.name << " runs one wgmma at a time, and will be slow";
+  }
   std::ostringstream summary;
   report.summarise(summary);
   return {.summary = summary.str(),

@@ -180,14 +180,13 @@ def LowerToPlan : ModulePass<"lower-to-plan"> {
                                           launch @rope writes(output = %cache + 1024)
     ```
 
-    The pass picks kernels for each op. On CUDA it then picks their tiles, from the shapes or from tuning. On `sm_80` to
-    `sm_89`, the tile for steps of over 1,024 tokens spills one register for an unquantised linear with a residual.
+    The pass picks kernels for each op. On CUDA it then picks their tiles, from the shapes or from tuning.
 
     | Op | CUDA | CPU |
     | --- | --- | --- |
     | a linear of one token | `matvec`, or `matmul` if the input is too wide | `cpu_linear`, after `round_to_bytes` if it is tiled, 4-bit and `fast` |
-    | a linear of more | `matmul`; on `sm_90`, `hopper_matmul` for many rows | the same |
-    | a `precise` linear | `router` | `cpu_linear` |
+    | a linear of more | `matmul`; on `sm_90`, `hopper_matmul` for many rows, then `sum_splits` if it splits K | the same |
+    | a `precise` linear | `router`, or `mma_router` in steps of over 128 tokens | `cpu_linear` |
     | attention of decodes and short chunks | split-KV `attention`, then a merge; a `schedule` comes first in steps of several tokens | `cpu_attention`; in `fast`, `latent_attention` for 8 or more heads on one cached row without a window, split and merged for up to 8 tokens |
     | attention of prompt chunks | `attention`, with `wgmma` on `sm_90` where the widths suit it | the same |
     | `route` | `route`, then `sort` to group the tokens by expert; `matvec` routes by itself | `route`, `sort` |

@@ -29,7 +29,8 @@ KernelUsage usageOf(const std::string &name, const CompiledKernel &kernel) {
     fail("the PTX of ", name, " does not state its shared memory");
   return {name, reportedNumber(name, kernel, "registers"),
           std::stoi(kernel.ptx.substr(position + declaration.size(), 10)),
-          reportedNumber(name, kernel, "bytes spill stores")};
+          reportedNumber(name, kernel, "bytes spill stores"),
+          kernel.log.find("instructions are serialized") != std::string::npos};
 }
 
 class CudaBackend final : public Backend {

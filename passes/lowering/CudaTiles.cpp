@@ -182,8 +182,8 @@ std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, i
 std::optional<HopperTile> fitHopperTile(Tensor weight, RoutingType routing, int64_t maxRows, HopperTile tile,
                                         const Architecture &gpu) {
   const WeightFormat format = formatOf(weight);
-  // The choice costs a full tile up to a tenth of its time, so it is only for where few tiles are full.
-  tile.narrows = rowsPerMatrix(routing, maxRows) <= (routing ? 128 : 256);
+  // Each width is code of its own, which pays only where few tiles are full.
+  tile.narrows = routing || maxRows <= 1024;
   // Two chunks share a wait, which beside a few rows' products costs as much as dequantising one.
   tile.stageChunks = format.bits == 4 && tile.rows() <= 128 && tile.narrows && format.chunks() % 2 == 0 ? 2 : 1;
   if (4 * tile.stageBytes(format) > stageRoomOn(gpu))

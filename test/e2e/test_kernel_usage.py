@@ -40,7 +40,7 @@ int nvrtcCompileProgram(void *, int count, const char **options) {
 int nvrtcDestroyProgram(void **) { return 0; }
 int nvrtcGetProgramLogSize(void *, size_t *size) { return *size = 100, 0; }
 int nvrtcGetProgramLog(void *, char *to) {
-  return strcpy(to, isCached ? "" : "8 bytes spill stores\nUsed 77 registers"), 0;
+  return strcpy(to, isCached ? "" : "instructions are serialized\n8 bytes spill stores\nUsed 77 registers"), 0;
 }
 int nvrtcGetPTXSize(void *, size_t *size) { return *size = 300, 0; }
 int nvrtcGetPTX(char *name, char *to) { return strcat(strcpy(to, name), "_shared_bytes = 16;"), 0; }
@@ -75,6 +75,13 @@ def test_nvrtcs_own_cache_is_turned_off(tmp_path):
     env = {"MLAC_CACHE_DIR": tmp_path / "cache"}
     kernels = kernels_of(write_module(tmp_path), tmp_path, *forgetful_nvrtc(tmp_path, 9), env=env)
     assert {(kernel["registers"], kernel["spill_bytes"]) for kernel in kernels} == {(77, 8)}
+
+
+def test_what_makes_a_kernel_slow_is_a_warning(tmp_path):
+    command = (COMPILE, write_module(tmp_path), *forgetful_nvrtc(tmp_path, 9), "-o", tmp_path / "artifact")
+    warnings = succeed(*command, env={"MLAC_CACHE_DIR": tmp_path / "cache"}).stderr
+    assert "spills 8 bytes" in warnings
+    assert "runs one wgmma at a time" in warnings
 
 
 def test_a_log_without_figures_is_an_error_and_is_not_kept(tmp_path):

@@ -122,7 +122,9 @@ def test_without_absorption_each_head_is_cached(report_of):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])
 def test_kernels_fit_registers_and_shared_memory(report_of, tmp_path, arch):
     require_nvrtc(arch)
-    kernels = report_of("--arch", arch, "-o", tmp_path / "artifact")[0]["cuda_kernels"]
+    report, result = report_of("--arch", arch, "-o", tmp_path / "artifact")
+    kernels = report["cuda_kernels"]
+    assert "will be slow" not in result.stderr
     assert min(kernel["registers"] for kernel in kernels) > 0, "the assembler's log was not understood"
     limit = 1024 * (227 if arch == "sm_90" else 99)  # only kernels for Hopper alone may count on its larger blocks
     assert [kernel for kernel in kernels if kernel["spill_bytes"] > 0 or kernel["shared_bytes"] > limit] == []

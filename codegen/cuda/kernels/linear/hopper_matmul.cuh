@@ -59,7 +59,6 @@ private:
           firstChunk(split * kRounds / kSplits * kStageChunks),
           endChunk((split + 1) * kRounds / kSplits * kStageChunks) {}
   };
-  using Sums = float[S.tile.groupBands][kRows / 2];
 
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Share &share,
                                   typename Shared::Cursor &cursor) {
@@ -97,35 +96,33 @@ private:
                       channel / kPerColumn);
   }
 
+  /// The tensor cores' time follows the tokens that an instruction names, so a tile that is not full names fewer.
+  template <int kTokens = S.tile.narrowest()>
   static MLAC_DEVICE void consume(const Step &step, const Place &place, const Pointers &pointers, const Share &share,
                                   int group, typename Shared::Cursor &cursor) {
-    const ResultWriter<S, kRows, Tile<S>> writer(step, pointers, share.tile, place.lane, share.split);
-    Sums sums = {};
-    multiplyNarrowest<S.tile.narrowest()>(sums, place, share, group, cursor);
-#pragma unroll
-    for (int band = 0; band < S.tile.groupBands; ++band)
-      writer.template write<kRows / 8>(sums[band], Weights::Reader::kSumScale,
-                                       (group * S.tile.groupBands + band) * kBandStrips + place.warp % kGroupWarps, 0);
-  }
-
-  /// The tensor cores' time follows the tokens that an instruction names, so a tile that is not full names fewer.
-  template <int kTokens>
-  static MLAC_DEVICE void multiplyNarrowest(Sums &sums, const Place &place, const Share &share, int group,
-                                            typename Shared::Cursor &cursor) {
     if constexpr (kTokens < kRows)
       if (ptx::shuffle(share.tile.count, 0) > kTokens)
-        return multiplyNarrowest<kTokens + S.tile.narrowest()>(sums, place, share, group, cursor);
-    multiply<kTokens>(sums, place, share, group, cursor);
+        return consume<kTokens + S.tile.narrowest()>(step, place, pointers, share, group, cursor);
+    const ResultWriter<S, kTokens, Tile<S>> writer(step, pointers, share.tile, place.lane, share.split);
+    float sums[S.tile.groupBands][kTokens / 2] = {};
+    multiply(sums, place, share, group, cursor);
+#pragma unroll
+    for (int band = 0; band < S.tile.groupBands; ++band)
+      writer.template write<kTokens / 8>(sums[band], Weights::Reader::kSumScale,
+                                         (group * S.tile.groupBands + band) * kBandStrips + place.warp % kGroupWarps,
+                                         0);
   }
 
-  template <int kTokens>
-  static MLAC_DEVICE void multiply(Sums &sums, const Place &place, const Share &share, int group,
-                                   typename Shared::Cursor &cursor) {
-    using Used = float[kTokens / 2];
+  template <int kSums>
+  static MLAC_DEVICE void multiply(float (&sums)[S.tile.groupBands][kSums], const Place &place, const Share &share,
+                                   int group, typename Shared::Cursor &cursor) {
     const int strip = place.warp % kGroupWarps;
     const int lane = ptx::shuffle(place.lane, place.lane) & 31; // or ptxas would derive its offsets anew for each chunk
     // While the tensor cores read the operands of some steps, those of the next are made.
     unsigned a[kChunkSteps][4];
+    // ptxas keeps operands that are in flight across a loop's turns alive throughout the kernel. With those of every
+    // width it would run out of registers, and wait for each wgmma, so the narrow ones finish with their stage.
+    constexpr bool kOverlapsStages = 2 * kSums == kRows;
     unsigned lastStage = 0;
 #pragma unroll 1
     for (int chunk = share.firstChunk; chunk < share.endChunk; chunk += kStageChunks) {
@@ -140,7 +137,7 @@ private:
           if (first > 0 && first % kChunkSteps == 0)
             reader.template advance<kStageChunks>();
           ptx::awaitGroupMma<kChunkSteps / kBatchSteps - 1>();
-          if (band == 0 && first + kBatchSteps == kChunkSteps && chunk > share.firstChunk)
+          if (kOverlapsStages && band == 0 && first + kBatchSteps == kChunkSteps && chunk > share.firstChunk)
             cursor.finishReading(lastStage);
 #pragma unroll
           for (int i = first % kChunkSteps; i < first % kChunkSteps + kBatchSteps; ++i) {
@@ -150,17 +147,22 @@ private:
           ptx::beginGroupMma();
 #pragma unroll
           for (int i = first % kChunkSteps; i < first % kChunkSteps + kBatchSteps; ++i)
-            ptx::groupMma<typename Weights::Operand>(reinterpret_cast<Used &>(sums[band]), a[i],
+            ptx::groupMma<typename Weights::Operand>(sums[band], a[i],
                                                      lines + (first / kChunkSteps * kRows * kLineBytes / 16 + 2 * i));
           ptx::commitGroupMma();
         }
       }
       lastStage = cursor.leave();
+      if constexpr (!kOverlapsStages) {
+        ptx::awaitGroupMma<0>();
+        cursor.finishReading(lastStage);
+      }
     }
     ptx::awaitGroupMma<0>();
     for (auto &bandSums : sums)
-      ptx::pin(reinterpret_cast<Used &>(bandSums));
-    cursor.finishReading(lastStage);
+      ptx::pin(bandSums);
+    if constexpr (kOverlapsStages)
+      cursor.finishReading(lastStage);
   }
 };
 
