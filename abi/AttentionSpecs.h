@@ -117,7 +117,7 @@ struct alignas(16) SplitUnit {
 };
 
 /// A step's decodes of one token, or those of several.
-MLAC_CHOICE(Decodes, Singles, ShortChunks)
+MLAC_ENUM(Decodes, Singles, ShortChunks)
 
 /// Works out the gangs' tasks, once in a step for all layers. It is one block, with a thread for each sequence.
 struct ScheduleSpec {

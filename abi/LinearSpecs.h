@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/AttentionSpecs.h"
-#include "abi/ChoiceSpecs.h"
+#include "abi/SelectionSpecs.h"
 
 namespace mlac::specs {
 
@@ -11,7 +11,7 @@ constexpr Int kStripChannels = 16, kChunkDepth = 64, kBandStrips = 4;
 /// A token's inputs for one chunk.
 constexpr Int kLineBytes = 2 * kChunkDepth;
 
-MLAC_CHOICE(WeightKind, Dense, Marlin, Fallback)
+MLAC_ENUM(WeightKind, Dense, Marlin, Fallback)
 
 struct WeightFormat {
   WeightKind kind = WeightKind::Dense;

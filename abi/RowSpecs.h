@@ -17,7 +17,7 @@ struct RowGrid {
 };
 
 /// Which row of its input a copy reads.
-MLAC_CHOICE(Gather, SameRow, ByTokenId, ByOutputRow)
+MLAC_ENUM(Gather, SameRow, ByTokenId, ByOutputRow)
 
 /// Converts, gathers rows, and pads with zeros.
 struct CopySpec {
@@ -62,7 +62,7 @@ struct PermuteSpec {
   constexpr Pointers<Flag> unused() const { return {.slotExperts = !routed}; }
 };
 
-MLAC_CHOICE(PairOperation, Add, Swiglu)
+MLAC_ENUM(PairOperation, Add, Swiglu)
 
 /// Works on the matching entries of two activations.
 struct PairwiseSpec {

@@ -21,9 +21,9 @@
   }
 
 /// An enum whose values stand in the IR by name.
-#define MLAC_CHOICE(Name, ...)                                                                                         \
+#define MLAC_ENUM(Name, ...)                                                                                           \
   enum class Name : unsigned char { __VA_ARGS__ };                                                                     \
-  constexpr ChoiceNames namesOf(Name) { return {#Name, #__VA_ARGS__}; }
+  constexpr EnumNames namesOf(Name) { return {#Name, #__VA_ARGS__}; }
 
 namespace mlac::specs {
 
@@ -43,13 +43,13 @@ constexpr Int commonDivisor(Int a, Int b) { return b == 0 ? a : commonDivisor(b,
 /// A warpgroup is what Hopper's wgmma runs on.
 constexpr Int kWarpLanes = 32, kGroupWarps = 4, kGroupThreads = kGroupWarps * kWarpLanes;
 
-struct ChoiceNames {
+struct EnumNames {
   const char *type, *values;
 };
 
-MLAC_CHOICE(Element, F32, F16, BF16)
+MLAC_ENUM(Element, F32, F16, BF16)
 /// What the rows of an activation stand for. A piece's rows are those of the cached tokens that it expands.
-MLAC_CHOICE(RowSpace, Tokens, Outputs, Decodes, Piece)
+MLAC_ENUM(RowSpace, Tokens, Outputs, Decodes, Piece)
 
 /// Constants that a kernel may do without.
 template <class T> struct Optional : T {

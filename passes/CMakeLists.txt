@@ -1,6 +1,6 @@
 add_library(mlac-passes STATIC
   Pipeline.cpp
-  model/AbsorbMla.cpp model/AssignPrecision.cpp model/Choices.cpp model/ExpandPrompts.cpp model/Fuse.cpp
+  model/AbsorbMla.cpp model/AssignPrecision.cpp model/KernelLog.cpp model/ExpandPrompts.cpp model/Fuse.cpp
   model/JoinLinears.cpp model/QuantiseWeights.cpp model/SelectKernels.cpp model/Shard.cpp model/SplitPrograms.cpp
   model/sharding/Cuts.cpp model/sharding/Parts.cpp
   lowering/CacheGroups.cpp

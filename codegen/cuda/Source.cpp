@@ -1,4 +1,4 @@
-// A spec holds only numbers and choices, and a kernel's name is an identifier, so no text of a user's becomes code.
+// A spec holds only numbers and enums, and a kernel's name is an identifier, so no text of a user's becomes code.
 #include "codegen/cuda/Source.h"
 
 #include "dialects/plan/Specs.h"
@@ -22,7 +22,7 @@ template <class T> void emitValue(raw_ostream &out, const T &value, bool isSpec 
   } else if constexpr (std::is_arithmetic_v<T>) {
     out << formatv("{0}", value);
   } else if constexpr (std::is_enum_v<T>) {
-    const specs::ChoiceNames names = namesOf(value);
+    const specs::EnumNames names = namesOf(value);
     out << names.type << "::" << plan::splitNames(names.values)[static_cast<size_t>(value)].camelCase;
   } else {
     llvm::ListSeparator comma(isSpec ? ",\n    " : ", ");

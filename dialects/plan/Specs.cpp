@@ -8,8 +8,8 @@ using namespace mlac::specs;
 namespace mlac::plan {
 namespace {
 
-template <class Choice> const std::vector<FieldName> &valuesOf() {
-  static const std::vector<FieldName> values = splitNames(namesOf(Choice()).values);
+template <class Enum> const std::vector<FieldName> &valuesOf() {
+  static const std::vector<FieldName> values = splitNames(namesOf(Enum()).values);
   return values;
 }
 
@@ -80,13 +80,13 @@ std::string read(Attribute attribute, RowLayout &layout) {
   return "";
 }
 
-template <class Choice>
-  requires std::is_enum_v<Choice>
-std::string read(Attribute attribute, Choice &choice) {
+template <class Enum>
+  requires std::is_enum_v<Enum>
+std::string read(Attribute attribute, Enum &into) {
   const auto given = dyn_cast<StringAttr>(attribute);
   std::string expected = "one of";
-  for (const auto [index, value] : llvm::enumerate(valuesOf<Choice>())) {
-    choice = static_cast<Choice>(index);
+  for (const auto [index, value] : llvm::enumerate(valuesOf<Enum>())) {
+    into = static_cast<Enum>(index);
     if (given && given.getValue() == value.snakeCase)
       return "";
     expected += (index == 0 ? " \"" : ", \"") + value.snakeCase + '"';

@@ -23,7 +23,7 @@ using AnySpec =
 struct FieldName {
   std::string camelCase, snakeCase;
 };
-/// Takes apart a list that MLAC_FIELDS or MLAC_CHOICE has made.
+/// Takes apart a list that MLAC_FIELDS or MLAC_ENUM has made.
 std::vector<FieldName> splitNames(llvm::StringRef list);
 
 /// Calls `visit(name, member)` for each member of a struct with MLAC_FIELDS.

@@ -17,7 +17,7 @@ public:
 
 protected:
   /// A routing worked out in memory: [tokens, slots] of int32 and of f32.
-  struct Choices {
+  struct Routes {
     mlir::Value experts, weights;
   };
   /// The (token, slot) pairs sorted by expert, and cut into tiles that each have one expert.
@@ -76,7 +76,7 @@ protected:
   void describeAttention(Call &call, model::AttentionOp op);
   /// Empty for a null `routing`.
   Route routeOf(mlir::Value routing);
-  Choices choicesOf(mlir::Value routing);
+  Routes routesOf(mlir::Value routing);
   /// Without a `routing`, each of the weight's matrices takes all rows in order, and there are only `bounds`.
   Tiles tilesOf(mlir::Value routing, model::Tensor weight, RowSpace space, int64_t tileRows);
 
@@ -121,7 +121,7 @@ private:
   llvm::DenseMap<mlir::Value, View> views;
   llvm::DenseMap<mlir::Value, View> destinations; ///< chosen before the value's op is lowered
   model::RowSpaces spaces;
-  llvm::DenseMap<mlir::Value, Choices> choices;
+  llvm::DenseMap<mlir::Value, Routes> routes;
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Tiles> tiles;
   mlir::Value logits;
   mlir::Operation *currentOp = nullptr;

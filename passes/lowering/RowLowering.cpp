@@ -97,7 +97,7 @@ void GraphLowering::lowerScale(ScaleOp op) {
 void GraphLowering::lowerPermute(PermuteOp op) {
   const View input = viewOf(op.getInput());
   const View output = place(op);
-  const Value experts = op.getRouting() ? choicesOf(op.getRouting()).experts : nullptr;
+  const Value experts = op.getRouting() ? routesOf(op.getRouting()).experts : nullptr;
   Call permute = rowCall(
       PermuteSpec{.input = input, .output = output, .routed = static_cast<bool>(experts)},
       {.slotExperts = experts, .input = input, .order = packed(op.getOrder(), plan::Layout::Plain), .output = output},
@@ -123,7 +123,7 @@ void GraphLowering::lowerCombine(CombineOp op) {
   const int64_t slots = op.getRouting().getType().getSlots();
   Call combine = rowCall(
       CombineSpec{.input = input, .output = output, .residual = residual, .slots = slots},
-      {.input = input, .slotWeights = choicesOf(op.getRouting()).weights, .residual = residual, .output = output},
+      {.input = input, .slotWeights = routesOf(op.getRouting()).weights, .residual = residual, .output = output},
       op.getType(), RowSpace::Tokens);
   combine.work.rowBytes += (slots - 1) * Tensor(op.getType()).width() * input.elementBytes();
   launch(combine);
@@ -147,25 +147,25 @@ GraphLowering::Route GraphLowering::routeOf(Value routing) {
   return {present(rule), viewOf(op.getLogits()), packedVector(op.getBias())};
 }
 
-GraphLowering::Choices GraphLowering::choicesOf(Value routing) {
-  if (const auto found = choices.find(routing); found != choices.end())
+GraphLowering::Routes GraphLowering::routesOf(Value routing) {
+  if (const auto found = routes.find(routing); found != routes.end())
     return found->second;
   const int64_t rowBytes = 4 * cast<RoutingType>(routing.getType()).getSlots();
-  const Choices made = {buffer(maxTokens * rowBytes), buffer(maxTokens * rowBytes)};
+  const Routes made = {buffer(maxTokens * rowBytes), buffer(maxTokens * rowBytes)};
   const auto [rule, logits, bias] = routeOf(routing);
   Call route = call(RouteSpec{.rule = rule, .logits = logits},
                     {.logits = logits, .rankBias = bias, .slotExperts = made.experts, .slotWeights = made.weights});
   route.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 4 * rule.experts + 2 * rowBytes};
   route.blocks = {gpu ? RouteSpec::blocks(sizes.tokens) : sizes.tokens};
   launch(route);
-  return choices[routing] = made;
+  return routes[routing] = made;
 }
 
 GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
   if (const auto found = tiles.find({routing, tileRows}); found != tiles.end())
     return found->second;
   const auto type = cast<RoutingType>(routing.getType());
-  const Value experts = choicesOf(routing).experts;
+  const Value experts = routesOf(routing).experts;
   // Every expert may end in a partial tile, and no tile is empty. The table has one more entry, for its header.
   const AffineExpr pairs = sizes.tokens * type.getSlots();
   const int64_t maxPairs = maxTokens * type.getSlots();

@@ -9,7 +9,7 @@
 // They stay small matrices for each head. Multiplying them into the projections around them would triple the work.
 #include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
-#include "passes/model/Choices.h"
+#include "passes/model/KernelLog.h"
 
 using namespace mlir;
 using namespace mlac::model;
@@ -61,7 +61,7 @@ struct ExpandedAttention {
 
 class AbsorbExpansion : public OpRewritePattern<AttentionOp> {
 public:
-  AbsorbExpansion(MLIRContext *context, Choices &choices) : OpRewritePattern(context), choices(choices) {}
+  AbsorbExpansion(MLIRContext *context, KernelLog &log) : OpRewritePattern(context), log(log) {}
 
   LogicalResult matchAndRewrite(AttentionOp attention, PatternRewriter &rewriter) const override {
     std::optional<ExpandedAttention> parts = ExpandedAttention::match(attention);
@@ -105,21 +105,21 @@ public:
     absorbed.setValueOffset(0);
     absorbed.getResult().setType(activationType(element, heads, rank));
 
-    choices.record(parts->expansion, KernelKind::Absorbed, "folded into a key and a value matrix for each head");
+    log.record(parts->expansion, KernelKind::Absorbed, "folded into a key and a value matrix for each head");
     rewriter.replaceOp(attention, forEachHead(absorbed, rowsFor(parts->values)));
     rewriter.eraseOp(parts->append);
     return success();
   }
 
 private:
-  Choices &choices;
+  KernelLog &log;
 };
 
 struct AbsorbMla : RecordedPass<impl::AbsorbMlaBase<AbsorbMla>> {
   LogicalResult transform(ModuleOp module) override {
-    Choices choices(module);
+    KernelLog log(module);
     RewritePatternSet patterns(&getContext());
-    patterns.add<AbsorbExpansion>(&getContext(), choices);
+    patterns.add<AbsorbExpansion>(&getContext(), log);
     return rewriteGreedily(module, std::move(patterns));
   }
 };

@@ -1,7 +1,7 @@
 // Kernels compute in f32 and round as they store. This pass says what they round to.
 #include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
-#include "passes/model/Choices.h"
+#include "passes/model/KernelLog.h"
 
 using namespace mlir;
 using namespace mlac::model;

@@ -1,7 +1,7 @@
 // Checks each linear against its target's tile rule. One that fails goes to the fallback kernel alone.
 #include "dialects/model/Linear.h"
 #include "passes/PassBase.h"
-#include "passes/model/Choices.h"
+#include "passes/model/KernelLog.h"
 #include "support/Arithmetic.h"
 
 using namespace mlir;
@@ -25,13 +25,13 @@ Tensor paddedForMarlin(Tensor weight) {
 
 class Selector {
 public:
-  explicit Selector(ModuleOp module) : options(optionsOf(module)), choices(module), rewriter(module.getContext()) {}
+  explicit Selector(ModuleOp module) : options(optionsOf(module)), log(module), rewriter(module.getContext()) {}
 
   void select(LinearOp op) {
     const Tensor weight(op.getWeight());
     const bool isCuda = options.getTarget() == Target::Cuda;
     if (!weight.isQuantised())
-      return choices.record(op, KernelKind::Dense, "the weight is not quantised");
+      return log.record(op, KernelKind::Dense, "the weight is not quantised");
     if (isForced(op))
       return replace(op, FallbackLinearOp::getOperationName(), KernelKind::Fallback, "forced by --force-fallback");
 
@@ -69,7 +69,7 @@ private:
   }
 
   void replace(LinearOp op, StringRef opName, KernelKind kernel, const std::string &reason) {
-    choices.record(op, kernel, reason);
+    log.record(op, kernel, reason);
     Linear linear(op);
     linear.opName = opName;
     if (kernel == KernelKind::Fallback)
@@ -84,7 +84,7 @@ private:
     const Tensor padded = paddedForMarlin(op.getWeight());
     const std::string reason =
         (violation + "; padded to K = " + Twine(padded.columns()) + ", N = " + Twine(padded.rows())).str();
-    choices.record(op, KernelKind::Marlin, reason);
+    log.record(op, KernelKind::Marlin, reason);
 
     rewriter.setInsertionPoint(op);
     Linear linear(op);
@@ -102,7 +102,7 @@ private:
   }
 
   OptionsAttr options;
-  Choices choices;
+  KernelLog log;
   IRRewriter rewriter;
   DenseSet<StringRef> matchedGlobs;
 };

@@ -6,9 +6,9 @@
 // - Each block redoes the small steps before the product (norm, routing, merge) rather than wait for a launch.
 #pragma once
 
-#include "choices/route.cuh"
 #include "linear/epilogue.cuh"
 #include "linear/matvec_input.cuh"
+#include "selection/route.cuh"
 
 namespace mlac {
 

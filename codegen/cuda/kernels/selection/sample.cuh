@@ -3,7 +3,7 @@
 
 #include "common.cuh"
 
-#include "abi/ChoiceSpecs.h"
+#include "abi/SelectionSpecs.h"
 
 namespace mlac {
 

@@ -1,4 +1,4 @@
-#include "passes/model/Choices.h"
+#include "passes/model/KernelLog.h"
 
 #include <fnmatch.h>
 
@@ -20,12 +20,12 @@ DenseI64ArrayAttr sharesOf(Value weight) {
 
 } // namespace
 
-Choices::Choices(ModuleOp module) : symbols(module) {
+KernelLog::KernelLog(ModuleOp module) : symbols(module) {
   for (ChoiceOp choice : module.getOps<ChoiceOp>())
     recorded.insert(choice.getLayer());
 }
 
-void Choices::record(AnyLinear linear, KernelKind kernel, const Twine &reason) {
+void KernelLog::record(AnyLinear linear, KernelKind kernel, const Twine &reason) {
   OpBuilder builder(linear->getParentOfType<GraphOp>());
   if (Operation *declaration = symbols.lookup(sourceOf(linear.getWeight())))
     builder.setInsertionPointAfter(declaration);

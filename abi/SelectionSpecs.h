@@ -19,7 +19,7 @@ struct RoutingRule {
 
 /// On a GPU, a warp takes a token.
 struct RouteSpec {
-  static constexpr auto kName = "route", kHeader = "choices/route.cuh";
+  static constexpr auto kName = "route", kHeader = "selection/route.cuh";
   static constexpr Int kWarps = 4;
   RoutingRule rule = {};
   RowLayout logits = {};
@@ -39,7 +39,7 @@ struct RouteSpec {
 
 /// Sorts the (token, slot) pairs by expert, and cuts them into tiles that each have one expert. The CPU has one block.
 struct SortSpec {
-  static constexpr auto kName = "sort", kHeader = "choices/sort.cuh";
+  static constexpr auto kName = "sort", kHeader = "selection/sort.cuh";
   static constexpr Int kBlockPairs = 4096;
   Int experts = 1, shared = 0, slots = 1, tileRows = 1;
   MLAC_FIELDS(experts, shared, slots, tileRows)
@@ -56,7 +56,7 @@ struct SortSpec {
 
 /// A block takes a row.
 struct SampleSpec {
-  static constexpr auto kName = "sample", kHeader = "choices/sample.cuh";
+  static constexpr auto kName = "sample", kHeader = "selection/sample.cuh";
   Int width = 1;
   RowLayout input = {};
   MLAC_FIELDS(width, input)

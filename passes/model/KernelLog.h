@@ -7,9 +7,9 @@
 namespace mlac {
 
 /// Keeps a module's `model.choice` ops: one for each linear of the checkpoint, next to its weight.
-class Choices {
+class KernelLog {
 public:
-  explicit Choices(mlir::ModuleOp module);
+  explicit KernelLog(mlir::ModuleOp module);
 
   /// The first choice for a layer stands.
   void record(model::AnyLinear linear, model::KernelKind kernel, const llvm::Twine &reason);
