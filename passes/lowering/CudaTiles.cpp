@@ -188,8 +188,9 @@ std::optional<HopperTile> fitHopperTile(Tensor weight, RoutingType routing, int6
   tile.stageChunks = format.bits == 4 && tile.rows() <= 128 && tile.narrows && format.chunks() % 2 == 0 ? 2 : 1;
   if (4 * tile.stageBytes(format) > stageRoomOn(gpu))
     tile.stageChunks = 1;
-  if (tile.splits > 1 &&
-      (weight.isStack() || maxRows > 1024 || format.channels % 4 != 0 || format.chunks() < 2 * tile.splits))
+  // Four consumers have no registers for a split's bounds.
+  if (tile.splits > 1 && (weight.isStack() || maxRows > 1024 || tile.consumers == 4 || format.channels % 4 != 0 ||
+                          format.chunks() < 2 * tile.splits))
     return std::nullopt;
   // A small stage is soon consumed, so more of them must be in flight. Taking over half of the SM also keeps two blocks
   // from landing on one.

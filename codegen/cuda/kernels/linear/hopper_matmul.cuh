@@ -103,21 +103,22 @@ private:
     if constexpr (kTokens < kRows)
       if (ptx::shuffle(share.tile.count, 0) > kTokens)
         return consume<kTokens + S.tile.narrowest()>(step, place, pointers, share, group, cursor);
-    const ResultWriter<S, kTokens, Tile<S>> writer(step, pointers, share.tile, place.lane, share.split);
+    // Seeing through it, ptxas would derive its offsets anew for each chunk, and keep those of every width at once.
+    const int lane = ptx::shuffle(place.lane, place.lane) & 31;
+    const int strip = place.warp % kGroupWarps;
+    const ResultWriter<S, kTokens, Tile<S>> writer(step, pointers, share.tile, lane, share.split);
     float sums[S.tile.groupBands][kTokens / 2] = {};
-    multiply(sums, place, share, group, cursor);
+    multiply(sums, share, group, strip, lane, cursor);
+    constexpr int kLoads = 8 / S.tile.groupBands; // the bands share their rows' addresses, which then take registers
 #pragma unroll
     for (int band = 0; band < S.tile.groupBands; ++band)
-      writer.template write<kTokens / 8>(sums[band], Weights::Reader::kSumScale,
-                                         (group * S.tile.groupBands + band) * kBandStrips + place.warp % kGroupWarps,
-                                         0);
+      writer.template write<kTokens / 8, kLoads>(sums[band], Weights::Reader::kSumScale,
+                                                 (group * S.tile.groupBands + band) * kBandStrips + strip, 0);
   }
 
   template <int kSums>
-  static MLAC_DEVICE void multiply(float (&sums)[S.tile.groupBands][kSums], const Place &place, const Share &share,
-                                   int group, typename Shared::Cursor &cursor) {
-    const int strip = place.warp % kGroupWarps;
-    const int lane = ptx::shuffle(place.lane, place.lane) & 31; // or ptxas would derive its offsets anew for each chunk
+  static MLAC_DEVICE void multiply(float (&sums)[S.tile.groupBands][kSums], const Share &share, int group, int strip,
+                                   int lane, typename Shared::Cursor &cursor) {
     // While the tensor cores read the operands of some steps, those of the next are made.
     unsigned a[kChunkSteps][4];
     // ptxas keeps operands that are in flight across a loop's turns alive throughout the kernel. With those of every

@@ -127,10 +127,11 @@ public:
   }
 
   /// `sums` has four values for each of `kOctets`, from `firstOctet` on: two channels of two tokens.
-  template <int kOctets> MLAC_DEVICE void write(const float *sums, float factor, int strip, int firstOctet) const {
+  template <int kOctets, int kLoads = 8>
+  MLAC_DEVICE void write(const float *sums, float factor, int strip, int firstOctet) const {
     const int channel = (tile.firstStrip + strip) * kStripChannels + lane / 4 * 2;
     // A load cannot pass an earlier store, so the loads of a batch go first, and share their latency.
-    constexpr int kBatch = commonDivisor(2 * kOctets, 8);
+    constexpr int kBatch = commonDivisor(2 * kOctets, kLoads);
 #pragma unroll
     for (int first = 0; first < 2 * kOctets; first += kBatch) {
       const auto rowAt = [&](int i) { return 8 * (firstOctet + (first + i) / 2) + lane % 4 * 2 + i % 2; };
