@@ -1,6 +1,7 @@
 // The plan dialect's verifiers and queries.
 #include "dialects/plan/Layouts.h"
 #include "dialects/plan/Specs.h"
+#include "dialects/plan/WorkAttribute.h"
 #include "runtime/artifact/Formula.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -192,7 +193,7 @@ LogicalResult WeightOp::verifyRegions() {
 LogicalResult KernelOp::verify() {
   if (!isIdentifier(getSymName()))
     return emitOpError("needs a name that is a lower-case identifier");
-  return readSpec(*this);
+  return success(succeeded(verifyWork(*this)) && succeeded(readSpec(*this)));
 }
 
 LogicalResult ProgramOp::verifyRegions() {

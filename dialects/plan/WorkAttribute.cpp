@@ -1,5 +1,7 @@
 #include "dialects/plan/WorkAttribute.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
 using namespace mlir;
 
 namespace mlac::plan {
@@ -11,7 +13,39 @@ constexpr std::pair<StringLiteral, int64_t Work::*> kAmounts[] = {{"row_bytes", 
                                                                   {"key_bytes", &Work::keyBytes},
                                                                   {"pair_operations", &Work::pairOperations}};
 
+LogicalResult verifyField(KernelOp kernel, StringRef key, Attribute value) {
+  const auto refuse = [&](const std::string &form) -> LogicalResult {
+    return kernel.emitOpError("needs ") << Twine(form) << " for its work's " << key;
+  };
+  const auto text = dyn_cast<StringAttr>(value);
+  if (key == "op")
+    return text ? success() : refuse("a string");
+  if (key == "rows")
+    return text && llvm::is_contained(kWorkRowsNames, std::string_view(text.getValue()))
+               ? success()
+               : refuse(
+                     llvm::formatv("one of {0}", llvm::make_range(kWorkRowsNames.begin(), kWorkRowsNames.end())).str());
+  if (!llvm::is_contained(llvm::make_first_range(kAmounts), key))
+    return kernel.emitOpError("has the unknown key '") << key << "' in its work";
+  const auto number = dyn_cast<IntegerAttr>(value);
+  return number && number.getValue().trySExtValue().value_or(-1) >= 0 ? success() : refuse("a count");
+}
+
 } // namespace
+
+LogicalResult verifyWork(KernelOp kernel) {
+  for (const NamedAttribute attribute : kernel->getDiscardableAttrs()) {
+    if (attribute.getName() != kWorkName)
+      return kernel.emitOpError("has the unknown attribute '") << attribute.getName().getValue() << "'";
+    const auto fields = dyn_cast<DictionaryAttr>(attribute.getValue());
+    if (!fields)
+      return kernel.emitOpError("needs a dictionary for its work");
+    for (const NamedAttribute field : fields)
+      if (failed(verifyField(kernel, field.getName().getValue(), field.getValue())))
+        return failure();
+  }
+  return success();
+}
 
 void setWork(KernelOp kernel, const Work &work) {
   Builder builder(kernel);

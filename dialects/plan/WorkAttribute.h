@@ -7,7 +7,9 @@
 namespace mlac::plan {
 
 void setWork(KernelOp kernel, const Work &work);
-/// What the kernel does not state, or states in another form, is 0.
+/// Refuses a key that `work` does not have, a value of another form, and any other optional attribute.
+mlir::LogicalResult verifyWork(KernelOp kernel);
+/// What the kernel does not state is 0.
 Work workOf(KernelOp kernel);
 
 } // namespace mlac::plan

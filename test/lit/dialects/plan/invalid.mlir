@@ -63,6 +63,30 @@ plan.weight @p plain at 128 {
 
 // -----
 
+// expected-error @below {{has the unknown key 'row_byte' in its work}}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+    attributes {work = {row_byte = 8}}
+
+// -----
+
+// expected-error @below {{has the unknown attribute 'works'}}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+    attributes {works = {row_bytes = 8}}
+
+// -----
+
+// expected-error @below {{needs one of tokens, outputs,}}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+    attributes {work = {rows = "token"}}
+
+// -----
+
+// expected-error @below {{needs a count for its work's row_bytes}}
+plan.kernel @k = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
+    attributes {work = {row_bytes = "8"}}
+
+// -----
+
 // A name becomes source code.
 // expected-error @below {{needs a name that is a lower-case identifier}}
 plan.kernel @"k();" = "sample" {width = 8, input = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>}
