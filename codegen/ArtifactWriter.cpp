@@ -142,6 +142,9 @@ ArtifactWriter::~ArtifactWriter() {
 void ArtifactWriter::inspectDestination() {
   const std::optional<Manifest> found = Manifest::find(destination);
   earlier = found ? found->names() : Names();
+  if (const std::optional<std::string> version = Manifest::unknownVersionIn(destination))
+    fail(destination.string(), " is an artifact of format version ", *version, ", and this mlac reads versions 1 to ",
+         kArtifactVersion, ", so it will not replace it. Upgrade mlac, choose another -o, or remove it yourself");
   const auto isExpected = [&](const Path &entry) { return expected.contains(entry.filename()); };
   if (!found && isTaken(destination) &&
       !(isRealFolder(destination) && std::ranges::all_of(fs::directory_iterator(destination), isExpected)))

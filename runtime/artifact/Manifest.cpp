@@ -42,6 +42,25 @@ Manifest fromJson(const Json &json) {
   return manifest;
 }
 
+/// Refuses a folder whose manifest is not one of mlac's, of whatever version.
+Json readMarkedJson(const Path &artifact) {
+  const Path path = artifact / kManifestName;
+  std::error_code ignored;
+  if (!std::filesystem::exists(artifact, ignored))
+    fail("the artifact ", artifact.string(), " does not exist");
+  if (!std::filesystem::is_regular_file(path, ignored))
+    fail(artifact.string(), " is not an artifact: it has no ", kManifestName, ". Make one with mlac-compile");
+  Json json = readJsonObject(path, kMaxManifestBytes);
+  if (json.value("format", Json()) != kFormatName)
+    fail(artifact.string(), " is not an artifact: its ", kManifestName, " does not have \"format\": \"", kFormatName,
+         "\"");
+  return json;
+}
+
+bool isUnknownVersion(const Json &version) {
+  return version.is_number() && (!version.is_number_integer() || version < 1 || version > kArtifactVersion);
+}
+
 } // namespace
 
 std::string Manifest::serialise() const {
@@ -62,22 +81,12 @@ std::string Manifest::serialise() const {
 }
 
 Manifest Manifest::read(const Path &artifact) {
-  const Path path = artifact / kManifestName;
-  std::error_code ignored;
-  if (!std::filesystem::exists(artifact, ignored))
-    fail("the artifact ", artifact.string(), " does not exist");
-  if (!std::filesystem::is_regular_file(path, ignored))
-    fail(artifact.string(), " is not an artifact: it has no ", kManifestName, ". Make one with mlac-compile");
-  const Json json = readJsonObject(path, kMaxManifestBytes);
-  if (json.value("format", Json()) != kFormatName)
-    fail(artifact.string(), " is not an artifact: its ", kManifestName, " does not have \"format\": \"", kFormatName,
-         "\"");
-
+  const Json json = readMarkedJson(artifact);
   const Json version = json.value("format_version", Json());
   if (version.is_number() && version > kArtifactVersion)
     fail(artifact.string(), " has format version ", version.dump(), ", newer than the ", kArtifactVersion,
          " that this mlac reads. Upgrade mlac, or compile the model again");
-  if (version.is_number() && (version < 1 || !version.is_number_integer()))
+  if (isUnknownVersion(version))
     fail(artifact.string(), " has format version ", version.dump(), ", and this mlac reads versions 1 to ",
          kArtifactVersion, ". Compile the model again");
   try {
@@ -85,13 +94,22 @@ Manifest Manifest::read(const Path &artifact) {
       fail("its format_version is ", excerpt(version));
     return fromJson(json);
   } catch (const std::exception &error) {
-    fail(path.string(), " is damaged: ", error.what());
+    fail((artifact / kManifestName).string(), " is damaged: ", error.what());
   }
 }
 
 std::optional<Manifest> Manifest::find(const Path &folder) {
   try {
     return read(folder);
+  } catch (const Error &) {
+    return std::nullopt;
+  }
+}
+
+std::optional<std::string> Manifest::unknownVersionIn(const Path &folder) {
+  try {
+    const Json version = readMarkedJson(folder).value("format_version", Json());
+    return isUnknownVersion(version) ? std::optional(version.dump()) : std::nullopt;
   } catch (const Error &) {
     return std::nullopt;
   }

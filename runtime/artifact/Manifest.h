@@ -38,6 +38,8 @@ struct Manifest {
   static Manifest read(const Path &artifact);
   /// Nothing where `read` would refuse.
   static std::optional<Manifest> find(const Path &folder);
+  /// The format version of the artifact in this folder, if it is one that this mlac does not read.
+  static std::optional<std::string> unknownVersionIn(const Path &folder);
   /// All that the artifact consists of: `files`, and the manifest itself.
   std::set<std::string> names() const;
 };

@@ -79,6 +79,15 @@ def test_only_a_real_manifest_makes_an_artifact(artifact, checkpoint, tmp_path, 
     assert contents_of(tmp_path) == before
 
 
+@pytest.mark.parametrize("version", [0, 3])
+def test_an_artifact_of_an_unknown_version_is_named_and_kept(artifact, checkpoint, tmp_path, version):
+    (artifact.path / "manifest.json").write_text(json.dumps({"format": "mlac-artifact", "format_version": version}))
+    before = contents_of(tmp_path)
+    message = refuse(COMPILE, checkpoint, *CPU.flags, "-o", artifact.path)
+    assert f"is an artifact of format version {version}," in message
+    assert contents_of(tmp_path) == before
+
+
 @pytest.mark.parametrize("output", ["empty", "new/parents/artifact", "empty/"])
 def test_places_that_may_be_written(checkpoint, tmp_path, output):
     (tmp_path / "empty").mkdir()
