@@ -42,18 +42,6 @@ int64_t EngineSizes::cacheBytes(const Plan &plan) const {
   return bytes;
 }
 
-void EngineSizes::setPages(const Plan &plan) {
-  // Beyond a window for each sequence that runs, and a few more for cached prefixes, pages would lie unused.
-  constexpr int64_t kWindowsEach = 4, kLeastSequences = 16;
-  for (size_t index = 0; const CacheGroup &group : plan.cacheGroups) {
-    int64_t further = group.pagesFor(cacheTokens) - group.pagesFor(context);
-    if (group.window > 0)
-      further =
-          std::min(further, kWindowsEach * std::max<int64_t>(sequences, kLeastSequences) * group.mostPages(context, 1));
-    pages[index++] = group.mostPages(context, stepTokens) + static_cast<int>(further);
-  }
-}
-
 void checkContext(int context, const Plan &plan) {
   if (context > plan.maxContext)
     fail("a context of ", context, " tokens is past ", plan.describeContextLimit());

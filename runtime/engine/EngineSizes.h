@@ -23,9 +23,6 @@ struct EngineSizes {
   int64_t logitsBytes(const Plan &plan) const { return int64_t{4} * stepOutputs * plan.vocabulary; }
   int64_t workingBytes(const Plan &plan) const { return scratchBytes(plan) + logitsBytes(plan); }
   int64_t cacheBytes(const Plan &plan) const;
-
-  /// Gives each group the pages for `cacheTokens`: for one whole context, and for the rest in short sequences.
-  void setPages(const Plan &plan);
 };
 
 /// A device's memory before the weights load.

@@ -17,6 +17,8 @@ constexpr int kScoringRows = 256;
 constexpr int64_t kMaxDefaultCpuBytes = 4 * kGiB;
 /// Unless told to, a cache holds no more whole contexts than can run at once, or than this.
 constexpr int kLeastUsefulContexts = 16;
+/// The pages of a short request, which each running job should find in a window's group.
+constexpr int kShortPages = 4;
 /// Kernels number the cache's tokens with an int.
 constexpr int64_t kMaxCacheTokens = int64_t{std::numeric_limits<int>::max() / kPageTokens} * kPageTokens;
 
@@ -46,6 +48,44 @@ Room roomBesideWeights(const Plan &plan, const DeviceMemory &memory, int64_t cap
     return {most, most, most < free};
   }
   return {free, memory.copiesWeights ? free - free / 10 : std::min(free / 4, kMaxDefaultCpuBytes)};
+}
+
+/// How well the groups with windows are stocked. Short sequences need as many pages there as in the other groups, and
+/// long ones far fewer, so no one number suits all traffic.
+enum class Stock : uint8_t {
+  Least, ///< a step, and a window for each whole context
+  Fair,  ///< worth giving up tokens for: also windows for cached prefixes, and pages for short requests
+  Ample, ///< no mix of lengths runs out of these pages before the others
+};
+
+PageCounts pagesFor(const Plan &plan, const EngineSizes &sizes, Stock stock) {
+  const int64_t contexts = divideUp(sizes.cacheTokens, roundUp(sizes.context, kPageTokens));
+  PageCounts counts;
+  for (size_t index = 0; const CacheGroup &group : plan.cacheGroups) {
+    const int64_t window = group.mostPages(sizes.context, 1);
+    int64_t pages = contexts * window;
+    if (stock >= Stock::Fair)
+      pages = std::max(
+          {2 * pages, kLeastUsefulContexts * window, sizes.sequences * std::min<int64_t>(window, kShortPages)});
+    if (stock == Stock::Ample)
+      pages = std::max(pages, 2 * window * sizes.sequences);
+    pages += group.mostPages(sizes.context, sizes.stepTokens) - window;
+    counts[index++] = static_cast<int>(std::min<int64_t>(pages, group.pagesFor(sizes.cacheTokens)));
+  }
+  return counts;
+}
+
+int64_t bytesToReach(const Plan &plan, const EngineSizes &sizes, Stock stock) {
+  return EngineSizes{.pages = pagesFor(plan, sizes, stock)}.cacheBytes(plan) - sizes.cacheBytes(plan);
+}
+
+/// Takes each group the same part of the way to an ample stock, as far as `bytes` go.
+void stockWindows(const Plan &plan, EngineSizes &sizes, int64_t bytes) {
+  const PageCounts ample = pagesFor(plan, sizes, Stock::Ample);
+  const int64_t missing = bytesToReach(plan, sizes, Stock::Ample);
+  const double part = bytes >= missing ? 1 : static_cast<double>(bytes) / static_cast<double>(missing);
+  for (size_t group = 0; group < plan.cacheGroups.size(); ++group)
+    sizes.pages[group] += static_cast<int>(part * (ample[group] - sizes.pages[group]));
 }
 
 [[noreturn]] void refuse(const Plan &plan, const DeviceMemory &memory, const SchedulerOptions &options,
@@ -84,7 +124,7 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
     sizes.cacheTokens = cacheTokens;
     sizes.context = static_cast<int>(std::min<int64_t>(longest, cacheTokens));
     sizes.sequences = std::min(options.maxRunning, sizes.stepOutputs);
-    sizes.setPages(plan);
+    sizes.pages = pagesFor(plan, sizes, Stock::Least);
     return sizes.workingBytes(plan) + sizes.cacheBytes(plan);
   };
   const int64_t leastTokens = sizes.cacheTokens;
@@ -100,14 +140,21 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
   if (!fits())
     refuse(plan, memory, options, room, sizes);
 
+  int64_t chosenTokens = leastTokens;
   if (options.cacheTokens == 0) {
     const int64_t useful = std::max(sizes.sequences, kLeastUsefulContexts) * roundUp(longest, kPageTokens);
     const auto morePages =
         std::views::iota(0, static_cast<int>((std::min(useful, kMaxCacheTokens) - leastTokens) / kPageTokens));
-    const auto affordable = std::ranges::partition_point(
-        morePages, [&](int64_t more) { return resizeTo(leastTokens + (more + 1) * kPageTokens) <= room.wanted; });
-    resizeTo(leastTokens + int64_t{kPageTokens} * (affordable - morePages.begin()));
+    // Where memory is short, spare windows get only half of it, or they would cost most of the context.
+    const int64_t mostSpareBytes = std::max<int64_t>(room.wanted - sizes.workingBytes(plan), 0) / 2;
+    const auto affordable = std::ranges::partition_point(morePages, [&](int64_t more) {
+      const int64_t bytes = resizeTo(leastTokens + (more + 1) * kPageTokens);
+      return bytes + std::min(bytesToReach(plan, sizes, Stock::Fair), mostSpareBytes) <= room.wanted;
+    });
+    chosenTokens += int64_t{kPageTokens} * (affordable - morePages.begin());
   }
+  const int64_t spareBytes = (chosenTokens == leastTokens ? room.most : room.wanted) - resizeTo(chosenTokens);
+  stockWindows(plan, sizes, spareBytes);
   return sizes;
 }
 

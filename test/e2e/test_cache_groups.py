@@ -41,11 +41,18 @@ def check(model, asked, answer):
 def test_a_long_prompt_in_chunks_and_again_from_the_cache(compiled, model):
     jobs = [job(TEXT[:1300], 70), job(TEXT[:1300], 70), job(TEXT[:1280], 3), job(TEXT[:200], 3)]
     result = serve(compiled(CPU, model), 22, *([each] for each in jobs))
-    # A step of 256 tokens and the window before it lie on 7 pages at most. Those of the start are long gone.
-    assert result["pages"] == 7 + (22 if model is MIXED else 0)
-    assert [answer["cached_tokens"] for answer in result["answers"]] == [0, 1280, 1279, 0]
+    assert result["pages"] == (44 if model is MIXED else 22)
+    assert [answer["cached_tokens"] for answer in result["answers"]] == [0, 1280, 1279, 192]
     for asked, answer in zip(jobs, result["answers"], strict=True):
         check(model, asked, answer)
+
+
+@each_model
+def test_short_jobs_are_not_preempted_where_the_cache_is_one_context(compiled, model):
+    jobs = [job(TEXT[start : start + 10], 130) for start in range(0, 200, 10)]
+    result = serve(compiled(CPU, model), model.config["max_position_embeddings"] // PAGE, jobs)
+    assert result["preemptions"] == 0
+    assert [len(answer["tokens"]) for answer in result["answers"]] == [130] * 20
 
 
 @each_model

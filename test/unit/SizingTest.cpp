@@ -85,6 +85,36 @@ TEST(Sizing, AWindowNeedsNoMoreMemoryForALongerContext) {
   }
 }
 
+/// One layer in three keeps every token.
+Plan windowed() { return {384, 32768, {}, kMiB, {{1024}, {2048, 1, 1024}}, {}, {{"", 256, std::nullopt, kMiB, {}}}}; }
+
+TEST(Sizing, WindowsGetAsManyPagesAsTheOthersWhereTheCacheIsOneContext) {
+  for (const SchedulerOptions &options : {SchedulerOptions{.cacheTokens = 32768}, {32768, 0, 32768}}) {
+    const PageCounts pages = fitServer(windowed(), gpu(kSmallCard), options).pages;
+    EXPECT_EQ(pages[0], 512);
+    EXPECT_EQ(pages[1], 512);
+  }
+}
+
+TEST(Sizing, SpareWindowsYieldToAContextThatIsAskedFor) {
+  const EngineSizes sizes = fitServer(windowed(), gpu(kSmallCard), {32768, 40 * kMiB});
+  EXPECT_EQ(sizes.cacheTokens, 32768);
+  EXPECT_EQ(sizes.pages[1], 45); // the 5.6 MiB that are left
+}
+
+TEST(Sizing, WindowsKeepEveryCapAndLeaveMostOfTheReportedTokens) {
+  const Plan plan = windowed();
+  for (int64_t cap = 16 * kMiB; cap < 4 * kGiB; cap += cap / 7) {
+    const EngineSizes sizes = fitServer(plan, gpu(kSmallCard), {.memoryBytes = cap});
+    const int64_t room = cap - plan.weightBytes - sizes.workingBytes(plan);
+    const int64_t reported = plan.cacheTokensIn(room);
+    EXPECT_LE(sizes.cacheBytes(plan), room);
+    EXPECT_LE(sizes.cacheTokens, reported);
+    EXPECT_GE(sizes.cacheTokens, cap >= 512 * kMiB ? reported * 3 / 4 : reported / 3) << cap;
+    EXPECT_GE(sizes.pages[1], std::min<int64_t>(int64_t{4} * sizes.sequences, sizes.pages[0] / 2)) << cap;
+  }
+}
+
 TEST(Sizing, RefusalsNameTheirCause) {
   Plan plan = v2Lite();
   const auto fitting = [&](int64_t free, SchedulerOptions options) {
