@@ -130,7 +130,8 @@ typedef struct mlac_sampling {
 mlac_status mlac_model_sampling(const mlac_model *model, mlac_sampling *sampling);
 
 /* ---- Sessions: the cache of one sequence on a device. One call at a time, from any thread. A model's sessions on one
- * device share its weights, and calls that are under way at once share their steps.
+ * GPU, or on the CPU with equal `threads`, share its weights, and calls that are under way at once share their steps.
+ * Outside `exact`, that may change a call's last bits, and so its tokens. Sessions of separate models share nothing.
  * Each call names its whole sequence, and computes only what follows the start that it shares with the last. ---- */
 
 typedef struct mlac_session mlac_session;

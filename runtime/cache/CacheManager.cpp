@@ -1,7 +1,6 @@
 #include "runtime/cache/CacheManager.h"
 
 #include <cassert>
-#include <functional>
 #include <utility>
 
 namespace mlac {
@@ -20,17 +19,23 @@ CacheManager::CacheManager(std::span<const CacheGroup> groups, const PageCounts 
     pools.push_back({group, pools.size()});
     boundaryTokens = std::lcm(boundaryTokens, group.pageTokens());
   }
-  enlarge(pages);
+  resize(pages, {});
 }
 
 // The lowest pages are dealt out first, so that memory that is never needed is never touched.
-void CacheManager::enlarge(const PageCounts &pages) {
+void CacheManager::resize(const PageCounts &pages, std::span<Lease *const> leases) {
+  assert(prefixes.empty());
+  const PageLists heldLists = heldPages();
   for (Pool &pool : pools) {
-    const int before = static_cast<int>(pool.pages.size());
-    std::vector<int> added(std::max(pages[pool.index] - before, 0));
-    std::iota(added.rbegin(), added.rend(), before);
-    pool.free.insert(pool.free.begin(), added.begin(), added.end());
-    pool.pages.resize(before + added.size());
+    const std::vector<int> &held = heldLists[pool.index];
+    pool.pages.assign(pages[pool.index], {});
+    pool.free.resize(pool.pages.size() - held.size());
+    std::iota(pool.free.rbegin(), pool.free.rend(), static_cast<int>(held.size()));
+    for (Lease *lease : leases)
+      for (int &page : lease->sequence.tables[pool.index].pages) {
+        page = static_cast<int>(std::ranges::lower_bound(held, page) - held.begin());
+        ++pool.pages[page].holders;
+      }
   }
 }
 
@@ -53,7 +58,14 @@ PageCounts CacheManager::usedPages() const {
   return countEach([](const Pool &pool) { return pool.pages.size() - pool.free.size() - pool.idle.size(); });
 }
 
-PageCounts CacheManager::touchedPages() const { return countEach(std::mem_fn(&Pool::touched)); }
+PageLists CacheManager::heldPages() const {
+  PageLists held;
+  for (const Pool &pool : pools)
+    for (int page = 0; page < std::ssize(pool.pages); ++page)
+      if (pool.pages[page].holders > 0)
+        held[pool.index].push_back(page);
+  return held;
+}
 
 PageCounts CacheManager::missingPages(const Lease &lease, int length) const {
   return countEach([&](const Pool &pool) {
@@ -198,7 +210,6 @@ void CacheManager::grow(Lease &lease, int length) {
         pool.free.pop_back();
       hold(pool, table, page);
       unlist(pool, page);
-      pool.touched = std::max(pool.touched, page + 1);
     }
 }
 

@@ -44,15 +44,15 @@ public:
   CacheManager &operator=(const CacheManager &) = delete;
   ~CacheManager() = default;
 
-  /// Adds empty pages, until each group has at least these.
-  void enlarge(const PageCounts &pages);
+  /// Gives each group this many pages, and numbers the `heldPages` anew from 0, also in `leases`, which must be all
+  /// that hold any. No page may be listed.
+  void resize(const PageCounts &pages, std::span<Lease *const> leases);
 
   PageCounts freePages() const;
   PageCounts cachedPages() const;
   PageCounts availablePages() const { return freePages() + cachedPages(); }
   PageCounts usedPages() const;
-  /// The pages from these on have never been dealt out.
-  PageCounts touchedPages() const;
+  PageLists heldPages() const;
   int holders(size_t group, int page) const { return pools[group].pages[page].holders; }
 
   /// What the sequence lacks to reach `length` tokens in one step.
@@ -93,7 +93,6 @@ private:
     std::vector<Page> pages = {};
     std::vector<int> free = {};
     std::list<int> idle = {}; ///< listed pages without holders, the longest unused first
-    int touched = 0;
   };
 
   template <class Count> PageCounts countEach(const Count &count) const;

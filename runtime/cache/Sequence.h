@@ -24,6 +24,9 @@ struct Sequence {
   std::array<PageTable, kMaxCacheGroups> tables = {};
 };
 
+/// Some pages of each cache group, in ascending order.
+using PageLists = std::array<std::vector<int>, kMaxCacheGroups>;
+
 /// A number of pages for each cache group.
 struct PageCounts {
   std::array<int, kMaxCacheGroups> counts = {};

@@ -31,7 +31,7 @@ struct DeviceOptions {
 };
 
 /// A GPU or the CPU, with one artifact's kernels loaded. Work happens in the order of the calls, but may lag behind
-/// them until `finish`. All memory lasts as long as the device.
+/// them until `finish`. Memory lasts until it is released, or as long as the device.
 class Device {
 public:
   /// Refuses an artifact that this machine cannot run. Several ranks open their devices together.
@@ -45,20 +45,26 @@ public:
   virtual int processors() const = 0;
   /// Of several ranks, the least that any has.
   virtual DeviceMemory memory() const = 0;
+  /// Measured anew, and on this rank alone.
+  virtual int64_t freeBytesNow() const = 0;
   virtual DeviceLimits limits() const { return {}; }
 
   virtual std::byte *allocate(int64_t bytes) = 0;
   /// Memory that the host and kernels both reach at the returned address.
   virtual std::byte *allocateOnHost(int64_t bytes) = 0;
+  /// Frees what either of those returned. No work may still use it.
+  virtual void release(std::byte *address) noexcept = 0;
   virtual const std::byte *loadWeights(const Artifact &artifact) = 0;
 
   /// `from` stays as it is until `finish`. The copy is quickest if it comes from `allocateOnHost`.
   virtual void upload(std::span<const std::byte> from, std::byte *to) = 0;
   /// Waits for the data.
   virtual void download(const std::byte *from, std::span<std::byte> to) = 0;
+  /// Within the device, between places that do not overlap.
+  virtual void copy(std::span<const std::byte> from, std::byte *to) = 0;
 
   virtual void run(std::span<const BoundLaunch> launches) = 0;
-  /// Returns a cheaper way to run the same launches many times.
+  /// Returns a cheaper way to run the same launches many times. It must not outlive the device.
   virtual std::function<void()> record(std::vector<BoundLaunch> launches) = 0;
   virtual void finish() = 0;
   /// Runs the launches as a recording would, and waits for the times of those that are kernels.

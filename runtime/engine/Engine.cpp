@@ -89,17 +89,22 @@ void Engine::load() {
   if (ranks && ranks->leads())
     ranks->order(Order::Load, std::as_bytes(std::span(&fitted, 1)));
   // Kernels take all pointers alike; none of them writes to the weights.
-  inStep([&] { memory = allocate(*device, fitted, const_cast<std::byte *>(device->loadWeights(artifact))); });
+  inStep([&] { memory = allocate(fitted, const_cast<std::byte *>(device->loadWeights(artifact))); });
   if (ranks)
     ranks->awaitAll();
 }
 
-Engine::Memory Engine::allocate(Device &owner, const EngineSizes &sizes, std::byte *weights) const {
+Engine::Memory Engine::allocate(const EngineSizes &sizes, std::byte *weights) const {
   const std::vector<CacheGroup> &groups = plan().cacheGroups;
   Memory made;
-  std::byte *cache = owner.allocate(sizes.cacheBytes(plan()));
-  made.spaces = {weights, owner.allocate(sizes.scratchBytes(plan())), cache, owner.allocate(sizes.logitsBytes(plan())),
-                 owner.allocateOnHost(int64_t{4} * sizes.stepOutputs)};
+  const auto own = [&](std::byte *address) {
+    made.owned.emplace_back(address, [owner = device.get()](std::byte *dropped) { owner->release(dropped); });
+    return address;
+  };
+  std::byte *cache = own(device->allocate(sizes.cacheBytes(plan())));
+  made.spaces = {weights, own(device->allocate(sizes.scratchBytes(plan()))), cache,
+                 own(device->allocate(sizes.logitsBytes(plan()))),
+                 own(device->allocateOnHost(int64_t{4} * sizes.stepOutputs))};
   int64_t listedPages = 0;
   for (size_t index = 0; index < groups.size(); ++index) {
     made.groups[index] = cache;
@@ -109,40 +114,41 @@ Engine::Memory Engine::allocate(Device &owner, const EngineSizes &sizes, std::by
         std::max<int64_t>(sizes.pages[index], int64_t{sizes.sequences} * groups[index].pagesFor(sizes.context));
   }
   const int64_t inputBytes = 4 * StepBuilder::capacity(sizes.stepTokens, std::ssize(groups), listedPages);
-  made.hostInputs = owner.allocateOnHost(inputBytes);
-  made.deviceInputs = owner.allocate(inputBytes);
+  made.hostInputs = own(device->allocateOnHost(inputBytes));
+  made.deviceInputs = own(device->allocate(inputBytes));
   return made;
 }
 
-void Engine::resize(const EngineSizes &sizes, std::unique_ptr<Device> owner, const PageCounts &keptPages) {
-  assert(!artifact.ranks() && !fitted.pages.exceeds(sizes.pages));
-  const Memory larger = allocate(*owner, sizes, memory.spaces[static_cast<size_t>(Space::Weights)]);
-  copyCache(larger, sizes, keptPages);
+void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
+  assert(!artifact.ranks());
+  Memory resized = allocate(sizes, memory.spaces[static_cast<size_t>(Space::Weights)]);
+  copyCache(resized, sizes, kept);
   decodeShapes.clear(); // their addresses are gone
   largeRecordings = 0;
   fitted = sizes;
-  memory = larger;
-  memoryOwner = std::move(owner);
+  memory = std::move(resized);
 }
 
 /// A group's caches lie one after the other, each with all its rows, so each of them moves by another distance.
-void Engine::copyCache(const Memory &to, const EngineSizes &sizes, const PageCounts &keptPages) {
-  constexpr int64_t kPieceBytes = 16 * kMiB;
-  std::vector<std::byte> piece;
+void Engine::copyCache(const Memory &to, const EngineSizes &sizes, const PageLists &kept) {
   for (int group = 0; group < std::ssize(plan().cacheGroups); ++group) {
     const std::vector<int64_t> bounds = cacheBoundsOf(plan(), group);
-    for (size_t cache = 0; cache + 1 < bounds.size(); ++cache) {
-      const std::byte *source = memory.groups[group] + bounds[cache] * kPageTokens * fitted.pages[group];
-      std::byte *target = to.groups[group] + bounds[cache] * kPageTokens * sizes.pages[group];
-      const int64_t bytes = (bounds[cache + 1] - bounds[cache]) * kPageTokens * keptPages[group];
-      for (int64_t done = 0; done < bytes; done += kPieceBytes) {
-        piece.resize(std::min(bytes - done, kPieceBytes));
-        device->download(source + done, piece);
-        device->upload(piece, target + done);
-        device->finish();
+    const std::vector<int> &pages = kept[group];
+    assert(std::ssize(pages) <= sizes.pages[group]);
+    for (int first = 0, count = 0; first < std::ssize(pages); first += count) {
+      count = 1; // neighbours go in one copy
+      while (first + count < std::ssize(pages) && pages[first + count] == pages[first] + count)
+        ++count;
+      for (size_t cache = 0; cache + 1 < bounds.size(); ++cache) {
+        const int64_t start = bounds[cache] * kPageTokens;
+        const int64_t pageBytes = (bounds[cache + 1] - bounds[cache]) * kPageTokens;
+        device->copy(
+            std::span(memory.groups[group] + start * fitted.pages[group] + pageBytes * pages[first], pageBytes * count),
+            to.groups[group] + start * sizes.pages[group] + pageBytes * first);
       }
     }
   }
+  device->finish();
 }
 
 void Engine::checkAppends(std::span<const Append> appends) const {

@@ -27,10 +27,11 @@ public:
   const Plan &plan() const { return artifact.plan(); }
   std::string deviceName() const { return device->name(); }
   const EngineSizes &sizes() const { return fitted; }
+  int64_t freeBytesNow() const { return device->freeBytesNow(); }
 
-  /// Moves all but the weights into memory of new sizes, with no fewer pages. The first `keptPages` keep their rows.
-  /// A device frees its memory only as a whole, so `owner` is a second handle on the same device, which holds this.
-  void resize(const EngineSizes &sizes, std::unique_ptr<Device> owner, const PageCounts &keptPages);
+  /// Moves all but the weights into memory of new sizes. The `kept` pages keep their rows, and are numbered anew from
+  /// 0. A failure changes nothing.
+  void resize(const EngineSizes &sizes, const PageLists &kept);
 
   /// Writes the rows of each append's tokens to its sequence's pages, and returns the choice for each output row, or
   /// `kNoToken`. It changes no sequence. With a `profile` to fill in, the step runs several times over.
@@ -47,12 +48,13 @@ private:
     std::array<std::byte *, 5> spaces = {}; ///< by Space
     std::byte *hostInputs = nullptr, *deviceInputs = nullptr;
     std::array<std::byte *, kMaxCacheGroups> groups = {}; ///< where each starts in the cache
+    std::vector<std::shared_ptr<std::byte>> owned;        ///< all of that but the weights
   };
 
   template <class Work> void inStep(const Work &work);
   void load();
-  Memory allocate(Device &owner, const EngineSizes &sizes, std::byte *weights) const;
-  void copyCache(const Memory &to, const EngineSizes &sizes, const PageCounts &keptPages);
+  Memory allocate(const EngineSizes &sizes, std::byte *weights) const;
+  void copyCache(const Memory &to, const EngineSizes &sizes, const PageLists &kept);
   void launchStep(const Program &program, std::span<const Append> appends, Profile *profile);
   void checkAppends(std::span<const Append> appends) const;
   const Program &selectProgram(int tokens, int context) const;
@@ -63,8 +65,7 @@ private:
   Profile runProfiled(const Program &program, const Step &step);
 
   const Artifact &artifact;
-  std::unique_ptr<Device> memoryOwner; ///< once it has been resized
-  std::unique_ptr<Device> device;
+  std::unique_ptr<Device> device; ///< outlives the memory and the recordings below
   EngineSizes fitted;
   Memory memory;
   size_t lastOutputs = 0;

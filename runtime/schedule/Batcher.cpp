@@ -65,12 +65,17 @@ struct Room {
 Batcher::Batcher(Executor &executor, const SchedulerOptions &options)
     : executor(executor), limits(executor.limits()), maxRunning(options.maxRunning),
       sharePrefixes(options.sharePrefixes), cache(limits.groups, limits.pages), roster(cache) {
-  refreshLimits();
+  limitRoster();
 }
 
-void Batcher::refreshLimits() {
+void Batcher::followResize(std::vector<Lease *> leases) {
   limits = executor.limits();
-  cache.enlarge(limits.pages);
+  roster.review([&](Task &task) { leases.push_back(&task.lease); });
+  cache.resize(limits.pages, leases);
+  limitRoster();
+}
+
+void Batcher::limitRoster() {
   roster.setLimits(std::min({maxRunning, limits.stepTokens, limits.stepOutputs}), limits.stepTokens);
 }
 

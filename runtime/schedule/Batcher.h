@@ -10,8 +10,9 @@ class Batcher {
 public:
   Batcher(Executor &executor, const SchedulerOptions &options);
 
-  /// Takes up the executor's limits anew, after it has gained pages.
-  void refreshLimits();
+  /// Takes up the executor's limits anew, after it has moved the held pages to the start of a cache of another size.
+  /// `leases` are all that hold pages outside a task.
+  void followResize(std::vector<Lease *> leases);
   CacheManager &cacheManager() { return cache; }
 
   void add(std::list<Task> &tasks);
@@ -28,6 +29,7 @@ public:
   SchedulerCounters counters() const;
 
 private:
+  void limitRoster();
   void resumeKept(Task &task);
   void reusePages(Task &task);
   void countReuse(Task &task, int tokens);

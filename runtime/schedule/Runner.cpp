@@ -11,10 +11,31 @@ bool covers(const EngineSizes &sizes, const EngineSizes &wanted) {
          !wanted.pages.exceeds(sizes.pages);
 }
 
+/// The sizes that the workloads would get from endless memory.
+EngineSizes idealSizes(const Engine &engine, std::span<const Workload> workloads) {
+  return fitWorkloads(engine.plan(), {engine.deviceName(), std::numeric_limits<int64_t>::max()}, workloads);
+}
+
+int64_t bytesOf(const EngineSizes &sizes, const Plan &plan) {
+  return sizes.workingBytes(plan) + sizes.cacheBytes(plan) + kHeadroomBytes;
+}
+
+/// Adds up to half as many again, of the mean context, so that a long run of additions moves the cache only seldom.
+std::vector<Workload> withSpares(std::span<const Workload> workloads) {
+  int64_t tokens = 0;
+  for (const Workload &each : workloads)
+    tokens += each.context;
+  std::vector all(workloads.begin(), workloads.end());
+  all.push_back({.sequences = static_cast<int>(workloads.size() - 1) / 2,
+                 .context = static_cast<int>(tokens / std::ssize(workloads)),
+                 .rewindTokens = workloads.back().rewindTokens});
+  return all;
+}
+
 } // namespace
 
 Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)
-    : artifact(artifact), options(options),
+    : artifact(artifact),
       executor(artifact, options,
                [&](const DeviceMemory &memory) { return fitWorkloads(artifact.plan(), memory, {&workload, 1}); }),
       batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false}) {}
@@ -37,16 +58,41 @@ ExecutorLimits Runner::limits() {
 void Runner::reserve(std::span<const Workload> workloads) {
   betweenSteps([&] {
     Engine &engine = executor.engine();
-    if (covers(engine.sizes(),
-               fitWorkloads(plan(), {engine.deviceName(), std::numeric_limits<int64_t>::max()}, workloads)))
+    if (covers(engine.sizes(), idealSizes(engine, workloads)))
       return;
-    std::unique_ptr<Device> owner = Device::open(artifact, {.index = options.index, .threads = 1});
+    engine.makeCurrent();
     // The weights are in place, so they take nothing from what is free now.
-    EngineSizes sizes = fitWorkloads(plan(), {engine.deviceName(), owner->memory().freeBytes}, workloads);
-    for (size_t group = 0; group < kMaxCacheGroups; ++group)
-      sizes.pages[group] = std::max(sizes.pages[group], engine.sizes().pages[group]);
-    engine.resize(sizes, std::move(owner), batcher.cacheManager().touchedPages());
-    batcher.refreshLimits();
+    const DeviceMemory memory = {engine.deviceName(), engine.freeBytesNow()};
+    const EngineSizes roomy = idealSizes(engine, withSpares(workloads));
+    resize(bytesOf(roomy, plan()) <= memory.freeBytes / 2 ? roomy : fitWorkloads(plan(), memory, workloads));
+  });
+}
+
+void Runner::trim(std::span<const Workload> workloads) {
+  betweenSteps([&] {
+    Engine &engine = executor.engine();
+    const EngineSizes sizes = idealSizes(engine, workloads);
+    if (2 * sizes.cacheBytes(plan()) >= engine.sizes().cacheBytes(plan()))
+      return;
+    engine.makeCurrent();
+    if (bytesOf(sizes, plan()) <= engine.freeBytesNow())
+      resize(sizes);
+  });
+}
+
+void Runner::resize(const EngineSizes &sizes) {
+  executor.engine().resize(sizes, batcher.cacheManager().heldPages());
+  batcher.followResize({tracked.begin(), tracked.end()});
+}
+
+void Runner::track(KeptSequence &kept) {
+  betweenSteps([&] { tracked.insert(&kept.lease); });
+}
+
+void Runner::untrack(KeptSequence &kept) {
+  betweenSteps([&] {
+    batcher.cacheManager().release(kept.lease);
+    tracked.erase(&kept.lease);
   });
 }
 

@@ -3,6 +3,8 @@
 #include "runtime/schedule/Batcher.h"
 #include "runtime/schedule/EngineExecutor.h"
 
+#include <set>
+
 namespace mlac {
 
 /// Runs jobs on the threads that bring them, where a Scheduler has a thread of its own. So one stream never waits for
@@ -22,6 +24,13 @@ public:
 
   /// Grows until it holds these, which are all the workloads that it has. A refusal changes nothing.
   void reserve(std::span<const Workload> workloads);
+  /// Shrinks to these, which are all that it still has, if they claim under half of the cache and there is room to
+  /// move.
+  void trim(std::span<const Workload> workloads);
+  /// Those two move the cache's pages, so they must know each sequence that is kept across them.
+  void track(KeptSequence &kept);
+  /// Also takes back its pages. No job may be using the sequence.
+  void untrack(KeptSequence &kept);
 
   /// Returns when the jobs have finished, and throws if one fails. They must lie within the workloads. The listener
   /// runs on this thread, and holds no other caller up.
@@ -33,14 +42,15 @@ public:
 
 private:
   template <class Work> void betweenSteps(const Work &work);
+  void resize(const EngineSizes &sizes);
   void awaitStep(int64_t &seenSteps);
   void follow(Ticket &ticket, const Listener &listener);
   void cancel(Ticket &ticket);
 
   const Artifact &artifact;
-  const DeviceOptions options;
   EngineExecutor executor;
   Batcher batcher;
+  std::set<Lease *> tracked;
   const std::shared_ptr<std::atomic<bool>> anyCancelled = std::make_shared<std::atomic<bool>>(false);
 
   std::mutex mutex; ///< guards what follows, and while nobody steps, all else

@@ -4,26 +4,30 @@
 
 namespace mlac {
 
-RunnerPool::Seat::Seat(RunnerPool &pool, const DeviceOptions &options, const Workload &workload) : pool(pool) {
+RunnerPool::Seat::Seat(RunnerPool &pool, const DeviceOptions &options, const Workload &workload) {
   const int threads = options.threads > 0 ? options.threads : availableThreads();
-  const std::scoped_lock alone(pool.loading);
+  std::unique_lock alone(pool.loading);
   std::weak_ptr<Shared> &known = pool.runners[pool.artifact.manifest().target == "cpu" ? threads : options.index];
   shared = known.lock();
   if (!shared)
     known = shared = std::make_shared<Shared>(pool.artifact, options);
+  alone.unlock();
 
-  std::unique_lock lock(pool.mutex);
-  std::vector<Workload> all(shared->workloads.begin(), shared->workloads.end());
-  lock.unlock();
+  const std::scoped_lock lock(shared->mutex);
+  std::vector all(shared->workloads.begin(), shared->workloads.end());
   all.push_back(workload);
   shared->runner.reserve(all);
-  lock.lock();
   place = shared->workloads.insert(shared->workloads.end(), workload);
 }
 
 RunnerPool::Seat::~Seat() {
-  const std::scoped_lock lock(pool.mutex);
+  const std::scoped_lock lock(shared->mutex);
   shared->workloads.erase(place);
+  try {
+    if (!shared->workloads.empty())
+      shared->runner.trim(std::vector(shared->workloads.begin(), shared->workloads.end()));
+  } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the runner goes on in the memory that it has
+  }
 }
 
 } // namespace mlac

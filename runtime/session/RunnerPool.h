@@ -21,7 +21,6 @@ public:
     Runner &runner() const { return shared->runner; }
 
   private:
-    RunnerPool &pool;
     std::shared_ptr<Shared> shared;
     std::list<Workload>::iterator place;
   };
@@ -29,17 +28,17 @@ public:
   explicit RunnerPool(const Artifact &artifact) : artifact(artifact) {}
 
 private:
-  /// The first workload comes as all others do, so that its memory can be given back when the runner grows.
+  /// The runner starts at its smallest, so that the first workload comes as all others do.
   struct Shared {
     Shared(const Artifact &artifact, const DeviceOptions &options) : runner(artifact, options, {}) {}
 
     Runner runner;
+    std::mutex mutex; ///< held while the workloads change, and the runner with them
     std::list<Workload> workloads;
   };
 
   const Artifact &artifact;
-  std::mutex loading;                           ///< held while a seat is made, which may take seconds
-  std::mutex mutex;                             ///< guards the lists of workloads
+  std::mutex loading;                           ///< held while a runner is found or made, which may take seconds
   std::map<int, std::weak_ptr<Shared>> runners; ///< by the GPU's index, or by the CPU's threads
 };
 

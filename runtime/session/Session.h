@@ -37,10 +37,11 @@ public:
   /// The runner holds `workload` for it.
   Session(Runner &runner, const ModelText &text, const Workload &workload) : runner(runner), text(text) {
     kept.lease.rewindTokens = workload.rewindTokens;
+    runner.track(kept);
   }
   Session(const Session &) = delete;
   Session &operator=(const Session &) = delete;
-  ~Session() { reset(); }
+  ~Session() { runner.untrack(kept); }
 
   void reset() { runner.shorten(kept, 0); }
   /// The last token of the answer is never fed back, so it needs no room in the context.

@@ -34,6 +34,7 @@ std::optional<Recording> capture;
 std::map<void *, std::pair<void *, int64_t>> mappings; ///< by the address that was handed out
 std::map<const void *, int> sharedLimits;
 bool followsCollective = false;
+int executableGraphs = 0;
 
 int64_t setting(const char *variable, int64_t fallback) {
   const std::string text = environment(variable);
@@ -163,6 +164,10 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream) {
   return copy(to, cuda::pointerTo(from), size);
 }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream) {
+  return ::copy(cuda::pointerTo(to), cuda::pointerTo(from), size);
+}
+
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rows, CUstream) {
   if (rows->srcMemoryType != CU_MEMORYTYPE_DEVICE || rows->dstMemoryType != CU_MEMORYTYPE_DEVICE ||
       rows->WidthInBytes > std::min(rows->srcPitch, rows->dstPitch))
@@ -242,7 +247,10 @@ CUresult cuStreamEndCapture(CUstream, CUgraph *graph) {
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
-  return flags == 0 ? answer(executable, new CUgraphExec_st{graph->work}) : CUDA_ERROR_INVALID_VALUE;
+  if (flags != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  ++executableGraphs;
+  return answer(executable, new CUgraphExec_st{graph->work});
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
@@ -257,8 +265,13 @@ CUresult cuGraphDestroy(CUgraph graph) {
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  --executableGraphs;
   delete executable;
   return CUDA_SUCCESS;
 }
+
+// For tests that look for leaks.
+int liveGraphs() { return executableGraphs; }
+int liveAllocations() { return static_cast<int>(mappings.size()); }
 }
 // NOLINTEND(readability-identifier-naming,misc-use-internal-linkage)

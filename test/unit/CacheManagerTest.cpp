@@ -49,12 +49,28 @@ TEST(CacheManager, NoPageServesTwoSequencesAlsoAfterItHasGrown) {
   advance(cache, leaving, kPage);
   advance(cache, staying, kPage);
   cache.release(leaving);
-  cache.enlarge({{4}});
-  EXPECT_EQ(cache.touchedPages()[0], 2);
+  EXPECT_THAT(cache.heldPages()[0], testing::ElementsAre(1));
+  cache.resize({{4}}, std::array{&staying});
   advance(cache, arriving, 3 * kPage);
   std::vector<int> held = arriving.sequence.tables[0].pages;
   held.push_back(staying.sequence.tables[0][0]);
   EXPECT_THAT(held, testing::UnorderedElementsAre(0, 1, 2, 3));
+}
+
+TEST(CacheManager, ShrinkingMovesTheHeldPagesToTheStartInTheirOrder) {
+  CacheManager cache(std::span(kGroups).first(1), {{9}});
+  Lease leaving, first, second;
+  advance(cache, leaving, 5 * kPage);
+  advance(cache, first, kPage);
+  advance(cache, second, kPage);
+  advance(cache, first, 2 * kPage);
+  cache.release(leaving);
+  cache.resize({{4}}, std::array{&second, &first});
+  EXPECT_THAT(first.sequence.tables[0].pages, testing::ElementsAre(0, 2));
+  advance(cache, second, 2 * kPage);
+  EXPECT_THAT(second.sequence.tables[0].pages, testing::ElementsAre(1, 3));
+  cache.release(first);
+  EXPECT_EQ(cache.freePages()[0], 2);
 }
 
 TEST(CacheManager, AWindowRewindsAsFarAsWasAskedAndOtherwiseStartsOver) {

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <map>
 
 #include <sys/mman.h>
 
@@ -78,22 +79,25 @@ public:
   std::string name() const override { return concat("CPU (", pool.threads(), " threads)"); }
   int processors() const override { return pool.threads(); }
   DeviceMemory memory() const override { return {name(), freeBytes, false}; }
+  int64_t freeBytesNow() const override { return cgroups::availableMemory(); }
 
   std::byte *allocate(int64_t bytes) override {
     const size_t size = std::max<int64_t>(bytes, 1);
     void *address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (address == MAP_FAILED)
       fail("cannot allocate ", formatBytes(bytes), ": ", lastSystemError());
-    mappings.emplace_back(address, [size](void *start) { munmap(start, size); });
+    mappings.try_emplace(address, address, [size](void *start) { munmap(start, size); });
     return static_cast<std::byte *>(address);
   }
 
   std::byte *allocateOnHost(int64_t bytes) override { return allocate(bytes); }
+  void release(std::byte *address) noexcept override { mappings.erase(address); }
 
   const std::byte *loadWeights(const Artifact &artifact) override { return artifact.mapWeights().data(); }
 
   void upload(std::span<const std::byte> from, std::byte *to) override { std::ranges::copy(from, to); }
   void download(const std::byte *from, std::span<std::byte> to) override { std::copy_n(from, to.size(), to.begin()); }
+  void copy(std::span<const std::byte> from, std::byte *to) override { upload(from, to); }
 
   void run(std::span<const BoundLaunch> launches) override {
     for (const BoundLaunch &launch : launches)
@@ -126,7 +130,7 @@ public:
 private:
   using Entry = void (*)(const KernelParameters *parameters, int64_t block);
 
-  std::vector<std::shared_ptr<void>> mappings;
+  std::map<void *, std::shared_ptr<void>> mappings;
   std::vector<Entry> kernels;
   ThreadPool pool;
   MpiTransport transport;

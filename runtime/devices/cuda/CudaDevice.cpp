@@ -10,6 +10,7 @@
 #include "support/Parallel.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 namespace mlac {
@@ -24,22 +25,35 @@ public:
   Resources(const Resources &) = delete;
   Resources &operator=(const Resources &) = delete;
   ~Resources() {
-    std::for_each(releases.rbegin(), releases.rend(), [](const auto &release) { release(); });
+    std::for_each(entries.rbegin(), entries.rend(), [](const Entry &entry) { entry.release(); });
   }
 
-  template <class Handle> Handle keep(Handle handle, CUresult (*release)(Handle)) {
-    releases.emplace_back([=] { release(handle); });
+  /// Memory has an `address`, by which it can be released early.
+  template <class Handle> Handle keep(Handle handle, CUresult (*release)(Handle), const void *address = nullptr) {
+    entries.push_back({[=] { release(handle); }, address});
     return handle;
   }
 
   template <class Object> Object *keep(std::unique_ptr<Object> object) {
     Object *kept = object.get();
-    releases.emplace_back([owner = std::shared_ptr<Object>(std::move(object))]() mutable { owner.reset(); });
+    entries.push_back({[owner = std::shared_ptr<Object>(std::move(object))]() mutable { owner.reset(); }});
     return kept;
   }
 
+  void releaseAt(const void *address) {
+    const auto entry = std::ranges::find(entries, address, &Entry::address);
+    assert(address && entry != entries.end());
+    entry->release();
+    entries.erase(entry);
+  }
+
 private:
-  std::vector<std::function<void()>> releases;
+  struct Entry {
+    std::function<void()> release;
+    const void *address = nullptr;
+  };
+
+  std::vector<Entry> entries;
 };
 
 class CudaDevice final : public Device {
@@ -66,6 +80,7 @@ public:
   int processors() const override { return gpu.multiprocessors; }
 
   DeviceMemory memory() const override { return {name(), freeBytes, true}; }
+  int64_t freeBytesNow() const override { return measureFreeBytes(nullptr); }
 
   DeviceLimits limits() const override { return {gpu.peakBytes(), gpu.peakOperations()}; }
 
@@ -73,10 +88,15 @@ public:
     CUdeviceptr address = 0;
     driver.check(driver.cuMemAlloc(&address, std::max<int64_t>(bytes, 1)),
                  concat("allocate ", formatBytes(bytes)).c_str());
-    return pointerTo(resources.keep(address, driver.cuMemFree));
+    return pointerTo(resources.keep(address, driver.cuMemFree, pointerTo(address)));
   }
 
   std::byte *allocateOnHost(int64_t bytes) override { return allocatePinned(bytes, resources); }
+
+  void release(std::byte *address) noexcept override {
+    driver.cuCtxSetCurrent(context);
+    resources.releaseAt(address);
+  }
 
   /// Each thread reads a piece into pinned memory, and hashes it while it crosses to the GPU.
   const std::byte *loadWeights(const Artifact &artifact) override {
@@ -118,6 +138,11 @@ public:
     finish();
   }
 
+  void copy(std::span<const std::byte> from, std::byte *to) override {
+    driver.check(driver.cuMemcpyDtoDAsync(addressOf(to), addressOf(from.data()), from.size(), stream),
+                 "copy within the GPU");
+  }
+
   void run(std::span<const BoundLaunch> launches) override {
     CUlaunchAttribute overlap = {};
     overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -157,8 +182,11 @@ public:
     driver.check(driver.cuStreamEndCapture(stream, &graph), "record a step");
     driver.check(driver.cuGraphInstantiateWithFlags(&executable, temporary.keep(graph, driver.cuGraphDestroy), 0),
                  "record a step");
-    resources.keep(executable, driver.cuGraphExecDestroy);
-    return [this, executable] { driver.check(driver.cuGraphLaunch(executable, stream), "replay a step"); };
+    const std::shared_ptr<CUgraphExec_st> owner(executable, [this](CUgraphExec dropped) {
+      driver.cuCtxSetCurrent(context); // any thread may drop a recording
+      driver.cuGraphExecDestroy(dropped);
+    });
+    return [this, owner] { driver.check(driver.cuGraphLaunch(owner.get(), stream), "replay a step"); };
   }
 
   void finish() override { transport->finish(); }
@@ -176,6 +204,7 @@ public:
     replay();
     replay();
     download(onDevice, bytes);
+    release(onDevice);
     return times;
   }
 
@@ -221,7 +250,7 @@ private:
     void *address = nullptr;
     driver.check(driver.cuMemHostAlloc(&address, std::max<int64_t>(bytes, 1), CU_MEMHOSTALLOC_DEVICEMAP),
                  "pin host memory");
-    return static_cast<std::byte *>(owner.keep(address, driver.cuMemFreeHost));
+    return static_cast<std::byte *>(owner.keep(address, driver.cuMemFreeHost, address));
   }
 
   std::vector<unsigned> sharedBytesOf(std::span<const BoundLaunch> launches, bool isPaced) const {

@@ -40,6 +40,7 @@ struct Driver : Inquiry {
   MLAC_IMPORT(cuMemFreeHost);
   MLAC_IMPORT(cuMemcpyHtoDAsync);
   MLAC_IMPORT(cuMemcpyDtoHAsync);
+  MLAC_IMPORT(cuMemcpyDtoDAsync);
   MLAC_IMPORT(cuMemcpy2DAsync);
   MLAC_IMPORT(cuModuleLoadData);
   MLAC_IMPORT(cuModuleUnload);
