@@ -53,14 +53,21 @@ struct RoundToBytesSpec {
   };
 };
 
-/// A block takes a token, and a few heads that share each cached row that it reads.
+/// A block takes a token, and a few heads that share each cached row that it reads. In a chunk of
+/// `kTiledTokens` or more, the queries of a cached head are cut into tiles, and a block takes the tile that starts with
+/// its own, or nothing.
 struct CpuAttentionSpec {
   static constexpr auto kName = "cpu_attention";
+  /// Fewer tokens would leave lanes empty, and threads without a tile.
+  static constexpr Int kTiledTokens = 12;
+  /// A tile's most queries are a multiple of this.
+  static constexpr Int kTileStep = 32;
   AttentionShape shape = {};
   float scale = 1;
   Int blockHeads = 1;
+  Int tileQueries = 0; ///< at most. With 0, no chunk is tiled
   RowLayout query = {}, cache = {}, output = {};
-  MLAC_FIELDS(shape, scale, blockHeads, query, cache, output)
+  MLAC_FIELDS(shape, scale, blockHeads, tileQueries, query, cache, output)
 
   template <template <class> class To> struct Pointers {
     To<const void> query = {}, cache = {};
@@ -68,6 +75,8 @@ struct CpuAttentionSpec {
     MLAC_FIELDS(query, cache, output)
   };
   auto blocks(auto tokens) const { return tokens * (shape.heads / blockHeads); }
+  /// The columns of a cached head that the keys and values cover.
+  constexpr Int usedWidth() const { return greater(shape.keyWidth, shape.valueOffset + shape.valueWidth); }
 };
 
 /// Latent attention has a head in each lane. A step of few tokens shares out `kBlocks` among them, as splits of their

@@ -1,6 +1,6 @@
-// Attention for one token and a few heads that share their cached rows. It takes 16 keys at a time, so that the
-// softmax runs across the lanes, and keeps the weights relative to the highest score so far.
-#include "codegen/cpu/KernelBuilder.h"
+// Attention for heads that share their cached rows in groups: a token at a time, or in tiles of a chunk's queries.
+#include "codegen/cpu/Product.h"
+#include "codegen/cpu/WeightedSums.h"
 
 using namespace mlir;
 using namespace mlac::specs;
@@ -10,30 +10,49 @@ namespace {
 
 static_assert(kPageTokens % kLanes == 0, "a tile of keys lies within a page");
 
-class AttentionEmitter {
-public:
-  explicit AttentionEmitter(Kernel<CpuAttentionSpec> &kernel)
-      : kernel(kernel), heads(kernel.spec.blockHeads), valueWidth(kernel.spec.shape.valueWidth),
-        token(kernel.block() * heads / kernel.spec.shape.heads),
-        firstHead(kernel.block() * heads % kernel.spec.shape.heads),
+using AttentionKernel = Kernel<CpuAttentionSpec>;
+
+/// A block's token and heads.
+struct Place {
+  explicit Place(AttentionKernel &kernel)
+      : token(kernel.block() * kernel.spec.blockHeads / kernel.spec.shape.heads),
+        firstHead(kernel.block() * kernel.spec.blockHeads % kernel.spec.shape.heads),
         cachedHead(firstHead * kernel.spec.shape.cachedHeads / kernel.spec.shape.heads),
+        chunk(kernel.chunkOf(kernel.pointers.cache, token)) {}
+
+  Number slotOf(Number key) const { return (chunk.pages + key / kPageTokens).load() * kPageTokens + key % kPageTokens; }
+
+  Number token, firstHead, cachedHead;
+  Chunk chunk;
+};
+
+/// The first key that a token at `position` sees. The pages before it may be gone.
+Number oldestKey(Number position, int64_t window) {
+  return window == 0 ? position.like(0) : greater(position + 1 - window, 0);
+}
+
+/// For one token and a few heads. It takes 16 keys at a time, so that the softmax runs across the lanes, and keeps the
+/// weights relative to the highest score so far.
+class TokenAttention : Place {
+public:
+  TokenAttention(AttentionKernel &kernel, const Place &place)
+      : Place(place), kernel(kernel), heads(kernel.spec.blockHeads), valueWidth(kernel.spec.shape.valueWidth),
         weights(kernel.stackArray(kernel.builder.getF32Type(), heads * kLanes)),
         sums(kernel.stackArray(kernel.builder.getF32Type(), heads * valueWidth)) {}
 
   void emit() {
-    const Pointer pages = kernel.pagesOf(kernel.pointers.cache, token);
-    const Number keys = (kernel.parameterArray(offsetof(KernelParameters, step.positions)) + token).load() + 1;
-    kernel.forVectors(heads * valueWidth,
-                      [&](Number column, int64_t lanes) { (sums + column).store(kernel.real(0, lanes)); });
+    const Number position = kernel.positionOf(token);
+    const Number keys = position + 1;
+    kernel.fill(sums, heads * valueWidth, 0);
 
     Numbers start(heads, kernel.real(kNoScore)); // each head's highest score, then each head's total weight
     start.append(heads, kernel.real(0));
-    // Pages before the window may be gone, so its first tile is cut short, as the last one is.
+    // The window's first tile is cut short, as the last one is.
     const int64_t window = kernel.spec.shape.window;
-    const Number oldest = window == 0 ? kernel.index(0) : greater(keys - window, kernel.index(0));
+    const Number oldest = oldestKey(position, window);
     const Numbers last = loop(oldest / kLanes * kLanes, keys, kLanes, start, [&](Number tile, const Numbers &sofar) {
       const Number firstKey = window == 0 ? tile : greater(tile, oldest);
-      const Number firstSlot = (pages + firstKey / kPageTokens).load() * kPageTokens + firstKey % kPageTokens;
+      const Number firstSlot = slotOf(firstKey);
       const Number count = lesser(keys, tile + kLanes) - firstKey;
       score(firstSlot, count);
       Numbers next = sofar;
@@ -94,15 +113,175 @@ private:
     });
   }
 
-  Kernel<CpuAttentionSpec> &kernel;
+  AttentionKernel &kernel;
   int64_t heads, valueWidth;
-  Number token, firstHead, cachedHead;
   Pointer weights; ///< [heads, 16]: first the scores of a tile of keys, then their weights
   Pointer sums;    ///< [heads, value width]
 };
 
+/// For a tile of the chunk's queries to one cached head, which count by token and then by head. Each page is widened
+/// once for the tile. A run of queries lies across the lanes, so both products multiply a vector by one cached value at
+/// a time. No lane affects another, and so the tile's size changes no bit.
+class TileAttention : Place {
+public:
+  TileAttention(AttentionKernel &kernel, const Place &place)
+      : Place(place), kernel(kernel), shape(kernel.spec.shape),
+        // With two registers for each cached value, the loads keep up with the multipliers.
+        lanes(kernel.processor.hasWideRegisters() ? 2 * kLanes : kLanes),
+        // An odd number of cache lines spreads a column over the sets of the first cache.
+        pageStride((ceilDiv(kernel.spec.usedWidth(), kLanes) | 1) * kLanes),
+        first((token - chunk.firstToken) * shape.groupHeads() + firstHead % shape.groupHeads()), size(tileSize()),
+        count(lesser(chunk.tokens * shape.groupHeads() - first, size)),
+        positions(kernel.stackArray(kernel.builder.getI32Type(), kernel.spec.tileQueries)),
+        queries(stack(kernel.spec.tileQueries * shape.keyWidth)), page(stack(kPageTokens * pageStride)),
+        weights(stack(kPageTokens * lanes)), sums(stack(kernel.spec.tileQueries * (shape.valueWidth + 2))) {}
+
+  void emit() const {
+    onlyIf(equals(first % size, 0), [&] { attend(); });
+  }
+
+private:
+  /// Smaller where that gives each thread a few tiles.
+  Number tileSize() const {
+    constexpr int64_t kTilesPerThread = 4;
+    const Number threads = kernel.parameter(offsetof(KernelParameters, step.processors));
+    const Number runs = chunk.tokens * shape.heads / (threads * (kTilesPerThread * lanes));
+    return lesser(greater(runs, 1) * lanes, kernel.spec.tileQueries);
+  }
+
+  Pointer stack(int64_t values) const { return kernel.stackArray(kernel.builder.getF32Type(), values); }
+  Number tokenOf(Number query) const { return chunk.firstToken + (first + query) / shape.groupHeads(); }
+  Pointer rowOf(const Argument &argument, Number query) const {
+    return kernel.rowOf(argument, tokenOf(query),
+                        cachedHead * shape.groupHeads() + (first + query) % shape.groupHeads());
+  }
+  Number positionOf(Number query) const { return (positions + query).load(); }
+  Pointer queriesOf(Number run) const { return queries + run * (shape.keyWidth * lanes); }
+  WeightedSums sumsOf(Number run) const {
+    return {kernel, sums + run * ((shape.valueWidth + 2) * lanes), shape.valueWidth, lanes};
+  }
+  void forRuns(function_ref<void(Number)> body) const { repeat((count + (lanes - 1)) / lanes, body); }
+
+  void attend() const {
+    forRuns([&](Number run) { start(run); });
+    const Number oldest = oldestKey(positionOf(kernel.index(0)), shape.window);
+    const Number latest = positionOf(count - 1);
+    loop(oldest / kPageTokens * kPageTokens, latest + 1, kPageTokens, {}, [&](Number pageStart, const Numbers &) {
+      const Number firstKey = greater(pageStart, oldest);
+      const Number end = lesser(pageStart + kPageTokens, latest + 1);
+      widen(slotOf(firstKey), end - firstKey);
+      const Number nextSlot = slotOf(lesser(end, latest));
+      forRuns([&](Number run) { addPage(run, firstKey, end, nextSlot); });
+      return Numbers();
+    });
+    repeat(count, [&](Number query) {
+      sumsOf(query / lanes).writeResult(query % lanes, rowOf(kernel.pointers.output, query));
+    });
+  }
+
+  /// Spare lanes repeat the last query.
+  void start(Number run) const {
+    sumsOf(run).clear();
+    repeat(kernel.index(lanes), [&](Number lane) {
+      const Number query = lesser(run * lanes + lane, count - 1);
+      (positions + (run * lanes + lane)).store(kernel.positionOf(tokenOf(query)));
+      const Pointer row = rowOf(kernel.pointers.query, query);
+      repeat(kernel.index(shape.keyWidth), [&](Number column) {
+        (queriesOf(run) + (column * lanes + lane)).store((row + column).load() * kernel.spec.scale);
+      });
+    });
+  }
+
+  void widen(Number firstSlot, Number keys) const {
+    repeat(keys, [&](Number key) {
+      const Pointer row = kernel.rowAt(kernel.pointers.cache, firstSlot + key, cachedHead);
+      kernel.forVectors(kernel.spec.usedWidth(), [&](Number column, int64_t width) {
+        (page + (key * pageStride + column)).store((row + column).load(width));
+      });
+    });
+  }
+
+  void prefetch(Number firstSlot, int64_t keys) const {
+    const int64_t lineColumns = 8 * kLineBytes / kernel.pointers.cache.rows.getElement().getIntOrFloatBitWidth();
+    repeat(kernel.index(keys), [&](Number key) {
+      const Pointer row = kernel.rowAt(kernel.pointers.cache, firstSlot + key, cachedHead);
+      for (int64_t column = 0; column < kernel.spec.usedWidth(); column += lineColumns)
+        (row + column).prefetch();
+    });
+  }
+
+  void addPage(Number run, Number firstKey, Number pageEnd, Number nextSlot) const {
+    const Number earliest = positionOf(run * lanes);
+    const Number latest = positionOf(run * lanes + (lanes - 1));
+    const Number end = lesser(pageEnd, latest + 1);
+    onlyIf(firstKey < end, [&] {
+      const Number keys = end - firstKey;
+      score(run, keys, nextSlot);
+      onlyIf((end - 1 > earliest) | (firstKey < oldestKey(latest, shape.window)),
+             [&] { hideUnseen(run, firstKey, keys); });
+      sumsOf(run).soften(weights, keys);
+      weigh(run, keys);
+    });
+  }
+
+  /// The first run also asks for the next page, a few rows at a time, since a whole page of requests would stall.
+  void score(Number run, Number keys, Number nextSlot) const {
+    kernel.forRegisterTiles(keys, [&](Number key, int64_t height) {
+      onlyIf(equals(run, 0), [&] { prefetch(nextSlot + key, height); });
+      const Pointer scores = weights + key * lanes;
+      for (int64_t row = 0; row < height; ++row)
+        (scores + row * lanes).store(kernel.real(0, lanes));
+      addProducts(scores, height, queriesOf(run), {page + key * pageStride, pageStride, 1},
+                  kernel.index(shape.keyWidth), lanes);
+    });
+  }
+
+  /// A hidden score is far below even kNoScore, so it has no weight in a lane that has seen no key yet.
+  void hideUnseen(Number run, Number firstKey, Number keys) const {
+    const Number own = (positions + run * lanes).load(lanes);
+    repeat(keys, [&](Number key) {
+      const Number age = own - (firstKey + key).as(own.element());
+      const Number isAhead = age < 0;
+      const Number isHidden =
+          shape.window == 0 ? isAhead : isAhead | (age > std::min<int64_t>(shape.window - 1, INT32_MAX));
+      const Pointer scores = weights + key * lanes;
+      scores.store(choose(isHidden, kernel.real(2 * kNoScore), scores.load(lanes)));
+    });
+  }
+
+  void weigh(Number run, Number keys) const {
+    kernel.forRegisterTiles(kernel.index(shape.valueWidth), [&](Number column, int64_t height) {
+      addProducts(sumsOf(run).start + column * lanes, height, weights,
+                  {page + (column + shape.valueOffset), 1, pageStride}, keys, lanes);
+    });
+  }
+
+  AttentionKernel &kernel;
+  const AttentionShape &shape;
+  int64_t lanes, pageStride;
+  Number first, size, count; ///< the block's first query, a whole tile's queries, and this one's
+  Pointer positions;         ///< [query]
+  Pointer queries;           ///< [run, column, lane], times the scale
+  Pointer page;              ///< [key, column]
+  Pointer weights;           ///< [key, lane]: first one run's scores, then their weights
+  Pointer sums;              ///< [run, column or extra, lane]
+};
+
 } // namespace
 
-void emit(Kernel<CpuAttentionSpec> &kernel) { AttentionEmitter(kernel).emit(); }
+void emit(Kernel<CpuAttentionSpec> &kernel) {
+  const CpuAttentionSpec &spec = kernel.spec;
+  const Place place(kernel);
+  if (spec.tileQueries == 0) {
+    TokenAttention(kernel, place).emit();
+    return;
+  }
+  if (spec.tileQueries % CpuAttentionSpec::kTileStep != 0 || kLanes % spec.blockHeads != 0 ||
+      spec.shape.heads % (spec.shape.cachedHeads * spec.blockHeads) != 0)
+    kernel.reject("has tiles that are not made of whole vectors and whole blocks");
+  const Number isShort = place.chunk.tokens < CpuAttentionSpec::kTiledTokens;
+  onlyIf(isShort, [&] { TokenAttention(kernel, place).emit(); });
+  onlyIf(equals(isShort, 0), [&] { TileAttention(kernel, place).emit(); });
+}
 
 } // namespace mlac::cpu

@@ -199,17 +199,17 @@ RunProduct unpackForFloats(LinearKernel &kernel, const Strip &strip, Number run)
   };
 }
 
-void addProducts(Pointer sums, int64_t height, Pointer vectors, const Scalars &scalars, Number steps) {
+void addProducts(Pointer sums, int64_t height, Pointer vectors, const Scalars &scalars, Number steps, int64_t lanes) {
   const Numbers before =
-      llvm::map_to_vector<4>(llvm::seq(height), [&](int64_t row) { return (sums + row * kLanes).load(kLanes); });
+      llvm::map_to_vector<4>(llvm::seq(height), [&](int64_t row) { return (sums + row * lanes).load(lanes); });
   const Numbers after = loop(steps.like(0), steps, 1, before, [&](Number step, Numbers sofar) {
-    const Number vector = (vectors + step * kLanes).load(kLanes);
+    const Number vector = (vectors + step * lanes).load(lanes);
     for (int64_t row = 0; row < height; ++row)
       sofar[row] = sofar[row] + vector * (scalars.start + step * scalars.stepStride + row * scalars.rowStride).load();
     return sofar;
   });
   for (int64_t row = 0; row < height; ++row)
-    (sums + row * kLanes).store(after[row]);
+    (sums + row * lanes).store(after[row]);
 }
 
 } // namespace mlac::cpu

@@ -98,19 +98,24 @@ Number KernelBuilder::rowCount(specs::RowSpace space) {
 }
 
 /// The sequences are in the order of their tokens, so this one's is the last that starts at or before it.
-Pointer KernelBuilder::pagesOf(const Argument &cache, Number token) {
+Chunk KernelBuilder::chunkOf(const Argument &cache, Number token) {
   const Number count = parameter(offsetof(KernelParameters, step.sequences));
   const Pointer list = parameterArray(offsetof(KernelParameters, step.sequenceList)) +
                        count * (cache.rows.getGroup() * sizeof(StepSequence) / sizeof(int));
   const auto field = [&](Number sequence, size_t offset) {
     return (list + (sequence * sizeof(StepSequence) + offset) / sizeof(int)).load();
   };
-  const Number firstPage = loop(index(0), count, 1, {index(0)}, [&](Number sequence, const Numbers &sofar) -> Numbers {
-    return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0],
-                   field(sequence, offsetof(StepSequence, firstPage)))};
+  const Number own = loop(index(1), count, 1, {index(0)}, [&](Number sequence, const Numbers &sofar) -> Numbers {
+    return {choose(token < field(sequence, offsetof(StepSequence, firstToken)), sofar[0], sequence)};
   })[0];
   // A window's may be negative. A load widens it without its sign, and an index of 32 bits has that again.
-  return parameterArray(offsetof(KernelParameters, step.pages)) + firstPage.as(builder.getI32Type());
+  const Number firstPage = field(own, offsetof(StepSequence, firstPage)).as(builder.getI32Type());
+  return {field(own, offsetof(StepSequence, firstToken)), field(own, offsetof(StepSequence, tokens)),
+          parameterArray(offsetof(KernelParameters, step.pages)) + firstPage};
+}
+
+Number KernelBuilder::positionOf(Number token) {
+  return (parameterArray(offsetof(KernelParameters, step.positions)) + token).load();
 }
 
 Pointer KernelBuilder::operand(const Argument &argument, Type element) {
@@ -146,6 +151,10 @@ void KernelBuilder::forVectors(int64_t width, function_ref<void(Number, int64_t)
     visit(column, lanes);
     return Numbers();
   });
+}
+
+void KernelBuilder::fill(Pointer to, int64_t count, double value) {
+  forVectors(count, [&](Number first, int64_t lanes) { (to + first).store(real(value, lanes)); });
 }
 
 Numbers KernelBuilder::sumVectors(int64_t width, size_t count, function_ref<Numbers(Number, int64_t)> terms) {

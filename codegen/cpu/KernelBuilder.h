@@ -51,6 +51,12 @@ struct Argument {
 };
 template <class> using ArgumentTo = Argument;
 
+/// One sequence's share of the step.
+struct Chunk {
+  Number firstToken, tokens;
+  Pointer pages; ///< its page table
+};
+
 /// Builds the body of `void kernel(const KernelParameters *parameters, int64_t block)`.
 class KernelBuilder {
 public:
@@ -68,8 +74,9 @@ public:
   Pointer parameterArray(size_t offset) { return parameterAt(offset).loadPointer(builder.getI32Type()); }
   Number rowCount(specs::RowSpace space);
 
-  /// The page table of a token's sequence, in the group of `cache`.
-  Pointer pagesOf(const Argument &cache, Number token);
+  /// The chunk that a token is in, with its pages in the group of `cache`.
+  Chunk chunkOf(const Argument &cache, Number token);
+  Number positionOf(Number token);
 
   Pointer operand(const Argument &argument, mlir::Type element);
   Pointer floats(const Argument &argument) { return operand(argument, builder.getF32Type()); }
@@ -82,11 +89,13 @@ public:
 
   /// Calls `visit(column, lanes)` for whole vectors of `width`, and then for the rest.
   void forVectors(int64_t width, llvm::function_ref<void(Number, int64_t)> visit);
+  void fill(Pointer to, int64_t count, double value);
   /// Sums each of the `count` vectors that `terms(column, lanes)` gives, over all of `width`.
   Numbers sumVectors(int64_t width, size_t count, llvm::function_ref<Numbers(Number, int64_t)> terms);
   /// And otherwise NaN.
   Number zeroIfFinite(Pointer values, int64_t count);
-  /// Calls `visit(first, height)` to cover `rows` rows of 16 sums, with as many at a time as the registers hold.
+  /// Calls `visit(first, height)` to cover `rows` rows of 16 sums, with as many at a time as the registers hold. Wide
+  /// registers also hold rows of 32.
   void forRegisterTiles(Number rows, llvm::function_ref<void(Number, int64_t)> visit);
 
   mlir::OpBuilder builder;

@@ -2,6 +2,7 @@
 // one cached value at a time, and the softmax needs nothing across lanes. The products take a page of keys by a few
 // columns, which are widened once for all heads and stay in the first cache.
 #include "codegen/cpu/Product.h"
+#include "codegen/cpu/WeightedSums.h"
 
 using namespace mlir;
 using namespace mlac::specs;
@@ -26,8 +27,7 @@ protected:
       : builder(kernel), partials(kernel.pointers.partials), output(kernel.pointers.output),
         heads(kernel.spec.splits.heads), token(token), valueWidth(kernel.spec.splits.valueWidth),
         headRuns(kernel.spec.splits.headRuns()), stateSize(kernel.spec.splits.stateSize()), splits(splitsOf(kernel)),
-        keys((kernel.parameterArray(offsetof(KernelParameters, step.positions)) + token).load() + 1),
-        splitKeys(((keys - 1) / (splits * kPageTokens) + 1) * kPageTokens) {}
+        keys(kernel.positionOf(token) + 1), splitKeys(((keys - 1) / (splits * kPageTokens) + 1) * kPageTokens) {}
 
   Pointer partialOf(Number split, Number run) const {
     return builder.floats(partials) + ((token * splits + split) * headRuns + run) * stateSize;
@@ -35,21 +35,12 @@ protected:
   /// A context that fits one split needs no merge.
   Number isSplit() const { return splitKeys < keys; }
 
-  Pointer highestIn(Pointer state) const { return state + valueWidth * kLanes; }
-  Pointer totalIn(Pointer state) const { return state + (valueWidth + 1) * kLanes; }
+  WeightedSums sumsIn(Pointer state) const { return {builder, state, valueWidth, kLanes}; }
   Number headsIn(Number run) const { return lesser(builder.index(heads) - run * kLanes, kLanes); }
 
-  void fill(Pointer to, int64_t count, double value) const {
-    builder.forVectors(count, [&](Number index, int64_t lanes) { (to + index).store(builder.real(value, lanes)); });
-  }
-
   void writeResult(Number run, Pointer state) const {
-    repeat(headsIn(run), [&](Number lane) {
-      const Pointer row = builder.rowOf(output, token, run * kLanes + lane);
-      const Number factor = builder.real(1) / (totalIn(state) + lane).load();
-      repeat(builder.index(valueWidth),
-             [&](Number column) { (row + column).store((state + (column * kLanes + lane)).load() * factor); });
-    });
+    repeat(headsIn(run),
+           [&](Number lane) { sumsIn(state).writeResult(lane, builder.rowOf(output, token, run * kLanes + lane)); });
   }
 
   KernelBuilder &builder;
@@ -72,7 +63,7 @@ public:
     const Number begin = split * splitKeys;
     const Number end = lesser(begin + splitKeys, keys);
     onlyIf(begin < end, [&] {
-      const Pointer pages = kernel.pagesOf(kernel.pointers.cache, token);
+      const Pointer pages = kernel.chunkOf(kernel.pointers.cache, token).pages;
       const auto rowsAt = [&](Number key) {
         return kernel.rowAt(kernel.pointers.cache, (pages + key / kPageTokens).load() * kPageTokens, kernel.index(0));
       };
@@ -81,7 +72,7 @@ public:
         const Page page = {rowsAt(firstKey), rowsAt(lesser(firstKey + kPageTokens, end - 1)),
                            lesser(end - firstKey, kPageTokens)};
         score(page);
-        forHeadRuns([&](Number run, Pointer state) { soften(weightsOf(run), page.keys, state); });
+        forHeadRuns([&](Number run, Pointer state) { sumsIn(state).soften(weightsOf(run), page.keys); });
         weigh(page);
         return Numbers();
       });
@@ -111,8 +102,7 @@ private:
 
   /// Spare lanes repeat the last head.
   void start(Number run, Pointer state) const {
-    fill(state, stateSize, 0);
-    fill(highestIn(state), kLanes, kNoScore);
+    sumsIn(state).clear();
     repeat(kernel.index(kLanes), [&](Number lane) {
       const Pointer query = kernel.rowOf(kernel.pointers.query, token, run * kLanes + lesser(lane, headsIn(run) - 1));
       repeat(kernel.index(keyWidth), [&](Number column) {
@@ -141,7 +131,7 @@ private:
   }
 
   void score(const Page &page) const {
-    fill(weights, headRuns * kPageTokens * kLanes, 0);
+    kernel.fill(weights, headRuns * kPageTokens * kLanes, 0);
     forPatches(page, 0, keyWidth, [&](Number first, int64_t columns) {
       forHeadRuns([&](Number run, Pointer) {
         kernel.forRegisterTiles(page.keys, [&](Number key, int64_t height) {
@@ -150,27 +140,6 @@ private:
         });
       });
     });
-  }
-
-  /// Turns a page's scores into weights relative to the highest so far, and scales the earlier sums to match.
-  void soften(Pointer scores, Number count, Pointer state) const {
-    const Number before = highestIn(state).load(kLanes);
-    const auto overKeys = [&](Number initial, function_ref<Number(Pointer, Number)> step) {
-      return loop(kernel.index(0), count, 1, {initial}, [&](Number key, const Numbers &sofar) -> Numbers {
-        return {step(scores + key * kLanes, sofar[0])};
-      })[0];
-    };
-    const Number highest =
-        overKeys(before, [](Pointer score, Number sofar) { return greater(sofar, score.load(kLanes)); });
-    const Number kept = exponential(before - highest);
-    highestIn(state).store(highest);
-    totalIn(state).store(overKeys(totalIn(state).load(kLanes) * kept, [&](Pointer score, Number sofar) {
-      const Number weight = exponential(score.load(kLanes) - highest);
-      score.store(weight);
-      return sofar + weight;
-    }));
-    repeat(kernel.index(valueWidth),
-           [&](Number column) { (state + column * kLanes).store((state + column * kLanes).load(kLanes) * kept); });
   }
 
   void weigh(const Page &page) const {
@@ -205,13 +174,13 @@ private:
     const Number used = (keys + splitKeys - 1) / splitKeys;
     const Number highest = loop(builder.index(0), used, 1, {builder.real(kNoScore, kLanes)},
                                 [&](Number split, const Numbers &sofar) -> Numbers {
-                                  return {greater(sofar[0], highestIn(partialOf(split, run)).load(kLanes))};
+                                  return {greater(sofar[0], sumsIn(partialOf(split, run)).highest().load(kLanes))};
                                 })[0];
     const Pointer merged = builder.stackArray(builder.builder.getF32Type(), stateSize);
-    fill(merged, stateSize, 0);
+    builder.fill(merged, stateSize, 0);
     repeat(used, [&](Number split) {
       const Pointer state = partialOf(split, run);
-      const Number share = exponential(highestIn(state).load(kLanes) - highest);
+      const Number share = exponential(sumsIn(state).highest().load(kLanes) - highest);
       builder.forVectors(stateSize, [&](Number index, int64_t) {
         (merged + index).store((merged + index).load(kLanes) + share * (state + index).load(kLanes));
       });

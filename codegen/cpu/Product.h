@@ -45,7 +45,8 @@ struct Scalars {
   int64_t rowStride, stepStride;
 };
 
-/// For each of `height` rows, adds to its 16 `sums` each step's 16 `vectors` times the step's scalar, in order.
-void addProducts(Pointer sums, int64_t height, Pointer vectors, const Scalars &scalars, Number steps);
+/// For each of `height` rows, adds to its `sums` each step's `vectors` times the step's scalar, in order.
+void addProducts(Pointer sums, int64_t height, Pointer vectors, const Scalars &scalars, Number steps,
+                 int64_t lanes = kLanes);
 
 } // namespace mlac::cpu

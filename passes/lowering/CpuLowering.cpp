@@ -13,6 +13,9 @@ namespace {
 /// The places from which a block of few rows reads at once. On Zen 3, two are faster than one or four.
 constexpr int64_t kStreams = 2;
 
+/// What attention may keep on a thread's stack.
+constexpr int64_t kMaxStackValues = 1 << 17;
+
 /// How a linear is cut into blocks.
 struct Tiling {
   int64_t runColumns; ///< 0 where the kernel takes no runs
@@ -40,6 +43,13 @@ Tiling tilingFor(AnyLinear op, bool takesBytes, int64_t maxTokens) {
   const int64_t rowBytes = 4 * (takesBytes ? weight.columns() / run * wordsOfByteRun(run) : weight.columns());
   const int64_t wanted = kRegisterRows * std::clamp<int64_t>(256 * kKiB / (kRegisterRows * rowBytes), 1, 8);
   return {run, std::clamp<int64_t>(kMiB / rowBytes, 1, wanted), op.getRouting() ? 32 : 8};
+}
+
+/// Enough to make widening a page cheap, as far as they fit beside it with their sums.
+int64_t tileQueriesFor(const CpuAttentionSpec &spec) {
+  constexpr int64_t kWanted = 256, kStep = CpuAttentionSpec::kTileStep;
+  const int64_t room = kMaxStackValues - kPageTokens * spec.usedWidth();
+  return std::clamp<int64_t>(room / (spec.shape.keyWidth + spec.shape.valueWidth) / kStep * kStep, 0, kWanted);
 }
 
 } // namespace
@@ -111,7 +121,6 @@ LogicalResult CpuLowering::lowerAttention(AttentionOp op) {
     return op.emitOpError("is unmerged or for the decoding rows alone, which only the cuda target has");
   const AttentionShape shape = shapeOf(op);
   // Fewer heads would leave most lanes empty, and wider ones would not fit a thread's stack.
-  constexpr int64_t kMaxStackValues = 1 << 17;
   if (isFast && shape.cachedHeads == 1 && shape.window == 0 && 2 * shape.heads >= LatentSplits::kLaneHeads &&
       padTo(shape.heads, LatentSplits::kLaneHeads) * op.getHistory().getType().getWidth() <= kMaxStackValues) {
     lowerLatentAttention(op);
@@ -119,12 +128,14 @@ LogicalResult CpuLowering::lowerAttention(AttentionOp op) {
   }
   const View cache = viewOf(op.getHistory());
   const View output = place(op);
-  const CpuAttentionSpec spec = {.shape = shape,
-                                 .scale = op.getScale().convertToFloat(),
-                                 .blockHeads = std::gcd(shape.groupHeads(), 4),
-                                 .query = query,
-                                 .cache = cache,
-                                 .output = output};
+  CpuAttentionSpec spec = {.shape = shape,
+                           .scale = op.getScale().convertToFloat(),
+                           .blockHeads = std::gcd(shape.groupHeads(), 4),
+                           .query = query,
+                           .cache = cache,
+                           .output = output};
+  if (isFast && maxTokens >= CpuAttentionSpec::kTiledTokens)
+    spec.tileQueries = tileQueriesFor(spec);
   Call attention = call(spec, {.query = query, .cache = cache, .output = output});
   attention.name = "attention";
   describeAttention(attention, op);

@@ -17,9 +17,10 @@ from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, require_cpu_archit
 from harness.models import V2_LITE
 from harness.numbers import FLOAT32_ROUNDOFF, assert_close
 from harness.routing import Router
-from harness.suite import Suite, steps_of
+from harness.suite import Suite, cut_to_fit, steps_of
 from harness.tools import RUN, refuse
-from test_attention_kernels import latent, mixed_steps
+from test_attention_kernels import expanded, latent, mixed_steps
+from test_windows import SLIDING_QWEN2, WINDOWS
 
 # Every mix of register tiles, and more rows than a block takes.
 COUNTS = (1, 1, 2, 3, 4, 5, 6, 11, 12, 17, 33, 97)
@@ -101,8 +102,33 @@ ATTENTION = Suite(
 LONG = Suite({"long": latent(9, 8, 8)}, lambda limit: [{0: min(limit, 100)}] * (1100 // min(limit, 100)), 1100, 160)
 
 
+def chunks_around_tiles(max_tokens):
+    """Chunks just too short for tiles, just long enough, and of several tiles, beside each other and decodes."""
+    steps = [{0: 11, 1: 12}, {0: 1, 1: 52, 2: 13}, {2: 1, 0: 140, 1: 33}, {0: 12, 1: 1, 2: 2}]
+    return cut_to_fit(steps if max_tokens > 1 else [{0: 2}], max_tokens)
+
+
+GROUPED = Suite(
+    {
+        "groups_of_3": expanded(9, 3, 64, 64),
+        "groups_of_1_with_odd_widths": expanded(2, 2, 21, 7),
+        "groups_of_6": expanded(12, 2, 8, 24),
+        "a_group_larger_than_a_tile": expanded(520, 2, 4, 2),
+        "values_within_the_keys": latent(2, 512, 64),
+        "too_wide_for_a_tile": latent(1, 1024, 8),
+        "scores_whose_exponential_overflows": latent(3, 16, 8, sharpness=40),
+    },
+    chunks_around_tiles,
+    length=164,
+    texts=3,
+    noise_width=3 * 1032,
+    shuffle_pages=True,
+)
+SUITES = {"linears": LINEARS, "attention": ATTENTION, "long_context": LONG, "grouped": GROUPED, "windows": WINDOWS}
+
+
 @pytest.mark.cpu
-@pytest.mark.parametrize("suite", [LINEARS, ATTENTION, LONG], ids=["linears", "attention", "long_context"])
+@pytest.mark.parametrize("suite", SUITES.values(), ids=SUITES)
 @pytest.mark.parametrize("arch", CPU_ARCHITECTURES)
 def test_kernels(tmp_path, arch, suite):
     require_cpu_architecture(arch)
@@ -115,6 +141,15 @@ def test_kernels(tmp_path, arch, suite):
 def test_the_thread_count_changes_no_bit(compiled):
     artifact = compiled(CPU_FAST, V2_LITE)
     one, five = (artifact.logits(V2_LITE.prompt, "--prefill", 20, "--threads", count) for count in (1, 5))
+    np.testing.assert_array_equal(one, five)
+
+
+@pytest.mark.cpu
+def test_the_size_of_attentions_tiles_changes_no_bit(compiled):
+    """More threads have smaller tiles."""
+    artifact = compiled(CPU_FAST, SLIDING_QWEN2)
+    prompt = np.resize(SLIDING_QWEN2.prompt, 200).tolist()
+    one, five = (artifact.logits(prompt, "--threads", count) for count in (1, 5))
     np.testing.assert_array_equal(one, five)
 
 
