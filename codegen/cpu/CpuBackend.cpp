@@ -115,11 +115,15 @@ private:
     LLVM::ReturnOp::create(builder, module.getLoc(), ValueRange());
     std::visit(
         [&]<class Spec>(const Spec &spec) {
-          cpu::Kernel<Spec> kernel(spec, *body, entry.parts.front(), processorWith(features));
-          if constexpr (requires { emit(kernel); })
+          const auto start = [&] {
+            return cpu::Kernel<Spec>(spec, *body, entry.parts.front(), processorWith(features));
+          };
+          if constexpr (requires(cpu::Kernel<Spec> &kernel) { emit(kernel); }) {
+            cpu::Kernel<Spec> kernel = start();
             emit(kernel);
-          else
-            kernel.reject("has a template that only the cuda target has");
+          } else {
+            start().reject("has a template that only the cuda target has");
+          }
         },
         plan::specOf(entry.parts.front().kernel));
   }

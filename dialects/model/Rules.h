@@ -44,6 +44,7 @@ mlir::FailureOr<specs::RowSpace> tokenRows(mlir::Operation *op, mlir::ValueRange
 Needs samePartOfOperands(mlir::Operation *op, const Part &part);
 void constrainLinear(mlir::Operation *op, PrecisionConstraints &constraints);
 
+// NOLINTBEGIN(bugprone-crtp-constructor-accessibility): mlir::Op constructs a trait, and not the op that it names.
 template <class Op> struct SameRows : mlir::OpTrait::TraitBase<Op, SameRows> {
   mlir::FailureOr<specs::RowSpace> inferRowSpace(const RowSpaces &spaces) {
     return commonRows(this->getOperation(), this->getOperation()->getOperands(), spaces);
@@ -103,6 +104,7 @@ template <class Op> struct FullResult : mlir::OpTrait::TraitBase<Op, FullResult>
 template <class Op> struct LinearPrecision : mlir::OpTrait::TraitBase<Op, LinearPrecision> {
   void constrainPrecision(PrecisionConstraints &constraints) { constrainLinear(this->getOperation(), constraints); }
 };
+// NOLINTEND(bugprone-crtp-constructor-accessibility)
 
 } // namespace rules
 } // namespace mlac::model
