@@ -186,6 +186,22 @@ def test_logits_follow_the_reference_on_any_thread(compiled, each):
         V2_LITE.check(np.vstack(parts), each.roundoff)
 
 
+@pytest.mark.parametrize("each", [pytest.param(CPU, id="cpu"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu)])
+def test_a_sequence_survives_while_others_grow_and_shrink_the_cache(compiled, each):
+    tokens = V2_LITE.prompt
+    with closing(Model(compiled(each, V2_LITE).path)) as model:
+        first = Session(model)
+        first.logits(tokens[::-1], 1)
+        with closing(Session(model)) as session:
+            parts = [session.logits(tokens[:3], 3), session.logits(tokens[:4], 1)]
+            others = [first, *(Session(model) for _ in range(6))]
+            parts.append(session.logits(tokens[:5], 1))
+            for other in others:
+                other.close()
+            parts.append(session.logits(tokens[:6], 1))
+    V2_LITE.check(np.vstack(parts), each.roundoff)
+
+
 @pytest.mark.parametrize("rows", [1, 3])
 def test_what_the_cache_holds_does_not_change_the_logits(babbler, session, rows):
     expected = babbler.logits(PROMPT)[-rows:]

@@ -125,8 +125,10 @@ private:
     // width it would run out of registers, and wait for each wgmma, so the narrow ones finish with their stage.
     constexpr bool kOverlapsStages = 2 * kSums == kRows;
     unsigned lastStage = 0;
+    // No share is empty. A path round the loop would make ptxas wait for each wgmma too.
+    int chunk = share.firstChunk;
 #pragma unroll 1
-    for (int chunk = share.firstChunk; chunk < share.endChunk; chunk += kStageChunks) {
+    do {
       const Stage &stage = cursor.awaitFilled();
       const unsigned long long lines = ptx::describeLines(stage.input);
 #pragma unroll
@@ -158,7 +160,8 @@ private:
         ptx::awaitGroupMma<0>();
         cursor.finishReading(lastStage);
       }
-    }
+      chunk += kStageChunks;
+    } while (chunk < share.endChunk);
     ptx::awaitGroupMma<0>();
     for (auto &bandSums : sums)
       ptx::pin(bandSums);
