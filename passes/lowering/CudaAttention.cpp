@@ -110,7 +110,7 @@ CudaLowering::Partials CudaLowering::attendOneToken(const Attention &attention) 
                              .blocksPerProcessor = tile.blocksPerProcessor};
   const Partials partials = {present(splits), buffer(4 * splits.partialRows() * splits.width),
                              buffer(4 * splits.partialRows()), site};
-  Call decode = attentionCall(attention, {.tile = tile, .splits = partials.splits},
+  Call decode = attentionCall(attention, {.tile = tile, .splits = present(splits)},
                               {.partials = partials.values, .logSums = partials.logSums});
   decode.name = "decode_attention";
   decode.site = site;

@@ -188,13 +188,13 @@ Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::Prod
                             .bias = end.bias,
                             .residual = end.residual,
                             .output = end.output});
-    int64_t splits = 1;
-    if constexpr (TiledProduct<Tile>::kUsesWgmma) {
-      splits = tile.splits;
-      made.blocks = {sizes.processors}; // they walk the tiles
-    }
     for (const AffineExpr count : rowTiles.bounds)
-      made.blocks.push_back(count * (spec.channelTiles() * splits));
+      made.blocks.push_back(count * spec.channelTiles());
+    if constexpr (TiledProduct<Tile>::kUsesWgmma) {
+      for (AffineExpr &bound : made.blocks)
+        bound = bound * tile.splits;
+      made.blocks.insert(made.blocks.begin(), sizes.processors); // they walk the tiles
+    }
     return made;
   };
   Call matmul = std::visit(callWith, picked.first);

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import shutil
+import signal
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -43,6 +44,9 @@ def pytest_configure(config: pytest.Config) -> None:
     for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
         del os.environ[name]
     os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=str(BUILD / "test/hub-home"))
+    # A shell's background job ignores SIGINT, and so would the tools that the tests interrupt.
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in sorted(set(MARKERS.values())):
         config.addinivalue_line("markers", f"{marker}: runs on the {marker} device")
     config.addinivalue_line("markers", "cuda_only: has no case for the cpu device")

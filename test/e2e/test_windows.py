@@ -8,7 +8,7 @@ import pytest
 from harness.checkpoint import BF16
 from harness.devices import CPU
 from harness.ranks import Sharded
-from harness.suite import Suite, cut_to_fit
+from harness.suite import CHUNK_PROGRAMS, Suite, cut_to_fit
 from harness.tools import COMPILE, succeed
 from test_families import LLAMA, QWEN2, without
 
@@ -59,6 +59,8 @@ WINDOWS = Suite(
     texts=2,
     noise_width=256,
     shuffle_pages=True,
+    runs_long=False,
+    left_out=CHUNK_PROGRAMS,
 )
 
 

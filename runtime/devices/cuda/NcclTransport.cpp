@@ -29,7 +29,7 @@ NcclTransport::~NcclTransport() {
 }
 
 void NcclTransport::copyRows(Rows from, Rows to, int64_t bytes, int64_t count) {
-  CUDA_MEMCPY2D copy = {};
+  CUDA_MEMCPY2D copy = {}; // NOLINT(bugprone-invalid-enum-default-initialization): the next line sets both
   copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
   copy.srcDevice = addressOf(from.start);
   copy.srcPitch = from.stride;
