@@ -32,7 +32,7 @@ protected:
 };
 
 TEST_F(StepBuilderTest, SlotsFollowThePageTableAcrossAPageEdge) {
-  Sequence sequence = holding(kPageTokens - 1, {5, 2});
+  const Sequence sequence = holding(kPageTokens - 1, {5, 2});
   const Step step = build({{&sequence, three}});
   EXPECT_THAT(listOf(step.positions, step.tokens), ElementsAre(kPageTokens - 1, kPageTokens, kPageTokens + 1));
   EXPECT_THAT(listOf(step.slots, step.tokens), ElementsAre(6 * kPageTokens - 1, 2 * kPageTokens, 2 * kPageTokens + 1));
@@ -41,10 +41,10 @@ TEST_F(StepBuilderTest, SlotsFollowThePageTableAcrossAPageEdge) {
 }
 
 TEST_F(StepBuilderTest, DecodesComeFirstInARaggedBatch) {
-  Sequence fresh = holding(0, {7});
-  Sequence old = holding(kPageTokens, {3, 1});
-  Sequence resumed = holding(4, {0});
-  Sequence young = holding(9, {2});
+  const Sequence fresh = holding(0, {7});
+  const Sequence old = holding(kPageTokens, {3, 1});
+  const Sequence resumed = holding(4, {0});
+  const Sequence young = holding(9, {2});
   const Step step = build({{&fresh, three}, {&old, one}, {&resumed, two}, {&young, another}});
   EXPECT_EQ(step.decodes, 2);
   EXPECT_THAT(listOf(step.tokenIds, step.tokens), ElementsAre(10, 40, 30, 31, 32, 20, 21));
