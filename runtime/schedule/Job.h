@@ -3,6 +3,7 @@
 
 #include "runtime/cache/CacheManager.h"
 #include "runtime/engine/Sampling.h"
+#include "text/grammar/Constraint.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -51,7 +52,8 @@ struct Job {
   /// Sees each generated token but an end token, and returns true to make it the last. It runs on the engine's thread,
   /// so it must be quick, and it may outlive the ticket, so it must own what it uses.
   std::function<bool(int token)> stopsAfter = {};
-  std::string cacheSalt = {}; ///< it shares prefixes only with jobs that have the same
+  std::shared_ptr<Constraint> constraint = {}; ///< where set, it limits the generated tokens, and no other job has it
+  std::string cacheSalt = {};                  ///< it shares prefixes only with jobs that have the same
 
   KeptSequence *kept = nullptr; ///< where set, it must last until the Finish
   /// The sequence goes on with these in place of the tokens that are chosen, as far as they reach.
