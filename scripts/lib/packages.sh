@@ -9,7 +9,7 @@ install_build_packages() {
 
 install_test_packages() {
   install_packages libgtest-dev libgmock-dev libboost-context-dev libclang-rt-22-dev python3-numpy python3-pytest \
-    python3-pytest-xdist python3-jinja2 python3-venv dpkg-dev file openmpi-bin iproute2
+    python3-pytest-xdist python3-jinja2 python3-venv dpkg-dev file openmpi-bin iproute2 pkgconf chromium-headless-shell
 }
 
 install_lint_packages() { install_packages clang-format-22 clang-tidy-22 shellcheck python3-venv; }
