@@ -18,3 +18,5 @@ add_library(mlac-text STATIC
 target_include_directories(mlac-text SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(mlac-text PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 mlac_use_support(mlac-text)
+
+add_subdirectory(grammar)

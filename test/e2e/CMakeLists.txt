@@ -16,3 +16,8 @@ add_executable(render-templates RenderTemplates.cpp)
 target_link_libraries(render-templates PRIVATE mlac-text)
 target_compile_options(render-templates PRIVATE -O0)
 set_target_properties(render-templates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+
+add_executable(walk-grammars WalkGrammars.cpp)
+target_link_libraries(walk-grammars PRIVATE mlac-grammar)
+target_compile_options(walk-grammars PRIVATE -O0)
+set_target_properties(walk-grammars PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

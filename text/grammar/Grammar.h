@@ -28,6 +28,9 @@ struct GrammarSpec {
 struct GrammarLimits {
   int64_t sourceBytes = kMiB;
   std::chrono::milliseconds compileTime = std::chrono::seconds(10);
+  int64_t compileBytes = 2 * kGiB;
+  /// A constraint throws an Error after a mask that takes longer, since other jobs wait for it.
+  std::chrono::milliseconds maskTime = std::chrono::seconds(1);
   int64_t cacheBytes = 256 * kMiB;
 };
 
