@@ -5,8 +5,8 @@
 
 namespace mlac::specs {
 
-/// The CPU's tiled kernels take K in runs of 64 columns, or of 32 where the groups ask for that.
-constexpr Int kLongRun = 64, kShortRun = 32;
+/// The CPU's tiled kernels take K in runs of 64 columns, or of 32 where the groups ask for that. NVFP4's ask for 16.
+constexpr Int kLongRun = 64, kShortRun = 32, kShortestRun = 16;
 /// A run of an input in bytes has three more words, which codegen/cpu/ByteProduct.cpp describes.
 constexpr Int wordsOfByteRun(Int columns) { return columns / 4 + 3; }
 
@@ -16,7 +16,8 @@ struct CpuLinearSpec {
   Int depth = 1, channels = 1;
   Element element = Element::F32; ///< of the weights, or of their scales
   Int bits = 4, group = 0;        ///< of the codes. A group of 0 has none
-  bool floatCodes = false;
+  bool floatCodes = false;        ///< for 8 bits
+  Microscaling microscaling = Microscaling::None;
   bool takesBytes = false; ///< its input comes from round_to_bytes
   Int runColumns = 0;      ///< 0 where it takes any shape, and no runs
   Int tileRows = 1, blockStrips = 1;
@@ -28,8 +29,8 @@ struct CpuLinearSpec {
   Epilogue epilogue = {};
   RowLayout input = {}, output = {};
   Optional<RowLayout> residual = {};
-  MLAC_FIELDS(depth, channels, element, bits, group, floatCodes, takesBytes, runColumns, tileRows, blockStrips, fewRows,
-              streams, chains, space, slots, epilogue, input, output, residual)
+  MLAC_FIELDS(depth, channels, element, bits, group, floatCodes, microscaling, takesBytes, runColumns, tileRows,
+              blockStrips, fewRows, streams, chains, space, slots, epilogue, input, output, residual)
 
   template <template <class> class To> using Pointers = MatmulSpec::Pointers<To>;
   constexpr Pointers<Flag> unused() const {
@@ -42,7 +43,7 @@ struct CpuLinearSpec {
 struct RoundToBytesSpec {
   static constexpr auto kName = "round_to_bytes";
   Int heads = 1, depth = 1;
-  Int runColumns = kShortRun;
+  Int runColumns = kShortestRun;
   RowLayout input = {}, output = {};
   MLAC_FIELDS(heads, depth, runColumns, input, output)
 

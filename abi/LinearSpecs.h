@@ -12,14 +12,29 @@ constexpr Int kStripChannels = 16, kChunkDepth = 64, kBandStrips = 4;
 constexpr Int kLineBytes = 2 * kChunkDepth;
 
 MLAC_ENUM(WeightKind, Dense, Marlin, Fallback)
+/// Makes 4-bit codes e2m1 floats, with a byte for each scale.
+MLAC_ENUM(Microscaling, None, Mxfp4, Nvfp4)
+
+/// A scale's bits as an f32 are `(byte + offset) << shift`. So MXFP4's byte is the exponent. NVFP4's has five bits of
+/// exponent in place of e4m3's sign and four, which spares kernels the subnormals.
+struct ScaleByte {
+  Int shift, offset;
+};
+constexpr ScaleByte scaleByteOf(Microscaling kind) {
+  return kind == Microscaling::Nvfp4 ? ScaleByte{20, (127 - 15) << 3} : ScaleByte{23, 0};
+}
+/// In NVFP4, a channel has an f32 factor for all of its scales. The factors come first, in the room of so many groups.
+constexpr Int factorBytesOf(Microscaling kind) { return kind == Microscaling::Nvfp4 ? 4 : 0; }
 
 struct WeightFormat {
   WeightKind kind = WeightKind::Dense;
   Int depth = 1, channels = 1;
   Element element = Element::BF16; ///< of the weights, or of their scales
   Int bits = 4, group = 1;         ///< dense weights have 16, and one group
-  MLAC_FIELDS(kind, depth, channels, element, bits, group)
+  Microscaling microscaling = Microscaling::None;
+  MLAC_FIELDS(kind, depth, channels, element, bits, group, microscaling)
 
+  constexpr bool isFp4() const { return microscaling != Microscaling::None; }
   constexpr Int chunks() const { return ceilDiv(depth, kChunkDepth); }
   constexpr Int strips() const { return ceilDiv(channels, kStripChannels); }
   constexpr Int bands() const { return ceilDiv(strips(), kBandStrips); }
@@ -31,9 +46,10 @@ struct WeightFormat {
       return 1;
     return kChunkDepth % group == 0 ? kChunkDepth / group : (kChunkDepth - 1) / group + 2;
   }
-  /// In shared memory. For a strip, a group has 40 bytes of scales and zero points, or with FP8 64 of scales.
+  /// In shared memory. For a strip, a group has 40 bytes of scales and zero points, or of scales 64 with FP8 and 16
+  /// with FP4.
   constexpr Int chunkBytes() const {
-    const Int groupBytes = kind == WeightKind::Dense ? 0 : bits == 8 ? 64 : 40;
+    const Int groupBytes = kind == WeightKind::Dense ? 0 : bits == 8 ? 64 : isFp4() ? 16 : 40;
     return kStripChannels * kChunkDepth * bits / 8 + padTo(groupBytes * chunkGroups(), 16);
   }
 };

@@ -70,7 +70,7 @@ def SelectKernels : ModulePass<"select-kernels"> {
     | --- | --- | --- |
     | N is a multiple of | 64 | 16 |
     | K is a multiple of | 128, and the group size | 32, and the group size |
-    | The group size is | 32, 64, 128 or all of K | the same |
+    | The group size is | 32, 64, 128 or all of K; in FP4 also 16 | the same |
     | A linear that passes becomes | `model.marlin_linear` | `model.tiled_linear` |
 
     One that fails becomes a `model.fallback_linear`, with a warning that gives its shape and the reason. No other

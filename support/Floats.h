@@ -11,10 +11,14 @@ enum class FloatKind : uint8_t { F32, F16, BF16 };
 
 constexpr int64_t bytesOf(FloatKind kind) { return kind == FloatKind::F32 ? 4 : 2; }
 
-/// What a quantised weight's codes are: integers from 0 to 15, e4m3 floats, or signed bytes.
-enum class Coding : uint8_t { Int4, Fp8, Int8 };
+/// What a quantised weight's codes are: integers from 0 to 15, e4m3 floats, signed bytes, or e2m1 floats. The scales of
+/// MXFP4 are powers of two. Those of NVFP4 are e4m3 floats, and each of its rows has a further factor.
+enum class Coding : uint8_t { Int4, Fp8, Int8, Mxfp4, Nvfp4 };
+constexpr const char *kCodingNames[] = {"int4", "fp8", "int8", "mxfp4", "nvfp4"};
 
-constexpr int64_t bitsOf(Coding coding) { return coding == Coding::Int4 ? 4 : 8; }
+constexpr const char *nameOfCoding(Coding coding) { return kCodingNames[static_cast<int>(coding)]; }
+constexpr bool isFp4(Coding coding) { return coding == Coding::Mxfp4 || coding == Coding::Nvfp4; }
+constexpr int64_t bitsOf(Coding coding) { return coding == Coding::Int4 || isFp4(coding) ? 4 : 8; }
 
 inline float fromBFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
@@ -53,6 +57,12 @@ inline float fromFloat8(uint8_t bits) {
   const float value = magnitude < 8 ? static_cast<float>(magnitude) * 0x1p-9F
                                     : std::bit_cast<float>((magnitude << 20) + ((127U - 7) << 23));
   return bits >> 7 ? -value : value;
+}
+
+/// e2m1, whose sign is bit 3.
+constexpr float fromFloat4(uint8_t bits) {
+  constexpr float kMagnitudes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+  return (bits & 8U) != 0 ? -kMagnitudes[bits & 7U] : kMagnitudes[bits & 7U];
 }
 
 /// Neither `from` nor `to` need be aligned.

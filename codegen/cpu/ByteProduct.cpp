@@ -8,6 +8,9 @@
 // sum of (code - 8) * x, and 32 * 8 * 127 < 2^15. What is left of the zero point comes off in f32:
 //
 //     sum((code - zero) * x) = sum((code - 8) * x) + (8 - zero) * sum(x)
+//
+// FP4 codes first become their levels, from 0 to 24, whose zero point is 12. Their runs have at most 32 columns, and
+// 16 * (24 - 8) * 127 < 2^15.
 #include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
 
@@ -26,6 +29,29 @@ using enum Processor::ByteProducts;
 /// start.
 enum RunWord : uint8_t { kScaleWord, kSumWord, kStartWord };
 constexpr int64_t kMiddleCode = 8;
+
+/// The result has the type of `model`.
+Number intrinsic(StringRef name, Number model, const Numbers &operands) {
+  OpBuilder &builder = model.builder();
+  const auto values = llvm::map_to_vector(operands, [](Number operand) { return operand.value(); });
+  return {builder, LLVM::CallIntrinsicOp::create(builder, builder.getUnknownLoc(), model.value().getType(),
+                                                 builder.getStringAttr(name), values)
+                       ->getResult(0)};
+}
+
+/// As fp4Levels, in one instruction where the processor can look bytes up in a table of 16.
+Number lookUpLevels(Processor::ByteProducts kind, Number codes) {
+  if (kind == Portable)
+    return fp4Levels(codes);
+  const Number bytes = codes.recut(codes.builder().getI8Type());
+  const auto levels = llvm::map_to_vector(llvm::seq(bytes.lanes()), [](int64_t code) {
+    return static_cast<int8_t>(2 * fromFloat4(code % 16) + kFp4ZeroLevel);
+  });
+  const auto type = cast<ShapedType>(bytes.value().getType());
+  const Number table = bytes.make<LLVM::ConstantOp>(type, DenseElementsAttr::get(type, ArrayRef(levels)));
+  return intrinsic(kind == Avx2 ? "llvm.x86.avx2.pshuf.b" : "llvm.x86.avx512.pshuf.b.512", bytes, {table, bytes})
+      .recut(codes.element());
+}
 
 /// In each 32-bit lane, a running sum of the products of unsigned and signed bytes.
 class ByteSum {
@@ -58,15 +84,6 @@ public:
   }
 
 private:
-  /// The result has the type of `model`.
-  static Number intrinsic(StringRef name, Number model, const Numbers &operands) {
-    OpBuilder &builder = model.builder();
-    const auto values = llvm::map_to_vector(operands, [](Number operand) { return operand.value(); });
-    return {builder, LLVM::CallIntrinsicOp::create(builder, builder.getUnknownLoc(), model.value().getType(),
-                                                   builder.getStringAttr(name), values)
-                         ->getResult(0)};
-  }
-
   /// An empty piece of assembly. Without it LLVM gathers the products first and adds them later, which spills them.
   static Number pinned(Number value) {
     OpBuilder &builder = value.builder();
@@ -87,16 +104,14 @@ public:
       : kernel(kernel), f32(kernel.builder.getF32Type()), i32(kernel.builder.getI32Type()),
         steps(runColumnsOf(kernel) / 4), lanes(kernel.processor.hasWideRegisters() ? kLanes : kLanes / 2),
         parts(kLanes / lanes), words(strip.values.as(i32) + run * (steps / 2 * kLanes)) {
-    if (codingOf(kernel) != Coding::Int4 || kernel.spec.group == 0)
+    if (bitsOf(codingOf(kernel)) != 4 || kernel.spec.group == 0)
       kernel.reject("takes bytes, and so needs 4-bit weights");
-    const Pointer record = strip.groups + run / (kernel.spec.group / runColumnsOf(kernel)) * (3 * kLanes);
-    (record + kPrefetchGroups * 3 * kLanes).prefetch();
+    const Number group = run / (kernel.spec.group / runColumnsOf(kernel));
     const int64_t middle = kernel.processor.byteProducts == Vnni ? 0 : kMiddleCode;
-    for (int64_t first = 0; first < kLanes; first += lanes) {
-      scales.push_back((record.as(typeOf(kernel.builder.getContext(), kernel.spec.element)) + first).load(lanes));
-      const Number zeros = (record + (2 * kLanes + first)).load(lanes).as(f32);
-      offsets.push_back((zeros.like(static_cast<double>(middle)) - zeros) * scales.back());
-    }
+    if (isFp4(codingOf(kernel)))
+      readFp4Group(strip, group, middle);
+    else
+      readInt4Group(strip, group, middle);
   }
 
   void addRow(Pointer input, Pointer sums) const {
@@ -129,6 +144,25 @@ public:
   }
 
 private:
+  void readInt4Group(const Strip &strip, Number group, int64_t middle) {
+    const Pointer record = strip.groups + group * (3 * kLanes);
+    (record + kPrefetchGroups * 3 * kLanes).prefetch();
+    for (int64_t first = 0; first < kLanes; first += lanes) {
+      scales.push_back((record.as(typeOf(kernel.builder.getContext(), kernel.spec.element)) + first).load(lanes));
+      const Number zeros = (record + (2 * kLanes + first)).load(lanes).as(f32);
+      offsets.push_back((zeros.like(static_cast<double>(middle)) - zeros) * scales.back());
+    }
+  }
+
+  void readFp4Group(const Strip &strip, Number group, int64_t middle) {
+    if (runColumnsOf(kernel) > kShortRun)
+      kernel.reject("takes bytes for FP4 weights, and so needs 'run_columns' of at most 32");
+    for (int64_t first = 0; first < kLanes; first += lanes) {
+      scales.push_back(fp4Steps(kernel, strip, group, first, lanes));
+      offsets.push_back(scales.back() * (middle - kFp4ZeroLevel));
+    }
+  }
+
   /// A step is four columns, which meet one word of the input.
   void forCodes(function_ref<void(int64_t step, int64_t part, Number codes)> visit) const {
     for (int64_t step = 0; step < steps; step += 2) {
@@ -136,8 +170,11 @@ private:
       (line + kPrefetchBytes / 4).prefetch();
       for (int64_t part = 0; part < parts; ++part) {
         const Number packed = (line + part * lanes).load(lanes);
-        for (const int64_t half : {0, 1})
-          visit(step + half, part, packed >> 4 * half & 0x0f0f0f0f);
+        for (const int64_t half : {0, 1}) {
+          const Number codes = packed >> 4 * half & 0x0f0f0f0f;
+          visit(step + half, part,
+                isFp4(codingOf(kernel)) ? lookUpLevels(kernel.processor.byteProducts, codes) : codes);
+        }
       }
     }
   }

@@ -132,12 +132,28 @@ private:
   }
 
   RunDecoder decodeGroup(Number index) const {
+    if (isFp4(codingOf(kernel)))
+      return decodeFp4(index);
     return codingOf(kernel) == Coding::Int4 ? decodeNibbles(index) : decodeBytes(index);
+  }
+
+  Pointer nibblesOf(Number index) const { return strip.values + index * (divideUp(group, kCodesPerWord) * 4 * kLanes); }
+
+  RunDecoder decodeFp4(Number index) const {
+    const Pointer codes = nibblesOf(index);
+    const Number steps = fp4Steps(kernel, strip, index, 0, kLanes);
+    return [=, this](Number word) -> WordDecoder {
+      const Number bits = wordAt(codes, word, 4 * kLanes).as(kernel.builder.getI32Type()).load(kLanes);
+      const std::array levels = {fp4Levels(bits & 0x0f0f0f0f), fp4Levels(bits >> 4 & 0x0f0f0f0f)};
+      return [=](int64_t nibble) {
+        return ((levels[nibble % 2] >> 8 * (nibble / 2) & 0xff).as(steps.element()) - kFp4ZeroLevel) * steps;
+      };
+    };
   }
 
   RunDecoder decodeNibbles(Number index) const {
     const Type f32 = kernel.builder.getF32Type();
-    const Pointer codes = strip.values + index * (divideUp(group, kCodesPerWord) * 4 * kLanes);
+    const Pointer codes = nibblesOf(index);
     const Pointer record = strip.groups + index * (3 * kLanes);
     const Number scale = record.as(element).load(kLanes);
     // A 4-bit integer times a 16-bit float fits an f32, so code * scale - offset is exact.
@@ -181,6 +197,25 @@ private:
 };
 
 } // namespace
+
+Number fp4Levels(Number codes) {
+  const Number bytes = codes.recut(codes.builder().getI8Type());
+  // Twice the magnitudes are 0, 1, 2, 3, 4, 6, 8 and 12.
+  const Number index = bytes & 7;
+  const Number twice = choose(index > 6, index.like(12), greater(index, index + index - 4));
+  return (choose(bytes > 7, twice.like(0) - twice, twice) + kFp4ZeroLevel).recut(codes.element());
+}
+
+Number fp4Steps(LinearKernel &kernel, const Strip &strip, Number group, int64_t first, int64_t lanes) {
+  const Type f32 = kernel.builder.getF32Type();
+  const int64_t factorBytes = factorBytesOf(kernel.spec.microscaling);
+  const auto [shift, offset] = scaleByteOf(kernel.spec.microscaling);
+  const Pointer bytes = strip.groups + (group + factorBytes) * kLanes + first;
+  if (first == 0)
+    (bytes + kPrefetchGroups * kLineBytes).prefetch();
+  const Number steps = ((bytes.load(lanes).as(kernel.builder.getI32Type()) + offset) << shift).bitsAs(f32) * 0.5;
+  return factorBytes == 0 ? steps : steps * (strip.groups.as(f32) + first).load(lanes);
+}
 
 Numbers multiplyFloats(LinearKernel &kernel, const Strip &strip, ArrayRef<Pointer> rows) {
   return FloatProduct(kernel, strip, rows).emit();

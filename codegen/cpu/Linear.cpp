@@ -197,14 +197,16 @@ private:
 } // namespace
 
 Coding codingOf(const LinearKernel &kernel) {
+  if (kernel.spec.microscaling != Microscaling::None)
+    return kernel.spec.microscaling == Microscaling::Mxfp4 ? Coding::Mxfp4 : Coding::Nvfp4;
   if (kernel.spec.group == 0 || kernel.spec.bits == 4)
     return Coding::Int4;
   return kernel.spec.floatCodes ? Coding::Fp8 : Coding::Int8;
 }
 
 int64_t runColumnsOf(const KernelBuilder &kernel, int64_t columns, int64_t length) {
-  if ((columns != kShortRun && columns != kLongRun) || length % columns != 0)
-    kernel.reject("needs 'run_columns' of 32 or 64 that divide its depth and its group");
+  if ((columns != kShortestRun && columns != kShortRun && columns != kLongRun) || length % columns != 0)
+    kernel.reject("needs 'run_columns' of 16, 32 or 64 that divide its depth and its group");
   return columns;
 }
 

@@ -24,6 +24,13 @@ int64_t runColumnsOf(const LinearKernel &kernel);
 /// Refuses `columns` unless they make whole runs of `length`.
 int64_t runColumnsOf(const KernelBuilder &kernel, int64_t columns, int64_t length);
 
+/// An FP4 code's level is twice its value plus this, which makes it an unsigned integer.
+constexpr int64_t kFp4ZeroLevel = 12;
+/// For words with a code in each byte, the same with levels.
+Number fp4Levels(Number codes);
+/// What a level is worth in one `group`, for so many `lanes` of the strip's channels from `first` on.
+Number fp4Steps(LinearKernel &kernel, const Strip &strip, Number group, int64_t first, int64_t lanes);
+
 /// Gives a vector of sums for each of the `rows`, whatever the shape. It decodes each weight in a register.
 Numbers multiplyFloats(LinearKernel &kernel, const Strip &strip, llvm::ArrayRef<Pointer> rows);
 

@@ -37,6 +37,7 @@ void copyRow(const WeightRows &from, int64_t fromRow, WeightRows &to, int64_t to
   copy(from.codes, from.columns, to.codes, to.columns, firstColumn);
   copy(from.scales, from.groups(), to.scales, to.groups(), firstGroup);
   copy(from.zeros, from.groups(), to.zeros, to.groups(), firstGroup);
+  copy(from.factors, 1, to.factors, 1, 0);
 }
 
 /// Copies `columns` of each row. They start a group on both sides, or lie within one.
@@ -52,6 +53,7 @@ void copyColumns(const WeightRows &from, int64_t fromColumn, WeightRows &to, int
   copy(from.codes, 1, to.codes, 1);
   copy(from.scales, from.group, to.scales, to.group);
   copy(from.zeros, from.group, to.zeros, to.group);
+  to.factors = from.factors;
 }
 
 /// Makes columns [begin, end) mean 0. A new group has a scale of 0; in one that was there, that takes its zero point.
@@ -73,6 +75,7 @@ public:
     WeightRows rows = type.isQuantised() ? reader.read(name, first, count) : reader.readDecoded(name, first, count);
     refuseDamage(rows.values, reader, name);
     refuseDamage(rows.scales, reader, name);
+    refuseDamage(rows.factors, reader, name);
     return rows;
   }
 

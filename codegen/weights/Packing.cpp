@@ -1,6 +1,7 @@
 // codegen/cuda/kernels/weights.cuh reads the fragments, and codegen/cpu/Linear.cpp the strips.
 #include "codegen/weights/Packing.h"
 
+#include <bit>
 #include <cstring>
 
 using namespace mlac::plan;
@@ -66,18 +67,31 @@ void packDenseFragments(const WeightRows &rows, FloatKind element, Cursor values
   });
 }
 
-void packNibbleFragments(const WeightRows &rows, Cursor values) {
+/// The codes of a lane's four registers for a step, each with a code at the start of either half.
+using StepCodes = std::array<uint32_t, 4>;
+
+/// Half h of register r goes to nibble r + 4h.
+uint32_t int4Word(const StepCodes &codes) { return codes[0] | codes[1] << 4 | codes[2] << 8 | codes[3] << 12; }
+
+/// Each register has its signs, exponents and mantissas where a bf16 does, and is then moved into the bits that the
+/// others leave free. codegen/cuda/kernels/linear/fp4.cuh draws that.
+uint32_t fp4Word(const StepCodes &codes) {
+  const auto placed = [&](int r) { return (codes[r] & 0x00080008U) << 12 | (codes[r] & 0x00070007U) << 6; };
+  constexpr uint32_t kMantissas = 0x00400040U;
+  return placed(0) | placed(1) >> 6 | std::rotl(placed(2), 6) | (placed(3) & ~kMantissas) >> 4 |
+         (placed(3) & kMantissas) << 4;
+}
+
+template <uint32_t (*kWordOf)(const StepCodes &)> void packNibbleFragments(const WeightRows &rows, Cursor values) {
   const int64_t columns = roundUp(rows.columns, kFragmentColumns);
   const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kFragmentRows), columns);
-  // Half h of register r goes to nibble r + 4h.
   const auto halves = [](const uint8_t *pair) { return uint32_t{pair[0]} | uint32_t{pair[1]} << 16; };
   forEachChunk(rows.rows, columns, [&](int64_t channel, int64_t column) {
     for (int64_t lane = 0; lane < 32; ++lane) {
       const uint8_t *even = codes[channel + lane / 4 * 2] + column + lane % 4 * 2;
       const uint8_t *odd = even + columns;
       for (int64_t step = 0; step < kFragmentColumns; step += 16)
-        values.put(halves(even + step) | halves(odd + step) << 4 | halves(even + step + 8) << 8 |
-                   halves(odd + step + 8) << 12);
+        values.put(kWordOf({halves(even + step), halves(odd + step), halves(even + step + 8), halves(odd + step + 8)}));
     }
   });
 }
@@ -115,6 +129,39 @@ void packGroups(const WeightRows &rows, FloatKind element, int64_t bandRows, boo
         for (int64_t row = strip; row < strip + kStripRows; row += asNibbles ? 2 : 1)
           groups.put(static_cast<uint8_t>(zeros[row][group] | (asNibbles ? zeros[row + 1][group] << 4 : 0)));
       }
+}
+
+/// A scale's byte has no sign and no 0, so the codes take those over.
+WeightRows withPositiveScales(WeightRows rows) {
+  for (int64_t index = 0; index < std::ssize(rows.scales); ++index)
+    if (float &scale = rows.scales[index]; scale <= 0) {
+      const int64_t first = index % rows.groups() * rows.group;
+      for (uint8_t &code :
+           std::span(rows.codes)
+               .subspan(index / rows.groups() * rows.columns + first, std::min(rows.group, rows.columns - first)))
+        code = scale == 0 ? 0 : code ^ 8U;
+      scale = std::abs(scale);
+    }
+  return rows;
+}
+
+/// For each band, group and strip: 16 bytes, which are scales. NVFP4 has four such groups more at a band's start, each
+/// with the factors of four of a strip's channels.
+void packFp4Groups(const WeightRows &rows, int64_t bandRows, Cursor groups) {
+  const specs::Microscaling kind = microscalingOf(rows.coding);
+  const auto [shift, offset] = specs::scaleByteOf(kind);
+  const int64_t paddedRows = roundUp(rows.rows, bandRows);
+  const Padded<float> scales(rows.scales, rows.rows, rows.groups(), paddedRows, rows.groups());
+  const Padded<float> factors(rows.factors, std::ssize(rows.factors), 1, paddedRows, 1);
+  for (int64_t band = 0; band < paddedRows; band += bandRows) {
+    for (int64_t quarter = 0; quarter < specs::factorBytesOf(kind); ++quarter)
+      for (int64_t strip = band; strip < band + bandRows; strip += kStripRows)
+        groups.putFloats(FloatKind::F32, {factors[strip + 4 * quarter], 4});
+    for (int64_t group = 0; group < rows.groups(); ++group)
+      for (int64_t row = band; row < band + bandRows; ++row)
+        groups.put(
+            static_cast<uint8_t>(std::max<int64_t>((std::bit_cast<int>(scales[row][group]) >> shift) - offset, 0)));
+  }
 }
 
 /// For each strip and column, the 16 channels.
@@ -165,11 +212,15 @@ PackedBands packBands(const WeightRows &rows, Layout layout, model::Tensor type)
     narrowFloats(element, rows.values, packed.values.data());
   } else if (!type.isQuantised()) {
     (layout == Layout::Fragments ? packDenseFragments : packDenseStrips)(rows, element, values);
+  } else if (isFp4(type.coding())) {
+    const WeightRows positive = withPositiveScales(rows);
+    (layout == Layout::Fragments ? packNibbleFragments<fp4Word> : packNibbleStrips)(positive, values);
+    packFp4Groups(positive, geometry.bandRows, Cursor(packed.groups));
   } else {
     if (bitsOf(type.coding()) == 8)
       (layout == Layout::Fragments ? packByteFragments : packByteStrips)(rows, values);
     else
-      (layout == Layout::Fragments ? packNibbleFragments : packNibbleStrips)(rows, values);
+      (layout == Layout::Fragments ? packNibbleFragments<int4Word> : packNibbleStrips)(rows, values);
     packGroups(rows, element, geometry.bandRows, /*asNibbles=*/layout == Layout::Fragments, Cursor(packed.groups));
   }
   return packed;

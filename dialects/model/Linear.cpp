@@ -38,6 +38,11 @@ AnyLinear Linear::build(OpBuilder &builder, Location location) const {
   return create(std::type_identity<LinearOp>());
 }
 
+ArrayRef<int64_t> TileRule::groupsFor(Tensor weight) {
+  static constexpr std::array<int64_t, 4> kGroups = {16, 32, 64, 128};
+  return ArrayRef(kGroups).drop_front(isFp4(weight.coding()) ? 0 : 1);
+}
+
 std::optional<std::string> TileRule::violation(Tensor weight) const {
   if (weight.rows() % rowMultiple != 0)
     return concat("N = ", weight.rows(), " is not divisible by ", rowMultiple);
@@ -45,23 +50,21 @@ std::optional<std::string> TileRule::violation(Tensor weight) const {
     return concat("K = ", weight.columns(), " is not divisible by ", columnMultiple);
   if (weight.columns() % weight.group() != 0)
     return concat("K = ", weight.columns(), " is not divisible by the group size ", weight.group());
-  if (weight.group() == weight.columns() || llvm::is_contained(groups, weight.group()))
+  if (weight.group() == weight.columns() || takesGroupOf(weight))
     return std::nullopt;
   std::string allowed;
-  for (const int64_t group : groups)
+  for (const int64_t group : groupsFor(weight))
     allowed += concat(group, ", ");
   return concat("the group size ", weight.group(), " is not ", allowed, "or all of K");
 }
 
 const TileRule &marlinRule() {
-  static constexpr std::array<int64_t, 3> kGroups = {32, 64, 128};
-  static const TileRule rule = {64, 128, kGroups};
+  static const TileRule rule = {64, 128};
   return rule;
 }
 
 const TileRule &cpuTileRule() {
-  static constexpr std::array<int64_t, 3> kGroups = {32, 64, 128};
-  static const TileRule rule = {16, 32, kGroups};
+  static const TileRule rule = {16, 32};
   return rule;
 }
 

@@ -29,8 +29,10 @@ struct Linear {
 /// What a quantised kernel asks of a weight. A group over all of K always passes.
 struct TileRule {
   int64_t rowMultiple, columnMultiple;
-  llvm::ArrayRef<int64_t> groups;
 
+  /// The group sizes that it takes in the coding of `weight`.
+  static llvm::ArrayRef<int64_t> groupsFor(Tensor weight);
+  static bool takesGroupOf(Tensor weight) { return llvm::is_contained(groupsFor(weight), weight.group()); }
   /// The first part of the rule that `weight` breaks, such as "K = 10944 is not divisible by 128".
   std::optional<std::string> violation(Tensor weight) const;
 };

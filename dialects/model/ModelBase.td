@@ -102,10 +102,12 @@ def Model_EncodingAttr : AttrDef<Model_Dialect, "Encoding"> {
     | `int4` | `(code - zero) * scale`, with a 4-bit zero point for each group | f16 or bf16 |
     | `fp8` | an e4m3 code times the scale | f32 |
     | `int8` | a signed byte times the scale | f32 |
+    | `mxfp4` | an e2m1 code times the scale | f32, which are powers of two and are packed as bytes |
+    | `nvfp4` | an e2m1 code times the scale, times its row's f32 factor | f32, which are e4m3 values and are packed as bytes |
 
-    An 8-bit weight's group is a multiple of 16, or all of K. A checkpoint's FP8 block repeats its scale for each row,
-    so that rows can be cut, joined and interleaved like any others. No checkpoint has `int8`: the CPU's `fast`
-    precision rounds the output head to it.
+    Except in `int4`, a weight's group is a multiple of 16, or all of K. A checkpoint's FP8 block repeats its scale for
+    each row, and an NVFP4 matrix its factor, so that rows can be cut, joined and interleaved like any others. No
+    checkpoint has `int8`: the CPU's `fast` precision rounds the output head to it.
 
     No kernel reads a quantised activation or cache yet, so `lower-to-plan` refuses those.
 

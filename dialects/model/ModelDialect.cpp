@@ -33,20 +33,17 @@ void printExactFloats(OpAsmPrinter &printer, Operation *, DenseF32ArrayAttr valu
   printer << ']';
 }
 
-/// In the order of mlac::Coding.
-constexpr std::array<StringLiteral, 3> kCodingNames = {"int4", "fp8", "int8"};
-
 ParseResult parseCoding(AsmParser &parser, mlac::Coding &coding) {
-  for (const auto [index, name] : llvm::enumerate(kCodingNames))
+  for (const auto [index, name] : llvm::enumerate(mlac::kCodingNames))
     if (succeeded(parser.parseOptionalKeyword(name))) {
       coding = static_cast<mlac::Coding>(index);
       return success();
     }
   return parser.emitError(parser.getCurrentLocation(), "expected one of the codings ")
-         << llvm::join(kCodingNames, ", ");
+         << llvm::join(SmallVector<StringRef>(ArrayRef(mlac::kCodingNames)), ", ");
 }
 
-void printCoding(AsmPrinter &printer, mlac::Coding coding) { printer << kCodingNames[static_cast<size_t>(coding)]; }
+void printCoding(AsmPrinter &printer, mlac::Coding coding) { printer << mlac::nameOfCoding(coding); }
 
 } // namespace
 
@@ -109,9 +106,9 @@ bool isWeight(Type type) {
   const Tensor weight(tensor);
   if (!weight.getEncoding())
     return true;
-  const bool hasBytes = bitsOf(weight.coding()) == 8;
+  const bool isInt4 = weight.coding() == Coding::Int4;
   return weight.isQuantised() && weight.getRank() > 1 && weight.group() <= weight.columns() &&
-         weight.getElementType().isF32() == hasBytes && (!hasBytes || weight.group() % 16 == 0 || weight.groups() == 1);
+         weight.getElementType().isF32() != isInt4 && (isInt4 || weight.group() % 16 == 0 || weight.groups() == 1);
 }
 
 bool isTokenIds(Type type) {

@@ -37,6 +37,7 @@ struct Tensor : mlir::RankedTensorType {
   EncodingAttr encoding() const { return mlir::dyn_cast_if_present<EncodingAttr>(getEncoding()); }
   bool isQuantised() const { return static_cast<bool>(encoding()); }
   bool hasCoding(Coding wanted) const { return isQuantised() && coding() == wanted; }
+  bool hasFourBits() const { return isQuantised() && bitsOf(coding()) == 4; }
   /// 0 for an unquantised tensor.
   int64_t group() const { return isQuantised() ? encoding().getGroup() : 0; }
   int64_t groups() const { return llvm::divideCeilSigned(columns(), group()); }

@@ -114,7 +114,7 @@ LogicalResult PadWeightOp::verify() {
   const bool keepsOneGroup = input.group() == input.columns() && result.group() == result.columns();
   if (result.getRank() != input.getRank() || result.matrices() != input.matrices() || result.rows() < input.rows() ||
       result.columns() < input.columns() || result.getElementType() != input.getElementType() ||
-      (result.group() != input.group() && !keepsOneGroup))
+      result.coding() != input.coding() || (result.group() != input.group() && !keepsOneGroup))
     return emitOpError("can only add rows and columns");
   return success();
 }

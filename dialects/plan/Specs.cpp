@@ -1,5 +1,7 @@
 #include "dialects/plan/Specs.h"
 
+#include "dialects/plan/Layouts.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -190,17 +192,17 @@ int64_t threadsOf(const AnySpec &spec) {
 }
 
 bool describes(const AnySpec &spec, model::Tensor weight) {
-  const auto agrees = [&](const auto &matrix, int64_t group, int64_t bits) {
+  const auto agrees = [&](const auto &matrix, int64_t group, int64_t bits, Microscaling microscaling = {}) {
     return matrix.depth == weight.columns() && matrix.channels == weight.rows() && group == weight.group() &&
-           (group == 0 || bits == bitsOf(weight.coding()));
+           (group == 0 || bits == bitsOf(weight.coding())) && microscaling == microscalingOf(weight.coding());
   };
   return std::visit(
       [&]<class Spec>(const Spec &each) {
         if constexpr (requires { each.weights; })
           return agrees(each.weights, each.weights.kind == WeightKind::Dense ? 0 : each.weights.group,
-                        each.weights.bits);
+                        each.weights.bits, each.weights.microscaling);
         else if constexpr (std::is_same_v<Spec, CpuLinearSpec>)
-          return agrees(each, each.group, each.bits);
+          return agrees(each, each.group, each.bits, each.microscaling);
         else if constexpr (llvm::is_one_of<Spec, RouterSpec, MmaRouterSpec>::value)
           return agrees(each, 0, 0);
         return false;

@@ -75,13 +75,19 @@ bool CheckedTensors::isAllZeros(const std::string &name) const {
 }
 
 std::vector<float> CheckedTensors::readFloats(const std::string &name, const Window &window) const {
-  const FloatKind kind = floatKindOf(name);
+  const std::string &dtype = find(name)->dtype;
   std::vector<float> values(window.rows * window.columns);
-  if (find(name)->dtype == "F8_E8M0") { // an exponent alone
+  if (dtype == "F8_E4M3") {
+    std::ranges::transform(read<uint8_t>(name, window), values.begin(),
+                           [](uint8_t bits) { return (bits & 0x7fU) == 0x7fU ? NAN : fromFloat8(bits); });
+    return values;
+  }
+  if (dtype == "F8_E8M0" || dtype == "U8") { // an exponent alone
     std::ranges::transform(read<uint8_t>(name, window), values.begin(),
                            [](int exponent) { return std::ldexp(1.0F, exponent - 127); });
     return values;
   }
+  const FloatKind kind = floatKindOf(name);
   std::vector<std::byte> stored(values.size() * bytesOf(kind));
   store.read(name, window, stored.data());
   widenFloats(kind, stored.data(), values);

@@ -14,6 +14,8 @@ public:
 
   const StoredTensor *find(const std::string &name) const { return store.find(name); }
   bool hasShape(const std::string &name, const Shape &shape) const { return find(name) && find(name)->shape == shape; }
+  bool holds(const std::string &name, const char *dtype) const { return find(name) && find(name)->dtype == dtype; }
+  bool holdsBytes(const std::string &name) const { return holds(name, "U8") || holds(name, "I8"); }
 
   const StoredTensor &require(const std::string &name, const Shape &shape) const;
   FloatKind requireFloats(const std::string &name, const Shape &shape) const;
@@ -24,7 +26,9 @@ public:
   /// False also for a type that mlac cannot read.
   bool isAllZeros(const std::string &name) const;
 
-  /// These take a tensor that has been required.
+  // These take a tensor that has been required.
+
+  /// Also for scales of one byte. An unsigned byte is an exponent, as in F8_E8M0.
   std::vector<float> readFloats(const std::string &name, const Window &window) const;
   template <class T> std::vector<T> read(const std::string &name, const Window &window) const {
     std::vector<T> elements(window.rows * window.columns);

@@ -20,7 +20,7 @@ void forEachMatrix(model::WeightOp weight, llvm::function_ref<void(const WeightN
 bool haveSameOrder(const WeightReader &weights, model::WeightOp weight, llvm::StringRef other);
 
 /// Refuses a checkpoint that lacks a declared weight, has it zeroed, or stores it in a way that the declaration would
-/// misread.
+/// misread. A table of experts must name only those that its layer's router has.
 void checkDeclaredWeights(mlir::ModuleOp module, const WeightReader &weights);
 
 /// A random checkpoint that fits the declarations.

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <span>
 
 namespace mlac {
 namespace {
@@ -47,6 +49,22 @@ void unpackAcrossRows(const std::vector<uint32_t> &words, int64_t length, int64_
   }
 }
 
+/// The first of the layer's tensors `leaves` that is stored, or else `otherwise`.
+std::string firstStored(const CheckedTensors &tensors, const WeightName &weight, std::span<const char *const> leaves,
+                        const char *otherwise) {
+  const auto found = std::ranges::find_if(leaves, [&](const char *leaf) { return tensors.find(weight.sibling(leaf)); });
+  return weight.sibling(found == leaves.end() ? otherwise : *found);
+}
+
+/// What the scales of FP8 and FP4 are called. Despite its name, `weight_scale_inv` multiplies too.
+constexpr std::array kScaleLeaves = {"weight_scale", "weight_scale_inv", "scale"};
+/// NVFP4's scale for the whole matrix. ModelOpt's multiplies, and that of compressed-tensors divides.
+constexpr std::array kFactorLeaves = {"weight_scale_2", "weight_global_scale"};
+
+bool holdsOneValue(const CheckedTensors &tensors, const std::string &name) {
+  return tensors.hasShape(name, {}) || tensors.hasShape(name, {1}) || tensors.hasShape(name, {1, 1});
+}
+
 class Layout : public StoredWeight {
 public:
   Layout(const CheckedTensors &tensors, const WeightName &weight, const FormatHints &hints)
@@ -65,6 +83,11 @@ protected:
     if (const StoredTensor *tensor = tensors.find(scales); tensor && tensor->shape.size() == 2)
       if (const int64_t count = tensor->shape[axis]; count > 0 && count != groups() && k % count == 0)
         stored.group = k / count;
+  }
+
+  void requireWholeSteps(const std::string &scales) const {
+    if (stored.group % 16 != 0 && groups() > 1)
+      tensors.reject(scales, concat("is for blocks ", stored.group, " wide, and mlac reads multiples of 16"));
   }
 
   /// Quantisers find 4-bit scales in 16 bits, also where a tool has since saved them in 32.
@@ -97,6 +120,42 @@ public:
   }
 
   std::string scalesName() const override { return {}; }
+};
+
+/// [tokens, experts of each], in integers that f32 must hold exactly.
+class ExpertTable final : public Layout {
+public:
+  ExpertTable(const CheckedTensors &tensors, const WeightName &weight)
+      : Layout(tensors, weight, {}), dtype(tensors.require(weight.name, {n, k}).dtype) {
+    if (dtype != "I64" && dtype != "I32" && dtype != "F32")
+      tensors.reject(weight.name, concat("holds ", dtype, ", and mlac reads I64, I32 or F32 there"));
+  }
+
+  WeightRows read(int64_t firstRow, int64_t rows) const override {
+    const Window window = {firstRow, rows, 0, k};
+    WeightRows result = blank(rows);
+    if (dtype == "F32")
+      result.values = tensors.readFloats(weight.name, window);
+    else if (dtype == "I32")
+      widen(tensors.read<int32_t>(weight.name, window), result.values);
+    else
+      widen(tensors.read<int64_t>(weight.name, window), result.values);
+    return result;
+  }
+
+  std::string scalesName() const override { return {}; }
+
+private:
+  void widen(const auto &integers, std::vector<float> &to) const {
+    constexpr int64_t kLargestExact = 1 << 24;
+    std::ranges::transform(integers, to.begin(), [&](int64_t value) {
+      if (value < -kLargestExact || value > kLargestExact)
+        tensors.reject(weight.name, concat("holds ", value, ", which is no expert. Download it again"));
+      return static_cast<float>(value);
+    });
+  }
+
+  const std::string dtype;
 };
 
 /// Both have `qzeros` [K / g, N / 8] and `scales` [K / g, N]. AWQ's `qweight` is [K, N / 8], and GPTQ's [K / 8, N].
@@ -208,7 +267,7 @@ public:
     stored.coding = Coding::Fp8;
     tensors.require(weight.name, {n, k});
     const auto isShaped = [&](const CheckedTensors::Shape &shape) { return tensors.hasShape(scales, shape); };
-    const bool hasOneScale = isShaped({}) || isShaped({1}) || isShaped({1, 1});
+    const bool hasOneScale = holdsOneValue(tensors, scales);
     if (hasOneScale || isShaped({n}) || isShaped({n, 1})) {
       blockRows = hasOneScale ? n : 1;
       stored.group = k;
@@ -219,8 +278,7 @@ public:
     const CheckedTensors::Shape modelOptShape = {divideUp(n, blockRows), 1, groups(), 1};
     isOneColumn = isShaped(modelOptShape);
     tensors.requireFloats(scales, isOneColumn ? modelOptShape : std::vector{divideUp(n, blockRows), groups()});
-    if (stored.group % 16 != 0 && groups() > 1)
-      tensors.reject(scales, concat("is for blocks ", stored.group, " wide, and mlac reads multiples of 16"));
+    requireWholeSteps(scales);
   }
 
   WeightRows read(int64_t firstRow, int64_t rows) const override {
@@ -238,22 +296,101 @@ public:
 
   std::string scalesName() const override { return scales; }
 
-  /// Despite its name, `weight_scale_inv` multiplies too.
-  static const char *scalesLeaf(const CheckedTensors &tensors, const WeightName &weight) {
-    return tensors.find(weight.sibling("weight_scale")) ? "weight_scale" : "weight_scale_inv";
+  /// DeepSeek-V4 has no "model." before its layers, and names of its own within them.
+  static std::string scalesOf(const CheckedTensors &tensors, const WeightName &weight) {
+    return firstStored(tensors, weight, kScaleLeaves,
+                       weight.name.starts_with("layers.") ? "scale" : "weight_scale_inv");
   }
 
 private:
-  const std::string scales = weight.sibling(scalesLeaf(tensors, weight));
+  const std::string scales = scalesOf(tensors, weight);
   int64_t blockRows = hints.blockRows;
   bool isOneColumn = false;
 };
 
-enum class Kind : uint8_t { Unquantised, AwqOrGptq, CompressedTensors, Fp8 };
+/// The names of an FP4 weight's tensors. Those that are not stored have their usual names.
+struct Fp4Tensors {
+  Fp4Tensors(const CheckedTensors &tensors, const WeightName &weight)
+      : codes(codesOf(tensors, weight)),
+        scales(firstStored(tensors, weight, kScaleLeaves, tensors.holds(codes, "I8") ? "scale" : "weight_scale")),
+        factor(firstStored(tensors, weight, kFactorLeaves, kFactorLeaves[codes == weight.name ? 0 : 1])),
+        coding(tensors.find(factor) || tensors.holds(scales, "F8_E4M3") ? Coding::Nvfp4 : Coding::Mxfp4) {}
+
+  static std::string codesOf(const CheckedTensors &tensors, const WeightName &weight) {
+    return tensors.find(weight.sibling("weight_packed")) ? weight.sibling("weight_packed") : weight.name;
+  }
+
+  /// Other formats have codes in bytes too, but wider scales.
+  static bool areStored(const CheckedTensors &tensors, const WeightName &weight) {
+    if (!tensors.holdsBytes(codesOf(tensors, weight)))
+      return false;
+    const Fp4Tensors names(tensors, weight);
+    if (!tensors.find(names.scales))
+      return tensors.hasShape(names.codes, {weight.rows, divideUp(weight.columns.value_or(1), 2)});
+    return names.coding == Coding::Nvfp4 || tensors.holds(names.scales, "F8_E8M0") || tensors.holds(names.scales, "U8");
+  }
+
+  std::string codes, scales, factor;
+  Coding coding;
+};
+
+/// e2m1 codes [N, K / 2] with the even column in the low nibble, and scales [N, K / g] of one byte: an exponent in
+/// MXFP4, and in NVFP4 an e4m3, beside one float for the matrix.
+class Fp4 final : public Layout {
+public:
+  Fp4(const CheckedTensors &tensors, const WeightName &weight, Fp4Tensors parts)
+      : Layout(tensors, weight, {}), names(std::move(parts)) {
+    stored.coding = names.coding;
+    tensors.require(names.codes, {n, divideUp(k, 2)});
+    findGroup(names.scales, 1, usualGroupOf(stored.coding));
+    const std::string &dtype = tensors.require(names.scales, {n, groups()}).dtype;
+    requireWholeSteps(names.scales);
+    if (stored.coding == Coding::Mxfp4)
+      return;
+    if (dtype != "F8_E4M3")
+      tensors.reject(names.scales, concat("holds ", dtype, ", and NVFP4 has F8_E4M3 there"));
+    tensors.requireFloats(names.factor, holdsOneValue(tensors, names.factor) ? tensors.find(names.factor)->shape
+                                                                             : CheckedTensors::Shape());
+  }
+
+  WeightRows read(int64_t firstRow, int64_t rows) const override {
+    WeightRows result = blank(rows);
+    const int64_t rowBytes = divideUp(k, 2);
+    const std::vector<uint8_t> pairs = tensors.read<uint8_t>(names.codes, {firstRow, rows, 0, rowBytes});
+    for (int64_t row = 0; row < rows; ++row) {
+      const uint8_t *from = &pairs[row * rowBytes];
+      uint8_t *codes = &result.codes[row * k];
+      for (int64_t i = 0; i < k; ++i)
+        codes[i] = from[i / 2] >> 4 * (i % 2) & 15U;
+    }
+    result.scales = tensors.readFloats(names.scales, {firstRow, rows, 0, groups()});
+    if (stored.coding == Coding::Nvfp4)
+      std::ranges::fill(result.factors, readFactor());
+    return result;
+  }
+
+  std::string scalesName() const override { return names.scales; }
+
+private:
+  float readFactor() const {
+    const float value = tensors.readFloats(names.factor, {0, 1, 0, 1}).front();
+    if (!std::isfinite(value))
+      tensors.reject(names.factor, "holds a NaN or an infinity. Download it again");
+    return names.factor.ends_with(kFactorLeaves[0]) ? value : 1 / value;
+  }
+
+  const Fp4Tensors names;
+};
+
+enum class Kind : uint8_t { Unquantised, ExpertTable, AwqOrGptq, CompressedTensors, Fp8, Fp4 };
 
 Kind kindOf(const CheckedTensors &tensors, const WeightName &weight) {
   if (!weight.columns)
     return Kind::Unquantised;
+  if (weight.isExpertTable())
+    return Kind::ExpertTable;
+  if (Fp4Tensors::areStored(tensors, weight))
+    return Kind::Fp4;
   const StoredTensor *plain = tensors.find(weight.name);
   const auto has = [&](const char *leaf) { return tensors.find(weight.sibling(leaf)) != nullptr; };
   // Scales without their codes also tell the format, so that the error names the tensor that is really missing.
@@ -275,19 +412,26 @@ bool hasTensorsFor(const CheckedTensors &tensors, const WeightName &weight) {
 bool isPartOf(const CheckedTensors &tensors, const WeightName &weight, std::string_view leaf) {
   if (leaf == "weight" || leaf == "weight_shape" || leaf == "g_idx" || leaf == "weight_g_idx")
     return true;
+  const std::string name = weight.sibling(leaf);
   switch (kindOf(tensors, weight)) {
   case Kind::AwqOrGptq:
     return leaf == "qweight" || leaf == "qzeros" || leaf == "scales";
   case Kind::CompressedTensors:
-    return leaf == "weight_packed" || leaf == "weight_scale" || leaf == "weight_zero_point";
+    return leaf == "weight_packed" || leaf == "weight_scale" || leaf == "weight_zero_point" ||
+           (leaf == "weight_global_scale" && tensors.holds(name, "")); // an index does not say which codes these are
   case Kind::Fp8:
-    return leaf == Fp8::scalesLeaf(tensors, weight);
+    return name == Fp8::scalesOf(tensors, weight);
+  case Kind::Fp4: {
+    const Fp4Tensors parts(tensors, weight);
+    return name == parts.codes || name == parts.scales || name == parts.factor;
+  }
+  case Kind::ExpertTable:
   case Kind::Unquantised:
     break;
   }
   const StoredTensor *plain = tensors.find(weight.name);
-  const bool mayBeFp8 = !plain || plain->dtype.empty(); // an index does not say
-  return mayBeFp8 && (leaf == "weight_scale" || leaf == "weight_scale_inv");
+  const bool mayHaveScales = !plain || plain->dtype.empty(); // an index does not say
+  return mayHaveScales && (std::ranges::count(kScaleLeaves, leaf) > 0 || std::ranges::count(kFactorLeaves, leaf) > 0);
 }
 
 std::unique_ptr<StoredWeight> findWeight(const CheckedTensors &tensors, const WeightName &weight,
@@ -299,6 +443,13 @@ std::unique_ptr<StoredWeight> findWeight(const CheckedTensors &tensors, const We
     return std::make_unique<CompressedTensors>(tensors, weight, hints(weight, Coding::Int4));
   case Kind::Fp8:
     return std::make_unique<Fp8>(tensors, weight, hints(weight, Coding::Fp8));
+  case Kind::Fp4: {
+    Fp4Tensors parts(tensors, weight);
+    hints(weight, parts.coding); // the tensors say everything, but the config may refuse a variant
+    return std::make_unique<Fp4>(tensors, weight, std::move(parts));
+  }
+  case Kind::ExpertTable:
+    return std::make_unique<ExpertTable>(tensors, weight);
   case Kind::Unquantised:
     break;
   }

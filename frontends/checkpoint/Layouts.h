@@ -19,6 +19,9 @@ struct FormatHints {
   bool isAsymmetric = false;   ///< compressed-tensors must then store zero points
 };
 
+/// For FP4.
+constexpr int64_t usualGroupOf(Coding coding) { return coding == Coding::Nvfp4 ? 16 : 32; }
+
 /// The hints for a weight that is not stored in plain floats. It may refuse the weight.
 using HintSource = std::function<FormatHints(const WeightName &, Coding)>;
 

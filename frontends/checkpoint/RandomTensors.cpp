@@ -56,6 +56,8 @@ void RandomTensors::add(const WeightName &weight, WeightFormat format, bool isTa
     addFloats(weight.name, {weight.rows, k}, format.element, 0, deviation * std::numbers::sqrt3_v<float>);
     return;
   }
+  if (isFp4(format.coding))
+    return addFp4(weight, format, deviation);
   const int64_t groups = divideUp(k, format.group);
   if (format.coding == Coding::Fp8) {
     const float scale = deviation / 0.598F; // the deviation of the codes below 2
@@ -71,6 +73,38 @@ void RandomTensors::add(const WeightName &weight, WeightFormat format, bool isTa
   addCodes(weight.sibling("qzeros"), {"I32", {groups, words}},
            [](uint32_t bits) { return 0x77777777U + (bits & 0x11111111U); });
   addFloats(weight.sibling("scales"), {groups, weight.rows}, format.element, scale, scale / 4);
+}
+
+void RandomTensors::addFp4(const WeightName &weight, WeightFormat format, float deviation) {
+  const int64_t k = weight.columns.value_or(1);
+  const std::vector<int64_t> shape = {weight.rows, divideUp(k, format.group)};
+  const float scale = deviation / 2.926F; // the deviation of all codes
+  addCodes(weight.name, {"U8", {weight.rows, divideUp(k, 2)}},
+           [](uint32_t bits) { return static_cast<uint8_t>(bits); });
+  if (format.coding == Coding::Nvfp4) {
+    const float factor = scale / 187.6F; // the root mean square of the scales, which run from 128 to 240
+    addCodes(weight.sibling("weight_scale"), {"F8_E4M3", shape},
+             [](uint32_t bits) { return static_cast<uint8_t>(0x70U | (bits & 7U)); });
+    addFloats(weight.sibling("weight_scale_2"), {}, FloatKind::F32, factor, factor / 16);
+    return;
+  }
+  // The powers of two on either side of the scale, in the shares that give its square.
+  const int exponent = std::ilogb(scale);
+  const double upperShare = (std::pow(std::scalbn(scale, -exponent), 2) - 1) / 3;
+  addCodes(weight.sibling("weight_scale"), {"U8", shape},
+           [=](uint32_t bits) { return static_cast<uint8_t>(127 + exponent + (bits * 0x1p-32 < upperShare ? 1 : 0)); });
+}
+
+void RandomTensors::addExpertTable(const WeightName &table, int64_t experts) {
+  const int64_t chosen = table.columns.value_or(1);
+  const uint64_t stride = std::max<int64_t>(experts / chosen, 1);
+  tensors[table.name] = {{"I32", {table.rows, chosen}}, [=, key = keyOf(table.name)](const Window &window, void *to) {
+                           for (int64_t i = 0; i < window.rows * window.columns; ++i) {
+                             const uint64_t first = mixBits(key, window.firstRow + i / window.columns) % experts;
+                             static_cast<int *>(to)[i] = static_cast<int>(
+                                 (first + (window.firstColumn + i % window.columns) * stride) % experts);
+                           }
+                         }};
 }
 
 void RandomTensors::addActOrder(const WeightName &weight, int64_t group, const std::string &orderName) {

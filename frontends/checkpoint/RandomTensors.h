@@ -20,6 +20,9 @@ public:
   /// `isTable` marks an embedding, whose rows are used as they are.
   void add(const WeightName &weight, WeightFormat format, bool isTable);
 
+  /// Gives each row of `table` different ones among `experts`.
+  void addExpertTable(const WeightName &table, int64_t experts);
+
   /// Scatters the groups of a 4-bit weight over its columns. Weights with the same `orderName` get the same order.
   void addActOrder(const WeightName &weight, int64_t group, const std::string &orderName);
 
@@ -36,6 +39,7 @@ private:
   template <class FromBits> void addCodes(const std::string &name, StoredTensor tensor, FromBits fromBits);
   /// Uniform within `spread` of `mean`.
   void addFloats(const std::string &name, std::vector<int64_t> shape, FloatKind element, float mean, float spread);
+  void addFp4(const WeightName &weight, WeightFormat format, float deviation);
   uint64_t keyOf(const std::string &name) const;
 
   uint64_t seed;

@@ -66,7 +66,7 @@ public:
         names.insert(weight.name);
         if (weight.name == weight.sibling(WeightReader::kInputOrder))
           names.insert(weight.sibling("g_idx"));
-        else if (weight.columns)
+        else if (weight.columns && !weight.isExpertTable()) // which shares its layer with the router
           matrices.try_emplace(weight.layer(), weight);
       });
   }

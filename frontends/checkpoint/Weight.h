@@ -24,6 +24,8 @@ struct WeightName {
   std::optional<int64_t> columns; ///< none for a vector
   int64_t declaredGroup = 0;      ///< the IR's group size, if any, which counts where there is no config
 
+  /// Whether it lists each token's experts, in integers.
+  bool isExpertTable() const { return columns && name.ends_with(".tid2eid"); }
   std::string layer() const { return name.substr(0, name.rfind('.')); }
   /// Another tensor of the same layer, such as "model.layers.0.mlp.down_proj.scales".
   std::string sibling(std::string_view leaf) const { return name.substr(0, name.rfind('.') + 1).append(leaf); }
@@ -42,6 +44,7 @@ struct WeightRows {
   std::vector<uint8_t> codes; ///< quantised: [rows, columns]
   std::vector<float> scales;  ///< quantised: [rows, groups]
   std::vector<uint8_t> zeros; ///< quantised: [rows, groups], the code that means 0
+  std::vector<float> factors; ///< NVFP4: [rows], each for all of its row's scales
 };
 
 } // namespace mlac

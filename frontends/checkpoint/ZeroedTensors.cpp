@@ -3,6 +3,7 @@
 #include "support/Arithmetic.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -19,7 +20,13 @@ bool isZero(float value) { return std::abs(value) < std::numeric_limits<float>::
 bool isUniform(const auto &values) { return std::ranges::adjacent_find(values, std::not_equal_to()) == values.end(); }
 
 /// Whether it has a row for each token. The last ones are often padding.
-bool isTable(const WeightName &weight) { return weight.layer() == "model.embed_tokens" || weight.layer() == "lm_head"; }
+bool isTable(const WeightName &weight) {
+  constexpr std::array kLayers = {"model.embed_tokens", "lm_head", "embed", "head"};
+  return std::ranges::count(kLayers, weight.layer()) > 0;
+}
+
+/// Of FP4 codes, in which 0 has either sign.
+bool isZeroCode(uint8_t code) { return (code & 7U) == 0; }
 
 /// Dead channels lie scattered, so they explain a run at the end only where they are common before it too.
 bool endsInZeros(const CheckedTensors &tensors, const std::string &name) {
@@ -39,8 +46,10 @@ bool endsInZeros(const CheckedTensors &tensors, const std::string &name) {
 }
 
 /// A model that was grown by copying layers may have a matrix of zeros, whose scales are rightly 0. Its codes then all
-/// sit on their zero point, and zeroed bytes would put that at 0.
+/// sit on their zero point, and zeroed bytes would put that at 0. In FP4 they are -0.
 bool explainsZeroScales(const WeightRows &rows) {
+  if (isFp4(rows.coding))
+    return std::ranges::all_of(rows.codes, [](uint8_t code) { return code != 0 && isZeroCode(code); });
   const auto isZeroPoint = [zero = rows.zeros.front()](uint8_t code) { return code == zero && zero != 0; };
   return std::ranges::all_of(rows.codes, isZeroPoint) && std::ranges::all_of(rows.zeros, isZeroPoint);
 }
@@ -70,7 +79,7 @@ void refuseZeroedTensors(const CheckedTensors &tensors, const WeightName &weight
   };
   const auto holdsOnlyZeros = [&](const std::string &name) { return tensors.find(name) && tensors.isAllZeros(name); };
   const bool isNorm = !weight.columns && weight.name.ends_with(".weight");
-  if ((isNorm || isTable(weight)) && holdsOnlyZeros(weight.name))
+  if ((isNorm || isTable(weight) || (weight.isExpertTable() && weight.columns > 1)) && holdsOnlyZeros(weight.name))
     refuse(weight.name, "is all zeros");
   if (isNorm && endsInZeros(tensors, weight.name))
     refuse(weight.name, "ends in a run of zeros");
@@ -79,9 +88,13 @@ void refuseZeroedTensors(const CheckedTensors &tensors, const WeightName &weight
 
   if (holdsOnlyZeros(scales) && (isTable(weight) || !explainsZeroScales(read(0, weight.rows))))
     refuse(scales, "is all zeros");
-  for (const char *leaf : {"qweight", "weight_packed"})
-    if (holdsOnlyZeros(weight.sibling(leaf)) && (isTable(weight) || !explainsZeroCodes(read(0, weight.rows))))
-      refuse(weight.sibling(leaf), "is all zeros");
+  for (const std::string &codes : {weight.sibling("qweight"), weight.sibling("weight_packed"), weight.name})
+    if ((codes != weight.name || tensors.holdsBytes(codes)) && holdsOnlyZeros(codes) &&
+        (isTable(weight) || !explainsZeroCodes(read(0, weight.rows))))
+      refuse(codes, "is all zeros");
+  for (const char *leaf : {"weight_scale_2", "weight_global_scale"})
+    if (holdsOnlyZeros(weight.sibling(leaf)) && !std::ranges::all_of(read(0, weight.rows).codes, isZeroCode))
+      refuse(weight.sibling(leaf), "is 0");
   if (const int64_t lastRows = std::min(kLongRun, weight.rows);
       !isTable(weight) && endsInZeros(tensors, scales) && hasLostScales(read(weight.rows - lastRows, lastRows)))
     refuse(scales, "ends in a run of zeros");

@@ -35,7 +35,12 @@ Schemes findSchemes(const Config &config, const Path &folder) {
         settings = settings->inheriting(Config::read(folder / file));
       }
     }
-  return settings ? readSchemes(*settings, assumedMethod) : Schemes();
+  if (!settings)
+    return {};
+  Schemes schemes = readSchemes(*settings, assumedMethod);
+  if (settings->is("quant_method", "fp8"))
+    readExpertType(config, schemes);
+  return schemes;
 }
 
 } // namespace
@@ -50,9 +55,9 @@ WeightFormat Quantisation::projectionFormat(const WeightName &weight) const {
   if (!scheme)
     return floatFormat();
   const int64_t k = weight.columns.value_or(1);
-  const FloatKind scales = scheme->coding == Coding::Fp8 ? FloatKind::F32
-                           : element == FloatKind::BF16  ? element
-                                                         : FloatKind::F16;
+  const FloatKind scales = scheme->coding != Coding::Int4 ? FloatKind::F32
+                           : element == FloatKind::BF16   ? element
+                                                          : FloatKind::F16;
   return {scales, scheme->hints.group < 0 ? k : std::min(scheme->hints.group, k), scheme->coding};
 }
 

@@ -44,9 +44,13 @@ Scheme inGroups(Coding coding, const Config &settings, const char *key, int64_t 
   const int64_t group = settings.integer(key, -1, Config::kMaxSize, fallback);
   if (group == 0)
     settings.reject(key, "it must be positive, or -1 for one group");
-  if (coding == Coding::Fp8 && group > 0 && group % 16 != 0)
-    settings.reject(key, "mlac reads FP8 in groups that are a multiple of 16");
+  if (coding != Coding::Int4 && group > 0 && group % 16 != 0)
+    settings.reject(key, "mlac reads ", isFp4(coding) ? "FP4" : "FP8", " in groups that are a multiple of 16");
   return {coding, {.group = group, .blockRows = 1}, {}};
+}
+
+Scheme fp4Scheme(Coding coding, const Config &settings) {
+  return inGroups(coding, settings, "group_size", usualGroupOf(coding));
 }
 
 Scheme fp8InBlocks(int64_t rows, int64_t columns) { return {Coding::Fp8, {.group = columns, .blockRows = rows}, {}}; }
@@ -146,25 +150,64 @@ void readFp8(const Config &settings, Schemes &schemes) {
   schemes.assignToOthers(settings.has("weight_block_size") ? fp8InBlocks(settings, "weight_block_size")
                                                            : fp8WithoutBlocks());
   skipByFragment(settings.texts("ignored_layers"), schemes);
+  // The releases of DeepSeek and GLM keep these in floats, and their configs do not say so.
+  skipByFragment({".indexer.weights_proj", ".compressor."}, schemes);
 }
 
-/// hf_quant_config.json has the settings one level down. Without an algorithm, only the cache is quantised.
+Scheme modelOptScheme(const Config &settings) {
+  const std::string algorithm = lowered(settings.text("quant_algo"));
+  if (algorithm == "fp8_pb_wo")
+    return fp8InBlocks(128, 128);
+  if (algorithm == "nvfp4" || algorithm == "w4a16_nvfp4" || algorithm == "w4a8_nvfp4_fp8")
+    return fp4Scheme(Coding::Nvfp4, settings);
+  if (algorithm == "mxfp4" || algorithm == "w4a8_mxfp4_fp8")
+    return fp4Scheme(Coding::Mxfp4, settings);
+  if (algorithm != "fp8" && algorithm != "fp8_per_channel_per_token")
+    settings.reject("quant_algo", "of ModelOpt's formats mlac reads FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO, NVFP4, "
+                                  "W4A16_NVFP4, W4A8_NVFP4_FP8, MXFP4 and W4A8_MXFP4_FP8");
+  return fp8WithoutBlocks();
+}
+
+/// Whether a layer is `module`, or lies within it. A config may list hundreds, so only a real glob is matched as one.
+Schemes::LayerTest within(const std::string &module) {
+  if (module.find_first_of("*?[") == std::string::npos)
+    return [module, start = module + "."](const std::string &layer) {
+      return layer == module || layer.starts_with(start);
+    };
+  return [module, parts = module + ".*"](const std::string &layer) {
+    return fnmatch(module.c_str(), layer.c_str(), 0) == 0 || fnmatch(parts.c_str(), layer.c_str(), 0) == 0;
+  };
+}
+
+/// A key is a layer, or the module that holds a layer's experts. The layers that are left out stay in floats.
+void readModelOptLayers(const Config &layers, Schemes &schemes) {
+  for (const std::string &key : layers.keys())
+    if (const std::optional<Config> own = layers.section(key)) {
+      const Scheme scheme = orRefusal([&] { return modelOptScheme(*own); });
+      if (key.ends_with("experts"))
+        schemes.assign(within(key), scheme);
+      else
+        schemes.assignByName(key, scheme);
+    }
+}
+
+/// hf_quant_config.json has the settings one level down, and some that a config's copy lacks. Without an algorithm,
+/// only the cache is quantised.
 void readModelOpt(const Config &outer, Schemes &schemes) {
-  const Config settings = outer.has("quant_algo") ? outer : outer.section("quantization").value_or(outer);
+  const Config inner = outer.section("quantization").value_or(outer);
+  const Config settings = outer.has("quant_algo") ? outer.inheriting(inner) : inner;
   if (!settings.has("quant_algo"))
     return;
-  schemes.assignToOthers(orRefusal([&] {
-    const std::string algorithm = lowered(settings.text("quant_algo"));
-    if (algorithm == "fp8_pb_wo")
-      return fp8InBlocks(128, 128);
-    if (algorithm != "fp8" && algorithm != "fp8_per_channel_per_token")
-      settings.reject("quant_algo", "of ModelOpt's formats mlac reads FP8, FP8_PER_CHANNEL_PER_TOKEN and FP8_PB_WO");
-    return fp8WithoutBlocks();
-  }));
+  if (!settings.is("quant_algo", "MIXED_PRECISION"))
+    schemes.assignToOthers(orRefusal([&] { return modelOptScheme(settings); }));
+  else if (const std::optional<Config> layers = settings.section("quantized_layers"))
+    readModelOptLayers(*layers, schemes);
+  else
+    schemes.assignToOthers(orRefusal([&]() -> Scheme {
+      settings.reject("quantized_layers", "MIXED_PRECISION must give each layer's format there");
+    }));
   for (const std::string &entry : settings.texts(settings.firstPresent("exclude_modules", "ignore")))
-    schemes.skip([glob = entry, parts = entry + ".*"](const std::string &layer) {
-      return fnmatch(glob.c_str(), layer.c_str(), 0) == 0 || fnmatch(parts.c_str(), layer.c_str(), 0) == 0;
-    });
+    schemes.skip(within(entry));
 }
 
 void readMlx(const Config &settings, Schemes &schemes) {
@@ -173,14 +216,27 @@ void readMlx(const Config &settings, Schemes &schemes) {
   }));
 }
 
+/// Where no format is named, compressed-tensors tells the two apart by their groups.
+Coding compressedFp4Coding(const Config &weights, const Config &owner) {
+  const std::string format = owner.text("format", "mixed-precision");
+  if (format == "mixed-precision")
+    return weights.is("group_size", usualGroupOf(Coding::Mxfp4)) ? Coding::Mxfp4 : Coding::Nvfp4;
+  if (format != "nvfp4-pack-quantized" && format != "mxfp4-pack-quantized")
+    owner.reject("format", "mlac reads NVFP4 as \"nvfp4-pack-quantized\", and MXFP4 as \"mxfp4-pack-quantized\"");
+  return format.starts_with("nv") ? Coding::Nvfp4 : Coding::Mxfp4;
+}
+
 /// `owner` has the `format`.
 Scheme compressedScheme(const Config &weights, const Config &owner) {
   const bool isFloat = weights.text("type", "int") == "float";
   const int64_t bits = weights.size("num_bits", 4);
-  if (isFloat && bits == 4)
-    weights.reject("type", "mlac does not read floats of 4 bits, such as NVFP4 and MXFP4");
+  if (isFloat && bits == 4) {
+    if (!weights.flag("symmetric", true))
+      weights.reject("symmetric", "mlac reads FP4 without zero points");
+    return fp4Scheme(compressedFp4Coding(weights, owner), weights);
+  }
   if (bits != (isFloat ? 8 : 4))
-    weights.reject("num_bits", "mlac reads integers of 4 bits and floats of 8");
+    weights.reject("num_bits", "mlac reads integers of 4 bits and floats of 4 or 8");
   if (const std::string format = owner.text("format", "pack-quantized");
       format != "mixed-precision" &&
       (isFloat ? format != "float-quantized" && format != "naive-quantized" : format != "pack-quantized"))
@@ -246,7 +302,8 @@ Schemes readSchemes(const Config &settings, const std::string &assumedMethod) {
       {"mlx", readMlx},
       {"modelopt", readModelOpt},
       {"modelopt-fp4", readModelOpt},
-      {"modelopt-fp8", readModelOpt}};
+      {"modelopt-fp8", readModelOpt},
+      {"modelopt-mixed", readModelOpt}};
   std::string method = lowered(settings.text("quant_method", assumedMethod));
   std::ranges::replace(method, '_', '-');
   const auto reader = readers.find(method);
@@ -257,6 +314,15 @@ Schemes readSchemes(const Config &settings, const std::string &assumedMethod) {
   reader->second(settings, schemes);
   skipByFragment(settings.texts("modules_to_not_convert"), schemes);
   return schemes;
+}
+
+void readExpertType(const Config &config, Schemes &schemes) {
+  const std::string type = config.text("expert_dtype", "fp8");
+  if (type == "fp4")
+    schemes.assign([](const std::string &layer) { return contains(layer, ".experts."); },
+                   {Coding::Mxfp4, {.group = usualGroupOf(Coding::Mxfp4)}, {}});
+  else if (type != "fp8")
+    config.reject("expert_dtype", "mlac reads experts as \"fp4\" or \"fp8\"");
 }
 
 } // namespace mlac

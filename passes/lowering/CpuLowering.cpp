@@ -26,6 +26,8 @@ struct Tiling {
 int64_t runColumnsFor(AnyLinear op) {
   const Tensor weight(op.getWeight());
   const int64_t columns = std::gcd(std::gcd(weight.columns(), weight.group()), kLongRun);
+  if (isa<TiledLinearOp>(op) && isFp4(weight.coding())) // a long run's sums would not fit 16 bits
+    return std::min(columns, kShortRun);
   return isa<FallbackLinearOp>(op) || columns < kShortRun ? 0 : columns;
 }
 
@@ -73,7 +75,7 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
   if (isa<MarlinLinearOp>(op) || op.getNorm() || op.getCombined())
     return op.emitOpError("has a kernel or a fused step that only the cuda target has");
   const Tensor weight(op.getWeight());
-  const bool takesBytes = isFast && isa<TiledLinearOp>(op) && weight.coding() == Coding::Int4;
+  const bool takesBytes = isFast && isa<TiledLinearOp>(op) && weight.hasFourBits();
   const auto [runColumns, tileRows, blockStrips] = tilingFor(op, takesBytes, maxTokens);
   const View input = takesBytes ? roundToBytes(op.getInput(), runColumns) : viewOf(op.getInput());
 
@@ -88,6 +90,7 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
                               .bits = bitsOf(weight.coding()),
                               .group = weight.group(),
                               .floatCodes = weight.coding() == Coding::Fp8,
+                              .microscaling = plan::microscalingOf(weight.coding()),
                               .takesBytes = takesBytes,
                               .runColumns = runColumns,
                               .tileRows = tileRows,

@@ -1,5 +1,6 @@
 #include "passes/lowering/CudaTiles.h"
 
+#include "dialects/plan/Layouts.h"
 #include "dialects/plan/Specs.h"
 #include "support/Units.h"
 
@@ -86,7 +87,8 @@ WeightFormat formatOf(Tensor weight) {
           .channels = weight.rows(),
           .element = plan::elementOf(weight.getElementType()),
           .bits = weight.isQuantised() ? bitsOf(weight.coding()) : 16,
-          .group = weight.isQuantised() ? weight.group() : weight.columns()};
+          .group = weight.isQuantised() ? weight.group() : weight.columns(),
+          .microscaling = plan::microscalingOf(weight.coding())};
 }
 
 bool usesMatvec(const Linear &linear, int64_t maxTokens) {

@@ -177,7 +177,7 @@ std::string nameOf(const AttentionTile &tile) {
 std::string nameOfMatrices(Tensor weight, RoutingType routing) {
   std::string name = concat(weight.columns(), "x", weight.rows(), " ");
   if (weight.isQuantised())
-    name += concat(weight.coding() == Coding::Fp8 ? "fp8/" : "int4/", weight.group());
+    name += concat(nameOfCoding(weight.coding()), "/", weight.group());
   else
     name += "16-bit";
   if (routing)

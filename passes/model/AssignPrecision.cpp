@@ -86,7 +86,7 @@ LogicalResult keepFourBits(LinearOp op) {
   const auto asStored = [&](Tensor type) -> Tensor {
     return RankedTensorType::get(type.getShape(), stored.getElementType(), stored.getEncoding());
   };
-  if (!stored.hasCoding(Coding::Int4) || cpuTileRule().violation(asStored(op.getWeight())))
+  if (!stored.hasFourBits() || cpuTileRule().violation(asStored(op.getWeight())))
     return failure();
 
   IRRewriter rewriter(op);

@@ -120,7 +120,7 @@ struct JoinSharedExperts : OpRewritePattern<AddOp> {
     const auto alike = [](AnyLinear a, AnyLinear b) {
       const Tensor first(a.getWeight());
       const Tensor second(b.getWeight());
-      return a->getName() == b->getName() && first.group() == second.group() &&
+      return a->getName() == b->getName() && first.encoding() == second.encoding() &&
              first.getElementType() == second.getElementType();
     };
     const Tensor down(routed.down.getWeight());

@@ -25,7 +25,7 @@ int64_t chooseGroup(int64_t k) {
 
 /// Routers and the head decide on small differences. An absorbed matrix is no longer the checkpoint's.
 bool shouldQuantise(LinearOp op) {
-  return isa<LoadOp, ShardOp>(op.getWeight().getDefiningOp()) && !Tensor(op.getWeight()).hasCoding(Coding::Int4) &&
+  return isa<LoadOp, ShardOp>(op.getWeight().getDefiningOp()) && !Tensor(op.getWeight()).hasFourBits() &&
          !op.getPrecise() && !isLogits(op.getOutput());
 }
 

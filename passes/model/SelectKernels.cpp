@@ -17,8 +17,7 @@ namespace {
 /// The smallest shape around `weight` that has whole Marlin tiles. No padding mends a group size.
 Tensor paddedForMarlin(Tensor weight) {
   const int64_t columns = roundUp(weight.columns(), marlinRule().columnMultiple);
-  const bool growsOneGroup =
-      weight.group() == weight.columns() && !llvm::is_contained(marlinRule().groups, weight.group());
+  const bool growsOneGroup = weight.group() == weight.columns() && !TileRule::takesGroupOf(weight);
   const Tensor padded = weight.withRows(roundUp(weight.rows(), marlinRule().rowMultiple)).withWidth(columns);
   return growsOneGroup ? padded.withGroup(columns) : padded;
 }

@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from harness.checkpoint import BF16, Checkpoint, awq, fp8
+from harness.checkpoint import BF16, MXFP4, NVFP4, Checkpoint, awq, fp8
 from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, require_cpu_architecture
 from harness.models import V2_LITE
 from harness.numbers import FLOAT32_ROUNDOFF, assert_close
@@ -52,6 +52,18 @@ def largest_sums(fill):
     return case
 
 
+def largest_fp4_sums(fill):
+    """The same for codes of 6 and -6."""
+
+    def case(graph):
+        x = exact_bytes(graph, 64, fill=fill, run=32)
+        draws = [np.tile([[7], [15]], (8, 64)), np.zeros((16, 1), int)]
+        with mock.patch.object(graph.checkpoint, "random", mock.Mock(**{"integers.side_effect": draws})):
+            return graph.linear(x, 16, replace(MXFP4, group=64))
+
+    return case
+
+
 def gated(graph):
     x = exact_bytes(graph, 64)
     return graph.swiglu(graph.linear(x, 48, awq(64)), graph.linear(x, 48, awq(64)))
@@ -75,6 +87,10 @@ LINEARS = Suite(
         "largest_sums_of_negatives": largest_sums(-127),
         "for_each_head": lambda graph: graph.linear(exact_bytes(graph, 128, 3), 16, awq(64)),
         "fp8": plain(256, 32, fp8(128)),
+        "mxfp4": plain(96, 48, MXFP4, run=32),
+        "nvfp4": plain(96, 48, NVFP4, run=16),
+        "largest_fp4_sums": largest_fp4_sums(127),
+        "largest_fp4_sums_of_negatives": largest_fp4_sums(-127),
         "bf16_with_a_partial_strip": plain(96, 21, BF16, run=32),
         "zeros": lambda graph: graph.linear(graph.input(np.zeros(64)), 16, awq(64), bias=True),
         "gated": gated,

@@ -157,13 +157,13 @@ def test_modelopt_settings_in_their_own_file(tmp_path):
     (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
     for name, group in planned_groups(tmp_path, None).items():
         assert (group is None) == name.startswith("model.layers.0"), name
-    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": "NVFP4"}}))
-    assert 'hf_quant_config.json: "quantization.quant_algo" is "NVFP4"' in refuse(COMPILE, tmp_path, *CHECK)
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": "NVFP4_AWQ"}}))
+    assert 'hf_quant_config.json: "quantization.quant_algo" is "NVFP4_AWQ"' in refuse(COMPILE, tmp_path, *CHECK)
 
 
 def test_settings_that_are_left_over_beside_plain_weights(tmp_path):
     stored_as(lambda _: BF16, None).write(tmp_path)
-    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": "NVFP4"}}))
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": "NVFP4_AWQ"}}))
     succeed(COMPILE, tmp_path, *CHECK)
 
 

@@ -32,11 +32,11 @@ Units columnUnits(Tensor weight, OptionsAttr options) {
   // `quantise-weights` comes later, and likes groups of 64 or 32.
   if (!weight.isQuantised())
     return options.getQuantise() ? Units{std::lcm(rule.columnMultiple, 64), 64, 32, kAligned, 1} : Units{kAligned, 1};
-  // A share of the only group is a group itself, and one of FP8 must be a multiple of 16.
+  // A share of the only group is a group itself, and one of FP8 or FP4 must be a multiple of 16.
   if (weight.groups() == 1)
     return {rule.columnMultiple, 32, 16};
   const int64_t tile = std::lcm(rule.columnMultiple, weight.group());
-  return llvm::is_contained(rule.groups, weight.group()) ? Units{tile, weight.group()} : Units{weight.group()};
+  return TileRule::takesGroupOf(weight) ? Units{tile, weight.group()} : Units{weight.group()};
 }
 
 Units rowUnits(Tensor weight, OptionsAttr options) {

@@ -16,6 +16,7 @@ class Format:
     """Floats of type `element`, or with a `group`, codes in a `layout` with scales of that type.
 
     The layouts are awq, gptq, gptq_v2, fp8, and those of compressed-tensors: packed, packed_zeros, packed_byte_zeros.
+    FP4 is mxfp4 or nvfp4 as ModelOpt writes it, with _packed as compressed-tensors does, or DeepSeek's mxfp4_v4.
     """
 
     element: str
@@ -26,9 +27,13 @@ class Format:
     symmetric: bool = False
 
     @property
+    def coding(self) -> str:
+        family = self.layout.partition("_")[0]
+        return family if family in ("fp8", "mxfp4", "nvfp4") else "int4"
+
+    @property
     def encoding(self) -> str:
-        coding = "fp8" if self.layout == "fp8" else "int4"
-        return f", #model.encoding<{coding}, group = {self.group}>" if self.group else ""
+        return f", #model.encoding<{self.coding}, group = {self.group}>" if self.group else ""
 
 
 F32, F16, BF16 = Format("f32"), Format("f16"), Format("bf16")
@@ -40,6 +45,9 @@ def awq(group: int, scales: str = "f16") -> Format:
 
 def fp8(group: int, block_rows: int = 128) -> Format:
     return Format("f32", group, "fp8", block_rows=block_rows)
+
+
+MXFP4, NVFP4 = Format("f32", 32, "mxfp4"), Format("f32", 16, "nvfp4")
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,31 @@ def e4m3_values(codes: Integers) -> Floats:
     return np.asarray((-1.0) ** (codes >> 7) * (mantissa + 8 * (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - 10))
 
 
+def e2m1_values(codes: Integers) -> Floats:
+    return np.asarray((-1.0) ** (codes >> 3) * np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7])
+
+
+def byte_tensor(dtype: str, values: Integers) -> Tensor:
+    return Tensor(dtype, values.shape, values.astype("u1").tobytes())
+
+
+def fp4_tensors(form: Format, codes: Integers, scales: Integers, whole_scale: Floats) -> dict[str, Tensor]:
+    """A layer's tensors, by the last part of their names. `scales` are the stored bytes."""
+    padded = np.pad(codes, ((0, 0), (0, codes.shape[1] % 2)))
+    pairs = padded[:, ::2] + 16 * padded[:, 1::2]
+    if form.layout == "mxfp4_v4":
+        return {"weight": byte_tensor("I8", pairs), "scale": byte_tensor("F8_E8M0", scales)}
+    tensors = {
+        "weight_packed" if form.layout.endswith("packed") else "weight": byte_tensor("U8", pairs),
+        "weight_scale": byte_tensor("U8" if form.coding == "mxfp4" else "F8_E4M3", scales),
+    }
+    if form.layout == "nvfp4":
+        tensors["weight_scale_2"] = float_tensor(whole_scale, "f32")
+    if form.layout == "nvfp4_packed":
+        tensors["weight_global_scale"] = float_tensor(whole_scale.reshape(1), "f32")
+    return tensors
+
+
 def write_safetensors(path: Path, tensors: dict[str, Tensor]) -> None:
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
@@ -128,6 +161,8 @@ class Checkpoint:
         group_of = np.arange(columns) // form.group
         if form.layout == "fp8":
             return self.add_fp8(layer, rows, group_of, form, size)
+        if form.coding != "int4":
+            return self.add_fp4(layer, rows, group_of, form, size)
         if form.order:
             group_of = np.random.default_rng(form.order).permutation(group_of)
         codes = self.random.integers(0, 16, (rows, columns))
@@ -153,6 +188,25 @@ class Checkpoint:
         self.tensors[f"{layer}.weight"] = Tensor("F8_E4M3", codes.shape, codes.astype("u1").tobytes())
         self.tensors[f"{layer}.weight_scale_inv"] = float_tensor(scales, "f32")
         self.weights[f"{layer}.weight"] = e4m3_values(codes) * scales[block_of][:, group_of]
+        return self.weights[f"{layer}.weight"]
+
+    def add_fp4(self, layer: str, rows: int, group_of: Integers, form: Format, size: float) -> Floats:
+        """In NVFP4, every fifth row has only scales near the subnormals, 0 among them. A few are negative."""
+        codes, shape = self.random.integers(0, 16, (rows, len(group_of))), (rows, group_of[-1] + 1)
+        step, whole_scale = size / 2.9, np.array(1.0)  # by the spread of the values of all codes
+        if form.coding == "mxfp4":
+            stored = 127 + round(np.log2(step)) + self.random.integers(-2, 2, shape)
+            scales = 2.0 ** (stored - 127)
+        else:
+            stored = self.random.integers(0, 23, shape) + np.where(np.arange(rows) % 5 == 4, 0, 104)[:, None]
+            stored += 128 * (self.random.random(shape) < 0.05)
+            factor = np.array(self.random.uniform(0.5, 1.5) * step / 200)
+            divides = form.layout == "nvfp4_packed"
+            whole_scale = rounded(np.asarray(1 / factor) if divides else factor, "f32")
+            scales = e4m3_values(stored) * (1 / whole_scale if divides else whole_scale)
+        for leaf, tensor in fp4_tensors(form, codes, stored, whole_scale).items():
+            self.tensors[f"{layer}.{leaf}"] = tensor
+        self.weights[f"{layer}.weight"] = e2m1_values(codes) * scales[:, group_of]
         return self.weights[f"{layer}.weight"]
 
     def write(self, folder: Path, shards: int = 1) -> Path:

@@ -154,9 +154,14 @@ private:
       const int index = entry / S.summedSlots;
       const int slot = slotOf(index, entry % S.summedSlots);
       const int matrix = S.rule.exists ? ptx::shuffle(ownMatrix, slot) : slot;
-      if (index < strips && isKnownEarly(slot) == kBeforeWait)
+      if (index < strips && isKnownEarly(slot) == kBeforeWait) {
         shared.sources[entry] =
             Weights::locate(pointers.weights, matrix, stripAt(index) - slotOfStrip(index) * Weights::kStrips);
+        if constexpr (Weights::kHasFactors)
+#pragma unroll
+          for (int g = 0; g < 8; g += 2)
+            ptx::prefetch(&Weights::factorsOf(shared.sources[entry], g));
+      }
     }
   }
 
@@ -182,6 +187,20 @@ private:
     });
   }
 
+  /// Each expert has factors of its own, so they cannot wait for the total.
+  MLAC_DEVICE void addRunWithFactors(float (&sums)[1][4], const Product &product, const typename Weights::Chunk *chunks,
+                                     const Run &run, int index) const {
+    const Floats<2> factors = Weights::factorsOf(shared.sources[index * S.summedSlots + run.slot], place.lane / 4);
+    float own[1][4] = {};
+#pragma unroll
+    for (int i = 0; i < S.tile.runChunks; ++i)
+      if (const int chunk = run.number * S.tile.runChunks + i;
+          Weights::kChunks % S.tile.runChunks == 0 || chunk < Weights::kChunks)
+        product.accumulate(own, chunks[i], i, chunk, place.lane, kSlotWarps > 0 ? 1.0F : weightOf(run), true);
+    sums[0][0] += factors.at[0] * own[0][0];
+    sums[0][2] += factors.at[1] * own[0][2];
+  }
+
   MLAC_DEVICE void multiply() {
     // Where one load serves all turns, it also serves all strips.
     constexpr bool kLoadsOnce = kTurns <= Product::kTurnsHeld;
@@ -202,13 +221,17 @@ private:
           ptx::awaitCopies<S.tile.ringRuns - 1>();
           ptx::syncWarp();
         }
-        if (const Run run = runAt(turn); run.exists)
+        if (const Run run = runAt(turn); run.exists) {
+          if constexpr (Weights::kHasFactors)
+            addRunWithFactors(sums, product, chunks, run, index);
+          else
 #pragma unroll
-          for (int i = 0; i < S.tile.runChunks; ++i)
-            if (Weights::kChunks % S.tile.runChunks == 0 || run.number * S.tile.runChunks + i < Weights::kChunks)
-              product.accumulate(sums, chunks[i], i, run.number * S.tile.runChunks + i, place.lane,
-                                 kSlotWarps > 0 ? 1.0F : weightOf(run),
-                                 kSummingLanes == 1 || (place.lane ^ turn) % 4 == 0);
+            for (int i = 0; i < S.tile.runChunks; ++i)
+              if (Weights::kChunks % S.tile.runChunks == 0 || run.number * S.tile.runChunks + i < Weights::kChunks)
+                product.accumulate(sums, chunks[i], i, run.number * S.tile.runChunks + i, place.lane,
+                                   kSlotWarps > 0 ? 1.0F : weightOf(run),
+                                   kSummingLanes == 1 || (place.lane ^ turn) % 4 == 0);
+        }
         if constexpr (!kHoldsAll) {
           ptx::syncWarp();
           fetchInto(chunks);

@@ -1,12 +1,10 @@
-// The 4-bit and FP8 formats of weights.cuh. Their operands are bf16, because the inputs of a down projection can pass
-// f16's range.
+// The int4, FP4 and FP8 formats of weights.cuh. Their operands are bf16, because the inputs of a down projection can
+// pass f16's range.
 #pragma once
 
-#include "linear/weights.cuh"
+#include "linear/fp4.cuh"
 
 namespace mlac {
-
-constexpr unsigned kNegativeZeros = 0x80008000U;
 
 MLAC_DEVICE unsigned twice(float value) { return ptx::roundPair<BFloat16>(value, value); }
 
@@ -133,14 +131,15 @@ template <> struct Codec<8, float> {
   };
 };
 
-/// The codes, followed by the groups as [band][group][strip].
+/// The codes, followed by the groups as [band][group][strip]. Any factors take the place of a band's first groups.
 template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
   using Shape = MatrixShape<S>;
   using Operand = BFloat16;
-  using Decoder = Codec<S.weights.bits, TypeOf<S.weights.element>>;
+  using Decoder =
+      Pick<S.weights.isFp4(), Fp4Codec<S.weights.microscaling>, Codec<S.weights.bits, TypeOf<S.weights.element>>>;
   using Group = typename Decoder::Group;
   static constexpr int kGroups = S.weights.groups(), kChunkGroups = S.weights.chunkGroups(),
-                       kLaneWords = S.weights.bits / 4;
+                       kLaneWords = S.weights.bits / 4, kRecords = Shape::kFactorGroups + kGroups;
 
   using Codes = Words[kLaneWords][kWarpLanes];
   struct Chunk {
@@ -149,7 +148,7 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
   };
   static_assert(sizeof(Chunk) == S.weights.chunkBytes());
   static constexpr Offset kCodeBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Codes);
-  static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kGroups * sizeof(Group);
+  static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kRecords * sizeof(Group);
 
   /// A strip's first chunk, and its first group.
   struct alignas(16) Source {
@@ -157,14 +156,20 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
     const Group *groups;
 
     MLAC_DEVICE Source afterBands(int bands) const {
-      return {codes + bands * Shape::kChunks * kBandStrips, groups + bands * kGroups * kBandStrips};
+      return {codes + bands * Shape::kChunks * kBandStrips, groups + bands * kRecords * kBandStrips};
     }
   };
 
   static MLAC_DEVICE Source locate(const void *weights, int matrix, int strip) {
     const char *start = static_cast<const char *>(weights) + matrix * kMatrixBytes;
     return {reinterpret_cast<const Codes *>(start) + Shape::firstRecord(strip, Shape::kChunks),
-            reinterpret_cast<const Group *>(start + kCodeBytes) + Shape::firstRecord(strip, kGroups)};
+            reinterpret_cast<const Group *>(start + kCodeBytes) + Shape::kFactorGroups * kBandStrips +
+                Shape::firstRecord(strip, kRecords)};
+  }
+
+  /// Those of channels 2g and 2g + 1, in global memory.
+  static MLAC_DEVICE const Floats<2> &factorsOf(const Source &strip, int g) {
+    return reinterpret_cast<const Floats<2> *>(strip.groups + (g / 2 - Shape::kFactorGroups) * kBandStrips)[g % 2];
   }
 
   template <int kCount> static MLAC_DEVICE void fetch(Chunk *to, Source from, unsigned index, unsigned lane) {
@@ -223,7 +228,7 @@ template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
   using typename Base::Decoder;
   using typename Base::Group;
   static_assert(S.weights.group % 16 == 0 || Base::kGroups == 1);
-  static constexpr bool kChunkIsOneInt4Group = Base::kChunkGroups == 1 && S.weights.bits == 4;
+  static constexpr bool kChunkIsOneInt4Group = Base::kChunkGroups == 1 && S.weights.bits == 4 && !S.weights.isFp4();
   static constexpr float kSumScale = Decoder::kSumScale;
   /// The steps that are sure to share a group.
   static constexpr int kRunSteps =
@@ -287,7 +292,32 @@ template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
   }
 };
 
-/// The path for 4 bits in groups of any size: each weight looks up its own group.
+/// FP4's groups are so short that few tokens too are better off scaling the weights, which loses nothing.
+template <const auto &S> struct Fp4Weights : WholeStepWeights<S> {
+  using Base = WholeStepWeights<S>;
+
+  template <int kOctets>
+  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const typename Base::Chunk &chunk, int index, int lane,
+                                     const OctetOperands (&b)[kOctets], float factor) {
+    typename Base::Reader reader(&chunk, index, lane);
+    float products[kOctets][4] = {};
+#pragma unroll
+    for (int step = 0; step < kChunkSteps; ++step) {
+      unsigned a[4];
+      reader.operands(a, step);
+#pragma unroll
+      for (int octet = 0; octet < kOctets; ++octet)
+        ptx::mma<BFloat16>(products[octet], a, b[octet][2 * step], b[octet][2 * step + 1]);
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * kOctets; ++i)
+      sums[i / 4][i % 4] += factor * products[i / 4][i % 4];
+  }
+};
+
+template <const auto &S> using StepWeights = Pick<S.weights.isFp4(), Fp4Weights<S>, WholeStepWeights<S>>;
+
+/// The path for int4 in groups of any size: each weight looks up its own group.
 template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
   using Base = QuantisedWeights<S>;
   using typename Base::Chunk;
@@ -318,14 +348,14 @@ template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
 };
 
 /// Whole tiles and whole groups, so the kernels' edge masks fold away.
-template <const auto &S> struct MarlinWeights : WholeStepWeights<S> {
+template <const auto &S> struct MarlinWeights : StepWeights<S> {
   static_assert(S.weights.channels % 64 == 0 && S.weights.depth % 128 == 0 && S.weights.depth % S.weights.group == 0,
                 "the Marlin rule");
 };
 
 /// Any K, N and group size. It pays for an edge mask or a lookup only where its shape needs one.
 template <const auto &S, bool kWholeSteps = (S.weights.group % 16 == 0 || S.weights.group >= S.weights.depth)>
-struct FallbackWeights : WholeStepWeights<S> {};
+struct FallbackWeights : StepWeights<S> {};
 template <const auto &S> struct FallbackWeights<S, false> : AnyGroupWeights<S> {};
 
 template <const auto &S>

@@ -130,6 +130,11 @@ public:
   template <int kOctets, int kLoads = 8>
   MLAC_DEVICE void write(const float *sums, float factor, int strip, int firstOctet) const {
     const int channel = (tile.firstStrip + strip) * kStripChannels + lane / 4 * 2;
+    Floats<2> factors = {factor, factor};
+    if constexpr (WeightsOf<S>::kHasFactors) {
+      const Floats<2> own = WeightsOf<S>::factorsOf(tile.locate(pointers, strip), lane / 4);
+      factors = {factor * own.at[0], factor * own.at[1]};
+    }
     // A load cannot pass an earlier store, so the loads of a batch go first, and share their latency.
     constexpr int kBatch = commonDivisor(2 * kOctets, kLoads);
 #pragma unroll
@@ -149,7 +154,7 @@ public:
         if (const float *pair = sums + (first + i) / 2 * 4 + i % 2;
             rowAt(i) < tile.count && channel < S.weights.channels)
           Finisher<S>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]) + split, channel,
-                              {pair[0] * factor, pair[2] * factor}, residual[i]);
+                              {pair[0] * factors.at[0], pair[2] * factors.at[1]}, residual[i]);
     }
   }
 

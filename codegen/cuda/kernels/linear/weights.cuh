@@ -15,7 +15,7 @@
 // Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
 // copy of a chunk; `Reader`, whose `operands` gives the A fragments of a chunk's steps, in order, and whose `advance`
 // moves to the next of an aligned run of chunks; and `accumulate`, a whole chunk's product with few tokens. The sums of
-// either must in the end be multiplied by its `kSumScale`.
+// either must in the end be multiplied by its `kSumScale`, and where `kHasFactors` by the channels' `factorsOf`.
 #pragma once
 
 #include "common.cuh"
@@ -25,6 +25,7 @@
 namespace mlac {
 
 constexpr int kChunkSteps = kChunkDepth / 16;
+constexpr unsigned kNegativeZeros = 0x80008000U;
 
 using Words = Vector<unsigned, 4>;
 /// A chunk's B operands for 8 tokens: two registers for each step.
@@ -32,6 +33,8 @@ using OctetOperands = unsigned[2 * kChunkSteps];
 
 template <const auto &S> struct MatrixShape {
   static constexpr int kChunks = S.weights.chunks(), kStrips = S.weights.strips(), kBands = S.weights.bands();
+  static constexpr int kFactorGroups = factorBytesOf(S.weights.microscaling);
+  static constexpr bool kHasFactors = kFactorGroups > 0;
 
   /// The number of a strip's first record, where each strip has `count`. Its next is kBandStrips further on.
   static MLAC_DEVICE unsigned firstRecord(unsigned strip, unsigned count) {
