@@ -5,7 +5,9 @@ find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
 
 add_library(mlac-text STATIC
-  chat/Dialogue.cpp chat/ModelText.cpp chat/TextSettings.cpp chat/TextStream.cpp
+  chat/AnswerParser.cpp chat/BuiltInTemplates.cpp chat/CallGrammar.cpp chat/ChatFormat.cpp chat/Dialogue.cpp
+  chat/ModelText.cpp chat/ParameterTypes.cpp chat/Scanning.cpp chat/TemplateTraits.cpp chat/TextSettings.cpp
+  chat/TextStream.cpp chat/ToolHistory.cpp chat/TypeScriptTools.cpp
   jinja/Access.cpp jinja/Arithmetic.cpp jinja/Authorship.cpp jinja/Call.cpp jinja/Comparison.cpp
   jinja/ExpressionParser.cpp jinja/Expressions.cpp jinja/Filters.cpp jinja/Formatting.cpp jinja/Globals.cpp
   jinja/Json.cpp jinja/Lexer.cpp jinja/Loop.cpp jinja/Markers.cpp jinja/Methods.cpp jinja/Numbers.cpp jinja/Parser.cpp
@@ -14,7 +16,7 @@ add_library(mlac-text STATIC
   jinja/Workspace.cpp
   tokenizer/AddedTokens.cpp tokenizer/Bpe.cpp tokenizer/MarkerGuard.cpp tokenizer/Nfc.cpp tokenizer/OrderedJson.cpp
   tokenizer/Pattern.cpp tokenizer/PatternSyntax.cpp tokenizer/PreTokenizer.cpp tokenizer/Setting.cpp
-  tokenizer/Tokenizer.cpp tokenizer/Unicode.cpp tokenizer/Utf8.cpp tokenizer/Vocabulary.cpp)
+  tokenizer/Tiktoken.cpp tokenizer/Tokenizer.cpp tokenizer/Unicode.cpp tokenizer/Utf8.cpp tokenizer/Vocabulary.cpp)
 target_include_directories(mlac-text SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(mlac-text PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 mlac_use_support(mlac-text)

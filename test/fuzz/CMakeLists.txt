@@ -1,4 +1,5 @@
 add_library(mlac-fuzz-targets STATIC
+  AnswerTarget.cpp
   ArtifactTargets.cpp
   CheckpointTargets.cpp
   Mutator.cpp

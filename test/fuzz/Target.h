@@ -22,6 +22,7 @@ inline void require(bool holds, const char *property) {
     throw std::logic_error(std::string("this does not hold: ") + property);
 }
 
+Target answerTarget();
 Target configTarget();
 Target indexTarget();
 Target manifestTarget();
@@ -35,8 +36,8 @@ Target tokenizerTarget();
 
 inline std::vector<Target> allTargets() {
   return {
-      configTarget(),      indexTarget(),  manifestTarget(), patternTarget(), planTarget(),
-      safetensorsTarget(), streamTarget(), templateTarget(), textTarget(),    tokenizerTarget(),
+      answerTarget(),      configTarget(), indexTarget(),    manifestTarget(), patternTarget(),   planTarget(),
+      safetensorsTarget(), streamTarget(), templateTarget(), textTarget(),     tokenizerTarget(),
   };
 }
 

@@ -3,6 +3,8 @@
 #include "text/chat/ModelText.h"
 #include "text/chat/TextStream.h"
 
+#include <algorithm>
+
 namespace mlac {
 
 /// Turns generated tokens into text as they come, and finds the stop strings. One may span tokens, or be a special
@@ -10,8 +12,10 @@ namespace mlac {
 class Detokeniser {
 public:
   /// Refuses stop strings where the model has no tokenizer.
-  Detokeniser(const ModelText &model, const std::vector<std::string> &stops, Tokenizer::Specials specials)
-      : stream(stops), specials(specials) {
+  /// The `kept` tokens are part of the text even if they are special.
+  Detokeniser(const ModelText &model, const std::vector<std::string> &stops, Tokenizer::Specials specials,
+              std::vector<int> kept = {})
+      : stream(stops), specials(specials), kept(std::move(kept)) {
     if (model.hasTokenizer() || !stops.empty())
       tokenizer = model.tokenizer();
   }
@@ -31,12 +35,14 @@ public:
 
 private:
   bool hides(int token) const {
-    return specials == Tokenizer::Specials::Skip && tokenizer && tokenizer->isSpecial(token);
+    return specials == Tokenizer::Specials::Skip && tokenizer && tokenizer->isSpecial(token) &&
+           std::ranges::find(kept, token) == kept.end();
   }
 
   std::optional<Tokenizer> tokenizer;
   TextStream stream;
   Tokenizer::Specials specials;
+  std::vector<int> kept;
 };
 
 } // namespace mlac

@@ -30,7 +30,7 @@ Dialogue::Turn Dialogue::ask(std::string_view question) {
     fail("this message needs a context of ", prompt.size(), " tokens, and the chat's is ", context,
          ". Shorten it, or set --context if the model allows more");
   conversation = std::move(next);
-  return {std::move(prompt), 2 * forgotten};
+  return {std::move(prompt), 2 * forgotten, text.reasoningAfter(text.traceChat(conversation))};
 }
 
 /// DeepSeek-V2's prompt ends in "Assistant:", and its template writes "Assistant: " before an earlier answer.

@@ -9,7 +9,8 @@ class Dialogue {
 public:
   struct Turn {
     std::vector<int> prompt;
-    int64_t forgottenMessages = 0; ///< the oldest, to make room for it
+    int64_t forgottenMessages = 0;         ///< the oldest, to make room for it
+    Reasoning reasoning = Reasoning::None; ///< for the AnswerParser
   };
 
   /// `start` may hold a system message, which is never forgotten.

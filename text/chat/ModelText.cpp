@@ -1,9 +1,14 @@
 #include "text/chat/ModelText.h"
 
+#include "text/chat/BuiltInTemplates.h"
+#include "text/chat/Scanning.h"
+#include "text/chat/TemplateTraits.h"
 #include "text/chat/TextSettings.h"
 #include "text/jinja/Markers.h"
+#include "text/tokenizer/Tiktoken.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace mlac {
 namespace {
@@ -52,16 +57,37 @@ void markFinalMessage(OrderedJson &messages, std::string_view mark) {
   text->get_ref<std::string &>() += mark;
 }
 
-TracedText render(const jinja::Template &chatTemplate, const OrderedJson &variables, bool traces) {
-  return chatTemplate.trace(variables, traces ? jinja::sourcesIn(variables) : std::vector<jinja::Source>());
+/// Puts the guide at the end of the first message, which it makes a system message if it is none.
+void addToolGuide(OrderedJson &messages, const std::string &guide) {
+  if (messages.empty() || messages.front().at("role") != "system")
+    messages.insert(messages.begin(), OrderedJson({{"role", "system"}, {"content", ""}}));
+  auto &content = messages.front().at("content").get_ref<std::string &>();
+  content.append(content.empty() ? "" : "\n\n").append(guide);
 }
 
+/// Within the system message, the guide has authors of its own: its markers are real, and its tools' words are not.
+std::vector<jinja::Source> sourcesIn(const OrderedJson &variables, const TracedText &guide) {
+  std::vector<jinja::Source> sources = jinja::sourcesIn(variables);
+  if (guide.text.empty())
+    return sources;
+  const std::string_view system = variables.at("messages").front().at("content").get_ref<const std::string &>();
+  const size_t start = system.rfind(guide.text);
+  std::erase_if(sources, [&](const jinja::Source &source) { return source.text.data() == system.data(); });
+  sources.push_back({system.substr(0, start), Author::Other});
+  sources.push_back({system.substr(start + guide.text.size()), Author::Other});
+  for (const Passage &passage : guide.passages)
+    sources.push_back({system.substr(start + passage.begin, passage.end - passage.begin), passage.author});
+  return sources;
+}
+
+using Render = std::function<TracedText(const OrderedJson &variables)>;
+
 /// Cuts off whatever the template writes after the final message's text, such as an end token.
-TracedText renderUnfinished(const jinja::Template &chatTemplate, OrderedJson variables, bool traces) {
+TracedText renderUnfinished(const Render &render, OrderedJson variables) {
   // The space at its end shows whether the template trims messages. If so, the text is trimmed too.
   constexpr std::string_view kMark = "MLAC_CONTINUES_HERE ";
   markFinalMessage(variables["messages"], kMark);
-  TracedText chat = render(chatTemplate, variables, traces);
+  TracedText chat = render(variables);
   const std::string &text = chat.text;
   const size_t place = text.rfind(kMark.substr(0, kMark.size() - 1));
   if (place == std::string::npos)
@@ -78,6 +104,7 @@ TracedText renderUnfinished(const jinja::Template &chatTemplate, OrderedJson var
 struct ModelText::Parts {
   Parts(const TextFiles &files, std::string name, const std::vector<int> &configuredEndTokens);
 
+  void setUpChat(const ChatFormat *chosen);
   std::optional<int> idOfSpecial(const std::string &key) const;
   const FillTokens *fillTokens() const;
   const jinja::Template &templateFor(const Conversation &conversation) const;
@@ -91,6 +118,11 @@ struct ModelText::Parts {
   std::vector<int> promptStart, endTokens;
   /// For each id, whether it is special or any template uses it.
   std::vector<bool> markers;
+
+  const ChatFormat *format = nullptr;
+  TemplateTraits traits;
+  bool hasBuiltInTemplate = false, reasons = false;
+  std::vector<int> answerMarkers;
 };
 
 ModelText::Parts::Parts(const TextFiles &files, std::string name, const std::vector<int> &configuredEndTokens)
@@ -102,14 +134,9 @@ ModelText::Parts::Parts(const TextFiles &files, std::string name, const std::vec
       parseJsonObject(file->second, files.originOf(kTokenizerFile)); // damage is an error, not an obstacle
       tokenizer.obstacle = error.what();
     }
-  }
-  for (const auto &[label, source] : settings.templates) {
-    Usable<jinja::Template> &entry = templates[label];
-    try {
-      entry.part.emplace(source.text, source.origin);
-    } catch (const Error &error) {
-      entry.obstacle = error.what();
-    }
+  } else if (const auto ranks = files.contents.find(kTiktokenFile); ranks != files.contents.end()) {
+    const std::string origin = files.originOf(kTiktokenFile);
+    tokenizer.part.emplace(convertTiktoken(checkedText(ranks->second, origin), settings.addedTokens, origin), origin);
   }
 
   if (tokenizer.part)
@@ -123,8 +150,39 @@ ModelText::Parts::Parts(const TextFiles &files, std::string name, const std::vec
       if (token >= 0 && std::ranges::find(endTokens, token) == endTokens.end())
         endTokens.push_back(token);
 
-  if (tokenizer.part)
-    markers = findMarkers(*tokenizer.part);
+  setUpChat(settings.chatFormat.empty() ? nullptr : &ChatFormat::named(settings.chatFormat));
+}
+
+void ModelText::Parts::setUpChat(const ChatFormat *chosen) {
+  if (const std::optional<std::string> builtIn = chosen ? builtInTemplate(*chosen) : std::nullopt;
+      builtIn && (settings.templates.empty() || hasBuiltInTemplate)) {
+    settings.templates["default"] = {*builtIn, concat("the built-in template of ", chosen->name)};
+    hasBuiltInTemplate = true;
+  }
+  templates.clear();
+  for (const auto &[label, source] : settings.templates) {
+    Usable<jinja::Template> &entry = templates[label];
+    try {
+      entry.part.emplace(source.text, source.origin);
+    } catch (const Error &error) {
+      entry.obstacle = error.what();
+    }
+  }
+  traits = {};
+  for (const char *label : {"default", "tool_use"})
+    if (const auto found = templates.find(label); found != templates.end() && found->second.part)
+      traits = TemplateTraits::of(*found->second.part, settings.specialTokens);
+  if (chosen || traits.format)
+    format = chosen ? chosen : traits.format;
+  reasons = format || traits.knowsReasoning || (tokenizer.part && tokenizer.part->idOf(kReasoningEnd));
+  if (!tokenizer.part)
+    return;
+
+  markers = findMarkers(*tokenizer.part);
+  const std::string spelt = concat(format ? format->allMarkers() : "", kReasoningBegin, kReasoningEnd);
+  if (format)
+    jinja::flagAddedTokens(markers, *tokenizer.part, spelt);
+  answerMarkers = tokenizer.part->addedTokensIn(spelt);
 }
 
 std::vector<bool> ModelText::Parts::findMarkers(const Tokenizer &encoder) const {
@@ -180,12 +238,32 @@ TracedText ModelText::Parts::renderChat(const Conversation &conversation, bool t
   entries.emplace_back("tools", conversation.tools);
   entries.emplace_back("add_generation_prompt", conversation.addGenerationPrompt && !conversation.continueFinalMessage);
   OrderedJson variables = objectOf(std::move(entries));
-  return conversation.continueFinalMessage ? renderUnfinished(chatTemplate, std::move(variables), traces)
-                                           : render(chatTemplate, variables, traces);
+  if (!conversation.toolGuide.text.empty())
+    addToolGuide(variables["messages"], conversation.toolGuide.text);
+  const Render render = [&](const OrderedJson &given) {
+    return chatTemplate.trace(given, traces ? sourcesIn(given, conversation.toolGuide) : std::vector<jinja::Source>());
+  };
+  return conversation.continueFinalMessage ? renderUnfinished(render, std::move(variables)) : render(variables);
 }
 
 ModelText::ModelText(const TextFiles &files, std::string name, const std::vector<int> &endTokens)
     : parts(std::make_unique<Parts>(files, std::move(name), endTokens)) {}
+
+ModelText::ModelText(const ModelText &original, const ChatOverrides &overrides) {
+  auto changed = std::make_unique<Parts>(*original.parts);
+  if (const std::string &path = overrides.templateFile; !path.empty()) {
+    const std::string source(checkedText(readFile(path, jinja::kMaxSourceBytes), path));
+    if (source.empty())
+      fail(path, " is empty, but must hold a chat template");
+    std::ignore = jinja::Template(source, path); // a fault in the user's own choice is no mere obstacle
+    changed->settings.templates = {{"default", {source, path}}};
+    changed->hasBuiltInTemplate = false;
+  }
+  if (!overrides.format.empty() || !overrides.templateFile.empty())
+    changed->setUpChat(overrides.format.empty() ? nullptr : &ChatFormat::named(overrides.format));
+  parts = std::move(changed);
+}
+
 ModelText::~ModelText() = default;
 
 const std::string &ModelText::name() const { return parts->name; }
@@ -253,6 +331,32 @@ std::vector<int> ModelText::encodeTraced(const TracedText &chat) const {
 std::vector<int> ModelText::encodeChat(const Conversation &conversation) const {
   tokenizer(); // first, since a missing tokenizer is the greater fault
   return encodeTraced(traceChat(conversation));
+}
+
+const ChatFormat &ModelText::chatFormat() const {
+  return parts->format ? *parts->format : ChatFormat::named("qwen-hermes");
+}
+bool ModelText::knowsChatFormat() const { return parts->format != nullptr; }
+const TemplateTraits &ModelText::templateTraits() const { return parts->traits; }
+const std::vector<int> &ModelText::answerMarkers() const { return parts->answerMarkers; }
+
+Reasoning ModelText::reasoningAfter(const TracedText &prompt) const {
+  if (!parts->reasons)
+    return Reasoning::None;
+  // The marker counts at the prompt's end, or in an answer that is continued. In anyone else's words it is text.
+  std::string_view tail = prompt.text;
+  bool continues = false;
+  for (const Passage &passage : prompt.passages) {
+    if (passage.author == Author::Other)
+      tail = std::string_view(prompt.text).substr(passage.end);
+    continues = passage.author == Author::Assistant && passage.end == prompt.text.size();
+  }
+  const size_t place = tail.rfind(kReasoningBegin);
+  if (place == std::string_view::npos)
+    return Reasoning::Optional;
+  tail.remove_prefix(place + kReasoningBegin.size());
+  const size_t end = continues ? tail.find(kReasoningEnd) : tail.find_first_not_of(kWhiteSpace);
+  return end == std::string_view::npos ? Reasoning::Open : Reasoning::Optional;
 }
 
 bool ModelText::canFillInTheMiddle() const { return parts->fillTokens() != nullptr; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/SamplingSettings.h"
+#include "text/chat/Reasoning.h"
 #include "text/tokenizer/Tokenizer.h"
 #include "text/tokenizer/TracedText.h"
 
@@ -11,6 +12,8 @@
 
 namespace mlac {
 
+struct ChatFormat;
+struct TemplateTraits;
 struct TextFiles;
 struct TextSettings;
 
@@ -22,6 +25,13 @@ struct Conversation {
   bool addGenerationPrompt = true;                                     ///< end with the start of an answer
   bool continueFinalMessage = false; ///< end inside the last message. It overrides `addGenerationPrompt`
   bool parseMarkers = false;         ///< let every message spell special tokens and the template's markers
+  TracedText toolGuide = {};         ///< goes at the end of the system message, for a template that ignores `tools`
+};
+
+/// What a user chooses in place of the checkpoint's own. An empty string chooses nothing.
+struct ChatOverrides {
+  std::string format;       ///< the name of a ChatFormat
+  std::string templateFile; ///< a path
 };
 
 /// Nothing changes after construction, so several threads may use one at once.
@@ -30,6 +40,8 @@ public:
   /// Succeeds also where the files have no tokenizer or template, or one that is not supported. The functions that
   /// need it then throw an Error that says why. `endTokens` are those that are known beside the files.
   explicit ModelText(const TextFiles &files, std::string name = {}, const std::vector<int> &endTokens = {});
+  /// Refuses an unknown format, and a template that cannot be read or used.
+  ModelText(const ModelText &original, const ChatOverrides &overrides);
   ModelText(const ModelText &) = delete;
   ModelText &operator=(const ModelText &) = delete;
   ~ModelText();
@@ -59,6 +71,16 @@ public:
   /// The two halves of `encodeChat`, for a caller that looks at the text between them.
   TracedText traceChat(const Conversation &conversation) const;
   std::vector<int> encodeTraced(const TracedText &chat) const;
+
+  /// The one that was chosen, or in which the template writes calls. Failing those, it is Hermes's.
+  const ChatFormat &chatFormat() const;
+  bool knowsChatFormat() const;
+  /// Of the template for chats with tools.
+  const TemplateTraits &templateTraits() const;
+  /// How the answer to this prompt starts.
+  Reasoning reasoningAfter(const TracedText &prompt) const;
+  /// The special tokens that mark reasoning and calls, which an AnswerParser must get to see.
+  const std::vector<int> &answerMarkers() const;
 
   bool canFillInTheMiddle() const;
   /// The prompt whose continuation belongs between `prefix` and `suffix`.

@@ -178,6 +178,8 @@ TextSettings TextSettings::read(const TextFiles &files) {
   settings.addsBos = config.flag("add_bos_token");
   settings.addedTokens = readAddedTokens(config);
   settings.templates = readTemplates(files, config);
+  if (const Json format = SettingsFile(files, kTemplateJsonFile)[kChatFormatKey]; format.is_string())
+    settings.chatFormat = format;
   settings.endTokens = readEndTokens(generation);
   settings.sampling = readSampling(generation);
   return settings;

@@ -10,9 +10,12 @@ namespace mlac {
 
 constexpr const char *kTokenizerFile = "tokenizer.json", *kTokenizerConfigFile = "tokenizer_config.json",
                      *kSpecialTokensFile = "special_tokens_map.json", *kTemplateFile = "chat_template.jinja",
-                     *kTemplateJsonFile = "chat_template.json", *kGenerationConfigFile = "generation_config.json";
-constexpr std::array kTextFileNames = {kTokenizerFile, kTokenizerConfigFile, kSpecialTokensFile,
-                                       kTemplateFile,  kTemplateJsonFile,    kGenerationConfigFile};
+                     *kTemplateJsonFile = "chat_template.json", *kGenerationConfigFile = "generation_config.json",
+                     *kTiktokenFile = "tiktoken.model";
+constexpr std::array kTextFileNames = {kTokenizerFile,    kTokenizerConfigFile,  kSpecialTokensFile, kTemplateFile,
+                                       kTemplateJsonFile, kGenerationConfigFile, kTiktokenFile};
+/// The key by which the compiler names a built-in template, in `kTemplateJsonFile`.
+constexpr const char *kChatFormatKey = "chat_format";
 
 /// Those of `kTextFileNames` that a model has.
 struct TextFiles {
@@ -32,6 +35,7 @@ struct TextSettings {
   bool addsBos = false;
   Json addedTokens = Json::array();                ///< in the form that tokenizer.json has for them
   std::map<std::string, TemplateSource> templates; ///< by name. A lone one is "default"
+  std::string chatFormat;                          ///< its name, where the files give one
   std::vector<int> endTokens;
   SamplingSettings sampling;
 

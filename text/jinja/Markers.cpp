@@ -38,13 +38,6 @@ void addMessage(std::vector<Source> &sources, const OrderedJson &message) {
   }
 }
 
-void flagAddedTokens(std::vector<bool> &markers, const Tokenizer &tokenizer, std::string_view text) {
-  // Some vocabularies add runs of spaces or newlines, which are layout to a template and text to everyone.
-  for (const int32_t id : tokenizer.addedTokensIn(text))
-    if (const std::string_view spelling = tokenizer.spellingOf(id); !trimStart(spelling).empty())
-      markers[id] = true;
-}
-
 /// Between them they have each role that templates know. Many templates refuse some of them.
 std::vector<OrderedJson> sampleChats() {
   const auto chatOf = [](std::initializer_list<const char *> roles) {
@@ -69,13 +62,20 @@ std::vector<OrderedJson> sampleChats() {
 
 } // namespace
 
+void flagAddedTokens(std::vector<bool> &markers, const Tokenizer &tokenizer, std::string_view text) {
+  // Some vocabularies add runs of spaces or newlines, which are layout to a template and text to everyone.
+  for (const int32_t id : tokenizer.addedTokensIn(text))
+    if (const std::string_view spelling = tokenizer.spellingOf(id); !trimStart(spelling).empty())
+      markers[id] = true;
+}
+
 std::vector<Source> sourcesIn(const OrderedJson &variables) {
   std::vector<Source> sources;
   for (const auto &[name, value] : variables.get_ref<const OrderedJson::object_t &>()) {
     if (name == "messages")
       for (const OrderedJson &message : value)
         addMessage(sources, message);
-    else if (name == "tools" || name == "documents" ||
+    else if (name == "tools" || name == "tools_ts_str" || name == "documents" || name == "response_format" ||
              ((name == "reasoning_effort" || name == "thinking") && !isWord(value)))
       addSources(sources, value, Author::Other);
   }

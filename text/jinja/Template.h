@@ -45,6 +45,8 @@ public:
 
   /// The strings and the plain text in its source.
   const std::vector<std::string_view> &literals() const { return texts; }
+  /// Whether its source names the variable.
+  bool reads(std::string_view variable) const { return names.contains(variable); }
 
 private:
   void survey(const Statement &statement);

@@ -17,45 +17,58 @@ public:
   bool binary(binary_t &) override { return false; }
   bool parse_error(size_t, const std::string &, const OrderedJson::exception &) override { return false; }
 
-  bool start_array(size_t) override { return start(); }
-  bool start_object(size_t) override { return start(); }
+  bool start_array(size_t) override { return start(OrderedJson::array()); }
+  bool start_object(size_t) override { return start(nullptr); }
   bool key(std::string &name) override {
-    open.back().key = std::move(name);
+    open.back().entries.emplace_back(std::move(name), nullptr);
     return true;
   }
-  bool end_object() override { return add(objectOf(finish())); }
-  bool end_array() override {
-    OrderedJson list = OrderedJson::array();
-    for (auto &entry : finish())
-      list.push_back(std::move(entry.second));
-    return add(std::move(list));
-  }
+  bool end_object() override { return add(objectOf(finish().entries)); }
+  bool end_array() override { return add(finish().list); }
 
-  OrderedJson result() { return std::move(open.front().entries.at(0).second); }
+  OrderedJson result() { return std::move(open.front().list.at(0)); }
 
 private:
-  /// A list's keys are empty.
+  /// An object has its entries, and a null for its list.
   struct Collection {
-    JsonEntries entries;
-    std::string key;
+    OrderedJson list = OrderedJson::array();
+    JsonEntries entries = {};
   };
 
   bool add(OrderedJson value) {
-    open.back().entries.emplace_back(std::exchange(open.back().key, {}), std::move(value));
+    if (Collection &inner = open.back(); inner.list.is_null())
+      inner.entries.back().second = std::move(value);
+    else
+      inner.list.push_back(std::move(value));
     return true;
   }
-  bool start() {
-    open.emplace_back();
+  bool start(OrderedJson list) {
+    open.push_back({std::move(list)});
     return true;
   }
-  JsonEntries finish() {
-    JsonEntries entries = std::move(open.back().entries);
+  Collection finish() {
+    Collection inner = std::move(open.back());
     open.pop_back();
-    return entries;
+    return inner;
   }
 
   std::vector<Collection> open = std::vector<Collection>(1);
 };
+
+void writeSpaced(const OrderedJson &value, std::string &text) {
+  if (!value.is_structured()) {
+    text += value.dump(-1, ' ', /*ensure_ascii=*/false, OrderedJson::error_handler_t::replace);
+    return;
+  }
+  text += value.is_object() ? '{' : '[';
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    text += item == value.begin() ? "" : ", ";
+    if (value.is_object())
+      text += spacedJson(item.key()) + ": ";
+    writeSpaced(*item, text);
+  }
+  text += value.is_object() ? '}' : ']';
+}
 
 } // namespace
 
@@ -98,9 +111,19 @@ OrderedJson toOrdered(const Json &json) {
 
 OrderedJson parseOrderedObject(std::string_view text, const std::string &origin) {
   parseJsonObject(text, origin);
+  return parseOrdered(text);
+}
+
+OrderedJson parseOrdered(std::string_view text) {
   Builder builder;
   OrderedJson::sax_parse(text, &builder, OrderedJson::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return builder.result();
+}
+
+std::string spacedJson(const OrderedJson &value) {
+  std::string text;
+  writeSpaced(value, text);
+  return text;
 }
 
 } // namespace mlac

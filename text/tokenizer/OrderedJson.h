@@ -17,5 +17,10 @@ void appendEntries(JsonEntries &entries, OrderedJson object);
 OrderedJson toOrdered(const Json &json);
 /// Has the limits and the errors of `parseJsonObject`.
 OrderedJson parseOrderedObject(std::string_view text, const std::string &origin);
+/// Only for text that another parser has accepted within its limits.
+OrderedJson parseOrdered(std::string_view text);
+
+/// As Python's `json.dumps` writes it without `ensure_ascii`, and so as models have seen it.
+std::string spacedJson(const OrderedJson &value);
 
 } // namespace mlac

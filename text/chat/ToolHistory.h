@@ -1,0 +1,17 @@
+// Clients send tools, calls and results in one form, and each family's template wants its own.
+#pragma once
+
+#include "text/chat/ModelText.h"
+
+namespace mlac {
+
+/// Rewrites a conversation in OpenAI's form for the model's template. Each message has a `role` and a string as its
+/// `content`. A call has an `id`, and a `function` with a `name` and `arguments`, as an object or as text. A result
+/// has the `tool_call_id` of an earlier call.
+void fitToolsToTemplate(Conversation &conversation, const ModelText &model);
+
+/// Keeps what precedes a system message as it was without it, so that an agent's turns share their prefix. Those at the
+/// start become one. A later one joins the message before it, where the template would move it or refuse it.
+void settleSystemMessages(Conversation &conversation, const ModelText &model);
+
+} // namespace mlac
