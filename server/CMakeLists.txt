@@ -2,10 +2,14 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 
 add_library(mlac-server STATIC
-  LargeBodies.cpp Metrics.cpp
+  Api.cpp Fields.cpp LargeBodies.cpp Metrics.cpp Replies.cpp RequestLog.cpp
+  anthropic/MessagesRequest.cpp anthropic/MessagesWriter.cpp
+  generation/BlockWriter.cpp generation/Chat.cpp generation/Choice.cpp generation/Generation.cpp generation/Options.cpp
+  generation/OutputFormat.cpp generation/Toolbox.cpp
   http/Connection.cpp http/Exchange.cpp http/HttpServer.cpp http/Rope.cpp http/WebAccess.cpp http/Wire.cpp
   http/Workers.cpp
-  openai/AnswerFormat.cpp openai/Api.cpp openai/CompletionChoice.cpp openai/Completion.cpp openai/CompletionRequest.cpp
-  openai/Fields.cpp openai/Prompts.cpp openai/Responses.cpp openai/TokenizerRoutes.cpp openai/Unsupported.cpp)
-target_link_libraries(mlac-server PUBLIC mlac-runtime mlac-text Boost::headers)
+  openai/CompletionRequest.cpp openai/CompletionWriter.cpp openai/Messages.cpp openai/Prompts.cpp
+  openai/StructuredOutput.cpp openai/TokenizerRoutes.cpp openai/Unsupported.cpp
+  responses/ResponsesRequest.cpp responses/ResponsesWriter.cpp)
+target_link_libraries(mlac-server PUBLIC mlac-grammar mlac-runtime mlac-text Boost::headers)
 mlac_use_support(mlac-server)

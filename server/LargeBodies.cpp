@@ -1,6 +1,6 @@
 #include "server/LargeBodies.h"
 
-#include "server/openai/ApiError.h"
+#include "server/ApiError.h"
 #include "support/Units.h"
 
 #include <malloc.h>

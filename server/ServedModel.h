@@ -14,6 +14,13 @@ struct ServedModel {
   int vocabulary = 0;
   int context = 0;          ///< the most tokens in a prompt and its answer together
   std::string contextLimit; ///< what sets `context`, for messages
+
+  /// Those that the model can give.
+  std::vector<int> endTokens() const {
+    std::vector<int> tokens = text.endTokens();
+    std::erase_if(tokens, [&](int token) { return token >= vocabulary; });
+    return tokens;
+  }
 };
 
 } // namespace mlac::serve

@@ -126,7 +126,10 @@ void Connection::dispatch() {
   }
 }
 
-void Connection::refuse(Status status, const std::string &message) { refuse(site.handler->refusal(status, message)); }
+void Connection::refuse(Status status, const std::string &message) {
+  const HttpRequest unknown = {};
+  refuse(site.handler->refusal(reader ? reader->request() : unknown, status, message));
+}
 
 void Connection::refuse(HttpResponse response) {
   reader.reset();

@@ -32,8 +32,8 @@ public:
   // These two run on the sockets' thread, so they must be quick.
   /// May refuse a request before its body is read.
   virtual std::optional<HttpResponse> screen(const HttpRequest &head) = 0;
-  /// Words a refusal by the server itself.
-  virtual HttpResponse refusal(Status status, const std::string &message) = 0;
+  /// Words a refusal by the server itself. `head` has as much as could be read.
+  virtual HttpResponse refusal(const HttpRequest &head, Status status, const std::string &message) = 0;
 
   /// Must complete the exchange, unless the client has left.
   virtual void answer(HttpRequest request, Exchange &exchange) = 0;

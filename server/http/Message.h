@@ -29,9 +29,9 @@ enum class Status : int {
 };
 
 struct HttpRequest {
-  std::string method; ///< HEAD appears as GET
-  std::string path;   ///< without its query, and with %-escapes decoded
-  std::string authorization;
+  std::string method;                ///< HEAD appears as GET
+  std::string path;                  ///< without its query, and with %-escapes decoded
+  std::string authorization, apiKey; ///< the headers `Authorization` and `X-Api-Key`
   std::string body;
   Clock::time_point arrival;
 };

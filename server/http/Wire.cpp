@@ -123,8 +123,12 @@ RequestReader::Progress RequestReader::read(std::string &bytes) {
   bytes.erase(0, used);
   if (error == http::error::need_more && bytes.size() <= kMaxUnparsedBytes)
     return Progress::NeedsMore;
-  if (!hadHead)
-    headers.origin = valueOf(parser->get(), http::field::origin); // so that a page can read a refusal too
+  if (!hadHead) { // so that a page can read a refusal too, and it has its API's format
+    const Header &header = parser->get();
+    headers.origin = valueOf(header, http::field::origin);
+    message.method = std::string(header.method_string());
+    message.path = pathOf({header.target().data(), header.target().size()});
+  }
   if (error)
     refuse(error, maxBodyBytes);
   if (hasHead() != hadHead) {
@@ -161,6 +165,7 @@ void RequestReader::readHead() {
   message.method = headers.omitsBody ? "GET" : std::string(header.method_string());
   message.path = pathOf(target);
   message.authorization = std::string(header[http::field::authorization]);
+  message.apiKey = std::string(header["X-Api-Key"]);
 }
 
 std::optional<std::string> hostOf(std::string_view authority) {

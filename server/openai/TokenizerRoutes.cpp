@@ -1,5 +1,6 @@
 #include "server/openai/TokenizerRoutes.h"
 
+#include "server/openai/Messages.h"
 #include "server/openai/Prompts.h"
 #include "server/openai/Unsupported.h"
 #include "support/PythonJson.h"
@@ -31,8 +32,7 @@ Rope tokenize(const Fields &body, const ServedModel &model) {
   const std::optional<std::string_view> prompt = body.text("prompt");
   if (prompt.has_value() == (body.find("messages") != nullptr))
     body.refuse("prompt", "or `messages` is required, but not both");
-  const std::vector<int> tokens =
-      prompt ? encodeText(*prompt, body, model) : encodeMessages(body, model, /*mustFit=*/false);
+  const std::vector<int> tokens = prompt ? encodeText(*prompt, body, model) : readChat(body, model).encode();
   checkCount(prompt ? "prompt" : "messages", tokens.size());
   const bool spells = body.flag("return_token_strs").value_or(false);
   Rope json = concat(R"({"count":)", tokens.size(), R"(,"max_model_len":)", model.context, R"(,"tokens":)");

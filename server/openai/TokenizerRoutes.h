@@ -1,9 +1,9 @@
 // /tokenize, /detokenize and /tokenizer_info, as vLLM has them.
 #pragma once
 
+#include "server/Fields.h"
+#include "server/Replies.h"
 #include "server/ServedModel.h"
-#include "server/openai/Fields.h"
-#include "server/openai/Responses.h"
 
 namespace mlac::serve {
 

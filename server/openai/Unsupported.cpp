@@ -7,14 +7,13 @@ namespace {
 constexpr std::string_view kNeutralValues = R"({
   // OpenAI
   "audio": [], "function_call": ["none", "auto"], "functions": [[]], "modalities": [["text"], []],
-  "response_format": [{"type": "text"}, {}], "tool_choice": ["none", "auto"],
-  "tools": [[]], "verbosity": ["medium"], "web_search_options": [],
+  "verbosity": ["medium"], "web_search_options": [],
 
   // vLLM
   "allowed_token_ids": [], "bad_words": [[]], "chat_template": [], "documents": [[]],
-  "guided_choice": [], "guided_grammar": [], "guided_json": [], "guided_regex": [], "include_reasoning": [true],
+  "guided_whitespace_pattern": [], "include_reasoning": [true],
   "length_penalty": [1], "logits_processors": [[]], "logprob_token_ids": [[]], "min_tokens": [0], "prompt_embeds": [],
-  "prompt_logprobs": [], "repetition_detection": [], "structural_tag": [], "structured_outputs": [{}],
+  "prompt_logprobs": [], "repetition_detection": [], "structural_tag": [],
   "thinking_token_budget": [-1], "truncate_prompt_tokens": [], "use_beam_search": [false],
 
   // llama.cpp and others
@@ -28,9 +27,9 @@ constexpr std::string_view kNeutralValues = R"({
 } // namespace
 
 void refuseUnsupported(const Fields &body) {
-  static const Json table = parseJsonObject(kNeutralValues, "the table of unsupported fields");
+  static const OrderedJson table = parseOrderedObject(kNeutralValues, "the table of unsupported fields");
   for (const auto &[name, neutral] : table.items()) {
-    const Json *value = body.find(name);
+    const OrderedJson *value = body.find(name);
     if (value && std::find(neutral.begin(), neutral.end(), *value) == neutral.end())
       body.refuse(name, "is not supported, and would change the answer; leave it out",
                   neutral.empty() ? "" : " or set it to " + excerpt(neutral.front()));

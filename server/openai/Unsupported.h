@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/openai/Fields.h"
+#include "server/Fields.h"
 
 namespace mlac::serve {
 

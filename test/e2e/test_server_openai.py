@@ -60,8 +60,8 @@ def test_a_streamed_chat(client):
 
 def test_errors(client):
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.chat.completions.create(model=NAME, messages=HELLO, response_format={"type": "json_object"})
-    assert refusal.value.param == "response_format"
+        client.chat.completions.create(model=NAME, messages=HELLO, tool_choice="required")
+    assert refusal.value.param == "tool_choice"
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="wrong").models.list()
     with pytest.raises(openai.NotFoundError):

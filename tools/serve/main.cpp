@@ -1,9 +1,11 @@
-// mlac-serve: serves an artifact behind the OpenAI API.
+// mlac-serve: serves an artifact behind OpenAI's and Anthropic's APIs.
 #include "runtime/engine/Followers.h"
 #include "runtime/session/ArtifactText.h"
+#include "server/Api.h"
 #include "server/http/WebAccess.h"
-#include "server/openai/Api.h"
 #include "server/openai/TokenizerRoutes.h"
+#include "text/chat/TemplateTraits.h"
+#include "tools/ChatFlags.h"
 #include "tools/ToolMain.h"
 
 #include <csignal>
@@ -21,6 +23,7 @@ struct Arguments {
   std::string artifact;
   std::optional<std::string> apiKey, modelName;
   HttpOptions http;
+  ChatOverrides chat;
   DeviceOptions device;
   SchedulerOptions scheduler;
 };
@@ -71,6 +74,7 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
                "Answer under this host name too; may be repeated")
       ->type_name("NAME");
   app.add_option("--served-model-name", arguments.modelName, "The model's only name (default: the checkpoint's)");
+  addChatFlags(app, arguments.chat);
 
   addSize(app, "--gpu-memory", scheduler.memoryBytes,
           "The most for weights, scratch and cache together (default: most of what is free)", kMiB);
@@ -114,9 +118,12 @@ void run(const Arguments &arguments, const Artifact &artifact) {
     (void)std::signal(signal, [](int) { std::_Exit(0); });
 
   HttpServer server(arguments.http);
-  const ModelText text = textOf(artifact);
+  const ModelText text(textOf(artifact), arguments.chat);
   for (const std::string &obstacle : text.obstacles())
     warn(obstacle);
+  if (!text.knowsChatFormat() && text.templateTraits().describesTools)
+    warn("the chat template writes tool calls in no format that mlac knows, so the model's calls may reach clients as "
+         "text; --chat-format names one");
   if (!arguments.apiKey && !server.isLoopback())
     warn("there is no --api-key, so anyone who can reach " + arguments.http.host + " can use the model");
   Scheduler scheduler(artifact, arguments.device, arguments.scheduler);
@@ -127,7 +134,8 @@ void run(const Arguments &arguments, const Artifact &artifact) {
           [&] { server.stopAfter(kTimeToReportFailure); });
 
   std::cerr << "mlac-serve: context " << capacity.context << " tokens, cache " << capacity.cacheTokens << " tokens, "
-            << formatBytes(capacity.memoryBytes) << " on " << capacity.device << '\n';
+            << formatBytes(capacity.memoryBytes) << " on " << capacity.device
+            << (text.knowsChatFormat() ? concat(", chat format ", text.chatFormat().name) : "") << '\n';
   const std::string address = server.listen();
   std::cout << "listening on " << address << '\n' << std::flush;
   server.run(api);
@@ -138,7 +146,7 @@ void run(const Arguments &arguments, const Artifact &artifact) {
 } // namespace
 
 int main(int argc, char **argv) {
-  CLI::App app("Serves a model that mlac-compile has compiled, behind the OpenAI API.", "mlac-serve");
+  CLI::App app("Serves a model that mlac-compile has compiled, behind OpenAI's and Anthropic's APIs.", "mlac-serve");
   Arguments arguments;
   declareOptions(app, arguments);
   return toolMain(app, argc, argv, [&] {

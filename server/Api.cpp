@@ -1,7 +1,9 @@
-#include "server/openai/Api.h"
+#include "server/Api.h"
 
-#include "server/openai/Completion.h"
+#include "server/anthropic/Messages.h"
+#include "server/openai/CompletionWriter.h"
 #include "server/openai/TokenizerRoutes.h"
+#include "server/responses/Responses.h"
 #include "support/StrictJson.h"
 
 #include <ctime>
@@ -33,44 +35,62 @@ struct WrongMethod : ApiError {
   std::string allowed;
 };
 
+/// Each API has its own format for errors.
+HttpResponse errorResponseTo(const HttpRequest &request, const ApiError &error) {
+  const bool isAnthropics = request.path.starts_with("/v1/messages");
+  return errorResponse(error, isAnthropics ? describeAnthropicError(error) : describeError(error));
+}
+
 } // namespace
 
 Api::Api(ServedModel model, Scheduler &scheduler, Reply tokenizerInfo, std::string key,
          std::function<void()> onDeviceFailure)
     : model(std::move(model)), scheduler(scheduler), tokenizerInfo(std::move(tokenizerInfo)), key(std::move(key)),
-      onDeviceFailure(std::move(onDeviceFailure)), started(std::time(nullptr)) {}
+      onDeviceFailure(std::move(onDeviceFailure)), started(std::time(nullptr)),
+      generator(this->model, scheduler, metrics) {}
 
-bool Api::admits(const HttpRequest &request) const { return key.empty() || presentsKey(request.authorization, key); }
+bool Api::admits(const HttpRequest &request) const {
+  return key.empty() || presentsKey(request.authorization, key) || equalsSecret(request.apiKey, key);
+}
 
 std::optional<HttpResponse> Api::screen(const HttpRequest &head) {
   if (head.path == "/health" || admits(head))
     return std::nullopt;
-  return counted(
-      errorResponse({Status::Unauthorized, "the API key is missing or wrong; send `Authorization: Bearer KEY`", "",
-                     "invalid_api_key"}));
+  return turnAway(head, {Status::Unauthorized,
+                         "the API key is missing or wrong; send `Authorization: Bearer KEY` or `X-Api-Key: KEY`", "",
+                         "invalid_api_key"});
 }
 
-HttpResponse Api::refusal(Status status, const std::string &message) {
-  return counted(errorResponse({status, message}));
+HttpResponse Api::refusal(const HttpRequest &head, Status status, const std::string &message) {
+  return turnAway(head, {status, message});
 }
 
-HttpResponse Api::counted(HttpResponse response) {
-  metrics.countResponse(response.status);
-  return response;
+HttpResponse Api::turnAway(const HttpRequest &head, const ApiError &error) {
+  metrics.countResponse(error.status);
+  log.add(head, {Clock::now(), error.status});
+  return errorResponseTo(head, error);
 }
 
 void Api::answer(HttpRequest request, Exchange &exchange) {
-  std::optional<HttpResponse> response;
+  RequestRecord record = {request.arrival};
+  HttpResponse response;
   try {
-    response = route(request, exchange);
+    response = route(request, exchange, record);
   } catch (const WrongMethod &error) {
-    response = errorResponse(error);
-    response->headers.emplace_back("Allow", error.allowed);
+    response = errorResponseTo(request, error);
+    response.headers.emplace_back("Allow", error.allowed);
   } catch (const std::exception &) {
-    response = errorResponse(currentApiError());
+    response = errorResponseTo(request, currentApiError());
   }
-  if (response && !exchange.isAbandoned())
-    exchange.respond(counted(std::move(*response)));
+  record.status = std::max(record.status, response.status);
+  record.wasAbandoned = exchange.isAbandoned();
+  log.add(request, record);
+  if (record.isStreaming) {
+    exchange.stream(std::move(response.body), /*last=*/true);
+  } else if (!record.wasAbandoned) {
+    metrics.countResponse(response.status);
+    exchange.respond(std::move(response));
+  }
   if (scheduler.failure())
     onDeviceFailure();
 }
@@ -78,30 +98,43 @@ void Api::answer(HttpRequest request, Exchange &exchange) {
 template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &exchange, const Read &read) {
   const std::stop_token stop = exchange.abandonment();
   const LargeBodies::Turn turn(largeBodies, request.body.size(), stop);
-  const Json json = parseStrictJsonObject(std::exchange(request.body, {}), "the request's body", stop);
-  const Fields body(json, "", stop);
+  parseStrictJsonObject(request.body, "the request's body", stop);
+  // A schema's keys must keep their order, in the prompt and in the answer.
+  const OrderedJson json = parseOrdered(std::exchange(request.body, {}));
+  Fields body(json, "", stop);
+  Fields::Names used;
+  body.noteFieldsIn(used);
   if (const std::optional<std::string_view> name = body.text("model"); name && !name->empty())
     checkModelName(*name);
-  return read(body);
+  auto result = read(body, model);
+  for (const auto &[name, value] : json.items())
+    if (!value.is_null() && !used.contains(name) && !log.nameIgnoredField(name))
+      break;
+  return result;
 }
 
-std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange) {
+HttpResponse Api::route(HttpRequest &request, Exchange &exchange, RequestRecord &record) {
   const auto is = [&](std::string_view method, std::string_view path) {
     if (request.path == path && request.method != method)
       throw WrongMethod(request, method);
     return request.path == path;
   };
-  const auto replyWith = [&](Rope (*handle)(const Fields &, const ServedModel &)) {
-    return readBody(request, exchange, [&](const Fields &body) { return writtenResponse(handle(body, model)); });
+  const auto replyWith = [&](const auto &handle) { return writtenResponse(readBody(request, exchange, handle)); };
+  const auto generateWith = [&](const auto &read, const auto &makeWriter) {
+    const auto asked = readBody(request, exchange, read);
+    return writtenResponse(generator.run(asked, *makeWriter(asked, model), exchange, record));
   };
 
-  if (const bool chats = is("POST", "/v1/chat/completions"); chats || is("POST", "/v1/completions")) {
-    const CompletionRequest completion = readBody(request, exchange, [&](const Fields &body) {
-      return readCompletionRequest(chats ? Endpoint::Chat : Endpoint::Completions, body, model);
-    });
-    complete(completion, request.arrival, model, scheduler, metrics, exchange);
-    return std::nullopt;
-  }
+  if (is("POST", "/v1/chat/completions"))
+    return generateWith(readChatRequest, makeCompletionWriter);
+  if (is("POST", "/v1/completions"))
+    return generateWith(readCompletionRequest, makeCompletionWriter);
+  if (is("POST", "/v1/responses"))
+    return generateWith(readResponsesRequest, makeResponsesWriter);
+  if (is("POST", "/v1/messages"))
+    return generateWith(readMessagesRequest, makeMessagesWriter);
+  if (is("POST", "/v1/messages/count_tokens"))
+    return replyWith(countTokens);
   if (is("POST", "/tokenize"))
     return replyWith(tokenize);
   if (is("POST", "/detokenize"))
@@ -126,7 +159,8 @@ std::optional<HttpResponse> Api::route(HttpRequest &request, Exchange &exchange)
                         {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
                         metrics.render(model.name, scheduler.counters())};
   throw ApiError(Status::NotFound, concat("there is no route ", excerpt(request.path),
-                                          "; the OpenAI API is at /v1/completions and /v1/chat/completions"));
+                                          "; the APIs are at /v1/chat/completions, /v1/completions, "
+                                          "/v1/responses and /v1/messages"));
 }
 
 /// Weights can change while no step runs that would notice.

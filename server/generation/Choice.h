@@ -2,7 +2,8 @@
 #pragma once
 
 #include "runtime/schedule/Job.h"
-#include "server/openai/CompletionRequest.h"
+#include "server/ServedModel.h"
+#include "server/generation/Request.h"
 #include "text/chat/Detokeniser.h"
 
 #include <variant>
@@ -19,12 +20,14 @@ struct Ending {
   bool atLength = false;
   std::variant<std::monostate, int, std::string> stop; ///< the request's stop token or string, if one ended it
   int cachedTokens = 0;
+  bool madeCalls = false;
 };
 
 /// What one event adds to a choice.
 struct Piece {
   bool isFirst = false;
-  std::string text;
+  bool joinsNext = false; ///< the next piece of the choice belongs in the same chunk of a stream
+  std::vector<ChatEvent> events;
   std::vector<int> generated;
   std::vector<ScoredToken> scored;
   std::optional<Ending> ending;
@@ -45,20 +48,20 @@ private:
 
 /// What the choices of a request have in common. Each job and each choice has a share in it, not a copy.
 struct ChoiceRules {
-  ChoiceRules(const CompletionRequest &request, const ServedModel &model);
+  ChoiceRules(const GenerationRequest &request, const ServedModel &model);
 
-  /// One for each choice.
-  std::vector<Job> jobs() const;
+  /// One for each choice. `grammar` may be null.
+  std::vector<Job> jobs(const Grammar *grammar) const;
 
-  const CompletionRequest &request;
+  const GenerationRequest &request;
   const ServedModel &model;
   const TokenList endTokens;
   const Detokeniser emptyText;
 };
 
-class CompletionChoice {
+class Choice {
 public:
-  CompletionChoice(const ChoiceRules &rules, int index);
+  Choice(const ChoiceRules &rules, int index);
 
   Piece add(Event event);
   int generatedTokens() const { return generated; }
@@ -66,15 +69,18 @@ public:
 private:
   void echoPrompt();
   void addToken(Event event);
+  void addEvents(std::vector<ChatEvent> events);
   void finish(const Event &event);
 
-  const CompletionRequest &request;
+  const GenerationRequest &request;
   const ServedModel &model;
   const TokenList &endTokens;
   const Prompt &prompt;
 
   Piece piece;
   Detokeniser stream;
+  AnswerParser parser;
+  bool madeCalls = false;
   CharacterCounter characters;
   std::vector<int64_t> promptOffsets; ///< where the prompt is scored
   int64_t echoedCharacters = 0;

@@ -1,6 +1,8 @@
-#include "server/openai/Responses.h"
+#include "server/Replies.h"
 
 #include "runtime/schedule/Scheduler.h"
+
+#include <random>
 
 namespace mlac::serve {
 namespace {
@@ -19,10 +21,28 @@ std::string serialise(const Reply &reply) {
   return reply.dump(-1, ' ', /*ensure_ascii=*/false, Reply::error_handler_t::replace);
 }
 
+std::string randomId(std::string_view prefix) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  thread_local std::mt19937_64 random((uint64_t{std::random_device()()} << 32) | std::random_device()());
+  std::string id(prefix);
+  for (int i = 0; i < 32; ++i)
+    id += kDigits[random() % kDigits.size()];
+  return id;
+}
+
 HttpResponse jsonResponse(const Reply &reply) { return writtenResponse(serialise(reply)); }
 
 HttpResponse writtenResponse(Rope json) {
   return {Status::Ok, {{"Content-Type", "application/json"}}, std::move(json)};
+}
+
+HttpResponse eventStream() {
+  // The last header keeps a proxy such as nginx from holding the events back.
+  return {Status::Ok,
+          {{"Content-Type", "text/event-stream; charset=utf-8"},
+           {"Cache-Control", "no-cache"},
+           {"X-Accel-Buffering", "no"}},
+          {}};
 }
 
 Reply describeError(const ApiError &error) {
@@ -33,8 +53,8 @@ Reply describeError(const ApiError &error) {
             {"code", nullIfEmpty(error.code)}}}};
 }
 
-HttpResponse errorResponse(const ApiError &error) {
-  HttpResponse response = jsonResponse(describeError(error));
+HttpResponse errorResponse(const ApiError &error, const Reply &description) {
+  HttpResponse response = jsonResponse(description);
   response.status = error.status;
   if (error.status == Status::Unauthorized)
     response.headers.emplace_back("WWW-Authenticate", "Bearer");

@@ -1,5 +1,6 @@
-#include "server/openai/CompletionChoice.h"
+#include "server/generation/Choice.h"
 
+#include "server/ApiError.h"
 #include "text/tokenizer/Utf8.h"
 
 #include <algorithm>
@@ -27,14 +28,14 @@ std::vector<int64_t> findOffsets(std::span<const int> tokens, std::string_view t
   return offsets;
 }
 
-std::vector<int> endTokensOf(const CompletionRequest &request, const ServedModel &model) {
+std::vector<int> endTokensOf(const GenerationRequest &request, const ServedModel &model) {
   std::vector<int> tokens = request.stopTokens;
   if (!request.ignoresEos)
-    for (const int token : model.text.endTokens())
-      if (token < model.vocabulary)
-        tokens.push_back(token);
+    std::ranges::copy(model.endTokens(), std::back_inserter(tokens));
   return tokens;
 }
+
+bool hasMarkers(const AnswerSyntax &syntax) { return syntax.calls || syntax.reasoning != Reasoning::None; }
 
 } // namespace
 
@@ -47,20 +48,26 @@ int64_t CharacterCounter::advance(std::string_view bytes) {
   return offset;
 }
 
-ChoiceRules::ChoiceRules(const CompletionRequest &request, const ServedModel &model)
+ChoiceRules::ChoiceRules(const GenerationRequest &request, const ServedModel &model)
     : request(request), model(model), endTokens(endTokensOf(request, model)),
       emptyText(model.text, request.stops,
-                request.skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep) {}
+                request.skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep,
+                hasMarkers(request.syntax) ? model.text.answerMarkers() : std::vector<int>()) {}
 
-std::vector<Job> ChoiceRules::jobs() const {
+std::vector<Job> ChoiceRules::jobs(const Grammar *grammar) const {
   Job job;
   job.sampling = request.sampling;
   job.endTokens = endTokens;
   job.logprobs = request.logprobs;
   job.promptLogprobs = request.echo ? request.logprobs : std::nullopt;
   job.cacheSalt = request.cacheSalt;
-  // The engine follows the text too, so that it takes no step past a stop string.
-  if (!request.stops.empty())
+  // The engine follows the text too, so that it takes no step past a stop string or the only call.
+  if (request.syntax.endsAfterCall)
+    job.stopsAfter = [text = Detokeniser(emptyText), parser = AnswerParser(request.syntax)](int token) mutable {
+      parser.push(text.push(token));
+      return text.stopped() || parser.hasEnded();
+    };
+  else if (!request.stops.empty())
     job.stopsAfter = [text = Detokeniser(emptyText)](int token) mutable {
       text.push(token);
       return text.stopped();
@@ -74,33 +81,35 @@ std::vector<Job> ChoiceRules::jobs() const {
     for (int choice = 0; choice < request.choicesPerPrompt; ++choice) {
       if (request.sampling.seed)
         job.sampling.seed = *request.sampling.seed + choice;
+      job.constraint = grammar ? grammar->start() : nullptr;
       all.push_back(job);
     }
   }
   return all;
 }
 
-CompletionChoice::CompletionChoice(const ChoiceRules &rules, int index)
+Choice::Choice(const ChoiceRules &rules, int index)
     : request(rules.request), model(rules.model), endTokens(rules.endTokens), prompt(request.promptOf(index)),
-      stream(rules.emptyText) {
+      stream(rules.emptyText), parser(request.syntax) {
   piece.isFirst = true;
   if (request.echo)
     echoPrompt();
 }
 
-void CompletionChoice::echoPrompt() {
-  if (model.text.hasTokenizer()) {
-    piece.text = prompt.text ? *prompt.text : model.text.tokenizer().decode(prompt.tokens);
-    echoedCharacters = countCharacters(piece.text);
-  }
+void Choice::echoPrompt() {
+  std::string text;
+  if (model.text.hasTokenizer())
+    text = prompt.text ? *prompt.text : model.text.tokenizer().decode(prompt.tokens);
+  echoedCharacters = countCharacters(text);
+  addEvent(piece.events, {ChatEvent::Kind::Text, text});
   if (!request.logprobs)
     return;
-  promptOffsets = model.text.hasTokenizer() ? findOffsets(prompt.tokens, piece.text, model.text.tokenizer())
+  promptOffsets = model.text.hasTokenizer() ? findOffsets(prompt.tokens, text, model.text.tokenizer())
                                             : std::vector<int64_t>(prompt.tokens.size());
   piece.scored.push_back({prompt.tokens.front(), promptOffsets.front(), std::nullopt});
 }
 
-Piece CompletionChoice::add(Event event) {
+Piece Choice::add(Event event) {
   switch (event.kind) {
   case Event::Kind::PromptToken:
     piece.scored.push_back({event.token, promptOffsets.at(++scoredPromptTokens), std::move(event.logprobs)});
@@ -115,34 +124,43 @@ Piece CompletionChoice::add(Event event) {
   return std::exchange(piece, {});
 }
 
-void CompletionChoice::addToken(Event event) {
+void Choice::addToken(Event event) {
   ++generated;
   lastToken = event.token;
   piece.generated.push_back(event.token);
   std::string_view bytes;
   if (request.includesStop || !endTokens.contains(event.token)) {
     bytes = stream.bytesOf(event.token);
-    piece.text += stream.push(event.token);
+    addEvents(parser.push(stream.push(event.token)));
   }
   if (request.logprobs)
     piece.scored.push_back({event.token, echoedCharacters + characters.advance(bytes), std::move(event.logprobs)});
 }
 
-void CompletionChoice::finish(const Event &event) {
+void Choice::addEvents(std::vector<ChatEvent> events) {
+  for (ChatEvent &event : events) {
+    madeCalls |= event.kind == ChatEvent::Kind::CallEnd;
+    addEvent(piece.events, std::move(event));
+  }
+}
+
+void Choice::finish(const Event &event) {
   if (event.reason == FinishReason::Failed)
     throw ApiError(Status::InternalError, "the model failed: " + event.failure);
   if (event.reason == FinishReason::Cancelled)
     throw ApiError(Status::Unavailable, "the request was cancelled");
-  piece.text += stream.finish();
+  addEvents(parser.push(stream.finish()));
   Ending &ending = piece.ending.emplace(Ending{false, {}, event.cachedTokens});
   if (const std::optional<size_t> stop = stream.stop()) {
     ending.stop = request.stops[*stop];
-    piece.text += request.includesStop ? request.stops[*stop] : "";
+    addEvents(parser.push(request.includesStop ? request.stops[*stop] : ""));
   } else if (event.reason != FinishReason::EndToken) {
-    ending.atLength = true;
+    ending.atLength = !parser.hasEnded();
   } else if (std::ranges::find(request.stopTokens, lastToken) != request.stopTokens.end()) {
     ending.stop = lastToken;
   }
+  addEvents(parser.finish(/*wasCut=*/ending.atLength || !std::holds_alternative<std::monostate>(ending.stop)));
+  ending.madeCalls = madeCalls;
 }
 
 } // namespace mlac::serve

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "server/Fields.h"
 #include "server/LargeBodies.h"
 #include "server/Metrics.h"
+#include "server/generation/Generation.h"
 #include "server/http/HttpServer.h"
-#include "server/openai/CompletionRequest.h"
-#include "server/openai/Responses.h"
 
 namespace mlac::serve {
 
@@ -17,19 +17,20 @@ public:
 
   bool requiresKey() const override { return !key.empty(); }
   std::optional<HttpResponse> screen(const HttpRequest &head) override;
-  HttpResponse refusal(Status status, const std::string &message) override;
+  HttpResponse refusal(const HttpRequest &head, Status status, const std::string &message) override;
   void answer(HttpRequest request, Exchange &exchange) override;
 
 private:
-  /// None where it has answered through the exchange.
-  std::optional<HttpResponse> route(HttpRequest &request, Exchange &exchange);
+  /// Of a stream that has begun, it returns the end.
+  HttpResponse route(HttpRequest &request, Exchange &exchange, RequestRecord &record);
   /// Parses the body, hands it to `read`, and frees it.
   template <class Read> auto readBody(HttpRequest &request, const Exchange &exchange, const Read &read);
   bool admits(const HttpRequest &request) const;
   std::optional<std::string> findFailure() const;
   void checkModelName(std::string_view name) const;
   Reply describeModel() const;
-  HttpResponse counted(HttpResponse response);
+  /// Before its body has been read.
+  HttpResponse turnAway(const HttpRequest &head, const ApiError &error);
 
   const ServedModel model;
   Scheduler &scheduler;
@@ -38,7 +39,9 @@ private:
   const std::function<void()> onDeviceFailure;
   const int64_t started;
   Metrics metrics;
+  RequestLog log;
   LargeBodies largeBodies;
+  Generator generator;
 };
 
 } // namespace mlac::serve
