@@ -67,10 +67,24 @@ public:
       plan.programs.push_back(exportProgram(program));
     if (plan.vocabulary == 0)
       fail("the module has no program that gives logits");
+    for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
+      if (kernel.getKind() == specs::RedrawSpec::kName)
+        exportRedraw(kernel);
     return std::move(exported);
   }
 
 private:
+  void exportRedraw(plan::KernelOp kernel) {
+    const specs::RedrawSpec spec = std::get<specs::RedrawSpec>(plan::specOf(kernel));
+    if (spec.lanes > 4 || 4 % spec.lanes != 0 || exported.plan.vocabulary % spec.lanes != 0)
+      fail("the lanes of @", kernel.getSymName().str(), " must divide 4 and the vocabulary");
+    const std::string name = "mlac_" + kernel.getSymName().str();
+    exported.plan.redrawKernel = static_cast<int>(exported.entryPoints.size());
+    exported.entryPoints.push_back({name, {{kernel, {"logits", "tokens", "list"}}}});
+    exported.plan.kernels.push_back(
+        {name, static_cast<int>(specs::RedrawSpec::threads()), 0, 0, {plan::workOf(kernel)}});
+  }
+
   Program exportProgram(plan::ProgramOp op) {
     Program program = {op.getSymName().str(), static_cast<int>(op.getMaxTokens()), op.getMaxContext(), 0, {}};
     program.decoding = {program.maxTokens};

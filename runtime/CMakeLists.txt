@@ -2,11 +2,12 @@ add_library(mlac-runtime STATIC
   artifact/Artifact.cpp artifact/Formula.cpp artifact/Manifest.cpp artifact/OutputGuard.cpp artifact/Plan.cpp
   artifact/PlanUpgrade.cpp artifact/Work.cpp
   cache/CacheManager.cpp
-  engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Sampling.cpp engine/StepBuilder.cpp
-  engine/StepMessage.cpp
+  draft/Drafter.cpp draft/Lookup.cpp
+  engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Redrawer.cpp engine/Sampling.cpp
+  engine/StepBuilder.cpp engine/StepMessage.cpp
   profile/Benchmark.cpp profile/Profile.cpp profile/Trace.cpp
-  schedule/Batcher.cpp schedule/EngineExecutor.cpp schedule/Logprobs.cpp schedule/Roster.cpp schedule/Runner.cpp
-  schedule/Scheduler.cpp schedule/Sizing.cpp schedule/Ticket.cpp
+  schedule/Batcher.cpp schedule/Drafting.cpp schedule/EngineExecutor.cpp schedule/Logprobs.cpp schedule/Roster.cpp
+  schedule/Runner.cpp schedule/Scheduler.cpp schedule/Sizing.cpp schedule/Ticket.cpp
   session/ArtifactText.cpp session/RunnerPool.cpp session/Scoring.cpp session/Session.cpp)
 target_link_libraries(mlac-runtime PUBLIC mlac-text)
 mlac_use_support(mlac-runtime)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/CpuSpecs.h"
+#include "abi/Redraw.h"
 #include "abi/RowSpecs.h"
 #include "dialects/model/Shapes.h"
 #include "dialects/plan/Plan.h"
@@ -14,10 +15,10 @@ namespace mlac::plan {
 using AnySpec =
     std::variant<specs::CopySpec, specs::ScaleSpec, specs::PermuteSpec, specs::PairwiseSpec, specs::CombineSpec,
                  specs::NormSpec, specs::RopeSpec, specs::RouteSpec, specs::SortSpec, specs::SampleSpec,
-                 specs::RouterSpec, specs::MmaRouterSpec, specs::SumSplitsSpec, specs::MatvecSpec, specs::MatmulSpec,
-                 specs::HopperMatmulSpec, specs::ScheduleSpec, specs::AttentionSpec, specs::MergeSpec,
-                 specs::MergeUnitsSpec, specs::CpuLinearSpec, specs::RoundToBytesSpec, specs::CpuAttentionSpec,
-                 specs::LatentAttentionSpec, specs::LatentMergeSpec>;
+                 specs::RedrawSpec, specs::RouterSpec, specs::MmaRouterSpec, specs::SumSplitsSpec, specs::MatvecSpec,
+                 specs::MatmulSpec, specs::HopperMatmulSpec, specs::ScheduleSpec, specs::AttentionSpec,
+                 specs::MergeSpec, specs::MergeUnitsSpec, specs::CpuLinearSpec, specs::RoundToBytesSpec,
+                 specs::CpuAttentionSpec, specs::LatentAttentionSpec, specs::LatentMergeSpec>;
 
 /// A member's name in C++, and in the IR.
 struct FieldName {

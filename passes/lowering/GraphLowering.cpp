@@ -295,6 +295,11 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
   sample.work = {SampleOp::getOperationName().str(), WorkRows::Outputs, rowBytes(scores)};
   sample.blocks = {sizes.outputs};
   launch(sample);
+  if (optionsOf(graph).getTarget() == Target::Cuda) {
+    Call redraw = call(specs::RedrawSpec{.lanes = specs::commonDivisor(type.width(), 4)}, {});
+    redraw.work = sample.work;
+    declarations.kernel(redraw);
+  }
   return success();
 }
 

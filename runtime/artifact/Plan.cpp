@@ -225,6 +225,9 @@ void checkPlan(const Plan &plan) {
     fail("a size is not positive");
   if (plan.programs.empty())
     fail("it has no program");
+  if (const std::optional<int> kernel = plan.redrawKernel;
+      kernel && (*kernel < 0 || *kernel >= std::ssize(plan.kernels)))
+    fail("redraw_kernel names kernel ", *kernel, " of ", plan.kernels.size());
   for (const Program &program : plan.programs) {
     if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0)
       fail("a size of program ", program.name, " is not positive");
@@ -261,9 +264,11 @@ int64_t Plan::cacheTokensIn(int64_t bytes) const {
 }
 
 std::string Plan::serialise() const {
-  const Json json = {{"vocabulary", vocabulary},    {"max_context", maxContext}, {"context_key", contextKey},
-                     {"draws_tokens", drawsTokens}, {"end_tokens", endTokens},   {"weight_bytes", weightBytes},
-                     {"cache_groups", cacheGroups}, {"kernels", kernels},        {"programs", programs}};
+  Json json = {{"vocabulary", vocabulary},    {"max_context", maxContext}, {"context_key", contextKey},
+               {"draws_tokens", drawsTokens}, {"end_tokens", endTokens},   {"weight_bytes", weightBytes},
+               {"cache_groups", cacheGroups}, {"kernels", kernels},        {"programs", programs}};
+  if (redrawKernel)
+    json["redraw_kernel"] = *redrawKernel;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -280,6 +285,8 @@ Plan Plan::parse(std::string_view text, const std::string &origin, int version) 
                  json.at("programs"),
                  json.at("context_key"),
                  json.at("draws_tokens")};
+    if (json.contains("redraw_kernel"))
+      plan.redrawKernel = int{whole(json.at("redraw_kernel"))};
     checkPlan(plan);
     return plan;
   } catch (const std::exception &error) {

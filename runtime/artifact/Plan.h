@@ -93,7 +93,8 @@ struct Plan {
   std::vector<Program> programs; ///< a step runs the first that admits it
   /// The config's key that holds `maxContext` below the model's positions, such as "index_topk". Mostly empty.
   std::string contextKey = {};
-  bool drawsTokens = false; ///< whether a step follows its `Draw`s. Otherwise its choice is greedy
+  bool drawsTokens = false;             ///< whether a step follows its `Draw`s. Otherwise its choice is greedy
+  std::optional<int> redrawKernel = {}; ///< see abi/Redraw.h. Without one, the host applies masks and penalties
 
   /// "the model's limit of 2048", and why where that is not plain.
   std::string describeContextLimit() const;

@@ -17,6 +17,8 @@ namespace {
 /// size is recorded only once it has recurred. The kernels of a large batch are long enough to hide their launches, so
 /// it must recur more often, and only so many are kept.
 constexpr int kSmallBatch = 16, kSmallStepsUnrecorded = 2, kLargeStepsUnrecorded = 16, kMaxLargeRecordings = 32;
+/// Batches with drafts come in the most sizes, and must leave some of those recordings to the plain ones.
+constexpr int kMaxMixedRecordings = kMaxLargeRecordings / 2;
 /// The tokens for each sequence, as many as a draft has.
 constexpr int kMaxRecordedChunk = 16;
 
@@ -124,7 +126,7 @@ void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
   Memory resized = allocate(sizes, memory.spaces[static_cast<size_t>(Space::Weights)]);
   copyCache(resized, sizes, kept);
   decodeShapes.clear(); // their addresses are gone
-  largeRecordings = 0;
+  largeRecordings = mixedRecordings = 0;
   fitted = sizes;
   memory = std::move(resized);
 }
@@ -220,12 +222,14 @@ void Engine::run(const Program &program, const Step &step) {
 
   std::vector<BoundLaunch> launches = bind(program, step);
   device->run(launches);
-  const bool isLarge = step.tokens > kSmallBatch || (step.sequences > 1 && step.decodes != step.tokens);
+  const bool isMixed = step.sequences > 1 && step.decodes != step.tokens;
+  const bool isLarge = step.tokens > kSmallBatch || isMixed;
   if (++shape.steps <= (isLarge ? kLargeStepsUnrecorded : kSmallStepsUnrecorded) ||
-      (isLarge && largeRecordings == kMaxLargeRecordings))
+      (isLarge && largeRecordings == kMaxLargeRecordings) || (isMixed && mixedRecordings == kMaxMixedRecordings))
     return;
   shape.replay = device->record(std::move(launches)); // while a GPU works on this step
   largeRecordings += isLarge ? 1 : 0;
+  mixedRecordings += isMixed ? 1 : 0;
 }
 
 /// First launch by launch, to read what each picked before its buffer is used again, and then at full speed.
@@ -291,6 +295,14 @@ void Engine::launchStep(const Program &program, std::span<const Append> appends,
     run(program, step);
 
   lastOutputs = step.outputs;
+}
+
+void Engine::redraw(std::span<const AdjustedRow> rows) {
+  inStep([&] {
+    Redrawer &made =
+        redrawer ? *redrawer : redrawer.emplace(*device, plan().redrawKernel.value_or(0), plan().vocabulary);
+    made.run(rows, resolve({Space::Logits, 0}), resolve({Space::NextTokens, 0}));
+  });
 }
 
 std::span<const int> Engine::finishStep() {

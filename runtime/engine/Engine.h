@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/Artifact.h"
 #include "runtime/devices/Device.h"
+#include "runtime/engine/Redrawer.h"
 #include "runtime/engine/StepBuilder.h"
 #include "runtime/profile/Profile.h"
 
@@ -39,6 +40,8 @@ public:
   /// `step` in two halves. A GPU works between them, and leaves this thread free.
   void startStep(std::span<const Append> appends, Profile *profile = nullptr);
   std::span<const int> finishStep();
+  /// Between those two, and if the plan has the kernel: replaces these rows' choices. Only this rank does it.
+  void redraw(std::span<const AdjustedRow> rows);
   /// Copies whole rows of the last step's logits, from `firstRow` on.
   void readLogits(int firstRow, std::span<float> to);
 
@@ -69,6 +72,7 @@ private:
   EngineSizes fitted;
   Memory memory;
   size_t lastOutputs = 0;
+  std::optional<Redrawer> redrawer; ///< from the first step that needs it
 
   /// The steps of one program that have only decodes, and the same sizes.
   struct DecodeShape {
@@ -76,7 +80,7 @@ private:
     std::function<void()> replay; ///< once it has been recorded
   };
   std::map<std::tuple<const Program *, int, int, int, int>, DecodeShape> decodeShapes;
-  int largeRecordings = 0;
+  int largeRecordings = 0, mixedRecordings = 0;
 };
 
 /// Refuses an id that the model does not have.

@@ -1,6 +1,5 @@
 #include "runtime/engine/Sampling.h"
 
-#include "runtime/artifact/Plan.h"
 #include "support/Arithmetic.h"
 #include "support/Error.h"
 
@@ -118,55 +117,89 @@ SamplingOptions SamplingOptions::from(const SamplingSettings &settings) {
           settings.frequencyPenalty};
 }
 
-Sampler::Sampler(SamplingOptions options, std::span<const int> prompt)
-    : options(std::move(options)), seed(this->options.seed ? *this->options.seed : freshSeed()) {
-  if (this->options.repetitionPenalty == 1)
-    return;
-  std::vector sorted(prompt.begin(), prompt.end());
-  std::ranges::sort(sorted);
-  promptTokens.assign(sorted.begin(), std::ranges::unique(sorted).begin());
+void Adjustment::applyTo(std::span<float> logits) const {
+  for (const LogitEdit &edit : edits)
+    logits[edit.token] = edit.applyTo(logits[edit.token]);
+  for (size_t token = 0; !mask.empty() && token < logits.size(); ++token)
+    logits[token] = (mask[token / 32] >> token % 32 & 1) != 0 ? logits[token] : -kInfinity;
 }
 
-Draw Sampler::draw() const {
+Sampler::Sampler(SamplingOptions options, std::span<const int> prompt, std::shared_ptr<Constraint> constraint)
+    : options(std::move(options)), constraint(std::move(constraint)),
+      seed(this->options.seed ? *this->options.seed : freshSeed()) {
+  for (const auto &[token, bias] : this->options.logitBias.table())
+    editOf(token).bias = bias;
+  if (this->options.repetitionPenalty != 1)
+    for (const int token : prompt)
+      editOf(token).repetition = this->options.repetitionPenalty;
+}
+
+Draw Sampler::draw(int ahead) const {
   if (options.temperature < kLeastTemperature)
     return {};
   return {options.temperature, options.topK, options.topP, options.minP,
-          static_cast<unsigned>(mixBits(mixBits(seed, 0), chosen))};
+          static_cast<unsigned>(mixBits(mixBits(seed, 0), chosen + ahead))};
 }
 
-bool Sampler::adjustsLogits() const {
-  return options.repetitionPenalty != 1 || options.presencePenalty != 0 || options.frequencyPenalty != 0 ||
-         !options.logitBias.table().empty();
+bool Sampler::penalises() const {
+  return options.repetitionPenalty != 1 || options.presencePenalty != 0 || options.frequencyPenalty != 0;
 }
 
-void Sampler::adjust(std::span<float> logits) const {
-  for (const auto &[token, bias] : options.logitBias.table())
-    logits[token] += bias;
-  const auto repeated = [&](float logit) {
-    return logit > 0 ? logit / options.repetitionPenalty : logit * options.repetitionPenalty;
-  };
-  for (const int token : promptTokens)
-    if (!timesGenerated.contains(token))
-      logits[token] = repeated(logits[token]);
-  for (const auto &[token, times] : timesGenerated)
-    logits[token] =
-        repeated(logits[token]) - (options.presencePenalty + options.frequencyPenalty * static_cast<float>(times));
+LogitEdit &Sampler::editOf(int token) {
+  const auto [place, isNew] = editPlaces.try_emplace(token, edits.size());
+  return isNew ? edits.emplace_back(LogitEdit{token}) : edits[place->second];
 }
 
-int Sampler::accept(int token) {
+/// For a token that has been generated so many times.
+void Sampler::penalise(LogitEdit &edit, int times) const {
+  edit.repetition = options.repetitionPenalty;
+  edit.penalty = options.presencePenalty + options.frequencyPenalty * static_cast<float>(times);
+}
+
+std::vector<Adjustment> Sampler::adjustments(int vocabulary, std::span<const int> guesses) {
+  std::vector<Adjustment> rows = {{edits}};
+  for (size_t taken = 1; taken <= guesses.size(); ++taken) {
+    std::vector<LogitEdit> next = rows.back().edits;
+    if (const int token = guesses[taken - 1]; penalises()) {
+      const auto found = std::ranges::find(next, token, &LogitEdit::token);
+      const int before = timesGenerated.contains(token) ? timesGenerated.at(token) : 0;
+      penalise(found == next.end() ? next.emplace_back(LogitEdit{token}) : *found,
+               before + static_cast<int>(std::ranges::count(guesses.first(taken), token)));
+    }
+    rows.push_back({std::move(next)});
+  }
+  if (!constraint)
+    return rows;
+  for (size_t taken = 0; taken < rows.size(); ++taken) {
+    if (taken > 0)
+      constraint->accept(guesses[taken - 1]);
+    std::vector<uint32_t> &mask = rows[taken].mask;
+    mask.resize(divideUp(vocabulary, 32));
+    if (!constraint->fillMask(mask))
+      mask.clear();
+    else if (std::ranges::all_of(mask, std::logical_not()))
+      fail("the grammar has come to a point from which no token leads on");
+  }
+  if (!guesses.empty())
+    constraint->rollBack(static_cast<int>(guesses.size()));
+  return rows;
+}
+
+int Sampler::countAllowed(std::span<const int> guesses) {
+  int allowed = 0;
+  while (allowed < std::ssize(guesses) && (!constraint || constraint->accept(guesses[allowed])))
+    ++allowed;
+  if (constraint && allowed > 0)
+    constraint->rollBack(allowed);
+  return allowed;
+}
+
+void Sampler::accept(int token) {
   ++chosen;
-  if (adjustsLogits())
-    ++timesGenerated[token];
-  return token;
-}
-
-int Sampler::choose(std::span<float> logits) {
-  adjust(logits);
-  return accept(drawToken(logits, draw()));
-}
-
-bool Sampler::needsLogits(const Plan &plan) const {
-  return adjustsLogits() || (draw().temperature != 0 && !plan.drawsTokens);
+  if (penalises())
+    penalise(editOf(token), ++timesGenerated[token]);
+  if (constraint && !constraint->accept(token))
+    fail("the grammar refuses token ", token, ", which its mask allowed");
 }
 
 } // namespace mlac

@@ -1,8 +1,9 @@
 // Choosing a sequence's next token from its logits.
 #pragma once
 
-#include "abi/Step.h"
+#include "abi/Redraw.h"
 #include "support/SamplingSettings.h"
+#include "text/grammar/Constraint.h"
 
 #include <cstdint>
 #include <map>
@@ -13,8 +14,6 @@
 #include <vector>
 
 namespace mlac {
-
-struct Plan;
 
 /// What to add to the logits of some tokens. Copies share the table until one of them changes it.
 class LogitBias {
@@ -52,28 +51,43 @@ struct SamplingOptions {
   void checkNumbers() const;
 };
 
+/// What changes one row's logits before its token is drawn.
+struct Adjustment {
+  std::vector<LogitEdit> edits = {};
+  std::vector<uint32_t> mask = {}; ///< as a `Constraint` fills it. An empty one allows all
+
+  void applyTo(std::span<float> logits) const;
+};
+
 /// One sequence's choices. The nth depends only on the seed, n and the logits, not on what else is in the step.
 class Sampler {
 public:
-  Sampler(SamplingOptions options, std::span<const int> prompt);
+  Sampler(SamplingOptions options, std::span<const int> prompt, std::shared_ptr<Constraint> constraint = {});
 
-  /// For the append whose last row gives the next token.
-  Draw draw() const;
-  /// Whether the plan's steps cannot apply the options, so that the choice is made on the host.
-  bool needsLogits(const Plan &plan) const;
-  /// Takes the step's own choice as the next token, where it does not need the logits.
-  int accept(int token);
-  /// The next token, from logits on the host, which this changes.
-  int choose(std::span<float> logits);
+  /// For the next token, or for one that many further on.
+  Draw draw(int ahead = 0) const;
+  /// Whether its rows need an `Adjustment`. That never changes, so all of its tokens are drawn by the same code.
+  bool adjusts() const { return constraint || penalises() || !options.logitBias.table().empty(); }
+  /// For the next token, and then for the one after each of `guesses`, as if those up to it were chosen.
+  /// Throws where the constraint allows no token.
+  std::vector<Adjustment> adjustments(int vocabulary, std::span<const int> guesses = {});
+  /// How many of the first `guesses` the constraint allows in a row.
+  int countAllowed(std::span<const int> guesses);
+
+  /// Takes the next token.
+  void accept(int token);
 
 private:
-  bool adjustsLogits() const;
-  void adjust(std::span<float> logits) const;
+  bool penalises() const;
+  LogitEdit &editOf(int token);
+  void penalise(LogitEdit &edit, int times) const;
 
   SamplingOptions options;
+  std::shared_ptr<Constraint> constraint;
   uint64_t seed;
   uint64_t chosen = 0;
-  std::vector<int> promptTokens;               ///< each once; empty without a repetition penalty
+  std::vector<LogitEdit> edits;
+  std::unordered_map<int, size_t> editPlaces;  ///< of each token that has one
   std::unordered_map<int, int> timesGenerated; ///< empty without penalties
 };
 

@@ -88,7 +88,8 @@ Step StepBuilder::build(std::span<const Append> appends, const Decoding &decodin
     std::iota(positions + start.tokens, positions + start.tokens + tokens, sequence.length);
     for (int i = tokens - append.outputCount(); i < tokens; ++i, draws += kDrawInts) {
       *outputRows++ = start.tokens + i;
-      const Draw draw = i + 1 == tokens ? append.draw : Draw();
+      const int64_t place = i - tokens + std::ssize(append.draws);
+      const Draw draw = place < 0 ? Draw() : append.draws[place];
       std::memcpy(draws, &draw, sizeof draw);
     }
 

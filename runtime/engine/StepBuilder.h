@@ -17,7 +17,7 @@ struct Append {
   const Sequence *sequence = nullptr; ///< it has the pages for them
   std::span<const int> tokens;
   Outputs outputs = Outputs::Last;
-  Draw draw = {}; ///< for its last token. Any other output is greedy
+  std::span<const Draw> draws = {}; ///< for its last outputs. Any others are greedy
 
   int size() const { return static_cast<int>(tokens.size()); }
   int outputCount() const { return outputs == Outputs::All ? size() : static_cast<int>(outputs == Outputs::Last); }

@@ -14,7 +14,6 @@ struct StepHeader {
 
 struct AppendHeader {
   int length = 0, tokens = 0, outputs = 0;
-  Draw draw;
   PageCounts firstPages = {}, pages = {};
 };
 
@@ -30,7 +29,7 @@ std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfil
   write(std::span(&step, 1));
   for (const Append &append : appends) {
     const Sequence &sequence = *append.sequence;
-    AppendHeader header = {sequence.length, append.size(), static_cast<int>(append.outputs), append.draw};
+    AppendHeader header = {sequence.length, append.size(), static_cast<int>(append.outputs)};
     for (size_t group = 0; group < kMaxCacheGroups; ++group) {
       header.firstPages[group] = sequence.tables[group].first;
       header.pages[group] = static_cast<int>(sequence.tables[group].pages.size());
@@ -66,7 +65,7 @@ DecodedStep::DecodedStep(std::span<const std::byte> message) {
       take(std::span(table.pages));
       ++group;
     }
-    decoded.push_back({&sequences[index], tokens[index], static_cast<Outputs>(header.outputs), header.draw});
+    decoded.push_back({&sequences[index], tokens[index], static_cast<Outputs>(header.outputs)});
   }
 }
 

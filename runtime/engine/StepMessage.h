@@ -10,6 +10,7 @@ namespace mlac {
 std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled);
 
 /// Rank 0's appends, with copies of their sequences. So only rank 0 keeps track of the cache's pages.
+/// They have no draws, since nobody reads the other ranks' choices.
 class DecodedStep {
 public:
   explicit DecodedStep(std::span<const std::byte> message);

@@ -25,43 +25,45 @@ public:
   double prefillRate() { return options.promptLength / medianSeconds(1, options.promptLength, 1); }
 
   double decodeRate() {
-    return static_cast<double>(options.decodeSteps) * options.batch /
-           medianSeconds(options.batch, 1, options.decodeSteps);
+    const int tokens = options.decodeSteps * options.stepTokens;
+    return static_cast<double>(tokens) * options.batch / medianSeconds(options.batch, 1, tokens);
   }
 
-  Profile profilePrompt() { return profile(1, std::min(options.promptLength, limits.stepTokens)); }
+  Profile profilePrompt() { return profile(1, std::min(options.promptLength, limits.stepTokens), 1); }
 
   /// Counting slows a step down, so it takes steps of its own.
   void profileDecode(BenchmarkResult &result) {
     constexpr int kSamples = 2;
     const int batch = std::min({options.batch, limits.stepTokens, limits.stepOutputs});
     for (int sample = 0; sample < kSamples; ++sample) {
-      result.decode = profile(batch, 1);
-      result.weightBytesPerToken += static_cast<double>(result.decode.weightBytes()) / batch / kSamples;
+      result.decode = profile(batch, 1, options.stepTokens);
+      result.weightBytesPerToken +=
+          static_cast<double>(result.decode.weightBytes()) / batch / options.stepTokens / kSamples;
       result.expertsPerLayer += result.decode.selected / kSamples;
     }
   }
 
 private:
-  /// For each of the first `batch` sequences, a prompt of `tokens` past the depth, and then steps of one token. All
+  /// For each of the first `batch` sequences, a prompt of `tokens` past the depth, and then an answer of `length`. All
   /// are random, since a model that follows its own choices would keep to a few experts.
-  std::vector<Job> randomJobs(int batch, int tokens, int steps) {
+  std::vector<Job> randomJobs(int batch, int tokens, int length) {
     std::vector<Job> jobs;
     for (KeptSequence &sequence : std::span(sequences).first(batch)) {
       std::vector<int> prompt(sequence.tokens.begin(), sequence.tokens.begin() + options.depth);
       std::ranges::copy(randomTokens(runner.plan(), tokens, random), std::back_inserter(prompt));
       jobs.push_back({.prompt = std::move(prompt),
-                      .maxTokens = steps,
+                      .maxTokens = length,
                       .sampling = options.sampling,
                       .kept = &sequence,
-                      .script = randomTokens(runner.plan(), steps - 1, random)});
+                      .script = randomTokens(runner.plan(), length - 1, random),
+                      .scriptStride = options.stepTokens});
       jobs.back().sampling.seed = options.sampling.seed.value_or(0); // asking the system for one would be timed
     }
     return jobs;
   }
 
-  Profile profile(int batch, int tokensEach) {
-    const std::vector<Job> jobs = randomJobs(batch, tokensEach, 1);
+  Profile profile(int batch, int tokensEach, int length) {
+    const std::vector<Job> jobs = randomJobs(batch, tokensEach, length);
     std::vector<Profile> made(options.profiles ? options.repeats : 1);
     for (Profile &each : made) {
       each = runner.profile(jobs);
@@ -76,10 +78,10 @@ private:
       runner.shorten(sequence, length);
   }
 
-  double medianSeconds(int batch, int tokens, int steps) {
+  double medianSeconds(int batch, int tokens, int length) {
     std::vector<double> seconds;
     for (int run = 0; run <= options.repeats; ++run) {
-      std::vector<Job> jobs = randomJobs(batch, tokens, steps);
+      std::vector<Job> jobs = randomJobs(batch, tokens, length);
       const auto start = std::chrono::steady_clock::now();
       runner.run(std::move(jobs));
       if (run > 0)
@@ -101,6 +103,10 @@ private:
 
 BenchmarkResult runBenchmark(Runner &runner, const BenchmarkOptions &options) {
   options.sampling.check(runner.plan().vocabulary);
+  if (const ExecutorLimits limits = runner.limits();
+      options.stepTokens > 1 && options.batch * options.stepTokens > std::min(limits.stepTokens, limits.stepOutputs))
+    fail("a step cannot verify ", options.stepTokens, " tokens of each of ", options.batch,
+         " sequences: it gives at most ", std::min(limits.stepTokens, limits.stepOutputs), " rows of logits");
   Benchmark benchmark(runner, options);
   BenchmarkResult result;
   if (options.promptLength > 0)

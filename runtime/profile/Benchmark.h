@@ -12,10 +12,13 @@ struct BenchmarkOptions {
   int repeats = 5;       ///< timed runs, after one warm-up
   bool profiles = false; ///< also profile the prompt, and take the median of `repeats` for each profile
   SamplingOptions sampling = {};
+  int stepTokens = 1; ///< of each sequence in a decode step, which verifies them as it would a draft
 
   /// What a run adds to a sequence at most.
-  int addedTokens() const { return std::max({promptLength, decodeSteps, 1}); }
-  Workload workload(int context) const { return {batch, context, std::max(promptLength, depth), batch, addedTokens()}; }
+  int addedTokens() const { return std::max({promptLength, decodeSteps * stepTokens, stepTokens}); }
+  Workload workload(int context) const {
+    return {batch, context, std::max({promptLength, depth, batch * stepTokens}), batch * stepTokens, addedTokens()};
+  }
 };
 
 struct BenchmarkResult {

@@ -1,5 +1,7 @@
 #include "runtime/schedule/Batcher.h"
 
+#include "support/Parallel.h"
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -8,6 +10,8 @@ namespace {
 
 /// Each scored row costs the host a pass over the vocabulary, which the streams wait for.
 constexpr int kBusyScoredRows = 64;
+/// Starting a thread takes about as long as one mask.
+constexpr int kMasksForThread = 6;
 
 /// A task, and how many of its submission's come before it.
 struct Turn {
@@ -64,7 +68,8 @@ struct Room {
 
 Batcher::Batcher(Executor &executor, const SchedulerOptions &options)
     : executor(executor), limits(executor.limits()), maxRunning(options.maxRunning),
-      sharePrefixes(options.sharePrefixes), cache(limits.groups, limits.pages), roster(cache) {
+      sharePrefixes(options.sharePrefixes), cache(limits.groups, limits.pages), roster(cache),
+      drafting(options.drafts) {
   limitRoster();
 }
 
@@ -111,6 +116,8 @@ void Batcher::step(const std::function<void()> &meanwhile) {
   });
   shareOutStep();
   roster.providePages();
+  if (chunks.empty())
+    drafting.extend(roster.running(), limits, cache);
   buildAppends();
   // A step of decodes is launched in microseconds. Any other would keep the last step's events waiting.
   const bool overlaps = limits.overlaps && chunks.empty() && !appends.empty();
@@ -121,6 +128,7 @@ void Batcher::step(const std::function<void()> &meanwhile) {
   executor.start(appends);
   if (overlaps)
     meanwhile();
+  adjustRows();
   standing.resize(appends.size());
   executor.finish(rows, standing);
   ++totals.steps;
@@ -161,6 +169,7 @@ void Batcher::shareOutStep() {
     if (!task.isDecoding())
       reusePages(task);
     task.stepTokens = task.isDecoding() ? 1 : 0;
+    task.draft.clear();
     decodes += task.stepTokens;
     isBusy |= task.generated > 0 && task.isDecoding();
   }
@@ -233,9 +242,15 @@ bool Batcher::awaitsPage(const Task &task) const {
 void Batcher::buildAppends() {
   appends.clear();
   rows.clear();
+  adjusted.clear();
   for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
+    if (!task.draft.empty()) {
+      rows.resize(rows.size() + task.draft.size());
+      addChoosingRows(task, appends.emplace_back(Append{&task.lease.sequence, task.draft, Outputs::All}));
+      continue;
+    }
     Append &append = appends.emplace_back(
         Append{&task.lease.sequence, std::span(task.tokens).subspan(task.length(), task.stepTokens), Outputs::None});
     if (task.isScoring()) {
@@ -250,54 +265,114 @@ void Batcher::buildAppends() {
     const bool givesLogits = task.job.onLogits && task.length() + task.stepTokens > task.nextLogits;
     append.outputs = task.wantsAllRows() ? Outputs::All : chooses ? Outputs::Last : Outputs::None;
     rows.resize(rows.size() + append.outputCount(), {.sink = givesLogits ? &task.job.onLogits : nullptr});
-    if (chooses) {
-      append.draw = task.sampler().draw();
-      rows.back().sampler = &task.sampler();
-      rows.back().topCount = task.job.logprobs;
-    }
+    if (chooses)
+      addChoosingRows(task, append);
   }
 }
 
+/// The last of the rows so far are the task's own token's, and then one for each guess.
+void Batcher::addChoosingRows(Task &task, Append &append) {
+  const Sampler &sampler = task.sampler();
+  const int count = std::max(static_cast<int>(task.draft.size()), 1);
+  const size_t first = rows.size() - count;
+  task.draws.clear();
+  for (int ahead = 0; ahead < count; ++ahead) {
+    OutputRow &row = rows[first + ahead];
+    row.draw = task.draws.emplace_back(sampler.draw(ahead));
+    row.topCount = task.job.logprobs;
+    if (ahead + 1 < count && task.job.script.empty())
+      row.guess = task.draft[ahead + 1];
+  }
+  if (sampler.adjusts())
+    adjusted.push_back({&task, first});
+  else
+    append.draws = task.draws;
+}
+
+/// A GPU runs the model meanwhile. A constraint that throws fails its own task alone.
+void Batcher::adjustRows() {
+  if (adjusted.empty())
+    return;
+  size_t masks = 0;
+  for (const Adjusted &each : adjusted)
+    masks += each.task->job.constraint ? each.task->draws.size() : 0;
+  const int threads = std::clamp(static_cast<int>(masks) / kMasksForThread, 1, limits.threads);
+  parallelFor(std::ssize(adjusted), threads, [&](int64_t index, int) {
+    auto &[task, firstRow, failure] = adjusted[index];
+    const std::span<const int> guesses = std::span(task->draft).last(task->draws.size() - 1);
+    try {
+      for (size_t row = firstRow; Adjustment &adjustment : task->sampler().adjustments(limits.vocabulary, guesses))
+        rows[row++].adjustment = std::move(adjustment);
+    } catch (const std::exception &error) {
+      failure = error.what();
+    }
+  });
+}
+
 void Batcher::collectResults() {
+  for (const auto &[task, firstRow, failure] : adjusted)
+    if (failure)
+      finish(*task, FinishReason::Failed, *failure);
   std::span<OutputRow> rest = rows;
   size_t index = 0;
   for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
     const int outputs = appends[index].outputCount();
-    const int fallen = task.stepTokens - standing[index];
-    cache.settle(task.lease, standing[index++]);
-    if (sharePrefixes)
-      cache.publish(task.lease, task.tokens); // now, since a task that finishes gives them up
-    cache.slide(task.lease);
-    for (OutputRow &row : rest.first(std::max(outputs - fallen, 0)))
-      if (!task.isFinished)
-        collectRow(task, row);
+    if (!task.isFinished)
+      collectTask(task, rest.first(outputs), standing[index]);
     rest = rest.subspan(outputs);
-    if (!task.isFinished && task.isComplete())
-      finish(task, FinishReason::Length);
+    ++index;
   }
   roster.dropFinished();
   if (!chunks.empty())
     roster.reconsider(); // new pages may be the prefix of a task that waits
 }
 
-void Batcher::collectRow(Task &task, OutputRow &row) {
-  task.nextLogits += row.sink ? 1 : 0;
-  if (!row.isFinite) {
-    // Any of its pages may hold the cause. No kernel reads what a page held before it was dealt out again.
+void Batcher::collectTask(Task &task, std::span<OutputRow> outputs, int standingTokens) {
+  std::span<OutputRow> rest =
+      outputs.first(std::max<int64_t>(std::ssize(outputs) - task.stepTokens + standingTokens, 0));
+  std::optional<Ending> ending;
+  bool isFinite = true;
+  for (; !rest.empty() && !ending; rest = rest.subspan(1)) {
+    isFinite = rest.front().isFinite;
+    ending = collectRow(task, rest.front());
+  }
+  standingTokens -= static_cast<int>(rest.size()); // right guesses may lie behind the token that ends it
+  if (!task.draft.empty()) {
+    totals.draftedTokens += task.stepTokens - 1;
+    totals.acceptedTokens += standingTokens - 1;
+  }
+
+  cache.settle(task.lease, standingTokens);
+  if (sharePrefixes)
+    cache.publish(task.lease, task.tokens); // now, since a task that finishes gives them up
+  cache.slide(task.lease);
+  // Any of its pages may hold the cause. No kernel reads what a page held before it was dealt out again.
+  if (!isFinite)
     cache.withdraw(task.lease);
-    finish(task, FinishReason::Failed,
-           "the model's logits are not finite: its values overflowed. Its weights may be damaged, or its config wrong");
-  } else if (row.sampler) {
-    collectToken(task, row);
-  } else if (row.topCount) {
+  if (ending)
+    finish(task, ending->reason, std::move(ending->failure));
+  else if (task.isComplete())
+    finish(task, FinishReason::Length);
+}
+
+std::optional<Batcher::Ending> Batcher::collectRow(Task &task, OutputRow &row) {
+  task.nextLogits += row.sink ? 1 : 0;
+  if (!row.isFinite)
+    return Ending{
+        FinishReason::Failed,
+        "the model's logits are not finite: its values overflowed. Its weights may be damaged, or its config wrong"};
+  if (row.draw)
+    return collectToken(task, row);
+  if (row.topCount) {
     emit(task, {.kind = Event::Kind::PromptToken, .token = row.token, .logprobs = std::move(row.logprobs)});
     ++task.scored;
   }
+  return std::nullopt;
 }
 
-void Batcher::collectToken(Task &task, OutputRow &row) {
+std::optional<Batcher::Ending> Batcher::collectToken(Task &task, OutputRow &row) {
   const Job &job = task.job;
   const int token = row.token;
   emit(task, {.kind = Event::Kind::Token, .token = token, .logprobs = std::move(row.logprobs)});
@@ -307,12 +382,14 @@ void Batcher::collectToken(Task &task, OutputRow &row) {
 
   try {
     if (job.endTokens.contains(token))
-      finish(task, FinishReason::EndToken);
-    else if (job.stopsAfter && job.stopsAfter(token))
-      finish(task, FinishReason::Stopped);
+      return Ending{FinishReason::EndToken};
+    task.sampler().accept(token);
+    if (job.stopsAfter && job.stopsAfter(token))
+      return Ending{FinishReason::Stopped};
   } catch (const std::exception &error) {
-    finish(task, FinishReason::Failed, error.what());
+    return Ending{FinishReason::Failed, error.what()};
   }
+  return std::nullopt;
 }
 
 void Batcher::emit(const Task &task, Event event) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/schedule/Executor.h"
+#include "runtime/schedule/Drafting.h"
 #include "runtime/schedule/Roster.h"
 
 namespace mlac {
@@ -24,11 +24,24 @@ public:
   /// just after the step's start.
   void step(const std::function<void()> &meanwhile);
 
+  bool lastStepHadPrompts() const { return !chunks.empty(); }
+
   /// Hands the events so far to their tickets.
   void deliver();
   SchedulerCounters counters() const;
 
 private:
+  struct Ending {
+    FinishReason reason;
+    std::string failure = {};
+  };
+  /// A task whose rows in this step need adjustments.
+  struct Adjusted {
+    Task *task;
+    size_t firstRow;
+    std::optional<std::string> failure = {};
+  };
+
   void limitRoster();
   void resumeKept(Task &task);
   void reusePages(Task &task);
@@ -38,9 +51,12 @@ private:
   void shareOutChunks(int decodes, bool isBusy);
   bool awaitsPage(const Task &task) const;
   void buildAppends();
+  void addChoosingRows(Task &task, Append &append);
+  void adjustRows();
   void collectResults();
-  void collectRow(Task &task, OutputRow &row);
-  void collectToken(Task &task, OutputRow &row);
+  void collectTask(Task &task, std::span<OutputRow> outputs, int standingTokens);
+  std::optional<Ending> collectRow(Task &task, OutputRow &row);
+  std::optional<Ending> collectToken(Task &task, OutputRow &row);
   void emit(const Task &task, Event event);
   void finish(Task &task, FinishReason reason, std::string failure = {});
 
@@ -50,10 +66,12 @@ private:
   const bool sharePrefixes;
   CacheManager cache;
   Roster roster;
+  Drafting drafting;
 
   std::vector<Append> appends;
   std::vector<int> standing; ///< for each of those
   std::vector<OutputRow> rows;
+  std::vector<Adjusted> adjusted;
   std::vector<const Task *> chunks; ///< the tasks with a prompt chunk in the step that is being shared out
   std::vector<std::shared_ptr<Mailbox>> undelivered;
   SchedulerCounters totals;

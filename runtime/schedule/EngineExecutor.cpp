@@ -14,6 +14,17 @@ constexpr int kBusyGpuTokens = 1024, kBusyCpuTokens = 64;
 /// Logits come to the host in slices of about this many. A thread is worth starting for a share of them.
 constexpr int64_t kSliceLogits = 1 << 22, kShareLogits = 1 << 17;
 
+/// A token of a mixture brings experts of its own to be read, and on a CPU its arithmetic shows. On a GPU, a dense
+/// model's further tokens are nearly free, but only in a program that can decode them as short chunks.
+float tokenCostOf(const Plan &plan, bool onGpu) {
+  constexpr float kDenseGpuCost = 0.08F, kOtherCost = 0.25F;
+  if (onGpu && std::ranges::none_of(plan.programs, [](const Program &each) { return each.decoding.chunkTokens > 1; }))
+    return 1;
+  const bool hasExperts =
+      std::ranges::any_of(plan.programs.front().launches, [](const Launch &each) { return !each.selections.empty(); });
+  return onGpu && !hasExperts ? kDenseGpuCost : kOtherCost;
+}
+
 } // namespace
 
 EngineExecutor::EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> &&device, const DeviceOptions &options,
@@ -36,7 +47,9 @@ ExecutorLimits EngineExecutor::limits() const {
           onGpu ? kBusyGpuTokens : kBusyCpuTokens,
           onGpu,
           plan.cacheGroups,
-          sizes.pages};
+          sizes.pages,
+          threads,
+          tokenCostOf(plan, onGpu)};
 }
 
 void EngineExecutor::start(std::span<const Append> appends) {
@@ -45,30 +58,58 @@ void EngineExecutor::start(std::span<const Append> appends) {
   loaded.startStep(appends, profile);
 }
 
+bool EngineExecutor::drawsOnHost(const OutputRow &row) const {
+  const Plan &plan = loaded.plan();
+  return row.draw && (row.adjustment ? !plan.redrawKernel : row.draw->temperature != 0 && !plan.drawsTokens);
+}
+
+void EngineExecutor::redrawOnDevice(std::span<const OutputRow> rows) {
+  std::vector<AdjustedRow> adjusted;
+  for (int index = 0; index < std::ssize(rows); ++index)
+    if (const OutputRow &row = rows[index]; row.draw && row.adjustment && !drawsOnHost(row))
+      adjusted.push_back({index, *row.draw, &*row.adjustment});
+  if (!adjusted.empty())
+    loaded.redraw(adjusted);
+}
+
 void EngineExecutor::finish(std::span<OutputRow> rows, std::span<int> standing) {
+  redrawOnDevice(rows);
   const std::span<const int> choices = loaded.finishStep();
-  std::ranges::transform(started, standing.begin(), &Append::size);
   fetched.clear();
-  for (int index = 0; index < std::ssize(rows); ++index) {
-    OutputRow &row = rows[index];
-    row.isFinite = choices[index] != kNoToken;
-    if (!row.isFinite)
-      continue;
-    if (row.sampler && !samplesOnHost(row))
-      row.token = row.sampler->accept(choices[index]);
-    const bool isWorkedOut = row.topCount || samplesOnHost(row);
-    if (!isWorkedOut && !row.sink)
-      continue;
-    const std::span<float> logits = logitsOf(std::ssize(fetched));
-    loaded.readLogits(index, logits);
-    if (row.sink)
-      (*row.sink)(logits);
-    if (isWorkedOut)
-      fetched.push_back(&row);
-    if (std::ssize(fetched) == sliceRows)
+  // In rounds, so that the host spends nothing on a row behind a guess that has failed.
+  std::vector<int> round;
+  for (int index = 0; index < std::ssize(rows); ++index)
+    if (index == 0 || !rows[index - 1].guess)
+      round.push_back(index);
+  while (!round.empty()) {
+    for (const int index : round)
+      collect(rows[index], index, choices[index]);
+    if (!fetched.empty())
       workOutFetched();
+    std::erase_if(round, [&](int index) { return !rows[index].guess || !rows[index].letsNextStand(); });
+    for (int &index : round)
+      ++index;
   }
-  if (!fetched.empty())
+  for (size_t index = 0; const Append &append : started) {
+    standing[index++] = countStanding(append, rows.first(append.outputCount()));
+    rows = rows.subspan(append.outputCount());
+  }
+}
+
+void EngineExecutor::collect(OutputRow &row, int index, int choice) {
+  row.isFinite = choice != kNoToken;
+  if (row.draw)
+    row.token = choice;
+  const bool isWorkedOut = row.topCount || drawsOnHost(row);
+  if (!row.isFinite || (!isWorkedOut && !row.sink))
+    return;
+  const std::span<float> logits = logitsOf(std::ssize(fetched));
+  loaded.readLogits(index, logits);
+  if (row.sink)
+    (*row.sink)(logits);
+  if (isWorkedOut)
+    fetched.push_back(&row);
+  if (std::ssize(fetched) == sliceRows)
     workOutFetched();
 }
 
@@ -83,9 +124,11 @@ void EngineExecutor::workOut(OutputRow &row, std::span<const float> logits) cons
   row.isFinite = areFinite(logits); // the kernels of an older artifact do not tell
   if (!row.isFinite)
     return;
-  if (samplesOnHost(row)) {
+  if (drawsOnHost(row)) {
     std::vector<float> adjustable(logits.begin(), logits.end());
-    row.token = row.sampler->choose(adjustable);
+    if (row.adjustment)
+      row.adjustment->applyTo(adjustable);
+    row.token = drawToken(adjustable, row.draw.value_or(Draw()));
   }
   if (row.topCount)
     row.logprobs = logprobsOf(logits, row.token, *row.topCount);

@@ -26,7 +26,9 @@ private:
   EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> &&device, const DeviceOptions &options,
                  const Fit &fit);
 
-  bool samplesOnHost(const OutputRow &row) const { return row.sampler && row.sampler->needsLogits(loaded.plan()); }
+  bool drawsOnHost(const OutputRow &row) const;
+  void redrawOnDevice(std::span<const OutputRow> rows);
+  void collect(OutputRow &row, int index, int choice);
   std::span<float> logitsOf(int64_t place) const { return {slice + place * width, static_cast<size_t>(width)}; }
   void workOutFetched();
   void workOut(OutputRow &row, std::span<const float> logits) const;

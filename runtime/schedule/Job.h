@@ -58,6 +58,7 @@ struct Job {
   KeptSequence *kept = nullptr; ///< where set, it must last until the Finish
   /// The sequence goes on with these in place of the tokens that are chosen, as far as they reach.
   TokenList script = {};
+  int scriptStride = 1; ///< a decode takes this many tokens, as if the script were a draft that always stands
   /// Where set, it gets the logits of each token from position `firstLogits` on, in order, on the engine's thread.
   /// It does not go with `promptLogprobs`, and the prompt's last row needs a `maxTokens` of at least 1.
   LogitsSink onLogits = {};

@@ -34,11 +34,26 @@ std::vector<Workload> withSpares(std::span<const Workload> workloads) {
 
 } // namespace
 
-Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload)
-    : artifact(artifact),
+Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload,
+               const DraftOptions &drafts)
+    : artifact(artifact), draftTokens(drafts.mostTokens()),
       executor(artifact, options,
-               [&](const DeviceMemory &memory) { return fitWorkloads(artifact.plan(), memory, {&workload, 1}); }),
-      batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false}) {}
+               [&](const DeviceMemory &memory) {
+                 Drafter::check(drafts);
+                 return fitWorkloads(artifact.plan(), memory, withDrafts({&workload, 1}));
+               }),
+      batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false, .drafts = drafts}) {}
+
+/// Steps have room for one whole draft. Several sequences share what their own tokens leave of that.
+std::vector<Workload> Runner::withDrafts(std::span<const Workload> workloads) const {
+  std::vector widened(workloads.begin(), workloads.end());
+  for (Workload &each : widened) {
+    const int rows = std::min(1 + draftTokens, each.context);
+    each.stepTokens = std::max(each.stepTokens, rows);
+    each.outputs = std::max(each.outputs, rows);
+  }
+  return widened;
+}
 
 template <class Work> void Runner::betweenSteps(const Work &work) {
   std::unique_lock lock(mutex);
@@ -55,23 +70,30 @@ ExecutorLimits Runner::limits() {
   return now;
 }
 
+GenerationStats Runner::stats() {
+  GenerationStats now;
+  betweenSteps([&] { now = totals; });
+  return now;
+}
+
 void Runner::reserve(std::span<const Workload> workloads) {
+  const std::vector<Workload> widened = withDrafts(workloads);
   betweenSteps([&] {
     Engine &engine = executor.engine();
-    if (covers(engine.sizes(), idealSizes(engine, workloads)))
+    if (covers(engine.sizes(), idealSizes(engine, widened)))
       return;
     engine.makeCurrent();
     // The weights are in place, so they take nothing from what is free now.
     const DeviceMemory memory = {engine.deviceName(), engine.freeBytesNow()};
-    const EngineSizes roomy = idealSizes(engine, withSpares(workloads));
-    resize(bytesOf(roomy, plan()) <= memory.freeBytes / 2 ? roomy : fitWorkloads(plan(), memory, workloads));
+    const EngineSizes roomy = idealSizes(engine, withSpares(widened));
+    resize(bytesOf(roomy, plan()) <= memory.freeBytes / 2 ? roomy : fitWorkloads(plan(), memory, widened));
   });
 }
 
 void Runner::trim(std::span<const Workload> workloads) {
   betweenSteps([&] {
     Engine &engine = executor.engine();
-    const EngineSizes sizes = idealSizes(engine, workloads);
+    const EngineSizes sizes = idealSizes(engine, withDrafts(workloads));
     if (2 * sizes.cacheBytes(plan()) >= engine.sizes().cacheBytes(plan()))
       return;
     engine.makeCurrent();
@@ -100,6 +122,19 @@ void Runner::shorten(KeptSequence &kept, int length) {
   betweenSteps([&] { batcher.cacheManager().shorten(kept.lease, length); });
 }
 
+void Runner::takeStep() {
+  const auto start = std::chrono::steady_clock::now();
+  batcher.step([] {});
+  const SchedulerCounters now = batcher.counters();
+  if (!batcher.lastStepHadPrompts()) {
+    totals.decodedTokens += now.generatedTokens - totals.tokens;
+    totals.decodeSeconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  totals.tokens = now.generatedTokens;
+  totals.drafted = now.draftedTokens;
+  totals.accepted = now.acceptedTokens;
+}
+
 /// Returns once there has been a step since `seenSteps`. It takes that step itself unless another caller does.
 void Runner::awaitStep(int64_t &seenSteps) {
   std::unique_lock lock(mutex);
@@ -109,7 +144,7 @@ void Runner::awaitStep(int64_t &seenSteps) {
     isStepping = true;
     lock.unlock();
     try {
-      batcher.step([] {});
+      takeStep();
     } catch (const std::exception &error) {
       failure = std::current_exception();
       batcher.endAll(FinishReason::Failed, error.what());

@@ -7,6 +7,17 @@
 
 namespace mlac {
 
+/// Of all of a runner's jobs so far.
+struct GenerationStats {
+  int64_t tokens = 0, drafted = 0, accepted = 0;
+  int64_t decodedTokens = 0; ///< those that came from steps without a prompt
+  double decodeSeconds = 0;  ///< of those steps
+
+  /// How often a sequence got tokens from a step.
+  int64_t steps() const { return tokens - accepted; }
+  double tokensPerSecond() const { return decodedTokens == 0 ? 0 : static_cast<double>(decodedTokens) / decodeSeconds; }
+};
+
 /// Runs jobs on the threads that bring them, where a Scheduler has a thread of its own. So one stream never waits for
 /// another thread. Of several callers, one at a time takes a step for all of them.
 ///
@@ -17,10 +28,12 @@ public:
   using Listener = std::function<bool(const Event &event)>;
 
   /// Refuses a workload that the model or the device cannot hold, before any weights load.
-  Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload);
+  Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload,
+         const DraftOptions &drafts = {});
 
   const Plan &plan() const { return artifact.plan(); }
   ExecutorLimits limits();
+  GenerationStats stats();
 
   /// Grows until it holds these, which are all the workloads that it has. A refusal changes nothing.
   void reserve(std::span<const Workload> workloads);
@@ -42,15 +55,19 @@ public:
 
 private:
   template <class Work> void betweenSteps(const Work &work);
+  std::vector<Workload> withDrafts(std::span<const Workload> workloads) const;
   void resize(const EngineSizes &sizes);
+  void takeStep();
   void awaitStep(int64_t &seenSteps);
   void follow(Ticket &ticket, const Listener &listener);
   void cancel(Ticket &ticket);
 
   const Artifact &artifact;
+  int draftTokens; ///< the most of one sequence
   EngineExecutor executor;
   Batcher batcher;
   std::set<Lease *> tracked;
+  GenerationStats totals;
   const std::shared_ptr<std::atomic<bool>> anyCancelled = std::make_shared<std::atomic<bool>>(false);
 
   std::mutex mutex; ///< guards what follows, and while nobody steps, all else

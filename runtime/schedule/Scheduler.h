@@ -3,6 +3,7 @@
 
 #include "runtime/artifact/Artifact.h"
 #include "runtime/devices/Device.h"
+#include "runtime/draft/DraftOptions.h"
 #include "runtime/schedule/Ticket.h"
 #include "support/Error.h"
 
@@ -17,6 +18,7 @@ struct SchedulerOptions {
   int maxRunning = 256;    ///< jobs that share a step
   int maxWaiting = 4096;   ///< unfinished jobs beyond `maxRunning`
   bool sharePrefixes = true;
+  DraftOptions drafts = {};
 };
 
 /// What the memory allowed.
@@ -39,6 +41,7 @@ struct SchedulerCounters {
   int64_t promptTokens = 0;       ///< of the jobs that have started
   int64_t cachedPromptTokens = 0; ///< those of them that came from the prefix cache
   int64_t generatedTokens = 0;
+  int64_t draftedTokens = 0, acceptedTokens = 0; ///< the guesses that have run, and those of them that stood
   int64_t finishedJobs = 0, cancelledJobs = 0, failedJobs = 0; ///< each job is in one of these
   int64_t preemptions = 0, steps = 0;
 };

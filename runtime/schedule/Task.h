@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cache/CacheManager.h"
+#include "runtime/draft/Drafter.h"
 #include "runtime/schedule/Mailbox.h"
 
 #include <list>
@@ -22,7 +23,9 @@ struct Task {
     lease.salt = job.cacheSalt;
   }
   void pack() { tokens = std::vector(tokens.begin() + promptLength, tokens.end()); }
-  Sampler &sampler() { return madeSampler ? *madeSampler : madeSampler.emplace(job.sampling, job.prompt); }
+  Sampler &sampler() {
+    return madeSampler ? *madeSampler : madeSampler.emplace(job.sampling, job.prompt, job.constraint);
+  }
 
   int size() const { return promptLength + generated; }
   int length() const { return lease.sequence.length; }
@@ -56,7 +59,10 @@ struct Task {
   int scored = 0;       ///< PromptToken events so far
   int cachedTokens = 0; ///< of the prompt, found before any preemption
   bool wasPreempted = false, isFinished = false;
-  int stepTokens = 0; ///< its share of the step at hand
+  int stepTokens = 0;      ///< its share of the step at hand
+  std::vector<int> draft;  ///< where that has guesses: its last token, and then those
+  std::vector<Draw> draws; ///< for the step's last rows, each of which chooses a token
+  std::unique_ptr<DraftMemory> draftMemory;
 };
 
 /// The tasks that were submitted together. It is among submissions that places, pages and steps are shared.

@@ -11,10 +11,38 @@ using namespace mlac;
 
 namespace {
 
+/// Allows the tokens of each list in turn.
+class Rota final : public Constraint {
+public:
+  explicit Rota(std::vector<std::vector<int>> lists) : lists(std::move(lists)) {}
+
+  bool fillMask(std::span<uint32_t> mask) override {
+    std::ranges::fill(mask, 0);
+    for (const int token : lists[taken % lists.size()])
+      mask[token / 32] |= 1U << token % 32;
+    return true;
+  }
+  bool accept(int token) override {
+    const bool isAllowed = std::ranges::count(lists[taken % lists.size()], token) > 0;
+    taken += isAllowed ? 1 : 0;
+    return isAllowed;
+  }
+  void rollBack(int count) override { taken -= count; }
+
+private:
+  std::vector<std::vector<int>> lists;
+  size_t taken = 0;
+};
+
 Job readJob(const Json &json) {
   Job job = {json.at("prompt").get<std::vector<int>>(), json.at("max_tokens")};
   job.sampling.temperature = json.value("temperature", 0.0F);
   job.sampling.frequencyPenalty = json.value("frequency_penalty", 0.0F);
+  job.sampling.presencePenalty = json.value("presence_penalty", 0.0F);
+  job.sampling.repetitionPenalty = json.value("repetition_penalty", 1.0F);
+  job.sampling.topK = json.value("top_k", 0);
+  if (json.contains("allowed"))
+    job.constraint = std::make_shared<Rota>(json.at("allowed"));
   for (const auto &[token, bias] : json.value("logit_bias", LogitBias::Table()))
     job.sampling.logitBias[token] = bias;
   job.sampling.seed = json.value("seed", 0);
@@ -41,7 +69,8 @@ void addEvent(const Event &event, Json &answer) {
 }
 
 Json runJobs(const Artifact &artifact, const Json &work) {
-  Scheduler scheduler(artifact, {.threads = 2}, {.cacheTokens = work.at("cache_tokens")});
+  const DraftOptions drafts = {work.value("drafts", false) ? DraftOptions::Source::Lookup : DraftOptions::Source::None};
+  Scheduler scheduler(artifact, {.threads = 2}, {.cacheTokens = work.at("cache_tokens"), .drafts = drafts});
   Json answers = Json::array();
   for (const Json &wave : work.at("waves")) {
     std::vector<Job> jobs;
@@ -54,6 +83,8 @@ Json runJobs(const Artifact &artifact, const Json &work) {
   const SchedulerCounters counters = scheduler.counters();
   return {{"answers", answers},
           {"preemptions", counters.preemptions},
+          {"drafted", counters.draftedTokens},
+          {"accepted", counters.acceptedTokens},
           {"used_pages", counters.usedPages},
           {"pages", counters.usedPages + counters.cachedPages + counters.freePages}};
 }

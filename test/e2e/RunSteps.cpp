@@ -87,7 +87,7 @@ void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
     for (const Chunk &chunk : step) {
       Lease &lease = leases[chunk.sequence];
       cache.grow(lease, lease.sequence.length + static_cast<int>(chunk.tokens.size()));
-      appends.push_back({&lease.sequence, chunk.tokens, Outputs::All, chunk.draw});
+      appends.push_back({&lease.sequence, chunk.tokens, Outputs::All, {&chunk.draw, 1}});
     }
     for (const int choice : engine.step(appends))
       std::cout << choice << '\n';

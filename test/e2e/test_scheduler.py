@@ -15,9 +15,9 @@ PROMPT = V2_LITE.prompt
 PAGE = 64
 
 
-def serve(artifact, cache_pages, *waves):
+def serve(artifact, cache_pages, *waves, drafts=False):
     path = artifact.path.with_suffix(".jobs")
-    path.write_text(json.dumps({"cache_tokens": cache_pages * PAGE, "waves": waves}))
+    path.write_text(json.dumps({"cache_tokens": cache_pages * PAGE, "waves": waves, "drafts": drafts}))
     result = json.loads(succeed(BUILD / "test/run-jobs", artifact.path, path, env=artifact.env).stdout)
     assert result["used_pages"] == 0
     return result
@@ -130,17 +130,66 @@ def test_rows_of_a_wide_vocabulary_come_in_slices(tmp_path):
     assert answers[-1] == alone
 
 
-def test_a_penalty_changes_the_choice_and_not_the_logprobs(compiled):
+def adjusted(logits, job, earlier):
+    """The logits that choose the token after the `earlier` ones."""
+    ids = np.arange(len(logits))
+    logits = logits + sum(bias * (ids == token) for token, bias in job.get("logit_bias", []))
+    factor = np.where(np.isin(ids, job["prompt"] + earlier), job.get("repetition_penalty", 1), 1)
+    times = np.bincount(earlier, minlength=len(ids))
+    logits = np.where(logits > 0, logits / factor, logits * factor)
+    logits -= job.get("frequency_penalty", 0) * times + job.get("presence_penalty", 0) * (times > 0)
+    lists = job.get("allowed", [ids])
+    return np.where(np.isin(ids, lists[len(earlier) % len(lists)]), logits, -np.inf)
+
+
+def test_masks_penalties_and_a_bias_change_the_choice_and_not_the_logprobs(compiled, device):
+    """Every choice follows from the reported distribution, also in the rows of a draft."""
+    vocabulary = V2_LITE.config["vocab_size"]
+    plain = {"prompt": [9, 31, 9, 31], "max_tokens": 8, "logprobs": vocabulary}
+    jobs = [
+        {**plain, "logit_bias": [[9, 30], [31, 25]], "frequency_penalty": 2, "presence_penalty": 1},
+        {**plain, "allowed": [[9], [31, 32, vocabulary - 1]], "logit_bias": [[31, 3], [5, 100]]},
+        {**plain, "allowed": [list(range(1, vocabulary, 3))], "temperature": 2, "top_k": 3},
+        {**plain, "logit_bias": [[9, 20]], "repetition_penalty": 2},
+        plain,
+    ]
+    result = serve(compiled(device, V2_LITE), 5, jobs, drafts=True)
+    assert 0 < result["accepted"] < result["drafted"]
+    rows = [whole_rows(answer) for answer in result["answers"]]
+    assert all(each[0] == pytest.approx(rows[-1][0], abs=1e-5) for each in rows)
+    ranks = []
+    for job, answer, logprobs in zip(jobs[:3], result["answers"], rows, strict=False):
+        for place, token in enumerate(answer["tokens"]):
+            scores = adjusted(logprobs[place], job, answer["tokens"][:place])
+            ranks.append((scores > scores[token] + 1e-4).sum())
+            assert ranks[-1] < job.get("top_k", 1)
+    assert max(ranks) > 0
+
+
+def test_a_repetition_penalty_follows_the_logits_signs(compiled):
     artifact = compiled(CPU, V2_LITE)
-    job = {"prompt": PROMPT[:6], "max_tokens": 30, "frequency_penalty": 2, "logit_bias": [[9, 7]], "logprobs": 0}
-    (answer,) = serve(artifact, 1, [job])["answers"]
-    logits = artifact.logits(job["prompt"] + answer["tokens"][:-1])[5:]
-    assert answer["logprobs"] == pytest.approx(log_softmax(logits)[np.arange(30), answer["tokens"]], abs=1e-4)
-    change = 7.0 * (np.arange(logits.shape[1]) == 9)
-    for row, token in zip(logits, answer["tokens"], strict=True):
-        assert token == (row + change).argmax()
-        change[token] -= 2
-    assert 1 < answer["tokens"].count(9) < 10
+    job = {"prompt": PROMPT[:6], "max_tokens": 30, "repetition_penalty": 1.5, "logit_bias": [[9, 2]], "logprobs": 0}
+    (answer,) = serve(artifact, 1, [job], drafts=True)["answers"]
+    tokens = answer["tokens"]
+    logits = artifact.logits(job["prompt"] + tokens[:-1])[5:]
+    assert answer["logprobs"] == pytest.approx(log_softmax(logits)[np.arange(30), tokens], abs=1e-4)
+    assert tokens == [adjusted(row, job, tokens[:place]).argmax() for place, row in enumerate(logits)]
+    assert tokens != serve(artifact, 1, [{**job, "repetition_penalty": 1}])["answers"][0]["tokens"]
+
+
+def test_in_exact_drafts_change_no_bit_of_an_answer(compiled):
+    few = {"max_tokens": 60, "logprobs": 2, "logit_bias": [[3, 9], [4, 8]]}
+    jobs = [
+        {"prompt": PROMPT * 2, "max_tokens": 40, "logprobs": 2},
+        {"prompt": PROMPT * 2, **few, "frequency_penalty": 0.1},
+        {"prompt": PROMPT[:60], **few, "temperature": 1, "seed": 1},
+        {"prompt": PROMPT[:1], **few, "temperature": 1, "seed": 2, "allowed": [[3, 4], [4, 5], [3]]},
+    ]
+    plain, drafting = (serve(compiled(CPU, V2_LITE), 5, jobs, jobs[::-1], drafts=drafts) for drafts in (False, True))
+    assert plain["drafted"] == 0 < drafting["preemptions"]
+    assert 50 < drafting["accepted"] < drafting["drafted"] - 50
+    for without, answer in zip(plain["answers"], drafting["answers"], strict=True):
+        assert {**answer, "cached_tokens": 0} == {**without, "cached_tokens": 0}
 
 
 @pytest.mark.parametrize("arch", ["sm_89", "sm_90"])

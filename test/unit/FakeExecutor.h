@@ -41,6 +41,29 @@ constexpr int kDamagedToken = kFakeVocabulary - 1;
 /// A cached entry depends on each entry before it, as a real one does.
 inline uint64_t fakeEntry(uint64_t sumBefore, int token) { return mixBits(sumBefore, token); }
 
+/// Forbids a third of the tokens, by the sum of those so far.
+class FakeConstraint : public Constraint {
+public:
+  bool fillMask(std::span<uint32_t> mask) override {
+    mask[0] = 0;
+    for (int token = 0; token < kFakeVocabulary; ++token)
+      mask[0] |= allows(token) ? 1U << token : 0;
+    return true;
+  }
+  bool accept(int token) override {
+    if (!allows(token))
+      return false;
+    sums.push_back(sums.back() + token);
+    return true;
+  }
+  void rollBack(int count) override { sums.resize(sums.size() - count); }
+
+private:
+  bool allows(int token) const { return (sums.back() / 8 + token) % 3 != 0; }
+
+  std::vector<int> sums = {0};
+};
+
 class FakeExecutor : public Executor {
 public:
   explicit FakeExecutor(ExecutorLimits limits) : fixed(std::move(limits)) {
@@ -54,6 +77,8 @@ public:
     checkSizes(appends);
     checkWritesAreAlone(appends);
     states.clear();
+    draws.clear();
+    started = appends;
     lastStep.clear();
     for (const Append &append : appends) {
       const Sequence &sequence = *append.sequence;
@@ -66,23 +91,31 @@ public:
         if (i >= append.size() - append.outputCount())
           states.push_back(sum);
       }
+      draws.resize(states.size());
+      std::ranges::copy_backward(append.draws, draws.end());
       lastStep.push_back(append.size());
       computedTokens += append.size();
     }
   }
 
   void finish(std::span<OutputRow> rows, std::span<int> standing) override {
-    std::ranges::transform(lastStep, standing.begin(), [&](int tokens) { return std::min(tokens, mostStanding); });
     ASSERT_EQ(rows.size(), states.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       OutputRow &row = rows[i];
       row.isFinite = states[i].isFinite;
       if (row.sink)
         (*row.sink)(fakeLogits(states[i].value));
-      if (std::vector<float> logits = fakeLogits(states[i].value); row.sampler)
-        row.token = row.sampler->choose(logits);
+      std::vector<float> logits = fakeLogits(states[i].value);
+      if (row.adjustment)
+        row.adjustment->applyTo(logits);
+      if (row.draw)
+        row.token = drawToken(logits, row.adjustment ? *row.draw : draws[i]);
       if (const std::optional<int> topCount = row.topCount)
         row.logprobs = logprobsOf(fakeLogits(states[i].value), row.token, *topCount);
+    }
+    for (size_t index = 0; const Append &append : started) {
+      standing[index++] = std::min(countStanding(append, rows.first(append.outputCount())), mostStanding);
+      rows = rows.subspan(append.outputCount());
     }
   }
 
@@ -148,7 +181,9 @@ private:
 
   ExecutorLimits fixed;
   std::vector<std::vector<Entry>> slots; ///< of each group, one for each token
-  std::vector<Entry> states;
+  std::span<const Append> started;
+  std::vector<Entry> states; ///< of each output row
+  std::vector<Draw> draws;   ///< the same
 };
 
 /// The events of one job, in a form that can be compared.
@@ -187,13 +222,17 @@ inline Transcript alone(const Job &job) {
       add(Event::Kind::PromptToken, prompt[i], job.promptLogprobs);
     sum += fakeEntry(sum, prompt[i]);
   }
-  Sampler sampler(job.sampling, job.prompt);
+  Sampler sampler(job.sampling, job.prompt, job.constraint ? std::make_shared<FakeConstraint>() : nullptr);
   while (std::ssize(made.tokens) < job.maxTokens && !made.reason) {
     std::vector<float> logits = fakeLogits(sum);
-    const int token = sampler.choose(logits);
+    sampler.adjustments(kFakeVocabulary).front().applyTo(logits);
+    const int token = drawToken(logits, sampler.draw());
+    sampler.accept(token);
     add(Event::Kind::Token, token, job.logprobs);
     if (job.endTokens.contains(token))
       made.reason = FinishReason::EndToken;
+    else if (job.stopsAfter && job.stopsAfter(token))
+      made.reason = FinishReason::Stopped;
     sum += fakeEntry(sum, token);
   }
   made.reason = made.reason.value_or(FinishReason::Length);

@@ -37,7 +37,8 @@ Plan samplePlan() {
                       {"matmul", 256, 49152, 64, {{"model.linear", WorkRows::Piece, 3, 5, 7, 11, 13}}}},
           .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}, {300, 64, 2}}},
           .contextKey = "index_topk",
-          .drawsTokens = true};
+          .drawsTokens = true,
+          .redrawKernel = 1};
 }
 
 auto parsing(const std::string &text) {
@@ -73,7 +74,7 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                                       ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11, 13)))),
                 ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0)),
                             FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2))),
-                "index_topk", true));
+                "index_topk", true, 1));
 }
 
 TEST(Plan, AFileCutAnywhereIsRefused) {
@@ -85,6 +86,10 @@ TEST(Plan, AFileCutAnywhereIsRefused) {
 TEST(Plan, AMissingKeyIsNamed) {
   EXPECT_THAT(parsing("{}"), refuses("plan.json is damaged"));
   EXPECT_THAT(parsingWith("/kernels/0", {{"name", "norm"}}), refuses("'threads' not found"));
+}
+
+TEST(Plan, TheRedrawKernelMustExist) {
+  EXPECT_THAT(parsingWith("/redraw_kernel", 2), refuses("redraw_kernel names kernel 2 of 2"));
 }
 
 TEST(Plan, NoKeyHasADefault) {

@@ -59,14 +59,13 @@ TEST(StepMessage, CarriesAllThatAStepDependsOn) {
   const Sequence second = {0, {PageTable{{2}}}};
   const std::vector<int> one = {11};
   const std::vector<int> three = {5, 6, 7};
-  const std::vector<Append> appends = {{&first, one, Outputs::Last, {0.5F, 40, 0.75F, 0.25F, 123}},
-                                       {&second, three, Outputs::None}};
+  const std::vector<Append> appends = {{&first, one, Outputs::Last}, {&second, three, Outputs::None}};
   const std::vector<std::byte> message = encodeStep(appends, /*isProfiled=*/true);
 
   const DecodedStep step(message);
   EXPECT_TRUE(step.isProfiled());
-  EXPECT_THAT(step.appends()[0], FieldsAre(testing::Pointee(FieldsAre(70, testing::_)), ElementsAre(11), Outputs::Last,
-                                           FieldsAre(0.5F, 40, 0.75F, 0.25F, 123U)));
+  EXPECT_THAT(step.appends()[0],
+              FieldsAre(testing::Pointee(FieldsAre(70, testing::_)), ElementsAre(11), Outputs::Last, testing::_));
   EXPECT_THAT(step.appends()[1],
               FieldsAre(testing::Pointee(FieldsAre(0, testing::_)), ElementsAre(5, 6, 7), Outputs::None, testing::_));
   EXPECT_THAT(step.appends()[0].sequence->tables[0], FieldsAre(ElementsAre(4, 9), 0));

@@ -1,4 +1,4 @@
-#include "abi/Step.h"
+#include "abi/Redraw.h"
 #include "runtime/artifact/Manifest.h"
 #include "support/Error.h"
 
@@ -26,7 +26,11 @@ std::vector<std::string> describeLayout() {
           STRUCT(ExpertTile) + FIELD(ExpertTile, matrix) + FIELD(ExpertTile, first) + FIELD(ExpertTile, count),
           STRUCT(LaunchTimes) + FIELD(LaunchTimes, start) + FIELD(LaunchTimes, end),
           STRUCT(KernelParameters) + FIELD(KernelParameters, step) + FIELD(KernelParameters, blocks) +
-              FIELD(KernelParameters, pointers) + FIELD(KernelParameters, times)};
+              FIELD(KernelParameters, pointers) + FIELD(KernelParameters, times),
+          STRUCT(LogitEdit) + FIELD(LogitEdit, token) + FIELD(LogitEdit, bias) + FIELD(LogitEdit, repetition) +
+              FIELD(LogitEdit, penalty),
+          STRUCT(RowToRedraw) + FIELD(RowToRedraw, draw) + FIELD(RowToRedraw, row) + FIELD(RowToRedraw, width) +
+              FIELD(RowToRedraw, mask) + FIELD(RowToRedraw, firstEdit) + FIELD(RowToRedraw, edits)};
 }
 
 // An entry never changes. A new layout takes a new kArtifactVersion and a new entry, and must still run the kernels of
@@ -40,7 +44,9 @@ TEST(StepLayout, IsThatOfTheFormatsVersion) {
          "tokens@56+4 sequences@60+4 decodes@64+4 outputs@68+4 processors@72+4 pieceStart@76+4 piecePages@80+4 "
          "decodeRows@84+4"),
         "ExpertTile 16: matrix@0+4 first@4+4 count@8+4", "LaunchTimes 16: start@0+8 end@8+8",
-        "KernelParameters 344: step@0+88 blocks@88+24 pointers@112+224 times@336+8"}}};
+        "KernelParameters 344: step@0+88 blocks@88+24 pointers@112+224 times@336+8",
+        "LogitEdit 16: token@0+4 bias@4+4 repetition@8+4 penalty@12+4",
+        "RowToRedraw 40: draw@0+20 row@20+4 width@24+4 mask@28+4 firstEdit@32+4 edits@36+4"}}};
   ASSERT_TRUE(layouts.contains(kArtifactVersion));
   EXPECT_EQ(describeLayout(), layouts.at(kArtifactVersion));
 }

@@ -18,7 +18,7 @@ namespace {
 /// The last byte of the child's reply. One that has died leaves none.
 constexpr char kResult = '\0', kRefusal = '\1', kNoMemory = '\2';
 
-int64_t addressSpaceBytes() { return std::stoll(readFile("/proc/self/statm", kKiB)) * sysconf(_SC_PAGESIZE); }
+int64_t addressSpaceBytes() { return std::stoll(readFile("/proc/self/statm", kKiB)) * getpagesize(); }
 
 void limitSelf(std::chrono::milliseconds time, int64_t addressSpace) {
   const rlimit memory = {static_cast<rlim_t>(addressSpace), static_cast<rlim_t>(addressSpace)};

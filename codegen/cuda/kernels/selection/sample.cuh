@@ -25,30 +25,23 @@ private:
   unsigned counter, stride;
 };
 
-template <const auto &S> struct Sample {
-  static constexpr int kLanes = commonDivisor(commonDivisor(S.width, RowsOf<S.input>::kAlign), 4);
+/// What a sweep finds: a sum over the row, and one of its tokens.
+struct Finding {
+  float sum, logit;
+  int token;
+};
 
-  /// What a sweep finds: a sum over the row, and one of its tokens.
-  struct Finding {
-    float sum, logit;
-    int token;
-  };
-  struct Shared {
-    Finding warps[kWarpLanes], overall;
-  };
+struct Findings {
+  Finding warps[kWarpLanes], overall;
+};
 
-  static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
-    ptx::releaseNext();
-    Sample sample(place, RowsOf<S.input>::from(pointers.input, place.block), step.draws[place.block], shared);
-    ptx::awaitPrevious();
-    const int token = sample.choose();
-    if (place.thread == 0)
-      pointers.output[place.block] = token;
-  }
+/// Draws a token with a whole block. `Row` has a `width`, and a `sweep` that visits one thread's logits.
+template <class Row> class Chooser {
+public:
+  static constexpr int kThreads = kWarpLanes * kWarpLanes;
 
-private:
-  MLAC_DEVICE Sample(const Place &place, const typename RowsOf<S.input>::Element *row, const Draw &draw, Shared &shared)
-      : place(place), row(row), draw(draw), shared(shared), uniforms(draw.key, place.thread, S.threads()) {}
+  MLAC_DEVICE Chooser(const Place &place, const Row &row, const Draw &draw, Findings &shared)
+      : place(place), row(row), draw(draw), shared(shared), uniforms(draw.key, place.thread, kThreads) {}
 
   MLAC_DEVICE int choose() {
     const Finding best = findLargest();
@@ -58,7 +51,7 @@ private:
     if (draw.temperature == 0)
       return best.token;
 
-    const unsigned floor = draw.topK > 0 && draw.topK < S.width ? toOrdered(findTopKFloor()) : 0;
+    const unsigned floor = draw.topK > 0 && draw.topK < row.width() ? toOrdered(findTopKFloor()) : 0;
     const unsigned minPFloor = draw.minP > 0 ? toOrdered(top + draw.temperature / kLog2E * ptx::log2(draw.minP)) : 0;
     Finding pick = drawFrom(floor);
     const float nucleus = draw.topP * pick.sum;
@@ -74,6 +67,7 @@ private:
     return pick.token;
   }
 
+private:
   /// The first of equal values wins. The sum is 0 only if all are finite.
   MLAC_DEVICE Finding findLargest() {
     Finding own = {0, -infinity(), 0};
@@ -125,15 +119,7 @@ private:
     return acrossBlock(own, merge);
   }
 
-  template <class Visit> MLAC_DEVICE void sweep(Visit visit) const {
-#pragma unroll 8
-    for (int column = place.thread * kLanes; column < S.width; column += S.threads() * kLanes) {
-      const auto values = load<kLanes>(row + column);
-#pragma unroll
-      for (int i = 0; i < kLanes; ++i)
-        visit(values.at[i], column + i);
-    }
-  }
+  template <class Visit> MLAC_DEVICE void sweep(Visit visit) const { row.sweep(place.thread, visit); }
 
   /// The first lane's result has taken in each lane once, in a fixed order.
   template <class Merge> static MLAC_DEVICE Finding acrossWarp(Finding own, Merge merge) {
@@ -161,11 +147,42 @@ private:
   static MLAC_DEVICE float infinity() { return ptx::floatOf(0x7f800000U); }
 
   const Place &place;
-  const typename RowsOf<S.input>::Element *row;
+  const Row row;
   const Draw draw;
-  Shared &shared;
+  Findings &shared;
   Uniforms uniforms;
   float top = 0;
+};
+
+template <const auto &S> struct Sample {
+  using Shared = Findings;
+
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
+    ptx::releaseNext();
+    Chooser<Row> chooser(place, {RowsOf<S.input>::from(pointers.input, place.block)}, step.draws[place.block], shared);
+    ptx::awaitPrevious();
+    const int token = chooser.choose();
+    if (place.thread == 0)
+      pointers.output[place.block] = token;
+  }
+
+private:
+  struct Row {
+    static constexpr int kLanes = commonDivisor(commonDivisor(S.width, RowsOf<S.input>::kAlign), 4);
+    const typename RowsOf<S.input>::Element *logits;
+
+    static MLAC_DEVICE int width() { return S.width; }
+
+    template <class Visit> MLAC_DEVICE void sweep(int thread, Visit visit) const {
+#pragma unroll 8
+      for (int column = thread * kLanes; column < S.width; column += S.threads() * kLanes) {
+        const auto values = load<kLanes>(logits + column);
+#pragma unroll
+        for (int i = 0; i < kLanes; ++i)
+          visit(values.at[i], column + i);
+      }
+    }
+  };
 };
 
 } // namespace mlac

@@ -1,0 +1,103 @@
+#include "runtime/draft/Lookup.h"
+
+#include <bit>
+
+namespace mlac {
+namespace {
+
+/// A longer match is hardly surer, and this bounds a search of repetitive text.
+constexpr int kLongestMatch = 32;
+/// Matches of 1, 2 to 3, 4 to 7 tokens, and so on.
+constexpr int kMatchClasses = std::bit_width(unsigned{kLongestMatch});
+
+/// The end of a sequence equals the `length` tokens before `next`.
+struct Match {
+  int next = 0, length = 0;
+};
+
+/// A plain scan needs no index. It runs only where the last match has broken off.
+Match findLongest(std::span<const int> tokens) {
+  Match best;
+  const int size = static_cast<int>(tokens.size());
+  const int last = tokens.back();
+  for (int next = size - 1; next > best.length && best.length < kLongestMatch; --next) {
+    if (tokens[next - 1] != last)
+      continue;
+    int length = 1;
+    while (length < std::min(next, kLongestMatch) && tokens[next - 1 - length] == tokens[size - 1 - length])
+      ++length;
+    if (length > best.length)
+      best = {next, length};
+  }
+  return best;
+}
+
+/// How often the matches of one class have gone on, lately.
+struct Record {
+  /// The expectation counts as so many trials, and a trial fades to a third over 20 more.
+  static constexpr float kPriorTrials = 4, kFading = 0.95F;
+  float hits = 0, trials = 0;
+
+  void add(bool isHit) {
+    hits = kFading * hits + (isHit ? 1.0F : 0.0F);
+    trials = kFading * trials + 1;
+  }
+  float chance(float expected) const { return (hits + kPriorTrials * expected) / (trials + kPriorTrials); }
+};
+
+class LookupMemory final : public DraftMemory {
+public:
+  /// Every new token tests the match, so it learns from guesses that were never run.
+  void follow(std::span<const int> tokens) {
+    for (; match.length > 0 && seen < tokens.size(); ++seen) {
+      const bool goesOn = tokens[seen] == tokens[match.next];
+      records[classOf(match.length)].add(goesOn);
+      match = goesOn ? Match{match.next + 1, match.length + 1} : Match();
+    }
+    if (match.length == 0)
+      match = findLongest(tokens);
+    seen = tokens.size();
+  }
+
+  void guess(DraftRequest &request, const DraftStakes &stakes) const {
+    std::vector<int> &guesses = request.guesses;
+    float chance = 1;
+    for (int ahead = 0; match.length > 0 && ahead < request.most; ++ahead) {
+      chance *= chanceAfter(match.length + ahead, stakes.adapts);
+      if (chance < (ahead == 0 ? stakes.first : stakes.further))
+        return;
+      // A match may run into the sequence's end, and then into the guesses themselves.
+      const size_t place = match.next + ahead;
+      const int token = place < seen ? request.tokens[place] : guesses[place - seen];
+      guesses.push_back(token);
+    }
+  }
+
+private:
+  static int classOf(int length) { return std::bit_width(static_cast<unsigned>(std::min(length, kLongestMatch))) - 1; }
+
+  /// Before any trial, 1 in 4 after one token, 1 in 2 after three, and 9 in 10 after 27.
+  float chanceAfter(int length, bool adapts) const {
+    const auto counted = static_cast<float>(std::min(length, kLongestMatch));
+    const float expected = counted / (counted + 3);
+    return adapts ? records[classOf(length)].chance(expected) : expected;
+  }
+
+  Match match;
+  size_t seen = 0;
+  std::array<Record, kMatchClasses> records;
+};
+
+} // namespace
+
+void LookupDrafter::propose(std::span<DraftRequest> requests, const DraftStakes &stakes) {
+  for (DraftRequest &request : requests) {
+    if (!*request.memory)
+      *request.memory = std::make_unique<LookupMemory>();
+    auto &memory = static_cast<LookupMemory &>(**request.memory);
+    memory.follow(request.tokens);
+    memory.guess(request, stakes);
+  }
+}
+
+} // namespace mlac
