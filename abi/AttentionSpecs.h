@@ -20,6 +20,15 @@ struct AttentionShape {
 /// The first key that a token at `position` sees.
 constexpr Int windowStart(Int position, Int window) { return window == 0 ? 0 : greater(position + 1 - window, 0); }
 
+/// A token's own keys: first its window of the `recent` cache, and then its rows of the other, or those selected.
+struct KeyList {
+  Int recent = 0;       ///< the most of them
+  Int tokensPerRow = 0; ///< of the other cache, or 0 where there is none
+  Int selected = 0;     ///< the most of those, or 0 for all
+  bool hasSinks = false;
+  MLAC_FIELDS(recent, tokensPerRow, selected, hasSinks)
+};
+
 struct AttentionTile {
   Int rowWarps = 1;    ///< each takes 16 rows
   Int columnWarps = 1; ///< share those rows, each with a part of the key and of the value
@@ -63,6 +72,19 @@ struct EvenSplits {
   /// It sizes the partial results, whatever the GPU.
   static constexpr Int kMaxBlocks = 320;
   constexpr Int partialRows() const { return heads * greater(kMaxBlocks / units, 1); }
+};
+
+/// With lists of keys, tokens share nothing. Each list is cut into as many equal splits as fill the GPU, and a list in
+/// one split needs no merge.
+struct TokenSplits {
+  Int heads = 1, width = 1; ///< of the results
+  Int tileKeys = 1;
+  Int units = 1; ///< the blocks that one split takes, each with some of the heads
+  Int blocksPerProcessor = 1;
+  MLAC_FIELDS(heads, width, tileKeys, units, blocksPerProcessor)
+
+  /// Of all tokens together, where any has more than one.
+  constexpr Int maxSplits() const { return greater(EvenSplits::kMaxBlocks / units, 1); }
 };
 
 /// Any other step lays its decodes' work end to end, and gives each gang of blocks an equal stretch (stream-K):
@@ -142,8 +164,8 @@ struct Expansion {
   MLAC_FIELDS(ownWidth)
 };
 
-/// Causal flash attention over the paged cache. It takes the decodes that `splits` or `gangs` share out, and with
-/// neither the prompt chunks.
+/// Causal flash attention over the paged cache. It takes the decodes that `splits` or `gangs` share out, or with a
+/// `list` all tokens, or else the prompt chunks.
 struct AttentionSpec {
   static constexpr auto kName = "attention", kHeader = "attention/attention.cuh";
   AttentionShape shape = {};
@@ -153,22 +175,30 @@ struct AttentionSpec {
   Optional<EvenSplits> splits = {};
   Optional<Gangs> gangs = {};
   Optional<Expansion> expansion = {};
+  Optional<KeyList> list = {};
+  Optional<TokenSplits> tokenSplits = {};
   RowLayout query = {}, cache = {};
-  Optional<RowLayout> sharedQuery = {}, keys = {}, values = {}, output = {};
-  MLAC_FIELDS(shape, scale, tile, sharesSm, splits, gangs, expansion, query, cache, sharedQuery, keys, values, output)
+  Optional<RowLayout> recent = {}, sharedQuery = {}, keys = {}, values = {}, output = {};
+  MLAC_FIELDS(shape, scale, tile, sharesSm, splits, gangs, expansion, list, tokenSplits, query, cache, recent,
+              sharedQuery, keys, values, output)
 
   template <template <class> class To> struct Pointers {
-    To<const void> query = {}, sharedQuery = {}, cache = {}, keys = {}, values = {};
+    To<const void> query = {}, sharedQuery = {}, cache = {}, recent = {}, keys = {}, values = {};
+    To<const int> selection = {};
+    To<const float> sinks = {};
     To<const AttentionTask> tasks = {};
     To<void> output = {};
     To<float> partials = {}, logSums = {};
-    MLAC_FIELDS(query, sharedQuery, cache, keys, values, tasks, output, partials, logSums)
+    MLAC_FIELDS(query, sharedQuery, cache, recent, keys, values, selection, sinks, tasks, output, partials, logSums)
   };
   constexpr Pointers<Flag> unused() const {
-    const bool isWhole = !splits.exists && !gangs.exists && !expansion.exists;
+    const bool isWhole = !splits.exists && !gangs.exists && !expansion.exists && !list.exists;
     return {.sharedQuery = !expansion.exists,
+            .recent = list.recent == 0,
             .keys = !expansion.exists,
             .values = !expansion.exists,
+            .selection = list.selected == 0,
+            .sinks = !list.hasSinks,
             .tasks = !gangs.exists,
             .output = splits.exists,
             .partials = isWhole,
@@ -198,6 +228,20 @@ struct MergeSpec {
   constexpr Int columns() const { return lesser(splits.width, 64); }
   constexpr Int pieces() const { return ceilDiv(splits.width, columns()); }
   constexpr Int blocks() const { return splits.heads * pieces(); }
+};
+
+/// The same for each token with a list.
+struct MergeTokensSpec {
+  static constexpr auto kName = "merge_tokens", kHeader = "attention/merge.cuh";
+  KeyList list = {};
+  TokenSplits tokenSplits = {};
+  RowLayout output = {};
+  MLAC_FIELDS(list, tokenSplits, output)
+
+  template <template <class> class To> using Pointers = MergeSpec::Pointers<To>;
+  static constexpr Int threads() { return 256; }
+  constexpr Int columns() const { return lesser(tokenSplits.width, 256); }
+  constexpr Int pieces() const { return ceilDiv(tokenSplits.width, columns()); }
 };
 
 /// The same for the units that gangs have split. Each block takes its share of their rows, a piece at a time.

@@ -54,6 +54,20 @@ struct RoundToBytesSpec {
   };
 };
 
+/// Of both kernels for attention.
+template <template <class> class To> struct CpuAttentionPointers {
+  To<const void> query = {}, cache = {}, recent = {};
+  To<const int> selection = {};
+  To<const float> sinks = {};
+  To<float> partials = {};
+  To<void> output = {};
+  MLAC_FIELDS(query, cache, recent, selection, sinks, partials, output)
+};
+
+constexpr CpuAttentionPointers<Flag> unusedWith(const KeyList &list, bool isSplit) {
+  return {.recent = list.recent == 0, .selection = list.selected == 0, .sinks = !list.hasSinks, .partials = !isSplit};
+}
+
 /// A block takes a token, and a few heads that share each cached row that it reads. In a chunk of
 /// `kTiledTokens` or more, the queries of a cached head are cut into tiles, and a block takes the tile that starts with
 /// its own, or nothing.
@@ -67,14 +81,13 @@ struct CpuAttentionSpec {
   float scale = 1;
   Int blockHeads = 1;
   Int tileQueries = 0; ///< at most. With 0, no chunk is tiled
+  Optional<KeyList> list = {};
   RowLayout query = {}, cache = {}, output = {};
-  MLAC_FIELDS(shape, scale, blockHeads, tileQueries, query, cache, output)
+  Optional<RowLayout> recent = {};
+  MLAC_FIELDS(shape, scale, blockHeads, tileQueries, list, query, cache, output, recent)
 
-  template <template <class> class To> struct Pointers {
-    To<const void> query = {}, cache = {};
-    To<void> output = {};
-    MLAC_FIELDS(query, cache, output)
-  };
+  template <template <class> class To> using Pointers = CpuAttentionPointers<To>;
+  constexpr Pointers<Flag> unused() const { return unusedWith(list, /*isSplit=*/false); }
   auto blocks(auto tokens) const { return tokens * (shape.heads / blockHeads); }
   /// The columns of a cached head that the keys and values cover.
   constexpr Int usedWidth() const { return greater(shape.keyWidth, shape.valueOffset + shape.valueWidth); }
@@ -93,21 +106,19 @@ struct LatentSplits {
   constexpr Int partialBytes() const { return 4 * kBlocks * headRuns() * stateSize(); }
 };
 
-/// A block takes a token with all its heads, which share one cached head and have no window.
+/// A block takes a token with all its heads, which share one cached head. A window needs a list.
 struct LatentAttentionSpec {
   static constexpr auto kName = "latent_attention";
   LatentSplits splits = {};
   Int keyWidth = 1, valueOffset = 0;
   float scale = 1;
+  Optional<KeyList> list = {};
   RowLayout query = {}, cache = {}, output = {};
-  MLAC_FIELDS(splits, keyWidth, valueOffset, scale, query, cache, output)
+  Optional<RowLayout> recent = {};
+  MLAC_FIELDS(splits, keyWidth, valueOffset, scale, list, query, cache, output, recent)
 
-  template <template <class> class To> struct Pointers {
-    To<const void> query = {}, cache = {};
-    To<float> partials = {};
-    To<void> output = {};
-    MLAC_FIELDS(query, cache, partials, output)
-  };
+  template <template <class> class To> using Pointers = CpuAttentionPointers<To>;
+  constexpr Pointers<Flag> unused() const { return unusedWith(list, /*isSplit=*/true); }
   static auto blocks(auto tokens) { return tokens + (LatentSplits::kBlocks - 1); }
 };
 
@@ -115,8 +126,9 @@ struct LatentAttentionSpec {
 struct LatentMergeSpec {
   static constexpr auto kName = "latent_merge";
   LatentSplits splits = {};
+  Optional<KeyList> list = {};
   RowLayout output = {};
-  MLAC_FIELDS(splits, output)
+  MLAC_FIELDS(splits, list, output)
 
   template <template <class> class To> struct Pointers {
     To<const float> partials = {};

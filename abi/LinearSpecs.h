@@ -57,7 +57,8 @@ struct WeightFormat {
 /// What follows the product, apart from a residual.
 struct Epilogue {
   bool gated = false, hasBias = false;
-  MLAC_FIELDS(gated, hasBias)
+  float limit = 0; ///< of the gate's operands. 0 is none
+  MLAC_FIELDS(gated, hasBias, limit)
 };
 
 /// An RMS norm of the input, which the linear does itself.
@@ -166,10 +167,10 @@ struct MatvecSpec {
     To<const void> weights = {};
     To<const float> norm = {};
     To<const void> logits = {};
-    To<const float> rankBias = {}, bias = {};
+    To<const float> rankBias = {}, table = {}, bias = {};
     To<const void> residual = {};
     To<void> output = {};
-    MLAC_FIELDS(input, partials, logSums, weights, norm, logits, rankBias, bias, residual, output)
+    MLAC_FIELDS(input, partials, logSums, weights, norm, logits, rankBias, table, bias, residual, output)
   };
   constexpr Pointers<Flag> unused() const {
     return {.input = splits.exists,
@@ -178,6 +179,7 @@ struct MatvecSpec {
             .norm = !norm.exists,
             .logits = !rule.exists,
             .rankBias = !rule.hasBias,
+            .table = rule.tableRows == 0,
             .bias = !epilogue.hasBias,
             .residual = !residual.exists};
   }

@@ -70,7 +70,8 @@ struct PairwiseSpec {
   RowGrid grid = {};
   RowLayout left = {}, right = {}, output = {};
   PairOperation operation = PairOperation::Add;
-  MLAC_FIELDS(grid, left, right, output, operation)
+  float limit = 0; ///< of a gate's operands. 0 is none
+  MLAC_FIELDS(grid, left, right, output, operation, limit)
 
   template <template <class> class To> struct Pointers {
     To<const void> left = {}, right = {};
@@ -114,6 +115,22 @@ struct NormSpec {
   constexpr Int headThreads() const { return grid.width >= 1024 ? grid.threads : kWarpLanes; }
 };
 
+struct LayerNormSpec {
+  static constexpr auto kName = "layer_norm", kHeader = "rows/layer_norm.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, output = {};
+  float epsilon = 0;
+  MLAC_FIELDS(grid, input, output, epsilon)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<const float> norm = {}, bias = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, norm, bias, output)
+  };
+  static constexpr Int headThreads() { return kWarpLanes; }
+};
+
 struct RopeSpec {
   static constexpr auto kName = "rope", kHeader = "rows/rope.cuh";
   RowGrid grid = {};
@@ -130,6 +147,56 @@ struct RopeSpec {
   };
   constexpr Int threadPairs() const { return commonDivisor(grid.lanes, grid.width / 2); }
   constexpr Int headThreads() const { return grid.width / 2 / threadPairs(); }
+};
+
+struct JoinStreamsSpec {
+  static constexpr auto kName = "join_streams", kHeader = "rows/streams.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, logits = {}, output = {};
+  Int streams = 1;
+  float epsilon = 0;
+  MLAC_FIELDS(grid, input, logits, output, streams, epsilon)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {}, logits = {};
+    To<const float> scale = {}, base = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, logits, scale, base, output)
+  };
+};
+
+/// Its grid has one head, and the streams as its width. On a GPU, a thread takes a row of the matrix.
+struct StreamMixtureSpec {
+  static constexpr auto kName = "stream_mixture", kHeader = "rows/streams.cuh";
+  RowGrid grid = {};
+  RowLayout logits = {}, output = {};
+  Int iterations = 1;
+  float epsilon = 0;
+  MLAC_FIELDS(grid, logits, output, iterations, epsilon)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> logits = {};
+    To<const float> scale = {}, base = {};
+    To<void> output = {};
+    MLAC_FIELDS(logits, scale, base, output)
+  };
+  /// A power of two, for the shuffles.
+  constexpr Int headThreads() const { return grid.width > 4 ? 8 : 4; }
+};
+
+/// Its grid has one head, so that each stream is read once for all that are made.
+struct MixStreamsSpec {
+  static constexpr auto kName = "mix_streams", kHeader = "rows/streams.cuh";
+  RowGrid grid = {};
+  RowLayout input = {}, branch = {}, mixture = {}, output = {};
+  Int streams = 1;
+  MLAC_FIELDS(grid, input, branch, mixture, output, streams)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {}, branch = {}, mixture = {};
+    To<void> output = {};
+    MLAC_FIELDS(input, branch, mixture, output)
+  };
 };
 
 template <class Spec>

@@ -5,13 +5,17 @@
 
 namespace mlac::specs {
 
+MLAC_ENUM(ExpertScore, Softmax, Sigmoid, SqrtSoftplus)
+
 /// The attributes of model.route.
 struct RoutingRule {
   Int experts = 1, chosen = 1, shared = 0;
   Int groups = 1, keptGroups = 1, groupTop = 1;
-  bool sigmoid = false, hasBias = false, normalise = false;
+  ExpertScore score = ExpertScore::Softmax;
+  bool hasBias = false, normalise = false;
+  Int tableRows = 0; ///< 0 where the experts are ranked
   float scale = 1;
-  MLAC_FIELDS(experts, chosen, shared, groups, keptGroups, groupTop, sigmoid, hasBias, normalise, scale)
+  MLAC_FIELDS(experts, chosen, shared, groups, keptGroups, groupTop, score, hasBias, normalise, tableRows, scale)
 
   /// The shared experts come first.
   constexpr Int slots() const { return shared + chosen; }
@@ -27,12 +31,12 @@ struct RouteSpec {
 
   template <template <class> class To> struct Pointers {
     To<const void> logits = {};
-    To<const float> rankBias = {};
+    To<const float> rankBias = {}, table = {};
     To<int> slotExperts = {};
     To<float> slotWeights = {};
-    MLAC_FIELDS(logits, rankBias, slotExperts, slotWeights)
+    MLAC_FIELDS(logits, rankBias, table, slotExperts, slotWeights)
   };
-  constexpr Pointers<Flag> unused() const { return {.rankBias = !rule.hasBias}; }
+  constexpr Pointers<Flag> unused() const { return {.rankBias = !rule.hasBias, .table = rule.tableRows == 0}; }
   static constexpr Int threads() { return kWarps * kWarpLanes; }
   static auto blocks(auto tokens) { return tokens.ceilDiv(kWarps); }
 };

@@ -40,6 +40,9 @@ constexpr Int lesser(Int a, Int b) { return a < b ? a : b; }
 constexpr Int greater(Int a, Int b) { return a > b ? a : b; }
 constexpr Int commonDivisor(Int a, Int b) { return b == 0 ? a : commonDivisor(b, a % b); }
 
+/// A page ends wherever both a block of kPageTokens and a row do, so that prefixes can be shared at short steps.
+constexpr Int pageRowsOf(Int tokensPerRow) { return kPageTokens / commonDivisor(kPageTokens, tokensPerRow); }
+
 /// A warpgroup is what Hopper's wgmma runs on.
 constexpr Int kWarpLanes = 32, kGroupWarps = 4, kGroupThreads = kGroupWarps * kWarpLanes;
 

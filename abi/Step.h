@@ -40,7 +40,7 @@ struct Draw {
 struct Step {
   const int *tokenIds;              ///< for each token
   const int *positions;             ///< for each token
-  const int *slots;                 ///< for each group and token: page * kPageTokens + position % kPageTokens
+  const int *slots;                 ///< for each group and token: the row that it falls in, among all pages
   const int *outputRows;            ///< the tokens that need logits
   const Draw *draws;                ///< for each of those
   const StepSequence *sequenceList; ///< for each group and sequence

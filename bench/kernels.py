@@ -38,6 +38,7 @@ EXPERT_TOKENS = (1, 16, 64, 512, 4096)
 MARLIN_EXPERTS = {(2048, 2816): (14.9, 60.5, 79.7, 191, 1108), (1408, 2048): (11.6, 35.4, 45.4, 107, 624)}
 # FlashMLA is commit 9241ae3, in bf16, with its merge. The keys are heads, and the cases are batch and context.
 ATTENTION_CASES = ((1, 4096), (1, 32768), (64, 4096), (128, 8192))
+INDEX_HEADS, INDEX_WIDTH, SELECTED, SPARSE_HEADS, SPARSE_CONTEXT = 64, 128, 2048, 128, 131072
 FLASH_MLA = {16: (22.6, 45.7, 106, 390), 128: (19.9, 41.1, 121, 526)}
 
 
@@ -95,12 +96,28 @@ class Module:
         op = f'model.linear ["{label}"] {x.name}, {weight}{experts} : {x.type}, {weight_type}'
         self.results.append(self.value(op, CHOSEN, channels) if routing else self.value(op, channels))
 
-    def attention(self, heads: int) -> None:
-        query, rows = self.fresh(self.noise(heads, RANK + ROPE)), self.fresh(self.noise(RANK + ROPE))
-        history = f"!model.history<heads = 1, width = {RANK + ROPE}>"
-        self.declarations.append(f'model.cache @"{heads} heads"')
-        cache = self.emit(f'model.append @"{heads} heads" {rows.name} : {rows.type} -> {history}')
-        op = f"model.attention {query.name}, {cache} scale 0.04 value_offset 0 : {query.type}, {history}"
+    def cache(self, label: str, width: int, turned: bool = False) -> tuple[str, str]:
+        rows, history = self.fresh(self.noise(width)), f"!model.history<heads = 1, width = {width}>"
+        if turned:
+            frequencies, vector = self.weight("frequencies", f"{width // 2}xf32")
+            rows = self.value(
+                f"model.rope halves {rows.name}, {frequencies} amplitude 1.0 : {rows.type}, {vector}", width
+            )
+        self.declarations.append(f'model.cache @"{label}"')
+        return self.emit(f'model.append @"{label}" {rows.name} : {rows.type} -> {history}'), history
+
+    def select(self) -> str:
+        """The keys are turned, since only so many tokens would have only so many scores."""
+        query, weights = self.fresh(self.noise(INDEX_HEADS, INDEX_WIDTH)), self.fresh(self.noise(INDEX_HEADS))
+        keys, history = self.cache("indexer", INDEX_WIDTH, turned=True)
+        selection = f"!model.selection<{SELECTED}>"
+        op = f"model.select {query.name}, {weights.name}, {keys} : {query.type}, {weights.type}, {history}"
+        return f" selected({self.emit(f'{op} -> {selection}')} : {selection})"
+
+    def attention(self, heads: int, selected: str = "") -> None:
+        query = self.fresh(self.noise(heads, RANK + ROPE))
+        cache, history = self.cache(f"{heads} heads", RANK + ROPE)
+        op = f"model.attention {query.name}, {cache}{selected} scale 0.04 value_offset 0 : {query.type}, {history}"
         self.results.append(self.value(op, heads, RANK))
 
     def text(self) -> str:
@@ -117,7 +134,7 @@ class Module:
         logits = self.value(f"model.output_rows {whole.name} : {whole.type}", VOCABULARY)
         choices = self.emit(f"model.sample {logits.name} : {logits.type}")
         body = [*self.lines, f"model.output {logits.name}, {choices} : {logits.type}"]
-        head = "module attributes {model.max_context = 65536 : i64} {"
+        head = "module attributes {model.max_context = 262144 : i64} {"
         return "\n".join([head, *self.declarations, "model.graph @forward {", *body, "}}"])
 
 
@@ -153,7 +170,13 @@ def attention_module() -> Module:
     return module
 
 
-MODULES = {"linears": linears_module, "experts": experts_module, "attention": attention_module}
+def sparse_module() -> Module:
+    module = Module()
+    module.attention(SPARSE_HEADS, module.select())
+    return module
+
+
+MODULES = {"linears": linears_module, "experts": experts_module, "attention": attention_module, "sparse": sparse_module}
 
 
 def call(*command: object) -> str:
@@ -175,8 +198,8 @@ class Runner:
         flags = ["--target", "cuda", "--random-weights", "7", *flags]
         call(self.tools / "mlac-compile", source, "-o", self.folder / name, *flags)
 
-    def times(self, name: str, **sizes: int) -> dict[str, float]:
-        """The microseconds of each case's launches, by its label."""
+    def times(self, name: str, key: str = "first_layers", **sizes: int) -> dict[str, float]:
+        """The microseconds of each case's launches, by its label or by another `key` of the profile."""
         flags = [f"--{flag.replace('_', '-')}={size}" for flag, size in sizes.items()]
         result = json.loads(
             call(self.tools / "mlac-run", self.folder / name, "--profile", "--serial", "--json", *flags)
@@ -184,7 +207,7 @@ class Runner:
         self.device = result["device"]
         times: dict[str, float] = {}
         for kernel in result["prompt_kernels"] + result["decode_kernels"]:
-            times[kernel["first_layers"]] = times.get(kernel["first_layers"], 0) + kernel["microseconds"]
+            times[kernel[key]] = times.get(kernel[key], 0) + kernel["microseconds"]
         return times
 
 
@@ -224,6 +247,21 @@ def attention_table(runner: Runner) -> Iterator[str]:
     yield from table("Attention, batch x context (FlashMLA)", columns, rows)
 
 
+def sparse_table(runner: Runner) -> Iterator[str]:
+    """V3.2's widths. A step takes 1,024 tokens, so that it is one launch of each kernel."""
+    tokens = 1024
+    prompt = runner.times("sparse", prompt_length=tokens, generate=0, depth=SPARSE_CONTEXT - tokens)
+    decode = runner.times("sparse", "name", prompt_length=0, generate=1, depth=SPARSE_CONTEXT - 1)
+    operations = 2 * INDEX_HEADS * INDEX_WIDTH * tokens * (SPARSE_CONTEXT - tokens / 2)
+    yield f"| Sparse attention at {SPARSE_CONTEXT:,} tokens | Figure |"
+    yield "| --- | --- |"
+    yield f"| index scores with their selection, TFLOP/s | {operations / prompt['indexer'] / 1e6:,.0f} |"
+    for stem, title in (("index_scores", "one row's scores"), ("index_merge", f"one row's top {SELECTED:,}")):
+        yield f"| {title} | {sum(time for name, time in decode.items() if name.startswith(stem)):,.1f} |"
+    yield f"| attention, for each 4,096 queries | {prompt[f'{SPARSE_HEADS} heads'] * 4096 / tokens:,.0f} |"
+    yield ""
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", action="append", choices=MODULES, help="one group of cases; may repeat")
@@ -241,7 +279,8 @@ def main() -> None:
         with ThreadPoolExecutor(1 if "--tune" in arguments.flags else len(names)) as pool:
             list(pool.map(lambda name: runner.compile(name, arguments.flags), names))
         for name in names:
-            for line in attention_table(runner) if name == "attention" else product_tables(runner, name):
+            tables = {"attention": attention_table, "sparse": sparse_table}
+            for line in tables[name](runner) if name in tables else product_tables(runner, name):
                 print(line, flush=True)
     print(f"Microseconds on the {runner.device}. In brackets: how many times as long the other kernel takes.")
 

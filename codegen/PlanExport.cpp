@@ -37,14 +37,6 @@ template <class Op> int64_t placedOffset(Op op) {
   fail("a ", Op::getOperationName().str(), " has no offset; run plan-memory first");
 }
 
-/// Of the cache that the launch attends to. 0 where that keeps everything, or there is none.
-int64_t windowReadBy(plan::LaunchOp launch) {
-  for (const Value pointer : launch.getReads())
-    if (auto cache = dyn_cast<plan::CacheOp>(plan::rootOf(pointer).first))
-      return cache.getWindow();
-  return 0;
-}
-
 class Exporter {
 public:
   explicit Exporter(ModuleOp module) : module(module), symbols(module) {}
@@ -151,7 +143,7 @@ private:
     const int64_t threads = isCuda ? plan::threadsOf(plan::specOf(entry.parts.front().kernel)) : 1;
     exported.plan.kernels.push_back({entry.name, static_cast<int>(threads), 0, 0});
     for (const auto [part, launch] : llvm::zip(entry.parts, launches))
-      exported.plan.kernels.back().work.emplace_back(plan::workOf(part.kernel)).window = windowReadBy(launch);
+      exported.plan.kernels.back().work.push_back(plan::workOf(part.kernel));
     entries.push_back(std::move(entry));
     return static_cast<int>(entries.size()) - 1;
   }

@@ -10,7 +10,8 @@ mlac_use_support(mlac-checkpoint)
 
 add_library(mlac-frontends STATIC
   Family.cpp Frontend.cpp
-  blocks/Attention.cpp blocks/Decoder.cpp blocks/GraphBuilder.cpp blocks/Mlps.cpp
+  blocks/Attention.cpp blocks/Decoder.cpp blocks/GraphBuilder.cpp blocks/HyperConnections.cpp blocks/Mlps.cpp
+  blocks/SparseAttention.cpp
   checkpoint/DeclaredWeights.cpp checkpoint/UnusedTensors.cpp)
 target_link_libraries(mlac-frontends PUBLIC mlac-checkpoint)
 mlac_use_dialects(mlac-frontends)

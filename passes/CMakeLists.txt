@@ -6,7 +6,7 @@ add_library(mlac-passes STATIC
   lowering/CacheGroups.cpp
   lowering/CpuLowering.cpp lowering/CudaAttention.cpp lowering/CudaLinears.cpp lowering/CudaTiles.cpp
   lowering/CudaVariants.cpp lowering/Declarations.cpp lowering/GraphLowering.cpp lowering/LowerToPlan.cpp
-  lowering/RowLowering.cpp lowering/Sites.cpp
+  lowering/RowLowering.cpp lowering/Sites.cpp lowering/SparseLowering.cpp
   plan/MergeLaunches.cpp plan/PlanMemory.cpp)
 mlac_tablegen(mlac-passes Passes.td Passes.h.inc -gen-pass-decls -name=Mlac)
 mlac_use_dialects(mlac-passes)

@@ -131,6 +131,9 @@ def SplitPrograms : ModulePass<"split-programs"> {
     | CUDA | `token_early` (1, at short contexts), `token` (1), `few` (16), `batch` (128), `chunk` (1,024), `prompt` (8,192) |
     | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512) |
     | CPU | `token` (1), `prompt` (512) |
+
+    A selection that would choose every row is dropped. On CUDA, a model with selections gets a second graph for each
+    range, such as `few_dense`, for the contexts at which that holds for all of them.
   }];
 }
 

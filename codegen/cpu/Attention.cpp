@@ -1,4 +1,5 @@
 // Attention for heads that share their cached rows in groups: a token at a time, or in tiles of a chunk's queries.
+#include "codegen/cpu/ListedKeys.h"
 #include "codegen/cpu/Product.h"
 #include "codegen/cpu/WeightedSums.h"
 
@@ -20,8 +21,6 @@ struct Place {
         cachedHead(firstHead * kernel.spec.shape.cachedHeads / kernel.spec.shape.heads),
         chunk(kernel.chunkOf(kernel.pointers.cache, token)) {}
 
-  Number slotOf(Number key) const { return (chunk.pages + key / kPageTokens).load() * kPageTokens + key % kPageTokens; }
-
   Number token, firstHead, cachedHead;
   Chunk chunk;
 };
@@ -42,19 +41,25 @@ public:
 
   void emit() {
     const Number position = kernel.positionOf(token);
-    const Number keys = position + 1;
+    const Number keys = keysSeenBy(kernel, kernel.spec.list, token);
+    const std::optional<ListedKeys> list =
+        kernel.spec.list.exists ? std::optional(ListedKeys(kernel, token)) : std::nullopt;
     kernel.fill(sums, heads * valueWidth, 0);
 
-    Numbers start(heads, kernel.real(kNoScore)); // each head's highest score, then each head's total weight
-    start.append(heads, kernel.real(0));
+    // Each head's highest score, then each head's total weight. A sink is a key without a value.
+    const bool hasSinks = kernel.spec.list.hasSinks;
+    Numbers start = llvm::map_to_vector<4>(llvm::seq(heads), [&](int64_t head) {
+      return hasSinks ? (kernel.floats(kernel.pointers.sinks) + (firstHead + head)).load() : kernel.real(kNoScore);
+    });
+    start.append(heads, kernel.real(hasSinks ? 1 : 0));
     // The window's first tile is cut short, as the last one is.
     const int64_t window = kernel.spec.shape.window;
     const Number oldest = oldestKey(position, window);
     const Numbers last = loop(oldest / kLanes * kLanes, keys, kLanes, start, [&](Number tile, const Numbers &sofar) {
       const Number firstKey = window == 0 ? tile : greater(tile, oldest);
-      const Number firstSlot = slotOf(firstKey);
       const Number count = lesser(keys, tile + kLanes) - firstKey;
-      score(firstSlot, count);
+      const RowAt rowAt = list ? listedRows(*list, firstKey, count) : pagedRows(firstKey);
+      score(rowAt, count);
       Numbers next = sofar;
       Numbers kept;
       for (int64_t head = 0; head < heads; ++head) {
@@ -65,7 +70,7 @@ public:
         (weights + head * kLanes).store(tileWeights);
         next[heads + head] = sofar[heads + head] * kept.back() + tileWeights.sum();
       }
-      weigh(firstSlot, count, kept);
+      weigh(rowAt, count, kept);
       return next;
     });
 
@@ -78,14 +83,28 @@ public:
   }
 
 private:
-  void score(Number firstSlot, Number count) {
+  /// Where each of a tile's keys lies.
+  using RowAt = std::function<Pointer(Number key)>;
+
+  RowAt pagedRows(Number firstKey) const {
+    const Pointer first = kernel.rowAt(kernel.pointers.cache, chunk.slotOf(firstKey), cachedHead);
+    return [first, stride = kernel.pointers.cache.rows.getStride()](Number key) { return first + key * stride; };
+  }
+
+  RowAt listedRows(const ListedKeys &list, Number firstKey, Number count) const {
+    const Pointer table = list.makeTable(kLanes);
+    list.fill(table, firstKey, count, cachedHead);
+    return [&list, table](Number key) { return list.rowIn(table, key); };
+  }
+
+  void score(const RowAt &rowAt, Number count) {
     SmallVector<Pointer> queries;
     for (int64_t head = 0; head < heads; ++head) {
       queries.push_back(kernel.rowOf(kernel.pointers.query, token, firstHead + head));
       (weights + head * kLanes).store(kernel.real(kNoScore, kLanes));
     }
     repeat(count, [&](Number key) {
-      const Pointer row = kernel.rowAt(kernel.pointers.cache, firstSlot + key, cachedHead);
+      const Pointer row = rowAt(key);
       const Numbers products = kernel.sumVectors(kernel.spec.shape.keyWidth, heads, [&](Number column, int64_t lanes) {
         const Number entries = (row + column).load(lanes);
         return llvm::map_to_vector<4>(queries, [&](Pointer query) { return entries * (query + column).load(lanes); });
@@ -95,14 +114,13 @@ private:
     });
   }
 
-  void weigh(Number firstSlot, Number count, const Numbers &kept) {
-    const Pointer values = kernel.rowAt(kernel.pointers.cache, firstSlot, cachedHead) + kernel.spec.shape.valueOffset;
+  void weigh(const RowAt &rowAt, Number count, const Numbers &kept) {
     kernel.forVectors(valueWidth, [&](Number column, int64_t lanes) {
       Numbers start;
       for (int64_t head = 0; head < heads; ++head)
         start.push_back((sums + head * valueWidth + column).load(lanes) * kept[head]);
       const Numbers added = loop(kernel.index(0), count, 1, start, [&](Number key, const Numbers &sofar) {
-        const Number entries = (values + (key * kernel.pointers.cache.rows.getStride() + column)).load(lanes);
+        const Number entries = (rowAt(key) + (column + kernel.spec.shape.valueOffset)).load(lanes);
         Numbers next;
         for (int64_t head = 0; head < heads; ++head)
           next.push_back(sofar[head] + entries * (weights + head * kLanes + key).load());
@@ -169,8 +187,8 @@ private:
     loop(oldest / kPageTokens * kPageTokens, latest + 1, kPageTokens, {}, [&](Number pageStart, const Numbers &) {
       const Number firstKey = greater(pageStart, oldest);
       const Number end = lesser(pageStart + kPageTokens, latest + 1);
-      widen(slotOf(firstKey), end - firstKey);
-      const Number nextSlot = slotOf(lesser(end, latest));
+      widen(chunk.slotOf(firstKey), end - firstKey);
+      const Number nextSlot = chunk.slotOf(lesser(end, latest));
       forRuns([&](Number run) { addPage(run, firstKey, end, nextSlot); });
       return Numbers();
     });
@@ -279,6 +297,8 @@ void emit(Kernel<CpuAttentionSpec> &kernel) {
   if (spec.tileQueries % CpuAttentionSpec::kTileStep != 0 || kLanes % spec.blockHeads != 0 ||
       spec.shape.heads % (spec.shape.cachedHeads * spec.blockHeads) != 0)
     kernel.reject("has tiles that are not made of whole vectors and whole blocks");
+  if (spec.list.exists)
+    kernel.reject("has tiles of queries, which share no keys where each has a list");
   const Number isShort = place.chunk.tokens < CpuAttentionSpec::kTiledTokens;
   onlyIf(isShort, [&] { TokenAttention(kernel, place).emit(); });
   onlyIf(equals(isShort, 0), [&] { TileAttention(kernel, place).emit(); });

@@ -66,6 +66,10 @@ void Pointer::store(Number value) const {
   LLVM::StoreOp::create(kernel->builder, address.getLoc(), stored.value(), address, alignmentOf(element));
 }
 
+void Pointer::storePointer(Pointer value) const {
+  LLVM::StoreOp::create(kernel->builder, address.getLoc(), value.address, address);
+}
+
 void Pointer::prefetch() const {
   LLVM::Prefetch::create(kernel->builder, address.getLoc(), address, /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
@@ -174,6 +178,15 @@ Numbers KernelBuilder::sumVectors(int64_t width, size_t count, function_ref<Numb
       sum = sum + term.sum();
   }
   return sums;
+}
+
+Number KernelBuilder::inverseRms(int64_t width, double epsilon, function_ref<Number(Number, int64_t)> values) {
+  const Number squares = sumVectors(width, 1, [&](Number column, int64_t lanes) -> Numbers {
+    const Number some = values(column, lanes);
+    return {some * some};
+  })[0];
+  // A sum of squares that overflows would give 0, and hide the fault behind a row of zeros.
+  return real(1) / squareRoot(squares / width + epsilon) + squares * 0;
 }
 
 Number KernelBuilder::zeroIfFinite(Pointer values, int64_t count) {

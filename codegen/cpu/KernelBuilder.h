@@ -35,6 +35,7 @@ public:
   Number load(int64_t lanes = 0) const;
   Pointer loadPointer(mlir::Type pointee) const;
   void store(Number value) const;
+  void storePointer(Pointer value) const;
   /// Asks for the cache line here. The address need not be valid.
   void prefetch() const;
 
@@ -55,6 +56,12 @@ template <class> using ArgumentTo = Argument;
 struct Chunk {
   Number firstToken, tokens;
   Pointer pages; ///< its page table
+
+  /// Where the cache holds one of its rows.
+  Number slotOf(Number row, int64_t tokensPerRow = 1) const {
+    const int64_t rows = specs::pageRowsOf(tokensPerRow);
+    return (pages + row / rows).load() * rows + row % rows;
+  }
 };
 
 /// Builds the body of `void kernel(const KernelParameters *parameters, int64_t block)`.
@@ -92,6 +99,8 @@ public:
   void fill(Pointer to, int64_t count, double value);
   /// Sums each of the `count` vectors that `terms(column, lanes)` gives, over all of `width`.
   Numbers sumVectors(int64_t width, size_t count, llvm::function_ref<Numbers(Number, int64_t)> terms);
+  /// Of what `values(column, lanes)` gives over all of `width`.
+  Number inverseRms(int64_t width, double epsilon, llvm::function_ref<Number(Number, int64_t)> values);
   /// And otherwise NaN.
   Number zeroIfFinite(Pointer values, int64_t count);
   /// Calls `visit(first, height)` to cover `rows` rows of 16 sums, with as many at a time as the registers hold. Wide
@@ -129,7 +138,14 @@ void emit(Kernel<specs::PermuteSpec> &kernel);
 void emit(Kernel<specs::PairwiseSpec> &kernel);
 void emit(Kernel<specs::CombineSpec> &kernel);
 void emit(Kernel<specs::NormSpec> &kernel);
+void emit(Kernel<specs::LayerNormSpec> &kernel);
 void emit(Kernel<specs::RopeSpec> &kernel);
+void emit(Kernel<specs::JoinStreamsSpec> &kernel);
+void emit(Kernel<specs::StreamMixtureSpec> &kernel);
+void emit(Kernel<specs::MixStreamsSpec> &kernel);
+void emit(Kernel<specs::CompressSpec> &kernel);
+void emit(Kernel<specs::IndexScoresSpec> &kernel);
+void emit(Kernel<specs::IndexMergeSpec> &kernel);
 void emit(Kernel<specs::RouteSpec> &kernel);
 void emit(Kernel<specs::SortSpec> &kernel);
 void emit(Kernel<specs::SampleSpec> &kernel);

@@ -1,6 +1,7 @@
 // Attention for many heads over one cached row. The heads lie across the lanes, so both products multiply a vector by
 // one cached value at a time, and the softmax needs nothing across lanes. The products take a page of keys by a few
 // columns, which are widened once for all heads and stay in the first cache.
+#include "codegen/cpu/ListedKeys.h"
 #include "codegen/cpu/Product.h"
 #include "codegen/cpu/WeightedSums.h"
 
@@ -27,7 +28,8 @@ protected:
       : builder(kernel), partials(kernel.pointers.partials), output(kernel.pointers.output),
         heads(kernel.spec.splits.heads), token(token), valueWidth(kernel.spec.splits.valueWidth),
         headRuns(kernel.spec.splits.headRuns()), stateSize(kernel.spec.splits.stateSize()), splits(splitsOf(kernel)),
-        keys(kernel.positionOf(token) + 1), splitKeys(((keys - 1) / (splits * kPageTokens) + 1) * kPageTokens) {}
+        keys(keysSeenBy(kernel, kernel.spec.list, token)),
+        splitKeys(((keys - 1) / (splits * kPageTokens) + 1) * kPageTokens) {}
 
   Pointer partialOf(Number split, Number run) const {
     return builder.floats(partials) + ((token * splits + split) * headRuns + run) * stateSize;
@@ -63,14 +65,12 @@ public:
     const Number begin = split * splitKeys;
     const Number end = lesser(begin + splitKeys, keys);
     onlyIf(begin < end, [&] {
-      const Pointer pages = kernel.chunkOf(kernel.pointers.cache, token).pages;
-      const auto rowsAt = [&](Number key) {
-        return kernel.rowAt(kernel.pointers.cache, (pages + key / kPageTokens).load() * kPageTokens, kernel.index(0));
-      };
-      forHeadRuns([&](Number run, Pointer state) { start(run, state); });
+      const Chunk chunk = kernel.chunkOf(kernel.pointers.cache, token);
+      const std::optional<ListedKeys> list =
+          kernel.spec.list.exists ? std::optional(ListedKeys(kernel, token)) : std::nullopt;
+      forHeadRuns([&](Number run, Pointer state) { start(run, state, split); });
       loop(begin, end, kPageTokens, {}, [&](Number firstKey, const Numbers &) {
-        const Page page = {rowsAt(firstKey), rowsAt(lesser(firstKey + kPageTokens, end - 1)),
-                           lesser(end - firstKey, kPageTokens)};
+        const Page page = list ? listedPage(*list, firstKey, end) : cachedPage(chunk, firstKey, end);
         score(page);
         forHeadRuns([&](Number run, Pointer state) { sumsIn(state).soften(weightsOf(run), page.keys); });
         weigh(page);
@@ -84,10 +84,30 @@ public:
   }
 
 private:
+  /// So many keys, and as many to ask for ahead.
   struct Page {
-    Pointer rows, nextRows;
+    std::function<Pointer(Number key)> rowAt, nextRowAt;
     Number keys;
   };
+
+  Page cachedPage(const Chunk &chunk, Number firstKey, Number end) const {
+    const auto rowsAround = [&](Number key) {
+      const Pointer first =
+          kernel.rowAt(kernel.pointers.cache, chunk.slotOf(key / kPageTokens * kPageTokens), kernel.index(0));
+      return [first, stride = kernel.pointers.cache.rows.getStride()](Number own) { return first + own * stride; };
+    };
+    return {rowsAround(firstKey), rowsAround(lesser(firstKey + kPageTokens, end - 1)),
+            lesser(end - firstKey, kPageTokens)};
+  }
+
+  Page listedPage(const ListedKeys &list, Number firstKey, Number end) const {
+    const Pointer table = list.makeTable(int64_t{2} * kPageTokens);
+    const Number listed = lesser(end - firstKey, 2 * kPageTokens);
+    list.fill(table, firstKey, listed, kernel.index(0));
+    return {[&list, table](Number key) { return list.rowIn(table, key); },
+            [&list, table, listed](Number key) { return list.rowIn(table, lesser(key + kPageTokens, listed - 1)); },
+            lesser(listed, kPageTokens)};
+  }
 
   Pointer stack(int64_t count) const { return kernel.stackArray(kernel.builder.getF32Type(), count); }
   Pointer weightsOf(Number run) const { return weights + run * (kPageTokens * kLanes); }
@@ -100,11 +120,17 @@ private:
     repeat(kernel.index(headRuns), [&](Number run) { body(run, states + run * stateSize); });
   }
 
-  /// Spare lanes repeat the last head.
-  void start(Number run, Pointer state) const {
+  /// Spare lanes repeat the last head. A sink is a key without a value, in the first split.
+  void start(Number run, Pointer state, Number split) const {
     sumsIn(state).clear();
     repeat(kernel.index(kLanes), [&](Number lane) {
-      const Pointer query = kernel.rowOf(kernel.pointers.query, token, run * kLanes + lesser(lane, headsIn(run) - 1));
+      const Number head = run * kLanes + lesser(lane, headsIn(run) - 1);
+      if (kernel.spec.list.hasSinks)
+        onlyIf(equals(split, 0), [&] {
+          (sumsIn(state).highest() + lane).store((kernel.floats(kernel.pointers.sinks) + head).load());
+          (sumsIn(state).total() + lane).store(kernel.real(1));
+        });
+      const Pointer query = kernel.rowOf(kernel.pointers.query, token, head);
       repeat(kernel.index(keyWidth), [&](Number column) {
         (queries + ((run * keyWidth + column) * kLanes + lane)).store((query + column).load() * kernel.spec.scale);
       });
@@ -117,11 +143,11 @@ private:
     const RowsAttr cache = kernel.pointers.cache.rows;
     const auto take = [&](Number first, int64_t columns) {
       repeat(page.keys, [&](Number key) {
-        const Number place = key * cache.getStride() + first + offset;
+        const Pointer next = page.nextRowAt(key) + (first + offset);
         for (int64_t column = 0; column < columns;
              column += 8 * kLineBytes / cache.getElement().getIntOrFloatBitWidth())
-          (page.nextRows + place + column).prefetch();
-        (patch + key * kPatchColumns).store((page.rows + place).load(columns));
+          (next + column).prefetch();
+        (patch + key * kPatchColumns).store((page.rowAt(key) + (first + offset)).load(columns));
       });
       visit(first, columns);
     };

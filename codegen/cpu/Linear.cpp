@@ -177,8 +177,7 @@ private:
         return values.shuffle(
             values, llvm::map_to_vector(llvm::seq(values.lanes() / 2), [&](int64_t i) { return 2 * i + first; }));
       };
-      const Number gate = everySecond(0);
-      values = gate * sigmoid(gate) * everySecond(1);
+      values = swiglu(everySecond(0), everySecond(1), kernel.spec.epilogue.limit);
       column = column / 2;
     }
     if (kernel.spec.residual.exists)

@@ -148,6 +148,22 @@ Number exponential(Number x) {
 
 Number sigmoid(Number x) { return x.like(1) / (exponential(x * -1) + 1); }
 
+/// With p = exp(-|x|), the rest is log(1 + p) = 2 atanh(p / (2 + p)), whose series gains three bits with each term.
+Number softplus(Number x) {
+  const Number power = exponential(lesser(x, x * -1));
+  const Number ratio = power / (power + 2);
+  const auto terms = llvm::map_to_vector(llvm::seq(8), [](int index) { return 2.0 / (2 * index + 1); });
+  return greater(x, 0) + ratio * polynomial(ratio * ratio, terms);
+}
+
+Number swiglu(Number gate, Number up, double limit) {
+  if (limit > 0) {
+    gate = lesser(gate, limit);
+    up = greater(lesser(up, limit), -limit);
+  }
+  return gate * sigmoid(gate) * up;
+}
+
 std::pair<Number, Number> sineAndCosine(Number angle) {
   constexpr double kDoubleRounder = 0x1.8p52, kTurn = 2 * std::numbers::pi;
   const Number turns = angle.as(angle.builder().getF64Type()) * (1 / kTurn);

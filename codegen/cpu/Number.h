@@ -80,6 +80,9 @@ Number squareRoot(Number x);
 // The code image links to no maths library, so these are polynomials.
 Number exponential(Number x);
 Number sigmoid(Number x);
+Number softplus(Number x);
+/// model.swiglu, where a `limit` of 0 is none. A NaN passes it.
+Number swiglu(Number gate, Number up, double limit);
 std::pair<Number, Number> sineAndCosine(Number angle);
 
 /// Runs `body(index, carried)` for each index from `begin` below `end`, and returns what the last one returns.

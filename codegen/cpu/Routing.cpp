@@ -27,9 +27,10 @@ Numbers takeBest(KernelBuilder &kernel, Pointer ranks, int64_t count) {
 void computeScores(Kernel<RouteSpec> &kernel, const RoutingRule &rule, Pointer scores) {
   const int64_t experts = rule.experts;
   const Pointer logits = kernel.rowOf(kernel.pointers.logits, kernel.block(), kernel.index(0));
-  if (rule.sigmoid) {
+  if (rule.score != ExpertScore::Softmax) {
     kernel.forVectors(experts, [&](Number expert, int64_t lanes) {
-      (scores + expert).store(sigmoid((logits + expert).load(lanes)));
+      const Number values = (logits + expert).load(lanes);
+      (scores + expert).store(rule.score == ExpertScore::Sigmoid ? sigmoid(values) : squareRoot(softplus(values)));
     });
     return;
   }
@@ -65,6 +66,14 @@ void dropGroups(KernelBuilder &kernel, const RoutingRule &rule, Pointer ranks) {
   });
 }
 
+/// The bounds are for an edited dump, in which any weight may stand as the table.
+Number lookUp(Kernel<RouteSpec> &kernel, const RoutingRule &rule, Number column) {
+  const Number tokenId = (kernel.parameterArray(offsetof(KernelParameters, step.tokenIds)) + kernel.block()).load();
+  const Number expert =
+      (kernel.floats(kernel.pointers.table) + (lesser(tokenId, rule.tableRows - 1) * rule.chosen + column)).load();
+  return lesser(greater(expert.like(0), expert), rule.experts - 1).as(column.element());
+}
+
 } // namespace
 
 void emit(Kernel<RouteSpec> &kernel) {
@@ -88,7 +97,8 @@ void emit(Kernel<RouteSpec> &kernel) {
   const Pointer slotWeights = kernel.floats(kernel.pointers.slotWeights) + kernel.block() * slots;
   const Number total = loop(kernel.index(shared), kernel.index(slots), 1, {kernel.real(1e-20)},
                             [&](Number slot, const Numbers &sum) -> Numbers {
-                              const Number expert = takeBest(kernel, ranks, experts)[0];
+                              const Number expert = rule.tableRows > 0 ? lookUp(kernel, rule, slot - shared)
+                                                                       : takeBest(kernel, ranks, experts)[0];
                               (slotExperts + slot).store(expert);
                               return {sum[0] + (scores + expert).load()};
                             })[0];

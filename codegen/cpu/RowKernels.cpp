@@ -67,7 +67,7 @@ void emit(Kernel<PairwiseSpec> &kernel) {
   mapRow(kernel, [&](Number head, Number column, int64_t lanes) {
     const Number left = (kernel.rowOf(kernel.pointers.left, kernel.block(), head) + column).load(lanes);
     const Number right = (kernel.rowOf(kernel.pointers.right, kernel.block(), head) + column).load(lanes);
-    return kernel.spec.operation == PairOperation::Add ? left + right : left * sigmoid(left) * right;
+    return kernel.spec.operation == PairOperation::Add ? left + right : swiglu(left, right, kernel.spec.limit);
   });
 }
 
@@ -90,14 +90,26 @@ void emit(Kernel<NormSpec> &kernel) {
   const Pointer weights = kernel.floats(kernel.pointers.norm);
   forHeads(kernel, [&](Number head, Pointer output) {
     const Pointer input = kernel.rowOf(kernel.pointers.input, kernel.block(), head);
-    const Number squares = kernel.sumVectors(width, 1, [&](Number column, int64_t lanes) -> Numbers {
-      const Number values = (input + column).load(lanes);
-      return {values * values};
-    })[0];
-    // A sum of squares that overflows would give 0, and hide the fault behind a row of zeros.
-    const Number factor = kernel.real(1) / squareRoot(squares / width + kernel.spec.epsilon) + squares * 0;
+    const Number factor = kernel.inverseRms(width, kernel.spec.epsilon,
+                                            [&](Number column, int64_t lanes) { return (input + column).load(lanes); });
     kernel.forVectors(width, [&](Number column, int64_t lanes) {
       (output + column).store((input + column).load(lanes) * factor * (weights + column).load(lanes));
+    });
+  });
+}
+
+void emit(Kernel<LayerNormSpec> &kernel) {
+  const int64_t width = kernel.spec.grid.width;
+  forHeads(kernel, [&](Number head, Pointer output) {
+    const Pointer input = kernel.rowOf(kernel.pointers.input, kernel.block(), head);
+    const Number sum = kernel.sumVectors(
+        width, 1, [&](Number column, int64_t lanes) -> Numbers { return {(input + column).load(lanes)}; })[0];
+    const auto centred = [&](Number column, int64_t lanes) { return (input + column).load(lanes) - sum / width; };
+    const Number factor = kernel.inverseRms(width, kernel.spec.epsilon, centred);
+    kernel.forVectors(width, [&](Number column, int64_t lanes) {
+      (output + column)
+          .store(centred(column, lanes) * factor * (kernel.floats(kernel.pointers.norm) + column).load(lanes) +
+                 (kernel.floats(kernel.pointers.bias) + column).load(lanes));
     });
   });
 }

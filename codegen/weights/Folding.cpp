@@ -81,7 +81,10 @@ public:
 
   WeightRows fold(ConstantOp op) const {
     WeightRows rows = blank();
-    llvm::copy(op.getValues().slice(first, count), rows.values.begin());
+    if (op.getValues().size() == 1)
+      llvm::fill(rows.values, op.getValues().front());
+    else
+      llvm::copy(op.getValues().slice(first, count), rows.values.begin());
     return rows;
   }
 

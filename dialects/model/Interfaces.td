@@ -3,6 +3,7 @@
 #define MLAC_MODEL_INTERFACES_TD
 
 include "dialects/model/ModelBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Model_RowSpaceRule : OpInterface<"RowSpaceRule"> {
   let cppNamespace = "::mlac::model";
@@ -50,6 +51,7 @@ def Model_MayRound : Model_Rounding<[Model_PrecisionRule, Model_CommonRule<"MayR
 def Model_SamePrecision : Model_Rounding<[Model_PrecisionRule, Model_CommonRule<"SamePrecision">]>;
 def Model_FullOperands : Model_Rounding<[Model_PrecisionRule, Model_CommonRule<"FullOperands">]>;
 def Model_FullResult : Model_Rounding<[Model_PrecisionRule, Model_CommonRule<"FullResult">]>;
+def Model_AllFull : Model_Rounding<[Model_PrecisionRule, Model_CommonRule<"AllFull">]>;
 def Model_LinearPrecision : Model_Rounding<[Model_PrecisionRule, Model_CommonRule<"LinearPrecision">]>;
 def Model_OwnPrecision : Model_Rounding<[DeclareOpInterfaceMethods<Model_PrecisionRule>]>;
 
@@ -57,6 +59,13 @@ def Model_OwnPrecision : Model_Rounding<[DeclareOpInterfaceMethods<Model_Precisi
 class Model_StepOp<string mnemonic, Model_Rows rows, Model_Sharding sharding, Model_Rounding precision,
                    list<Trait> traits = []>
     : Model_Op<mnemonic, !listconcat(traits, rows.traits, sharding.traits, precision.traits)>;
+
+class Model_ActivationOp<string mnemonic, Model_Rows rows, Model_Sharding sharding, Model_Rounding precision,
+                         list<Trait> traits = []>
+    : Model_StepOp<mnemonic, rows, sharding, precision, !listconcat([Pure], traits)> {
+  let results = (outs Model_Activation:$result);
+  let hasVerifier = 1;
+}
 
 def Model_AnyLinear : OpInterface<"AnyLinear"> {
   let cppNamespace = "::mlac::model";
@@ -71,6 +80,7 @@ def Model_AnyLinear : OpInterface<"AnyLinear"> {
     InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getOutput">,
     InterfaceMethod<"", "::mlir::ArrayAttr", "getLayers">,
     InterfaceMethod<"", "::mlir::FloatAttr", "getEpsilonAttr">,
+    InterfaceMethod<"", "::mlir::FloatAttr", "getLimitAttr">,
     InterfaceMethod<"", "::mlir::StringAttr", "getReasonAttr">,
     InterfaceMethod<"", "bool", "getGated">,
     InterfaceMethod<"", "bool", "getCombined">,

@@ -12,8 +12,8 @@ Linear::Linear(ArrayAttr layers, Value input, Value weight)
 Linear::Linear(AnyLinear op)
     : opName(op->getName().getStringRef()), layers(op.getLayers()), input(op.getInput()), weight(op.getWeight()),
       routing(op.getRouting()), bias(op.getBias()), norm(op.getNorm()), residual(op.getResidual()),
-      epsilon(op.getEpsilonAttr()), gated(op.getGated()), combined(op.getCombined()), precise(op.getPrecise()),
-      reason(op.getReasonAttr()), outputElement(op.getOutput().getType().getElementType()) {}
+      epsilon(op.getEpsilonAttr()), limit(op.getLimitAttr()), gated(op.getGated()), combined(op.getCombined()),
+      precise(op.getPrecise()), reason(op.getReasonAttr()), outputElement(op.getOutput().getType().getElementType()) {}
 
 Tensor Linear::outputType() const {
   const Tensor matrix(weight);
@@ -27,7 +27,7 @@ Tensor Linear::outputType() const {
 AnyLinear Linear::build(OpBuilder &builder, Location location) const {
   const auto create = [&]<class Op>(std::type_identity<Op>) -> AnyLinear {
     return Op::create(builder, location, outputType(), layers, input, weight, routing, bias, norm, residual, epsilon,
-                      gated, combined, precise, reason);
+                      gated, limit, combined, precise, reason);
   };
   if (opName == MarlinLinearOp::getOperationName())
     return create(std::type_identity<MarlinLinearOp>());
@@ -101,6 +101,8 @@ LogicalResult verifyAttachments(const Linear &linear, Operation *op) {
     return op->emitOpError("needs a bias for each row of a single matrix");
   if (linear.gated && weight.rows() % 2 != 0)
     return op->emitOpError("is gated, and so needs an even N, not ") << weight.rows();
+  if (linear.limit && !linear.gated)
+    return op->emitOpError("has a limit and no gate");
   if (linear.combined && (!linear.routing || !input.hasHeads() || linear.gated))
     return op->emitOpError("can combine only experts that each have an input of their own, and no gate");
   if (linear.residual &&

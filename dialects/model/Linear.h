@@ -20,7 +20,7 @@ struct Linear {
   llvm::StringRef opName = LinearOp::getOperationName();
   mlir::ArrayAttr layers;
   mlir::Value input, weight, routing, bias, norm, residual;
-  mlir::FloatAttr epsilon;
+  mlir::FloatAttr epsilon, limit;
   bool gated = false, combined = false, precise = false;
   mlir::StringAttr reason;
   mlir::Type outputElement;

@@ -3,7 +3,6 @@
 #define MLAC_LINEAR_OPS_TD
 
 include "dialects/model/Interfaces.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
 // `shard` runs before `select-kernels`, whose rules are for the shape on a rank. So only `model.linear` is ever cut.
 class Model_AnyLinearOp<string mnemonic, Model_Sharding sharding = Model_Unsplit>
@@ -12,15 +11,15 @@ class Model_AnyLinearOp<string mnemonic, Model_Sharding sharding = Model_Unsplit
   let arguments = (ins
     StrArrayAttr:$layers, Model_Activation:$input, Model_Weight:$weight, Optional<Model_RoutingType>:$routing,
     Optional<Model_Vector>:$bias, Optional<Model_Vector>:$norm, Optional<Model_Activation>:$residual,
-    OptionalAttr<F32Attr>:$epsilon, UnitAttr:$gated, UnitAttr:$combined, UnitAttr:$precise,
-    OptionalAttr<StrAttr>:$reason);
+    OptionalAttr<F32Attr>:$epsilon, UnitAttr:$gated, OptionalAttr<Model_Limit>:$limit, UnitAttr:$combined,
+    UnitAttr:$precise, OptionalAttr<StrAttr>:$reason);
   let results = (outs Model_Activation:$output);
   let assemblyFormat = [{
     $layers $input `,` $weight
     (`experts` `(` $routing^ `:` qualified(type($routing)) `)`)?
     (`norm` `(` $norm^ `:` type($norm) `)`)?
     (`bias` `(` $bias^ `:` type($bias) `)`)?
-    (`gated` $gated^)? (`combined` $combined^)?
+    (`gated` $gated^)? (`limit` $limit^)? (`combined` $combined^)?
     (`residual` `(` $residual^ `:` type($residual) `)`)?
     (`precise` $precise^)?
     attr-dict `:` type($input) `,` type($weight) `->` type($output)
@@ -47,6 +46,7 @@ def Model_LinearOp : Model_AnyLinearOp<"linear", Model_OwnSharding> {
     | `norm(%w)`, with `epsilon` | takes the RMS norm of the input | an input without heads |
     | `bias(%b)` | adds a vector to the product | the plain form |
     | `gated` | turns neighbouring outputs (g, u) into `silu(g) * u`, which halves N | an even N |
+    | `limit L` | clamps g and u first, as `model.swiglu` does | `gated` |
     | `combined` | does the work of `model.combine` | experts with an input for each slot, and no gate |
     | `residual(%r)` | adds an activation | an output without heads |
 

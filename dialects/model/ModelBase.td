@@ -57,7 +57,7 @@ def Model_Dialect : Dialect {
     | `Unsplit` | The op is never cut. |
     | `MayRound` | Its operands and its result may be rounded. |
     | `SamePrecision` | Its operands and its result have one type, which is f32 if any of them needs that. |
-    | `FullOperands`, `FullResult` | Those values stay in f32. |
+    | `FullOperands`, `FullResult`, `AllFull` | Those values, or both kinds, stay in f32. |
     | `LinearPrecision` | The result stays in f32 if the linear is `precise` or has a `residual`. |
   }];
   let useDefaultAttributePrinterParser = 1;
@@ -125,7 +125,8 @@ def Model_HistoryType : TypeDef<Model_Dialect, "History"> {
   let summary = "the cached rows of each token's sequence, up to that token";
   let description = [{
     A history is what attention reads: for each token, the rows that a KV cache holds of its sequence, up to and
-    including its own. A row has `heads` heads of `width` entries.
+    including its own. Where a row stands for several tokens, it counts from the last of them on. A row has `heads`
+    heads of `width` entries.
 
     ```mlir
     !model.history<heads = 1, width = 576>
@@ -133,6 +134,22 @@ def Model_HistoryType : TypeDef<Model_Dialect, "History"> {
   }];
   let parameters = (ins "int64_t":$heads, "int64_t":$width);
   let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def Model_SelectionType : TypeDef<Model_Dialect, "Selection"> {
+  let mnemonic = "selection";
+  let summary = "the cached rows that each token attends to";
+  let description = [{
+    A token has at most this many rows. They are rows of its sequence, and so serve any cache of the same policy as the
+    one that they were chosen from.
+
+    ```mlir
+    !model.selection<2048>
+    ```
+  }];
+  let parameters = (ins "int64_t":$rows);
+  let assemblyFormat = "`<` $rows `>`";
+  let genVerifyDecl = 1;
 }
 
 def Model_RoutingType : TypeDef<Model_Dialect, "Routing"> {
@@ -167,6 +184,8 @@ def Model_TokenIds : Type<CPred<"::mlac::model::isTokenIds($_self)">, "tensor<?x
   BuildableType<"::mlir::RankedTensorType::get({::mlir::ShapedType::kDynamic}, $_builder.getI32Type())">;
 
 def Model_Count : ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<2147483647>]> { let returnType = "int64_t"; }
+def Model_Limit : ConfinedAttr<F32Attr, [
+  AttrConstraint<CPred<"::llvm::cast<::mlir::FloatAttr>($_self).getValueAsDouble() > 0">, "that is positive">]>;
 def Model_Offset : ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<2147483647>]> { let returnType = "int64_t"; }
 
 #endif

@@ -153,6 +153,11 @@ LogicalResult EncodingAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return group > 0 ? success() : emitError() << "the group size must be positive, not " << group;
 }
 
+LogicalResult SelectionType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t rows) {
+  constexpr int64_t kMaxRows = 1 << 20;
+  return rows > 0 && rows <= kMaxRows ? success() : emitError() << "a selection has 1 to " << kMaxRows << " rows";
+}
+
 LogicalResult RoutingType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t chosen, int64_t experts,
                                   int64_t shared) {
   if (chosen < 1 || chosen > experts || shared < 0)

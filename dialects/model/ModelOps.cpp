@@ -1,4 +1,4 @@
-// The verifiers of ModelOps.td.
+// The verifiers of ModelOps.td, AttentionOps.td and StreamOps.td.
 #include "dialects/model/Shapes.h"
 
 using namespace mlir;
@@ -66,6 +66,13 @@ LogicalResult NormOp::verify() {
   const int64_t width = Tensor(getInput()).width();
   if (Tensor(getWeight()).rows() != width)
     return emitOpError("has an input of width ") << width << " and " << Tensor(getWeight()).rows() << " weights";
+  return expectShape(*this, getInput());
+}
+
+LogicalResult LayerNormOp::verify() {
+  const int64_t width = Tensor(getInput()).width();
+  if (Tensor(getWeight()).rows() != width || Tensor(getBias()).rows() != width)
+    return emitOpError("needs a weight and a bias for each of its ") << width << " entries";
   return expectShape(*this, getInput());
 }
 
@@ -152,6 +159,32 @@ LogicalResult AppendOp::verify() {
   return getType() == expected ? success() : emitOpError("gives ") << expected << ", not " << getType();
 }
 
+LogicalResult CompressOp::verify() {
+  const Tensor result(getType());
+  const Tensor offsets(getOffsets());
+  const HistoryType pending = getPending().getType();
+  if (result.hasHeads() || pending.getHeads() != 1 || pending.getWidth() % (2 * result.width()) != 0)
+    return emitOpError("needs one pending head of values and gates, each a multiple of ") << result.width() << " wide";
+  if (offsets.getRank() != 2 || offsets.isQuantised() || 2 * offsets.columns() != pending.getWidth())
+    return emitOpError("needs an unquantised offset for each of ") << pending.getWidth() / 2 << " gates";
+  if (Tensor(getNorm()).rows() != result.width() || result.width() % 2 != 0 ||
+      2 * Tensor(getFrequencies()).rows() > result.width())
+    return emitOpError("needs a norm for its ") << result.width() << " entries, and whole pairs to turn";
+  if (llvm::any_of(getResult().getUsers(), std::not_fn(llvm::IsaPred<AppendOp>)) || getResult().hasNUsesOrMore(2))
+    return emitOpError("has results only for some tokens, and so can only be appended to one cache");
+  return success();
+}
+
+LogicalResult SelectOp::verify() {
+  const Tensor query(getQuery());
+  const Tensor weights(getHeadWeights());
+  if (!query.hasHeads() || weights.hasHeads() || weights.width() != query.heads())
+    return emitOpError("needs a query with heads, and a weight for each");
+  if (const auto expected = HistoryType::get(getContext(), 1, query.width()); getKeys().getType() != expected)
+    return emitOpError("needs keys of ") << expected << ", not " << getKeys().getType();
+  return success();
+}
+
 LogicalResult AttentionOp::verify() {
   const Tensor query(getQuery());
   const HistoryType history = getHistory().getType();
@@ -160,10 +193,16 @@ LogicalResult AttentionOp::verify() {
     return emitOpError("needs query heads that divide among its ") << history.getHeads() << " cached heads";
   if (query.width() > history.getWidth() || getValueOffset() + valueWidth > history.getWidth())
     return emitOpError("has a key or a value that does not fit a cached row of ") << history.getWidth();
+  if (getRecent() && getRecent().getType() != history)
+    return emitOpError("needs recent rows like its others, of ") << history;
+  if (getSinks() && Tensor(getSinks()).rows() != query.heads())
+    return emitOpError("needs a sink for each of its ") << query.heads() << " heads";
   if (getUnmerged()) {
     auto user = getResult().hasOneUse() ? dyn_cast<AnyLinear>(*getResult().user_begin()) : nullptr;
     if (!user || user.getRouting())
       return emitOpError("is unmerged, and so needs a linear for each head as its only user");
+    if (listsKeys())
+      return emitOpError("is unmerged, and so takes one history and nothing else");
   }
   return expectShape(*this, query.withWidth(valueWidth));
 }
@@ -193,6 +232,13 @@ LogicalResult RouteOp::verify() {
     return emitOpError("needs a logit, and any bias, for each of its ") << experts << " experts";
   if (!logits.getElementType().isF32())
     return emitOpError("needs logits of f32");
+  if (getTable()) {
+    const Tensor table(getTable());
+    if (table.getRank() != 2 || table.columns() != getType().getChosen() || !table.getElementType().isF32() ||
+        table.isQuantised() || getBias() || getGroups() != 1)
+      return emitOpError("needs a table of f32 with ")
+             << getType().getChosen() << " columns, and then no bias or groups";
+  }
   constexpr int64_t kMaxGroups = 32; // a lane for each
   if (experts % getGroups() != 0 || getGroups() > kMaxGroups || getKeptGroups() > getGroups())
     return emitOpError("cannot keep ") << getKeptGroups() << " of " << getGroups() << " equal groups of " << experts
@@ -211,6 +257,35 @@ LogicalResult CombineOp::verify() {
   if (getResidual() && getResidual().getType().getShape() != getType().getShape())
     return emitOpError("needs a residual of its result's shape");
   return expectShape(*this, activationType(input.getElementType(), input.width()));
+}
+
+LogicalResult JoinStreamsOp::verify() {
+  const Tensor streams(getStreams());
+  const Tensor logits(getLogits());
+  if (!streams.hasHeads() || logits.hasHeads() || std::min(logits.width(), Tensor(getBase()).rows()) < streams.heads())
+    return emitOpError("needs streams as heads, and a logit and a base for each");
+  return expectShape(*this, activationType(streams.getElementType(), streams.width()));
+}
+
+LogicalResult StreamMixtureOp::verify() {
+  const int64_t streams = Tensor(getType()).heads();
+  const Tensor logits(getLogits());
+  const int64_t count = streams * (streams + 2);
+  if (streams > kMaxStreams)
+    return emitOpError("mixes at most ") << kMaxStreams << " streams, not " << streams;
+  if (logits.hasHeads() || logits.width() != count || Tensor(getBase()).rows() != count ||
+      Tensor(getScale()).rows() != 3)
+    return emitOpError("needs 3 scales, and ") << count << " logits and bases";
+  return expectShape(*this, activationType(logits.getElementType(), streams, streams + 1));
+}
+
+LogicalResult MixStreamsOp::verify() {
+  const Tensor streams(getStreams());
+  const Tensor branch(getBranch());
+  if (!streams.hasHeads() || branch.hasHeads() || branch.width() != streams.width() ||
+      Tensor(getMixture()).getShape() != streams.withWidth(streams.heads() + 1).getShape())
+    return emitOpError("needs streams as heads, a branch as wide as one, and a weight of each for each stream");
+  return expectShape(*this, streams);
 }
 
 LogicalResult AllReduceOp::verify() {

@@ -1,8 +1,10 @@
-// The ops of a step, other than its linears. An activation has one row for each of the step's tokens.
+// The graph, and the ops of a step that have no file of their own. An activation has one row for each of the step's tokens.
 #ifndef MLAC_MODEL_OPS_TD
 #define MLAC_MODEL_OPS_TD
 
+include "dialects/model/AttentionOps.td"
 include "dialects/model/LinearOps.td"
+include "dialects/model/StreamOps.td"
 include "dialects/model/WeightOps.td"
 
 def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
@@ -10,6 +12,12 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
   let description = [{
     Without bounds, a graph serves every step. `split-programs` makes a copy for each range of sizes, bounded by
     `max_tokens` and an optional `max_context`, so that later passes can treat decoding and prefill differently.
+  }];
+  let extraClassDeclaration = [{
+    /// Up to here, one token's attention takes no longer than its launch.
+    static constexpr int64_t kShortContext = 512;
+
+    bool isShortDecode() { return getMaxTokens() == 1 && getMaxContext().value_or(kShortContext + 1) <= kShortContext; }
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Model_Count>:$max_tokens, OptionalAttr<Model_Count>:$max_context);
   let regions = (region SizedRegion<1>:$region);
@@ -25,13 +33,6 @@ def Model_OutputOp
   }];
   let arguments = (ins Model_Activation:$logits, Model_TokenIds:$choices);
   let assemblyFormat = "$logits `,` $choices attr-dict `:` type($logits)";
-  let hasVerifier = 1;
-}
-
-class Model_ActivationOp<string mnemonic, Model_Rows rows, Model_Sharding sharding, Model_Rounding precision,
-                         list<Trait> traits = []>
-    : Model_StepOp<mnemonic, rows, sharding, precision, !listconcat([Pure], traits)> {
-  let results = (outs Model_Activation:$result);
   let hasVerifier = 1;
 }
 
@@ -61,6 +62,21 @@ def Model_NormOp : Model_ActivationOp<"norm", Model_SameRows, Model_Headwise, Mo
   }];
   let arguments = (ins Model_Activation:$input, Model_Vector:$weight, F32Attr:$epsilon);
   let assemblyFormat = "$input `,` $weight `epsilon` $epsilon attr-dict `:` type($input) `,` type($weight) `->` type($result)";
+}
+
+def Model_LayerNormOp : Model_ActivationOp<"layer_norm", Model_SameRows, Model_Headwise, Model_MayRound> {
+  let summary = "Layer norm";
+  let description = [{
+    The op takes the mean off the last dimension, applies `model.norm`, and adds the bias.
+
+    ```mlir
+    %y = model.layer_norm %x, %w, %b epsilon 1.0e-6 : tensor<?x64xf32>, tensor<64xf32>, tensor<64xf32> -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins Model_Activation:$input, Model_Vector:$weight, Model_Vector:$bias, F32Attr:$epsilon);
+  let assemblyFormat = [{
+    $input `,` $weight `,` $bias `epsilon` $epsilon attr-dict `:` type($input) `,` type($weight) `,` type($bias) `->` type($result)
+  }];
 }
 
 def Model_RopeOp : Model_ActivationOp<"rope", Model_TokenRows, Model_Headwise, Model_MayRound> {
@@ -98,14 +114,14 @@ def Model_AddOp
 def Model_SwigluOp : Model_ActivationOp<"swiglu", Model_SameRows, Model_Entrywise, Model_MayRound> {
   let summary = "The gated activation of an MLP";
   let description = [{
-    The result is `silu(gate) * up`.
+    The result is `silu(gate) * up`. With `limit L`, it is `silu(min(gate, L)) * clamp(up, -L, L)`.
 
     ```mlir
     %h = model.swiglu %gate, %up : tensor<?x64xf32>, tensor<?x64xf32> -> tensor<?x64xf32>
     ```
   }];
-  let arguments = (ins Model_Activation:$gate, Model_Activation:$up);
-  let assemblyFormat = "$gate `,` $up attr-dict `:` type($gate) `,` type($up) `->` type($result)";
+  let arguments = (ins Model_Activation:$gate, Model_Activation:$up, OptionalAttr<Model_Limit>:$limit);
+  let assemblyFormat = "$gate `,` $up (`limit` $limit^)? attr-dict `:` type($gate) `,` type($up) `->` type($result)";
 }
 
 def Model_ScaleOp : Model_ActivationOp<"scale", Model_SameRows, Model_Entrywise, Model_OwnPrecision> {
@@ -202,116 +218,33 @@ def Model_ConcatOp : Model_ActivationOp<"concat", Model_SameRows, Model_Headwise
   let assemblyFormat = "$inputs attr-dict `:` type($inputs) `->` type($result)";
 }
 
-def Model_CacheOp : Model_Op<"cache", [Symbol, HasParent<"::mlir::ModuleOp">]> {
-  let summary = "Declares a KV cache, and its policy";
-  let description = [{
-    By default a cache has a row for each token, keeps all rows, and holds them in the element type in which they are
-    appended.
-
-    | Clause | Policy |
-    | --- | --- |
-    | `every T` | The cache has a row for every T tokens. |
-    | `window N` | It keeps the last N rows, so attention to it is sliding-window attention. |
-    | `encoding<...>` | Its rows are quantised. |
-
-    Caches with the same `every` and `window` form a cache group, and share their pages. No op serves `every` or
-    `encoding` yet, so `lower-to-plan` refuses them.
-
-    ```mlir
-    model.cache @model.layers.0.self_attn window 4096
-    ```
-  }];
-  let arguments = (ins SymbolNameAttr:$sym_name, DefaultValuedAttr<Model_Count, "1">:$tokens_per_row,
-                       DefaultValuedAttr<Model_Offset, "0">:$window, OptionalAttr<Model_EncodingAttr>:$encoding);
-  let assemblyFormat = "$sym_name (`every` $tokens_per_row^)? (`window` $window^)? (`encoding` `` $encoding^)? attr-dict";
-}
-
-def Model_AppendOp : Model_StepOp<"append", Model_TokenRows, Model_Headwise, Model_MayRound,
-                                  [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
-  let summary = "Appends each token's row to its sequence in a cache";
-  let description = [{
-    A graph appends to a cache at most once, and all graphs append rows of one type. Layers share a cache by attending
-    to the same history.
-
-    ```mlir
-    %history = model.append @layer %rows : tensor<?x4x16xf32> -> !model.history<heads = 4, width = 16>
-    ```
-  }];
-  let arguments = (ins FlatSymbolRefAttr:$cache, Model_Activation:$rows);
-  let results = (outs Model_HistoryType:$history);
-  let assemblyFormat = "$cache $rows attr-dict `:` type($rows) `->` qualified(type($history))";
-  let hasVerifier = 1;
-}
-
-def Model_AttentionOp : Model_ActivationOp<"attention", Model_OwnRows, Model_OwnSharding, Model_MayRound> {
-  let summary = "Causal attention over cached rows";
-  let description = [{
-    A key is the start of a cached row, as wide as the query. A value starts at `value_offset`, and is as wide as the
-    result. Consecutive query heads share a cached head. So this one op is multi-head attention (as many cached heads as
-    query heads), grouped-query attention (fewer), and absorbed latent attention (one, with the value inside the key).
-
-    Where the cache has a window of N, a token sees the last N keys, its own included.
-
-    `unmerged` leaves the merge of split-KV attention's partial results to the op's only user, a linear for each head.
-
-    ```mlir
-    %o = model.attention %q, %history scale 0.114721 value_offset 0
-        : tensor<?x16x576xf32>, !model.history<heads = 1, width = 576> -> tensor<?x16x512xf32>
-    ```
-  }];
-  let arguments = (ins Model_Activation:$query, Model_HistoryType:$history, F32Attr:$scale, Model_Offset:$value_offset,
-                       UnitAttr:$unmerged);
-  let assemblyFormat = [{
-    $query `,` $history `scale` $scale `value_offset` $value_offset (`unmerged` $unmerged^)? attr-dict
-    `:` type($query) `,` qualified(type($history)) `->` type($result)
-  }];
-}
-
-def Model_ExpandingAttentionOp
-    : Model_ActivationOp<"expanding_attention", Model_OwnRows, Model_Unsplit, Model_MayRound> {
-  let summary = "Latent attention for prefill, which expands the cache piece by piece";
-  let description = [{
-    A cached row is a latent `c`, and then a key part `r` that all heads share. With the matrices `Wk` of `keys` and
-    `Wv` of `values`, a head's score is `own . (Wk c) + shared . r`, and its value is `Wv c`. The rows of decoding
-    sequences are taken from `decoded`. The cache must keep all its rows.
-
-    ```mlir
-    %o = model.expanding_attention %own, %shared, %history keys(%wk : tensor<16x128x512xbf16>)
-        values(%wv : tensor<16x128x512xbf16>) decoded(%d : tensor<?x16x128xbf16>) scale 0.114721
-        : tensor<?x16x128xbf16>, tensor<?x16x64xbf16>, !model.history<heads = 1, width = 576> -> tensor<?x16x128xbf16>
-    ```
-  }];
-  let arguments = (ins Model_Activation:$own_query, Model_Activation:$shared_query, Model_HistoryType:$history,
-                       Model_Weight:$key_weight, Model_Weight:$value_weight, Model_Activation:$decoded, F32Attr:$scale);
-  let assemblyFormat = [{
-    $own_query `,` $shared_query `,` $history `keys` `(` $key_weight `:` type($key_weight) `)`
-    `values` `(` $value_weight `:` type($value_weight) `)` `decoded` `(` $decoded `:` type($decoded) `)` `scale` $scale
-    attr-dict `:` type($own_query) `,` type($shared_query) `,` qualified(type($history)) `->` type($result)
-  }];
-}
-
-def Model_RouteOp : Model_StepOp<"route", Model_TokenRows, Model_Unsplit, Model_FullOperands, [Pure]> {
+def Model_RouteOp : Model_StepOp<"route", Model_TokenRows, Model_Unsplit, Model_FullOperands,
+                                 [Pure, AttrSizedOperandSegments]> {
   let summary = "Chooses each token's experts from the router's logits";
   let description = [{
-    1. `softmax` or `sigmoid` turns the logits into scores. An expert's rank is its score plus the optional `bias`.
+    1. `softmax`, `sigmoid` or `sqrt_softplus` turns the logits into scores. An expert's rank is its score plus the
+       optional `bias`.
     2. The experts form `groups` equal groups, each ranked by the sum of its `group_top` best ranks. Only the best
        `kept_groups` stay. All three attributes default to 1.
     3. The best remaining experts are chosen. The lower number wins a tie.
     4. An expert's weight is its score without the bias, times `scale`. With `normalise`, it is also divided by the sum
        of the chosen scores.
 
+    With a `table`, which has a row of expert numbers for each token id, that row is the choice, and nothing is ranked.
+
     ```mlir
     %routing = model.route softmax %logits normalise scale 2.5 : tensor<?x64xf32> -> !model.routing<6 of 64>
     ```
   }];
   let arguments = (ins
-    Model_Scoring:$scoring, Model_Activation:$logits, Optional<Model_Vector>:$bias, F32Attr:$scale, UnitAttr:$normalise,
+    Model_Scoring:$scoring, Model_Activation:$logits, Optional<Model_Vector>:$bias, Optional<Model_Weight>:$table,
+    F32Attr:$scale, UnitAttr:$normalise,
     DefaultValuedAttr<Model_Count, "1">:$groups, DefaultValuedAttr<Model_Count, "1">:$kept_groups,
     DefaultValuedAttr<Model_Count, "1">:$group_top);
   let results = (outs Model_RoutingType:$routing);
   let assemblyFormat = [{
-    $scoring $logits (`bias` `(` $bias^ `:` type($bias) `)`)? (`normalise` $normalise^)? `scale` $scale attr-dict
-    `:` type($logits) `->` qualified(type($routing))
+    $scoring $logits (`bias` `(` $bias^ `:` type($bias) `)`)? (`table` `(` $table^ `:` type($table) `)`)?
+    (`normalise` $normalise^)? `scale` $scale attr-dict `:` type($logits) `->` qualified(type($routing))
   }];
   let hasVerifier = 1;
 }
@@ -333,7 +266,7 @@ def Model_CombineOp : Model_ActivationOp<"combine", Model_SameRows, Model_Unspli
 }
 
 def Model_AllReduceOp
-    : Model_ActivationOp<"all_reduce", Model_SameRows, Model_Unsplit, Model_OwnPrecision,
+    : Model_ActivationOp<"all_reduce", Model_SameRows, Model_Unsplit, Model_AllFull,
                          [AllTypesMatch<["input", "result"]>]> {
   let summary = "Sums the ranks' values";
   let description = [{

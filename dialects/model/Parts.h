@@ -35,7 +35,7 @@ struct Cut {
   bool operator==(const Cut &) const = default;
 };
 
-/// One dimension of an activation, a history or a weight, and how it is cut.
+/// One dimension of an activation, a history or a weight, and how it is cut. A weight's heads are its matrices.
 struct Part {
   enum class Along : uint8_t { Width, Heads, Rows, Columns };
 

@@ -57,6 +57,8 @@ FailureOr<RowSpace> DecodeRowsOp::inferRowSpace(const RowSpaces &spaces) {
 
 /// The decoding rows come first among the tokens, so they too know their positions.
 FailureOr<RowSpace> AttentionOp::inferRowSpace(const RowSpaces &spaces) {
+  if (listsKeys())
+    return rules::tokenRows(*this, getOperands(), spaces);
   if (spaces.lookup(getQuery()) == RowSpace::Outputs)
     return refuseRows(*this, RowSpace::Outputs);
   return rules::commonRows(*this, getOperands(), spaces);
@@ -90,6 +92,9 @@ Needs rules::samePartOfOperands(Operation *op, const Part &part) {
 std::optional<Needs> EmbedOp::needsFor(const Part &part) { return Needs{{&getTableMutable(), {Columns, part.cut}}}; }
 
 std::optional<Needs> LinearOp::needsFor(const Part &part) {
+  if (part.along == Heads && !getRouting() && getWeight().getDefiningOp<SplitOp>() &&
+      getWeight().getDefiningOp<SplitOp>().getAxis() == Axis::Rows)
+    return Needs{{&getInputMutable(), part}, {&getWeightMutable(), part}};
   if (part.along != Width || getGated() || getResidual())
     return std::nullopt;
   Needs needs = {{&getWeightMutable(), {Rows, part.cut}}};
@@ -103,6 +108,8 @@ std::optional<Needs> ReshapeOp::needsFor(const Part &part) {
   const Tensor to(getType());
   if (part.along == Heads && !from.hasHeads())
     return Needs{{&getInputMutable(), {Width, part.cut.times(to.width())}}};
+  if (part.along == Heads && to.width() % from.width() == 0)
+    return Needs{{&getInputMutable(), {Heads, part.cut.times(to.width() / from.width())}}};
   if (const std::optional<Cut> heads = part.cut.over(from.width()); heads && from.hasHeads() && !to.hasHeads())
     return Needs{{&getInputMutable(), {Heads, *heads}}};
   return std::nullopt;
@@ -121,7 +128,11 @@ std::optional<Needs> AttentionOp::needsFor(const Part &part) {
       size = divideUp(size, groupHeads);
     }
     needs.emplace_back(&getHistoryMutable(), cached);
+    if (getRecent())
+      needs.emplace_back(&getRecentMutable()[0], cached);
   }
+  if (getSinks())
+    needs.push_back({&getSinksMutable()[0], {Rows, part.cut}});
   return needs;
 }
 
@@ -146,10 +157,5 @@ void rules::constrainLinear(Operation *op, PrecisionConstraints &constraints) {
 }
 
 void ScaleOp::constrainPrecision(PrecisionConstraints &constraints) { constraints.passOn(getInput(), getResult()); }
-
-void AllReduceOp::constrainPrecision(PrecisionConstraints &constraints) {
-  constraints.keepFull(getInput());
-  constraints.keepFull(getResult());
-}
 
 } // namespace mlac::model

@@ -101,6 +101,14 @@ template <class Op> struct FullResult : mlir::OpTrait::TraitBase<Op, FullResult>
   }
 };
 
+template <class Op> struct AllFull : mlir::OpTrait::TraitBase<Op, AllFull> {
+  void constrainPrecision(PrecisionConstraints &constraints) {
+    for (const mlir::Value operand : this->getOperation()->getOperands())
+      constraints.keepFull(operand);
+    constraints.keepFull(this->getOperation()->getResult(0));
+  }
+};
+
 template <class Op> struct LinearPrecision : mlir::OpTrait::TraitBase<Op, LinearPrecision> {
   void constrainPrecision(PrecisionConstraints &constraints) { constrainLinear(this->getOperation(), constraints); }
 };

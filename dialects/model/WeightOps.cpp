@@ -37,7 +37,8 @@ LogicalResult LoadOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult ConstantOp::verify() {
-  return expectResult(*this, RankedTensorType::get({std::ssize(getValues())}, Float32Type::get(getContext())));
+  const int64_t length = getValues().size() == 1 ? Tensor(getType()).rows() : std::ssize(getValues());
+  return expectResult(*this, RankedTensorType::get({length}, Float32Type::get(getContext())));
 }
 
 LogicalResult DecodeOp::verify() {

@@ -44,7 +44,7 @@ def Model_ConstantOp : Model_WeightValueOp<"constant"> {
   let summary = "Gives a short vector that follows from the config";
   let description = [{
     RoPE's frequencies are such a vector. Its f32 values are printed exactly, so that a dump compiles on to the same
-    bits.
+    bits. A single value fills a vector of any length.
 
     ```mlir
     %f = model.weight.constant [1.0, 0.01] : tensor<2xf32>

@@ -11,7 +11,8 @@ constexpr StringLiteral kWorkName = "work";
 constexpr std::pair<StringLiteral, int64_t Work::*> kAmounts[] = {{"row_bytes", &Work::rowBytes},
                                                                   {"row_operations", &Work::rowOperations},
                                                                   {"key_bytes", &Work::keyBytes},
-                                                                  {"pair_operations", &Work::pairOperations}};
+                                                                  {"pair_operations", &Work::pairOperations},
+                                                                  {"window", &Work::window}};
 
 LogicalResult verifyField(KernelOp kernel, StringRef key, Attribute value) {
   const auto refuse = [&](const std::string &form) -> LogicalResult {

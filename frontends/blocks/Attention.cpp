@@ -11,17 +11,18 @@ class LatentAttention {
 public:
   LatentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon)
       : graph(graph), pairing(pairing), innerEpsilon(innerEpsilon), heads(readHeadCount(config)),
-        rank(config.size("kv_lora_rank")), nope(config.size("qk_nope_head_dim")),
-        rotary(config.integer("qk_rope_head_dim", 2, 1024)), valueWidth(config.size("v_head_dim")),
-        hasBias(config.flag("attention_bias", false)), rope(graph.readRope(config, rotary)) {
-    if (rotary % 2 != 0)
-      config.reject("qk_rope_head_dim", "RoPE turns pairs, so it must be even");
+        rank(config.size("kv_lora_rank")), nope(config.size("qk_nope_head_dim")), rotary(readRotaryWidth(config)),
+        valueWidth(config.size("v_head_dim")), hasBias(config.flag("attention_bias", false)),
+        rope(graph.readRope(config, rotary)) {
     if (config.mentions("q_lora_rank") || !graph.checkpointHas("model.layers.0.self_attn.q_proj.weight"))
       queryRank = config.sizeOrNone("q_lora_rank");
   }
 
-  Value operator()(const std::string &layer, Value x) const {
-    const Value q = graph.splitHeads(projectQuery(layer, x), heads);
+  Value operator()(const Selector &select, const std::string &layer, Value x) const {
+    const Value queryLatent = queryRank == 0 ? x : compressQuery(layer, x);
+    const Value q = graph.splitHeads(
+        graph.projection(layer + (queryRank == 0 ? ".q_proj" : ".q_b_proj"), queryLatent, heads * (nope + rotary)),
+        heads);
     const Value qNope = graph.slice(q, 0, nope);
     const Value qRope = graph.rope(graph.slice(q, nope, rotary), rope, pairing);
     const Value query = graph.concat({qNope, qRope});
@@ -34,17 +35,15 @@ public:
     const Value row = graph.concat({graph.slice(kv, 0, nope), kRope, graph.slice(kv, nope, valueWidth)});
 
     const double scale = rope.scoreFactor / std::sqrt(nope + rotary);
-    const Value attended = graph.attention(layer, query, row, nope + rotary, scale);
+    const Value selection = select ? select(layer, x, queryLatent) : Value();
+    const Value attended = graph.attention(query, {graph.cache(layer, row), selection}, nope + rotary, scale);
     return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), hasBias);
   }
 
 private:
-  Value projectQuery(const std::string &layer, Value x) const {
-    const int64_t width = heads * (nope + rotary);
-    if (queryRank == 0)
-      return graph.projection(layer + ".q_proj", x, width);
-    const Value compressed = graph.projection(layer + ".q_a_proj", x, queryRank, hasBias);
-    return graph.projection(layer + ".q_b_proj", graph.norm(layer + ".q_a_layernorm", compressed, innerEpsilon), width);
+  Value compressQuery(const std::string &layer, Value x) const {
+    return graph.norm(layer + ".q_a_layernorm", graph.projection(layer + ".q_a_proj", x, queryRank, hasBias),
+                      innerEpsilon);
   }
 
   GraphBuilder &graph;
@@ -57,8 +56,17 @@ private:
 
 } // namespace
 
-BlockByLayer latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon) {
-  return [block = Block(LatentAttention(config, graph, pairing, innerEpsilon))](int64_t) { return block; };
+int64_t readRotaryWidth(const Config &config) {
+  const int64_t width = config.integer("qk_rope_head_dim", 2, 1024);
+  if (width % 2 != 0)
+    config.reject("qk_rope_head_dim", "RoPE turns pairs, so it must be even");
+  return width;
+}
+
+BlockByLayer latentAttention(const Config &config, GraphBuilder &graph, model::Pairing pairing, double innerEpsilon,
+                             SelectorByLayer selectors) {
+  return [attend = LatentAttention(config, graph, pairing, innerEpsilon), selectors = std::move(selectors)](
+             int64_t index) -> Block { return std::bind_front(attend, selectors ? selectors(index) : Selector()); };
 }
 
 std::vector<bool> readSlidingLayers(const Config &config) {
@@ -76,6 +84,19 @@ std::vector<bool> readSlidingLayers(const Config &config) {
   return slides;
 }
 
+/// Despite its name, `max_window_layers` counts the first layers, which have no window.
+std::vector<bool> readQwenSlidingLayers(const Config &config) {
+  std::vector<bool> slides(readLayerCount(config));
+  if (!config.flag("use_sliding_window", false) || config.is("sliding_window", nullptr))
+    return slides;
+  if (config.has("layer_types"))
+    return readSlidingLayers(config);
+  for (int64_t index = config.integer("max_window_layers", 0, Config::kMaxSize, 28); index < std::ssize(slides);
+       ++index)
+    slides[index] = true;
+  return slides;
+}
+
 std::vector<int64_t> readWindows(const Config &config, const std::vector<bool> &slides,
                                  std::optional<int64_t> fallback) {
   std::vector<int64_t> windows(slides.size());
@@ -85,7 +106,7 @@ std::vector<int64_t> readWindows(const Config &config, const std::vector<bool> &
   return windows;
 }
 
-BlockByLayer groupedAttention(const Config &config, GraphBuilder &graph, AttentionBiases biases,
+BlockByLayer groupedAttention(const Config &config, GraphBuilder &graph, GroupedOptions options,
                               std::vector<int64_t> windows) {
   const int64_t heads = readHeadCount(config);
   const int64_t keyHeads = config.integer("num_key_value_heads", 1, heads, heads);
@@ -95,16 +116,21 @@ BlockByLayer groupedAttention(const Config &config, GraphBuilder &graph, Attenti
   if (width % 2 != 0)
     config.reject("head_dim", "RoPE turns pairs, so a head's width must be even, not ", width);
 
+  const double epsilon = config.number("rms_norm_eps", 1e-6);
   const auto attend = [=, &graph, rope = graph.readRope(config, width)](int64_t window, const std::string &layer,
                                                                         Value x) {
     const auto project = [&](const char *name, int64_t count) {
-      return graph.splitHeads(graph.projection(layer + name, x, count * width, biases.inputs), count);
+      return graph.splitHeads(graph.projection(layer + name, x, count * width, options.inputBiases), count);
     };
-    const Value query = graph.rope(project(".q_proj", heads), rope, model::Pairing::Halves);
-    const Value key = graph.rope(project(".k_proj", keyHeads), rope, model::Pairing::Halves);
+    const auto turn = [&](const char *normName, Value part) {
+      return graph.rope(options.normsHeads ? graph.norm(layer + normName, part, epsilon) : part, rope,
+                        model::Pairing::Halves);
+    };
+    const Value query = turn(".q_norm", project(".q_proj", heads));
+    const Value key = turn(".k_norm", project(".k_proj", keyHeads));
     const Value row = graph.concat({key, project(".v_proj", keyHeads)});
-    const Value attended = graph.attention(layer, query, row, width, 1 / std::sqrt(width), window);
-    return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), biases.output);
+    const Value attended = graph.attention(query, {graph.cache(layer, row, window)}, width, 1 / std::sqrt(width));
+    return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), options.outputBias);
   };
   return [attend, windows = std::move(windows)](int64_t index) -> Block {
     return std::bind_front(attend, windows[index]);

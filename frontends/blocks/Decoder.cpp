@@ -24,22 +24,28 @@ void spareDraftLayers(const Config &config, GraphBuilder &graph) {
 
 } // namespace
 
-void buildDecoder(const Config &config, GraphBuilder &graph, const BlockByLayer &attention, const BlockByLayer &mlps,
-                  const DecoderScales &scales) {
+void checkActivation(const Config &config) {
   if (const std::string activation = config.text("hidden_act", "silu"); activation != "silu" && activation != "swish")
     config.reject("hidden_act", "mlac knows \"silu\"");
-  const int64_t vocabulary = config.size("vocab_size");
+}
 
-  // Of two tied matrices a checkpoint may keep either. If it has both, each serves its own end.
-  std::string embedding = "model.embed_tokens";
-  std::string head = "lm_head";
-  if (config.flag("tie_word_embeddings", false)) {
-    graph.spareTensors("lm_head.weight");
-    if (!graph.checkpointHas(head + ".weight"))
-      head = embedding;
-    else if (!graph.checkpointHas(embedding + ".weight"))
-      embedding = head;
-  }
+/// Of two tied matrices a checkpoint may keep either. If it has both, each serves its own end.
+Tables readTables(const Config &config, GraphBuilder &graph, Tables names) {
+  if (!config.flag("tie_word_embeddings", false))
+    return names;
+  graph.spareTensors(names.head + ".weight");
+  if (!graph.checkpointHas(names.head + ".weight"))
+    names.head = names.embedding;
+  else if (!graph.checkpointHas(names.embedding + ".weight"))
+    names.embedding = names.head;
+  return names;
+}
+
+void buildDecoder(const Config &config, GraphBuilder &graph, const BlockByLayer &attention, const BlockByLayer &mlps,
+                  const DecoderScales &scales) {
+  checkActivation(config);
+  const int64_t vocabulary = config.size("vocab_size");
+  const auto [embedding, head] = readTables(config, graph, {"model.embed_tokens", "lm_head"});
 
   // The stream is kept divided by the branches' scale, so that the sums stay plain ones, which kernels can fuse.
   // Only the norms read it, and they see the difference in their epsilon alone.

@@ -52,8 +52,8 @@ void GraphBuilder::limitContext(int64_t tokens, StringRef key) {
   module->setAttr(kContextKeyName, builder.getStringAttr(key));
 }
 
-RopeSettings GraphBuilder::readRope(const Config &config, int64_t width) {
-  RopeSettings rope = mlac::readRope(config, width, readMaxContext(config));
+RopeSettings GraphBuilder::readRope(const Config &config, int64_t width, std::optional<double> theta) {
+  RopeSettings rope = mlac::readRope(config, width, readMaxContext(config), theta);
   if (rope.validContext)
     limitContext(*rope.validContext, "original_max_position_embeddings");
   return rope;
@@ -63,8 +63,13 @@ Value GraphBuilder::vector(const std::string &name, int64_t size) {
   return declare(name, {size}, formatOf({name, size, std::nullopt}, Role::Table));
 }
 
-Value GraphBuilder::preciseVector(const std::string &name, int64_t size) {
-  return declare(name, {size}, {FloatKind::F32});
+Value GraphBuilder::preciseTensor(const std::string &name, ArrayRef<int64_t> shape) {
+  return declare(name, shape, {FloatKind::F32});
+}
+
+Value GraphBuilder::frequenciesOf(const RopeSettings &settings) {
+  const auto type = RankedTensorType::get({std::ssize(settings.frequencies)}, builder.getF32Type());
+  return create<ConstantOp>(type, builder.getDenseF32ArrayAttr(settings.frequencies));
 }
 
 Value GraphBuilder::matrix(const std::string &layer, int64_t rows, int64_t columns, Role role) {
@@ -124,26 +129,58 @@ Value GraphBuilder::norm(const std::string &layer, Value input, double epsilon) 
   return create<NormOp>(input.getType(), input, vector(layer + ".weight", Tensor(input).width()), f32(epsilon));
 }
 
+Value GraphBuilder::weightlessNorm(Value input, double epsilon) {
+  const auto type = RankedTensorType::get({Tensor(input).width()}, builder.getF32Type());
+  return create<NormOp>(input.getType(), input, create<ConstantOp>(type, builder.getDenseF32ArrayAttr({1})),
+                        f32(epsilon));
+}
+
+Value GraphBuilder::layerNorm(const std::string &layer, Value input, double epsilon) {
+  const Value weight = vector(layer + ".weight", Tensor(input).width());
+  return create<LayerNormOp>(input.getType(), input, weight, vector(layer + ".bias", Tensor(input).width()),
+                             f32(epsilon));
+}
+
+Value GraphBuilder::plainProjection(const std::string &layer, Value input, int64_t width) {
+  return linear(layer, input, matrix(layer, width, Tensor(input).width(), Role::Plain));
+}
+
+Value GraphBuilder::projectionForEachHead(const std::string &layer, Value input, int64_t width) {
+  const Tensor heads(input);
+  const Value whole = matrix(layer, heads.heads() * width, heads.width(), Role::Projection);
+  const auto type = RankedTensorType::get({heads.heads(), width, heads.width()}, Tensor(whole).getElementType(),
+                                          Tensor(whole).getEncoding());
+  const Value stack = create<SplitOp>(type, Axis::Rows, whole);
+  return Linear(builder.getStrArrayAttr({layer}), permuteFor(whole, input, {}), stack)
+      .build(builder, builder.getUnknownLoc())
+      .getOutput();
+}
+
 Value GraphBuilder::projection(const std::string &layer, Value input, int64_t width, bool hasBias) {
   const Value weight = matrix(layer, width, Tensor(input).width(), Role::Projection);
   return linear(layer, input, weight, {}, hasBias ? vector(layer + ".bias", width) : Value());
 }
 
-Value GraphBuilder::mlp(const std::string &layer, Value input, int64_t width, Value routing, bool hasBias) {
+Value GraphBuilder::mlp(const std::string &layer, Value input, const MlpShape &shape, Value routing) {
   const auto project = [&](const char *name, Value from, int64_t to) {
     if (!routing)
-      return projection(layer + name, from, to, hasBias);
+      return projection(layer + name, from, to, shape.hasBias);
     const int64_t experts = cast<RoutingType>(routing.getType()).getExperts();
     return linear(layer + name, from, stack(layer + name, experts, to, Tensor(from).width()), routing);
   };
-  const Value gate = project(".gate_proj", input, width);
-  const Value up = project(".up_proj", input, width);
-  const Value down = project(".down_proj", create<SwigluOp>(gate.getType(), gate, up), Tensor(input).width());
+  const Value gate = project(shape.names.gate, input, shape.width);
+  const Value up = project(shape.names.up, input, shape.width);
+  const Value hidden = create<SwigluOp>(gate.getType(), gate, up, shape.limit > 0 ? f32(shape.limit) : nullptr);
+  const Value down = project(shape.names.down, hidden, Tensor(input).width());
   return routing ? create<CombineOp>(input.getType(), down, routing, Value()) : down;
 }
 
 Value GraphBuilder::routerLogits(const std::string &layer, Value input, int64_t experts) {
-  const Value logits = linear(layer, input, matrix(layer, experts, Tensor(input).width(), Role::Table));
+  return preciseLinear(layer, input, matrix(layer, experts, Tensor(input).width(), Role::Table));
+}
+
+Value GraphBuilder::preciseLinear(const std::string &layer, Value input, Value weight) {
+  const Value logits = linear(layer, input, weight);
   logits.getDefiningOp<LinearOp>().setPrecise(true);
   return logits;
 }
@@ -151,7 +188,7 @@ Value GraphBuilder::routerLogits(const std::string &layer, Value input, int64_t 
 Value GraphBuilder::outputRows(Value stream) { return create<OutputRowsOp>(stream.getType(), stream); }
 
 void GraphBuilder::finish(Value rows, const std::string &weightLayer, int64_t vocabulary) {
-  const Value logits = linear("lm_head", rows, matrix(weightLayer, vocabulary, Tensor(rows).width(), Role::Head));
+  const Value logits = linear("lm_head", rows, matrix(weightLayer, vocabulary, Tensor(rows).width(), Role::Plain));
   create<OutputOp>(logits,
                    create<SampleOp>(RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type()), logits));
 }
@@ -174,7 +211,8 @@ Value GraphBuilder::concat(ArrayRef<Value> inputs) {
 }
 
 Value GraphBuilder::splitHeads(Value input, int64_t heads) {
-  return create<ReshapeOp>(activationType(builder.getF32Type(), heads, Tensor(input).width() / heads), input);
+  return create<ReshapeOp>(
+      activationType(builder.getF32Type(), heads, Tensor(input).heads() * Tensor(input).width() / heads), input);
 }
 
 Value GraphBuilder::joinHeads(Value input) {
@@ -182,23 +220,34 @@ Value GraphBuilder::joinHeads(Value input) {
 }
 
 Value GraphBuilder::rope(Value input, const RopeSettings &settings, Pairing pairing) {
-  const auto type = RankedTensorType::get({std::ssize(settings.frequencies)}, builder.getF32Type());
-  const Value frequencies = create<ConstantOp>(type, builder.getDenseF32ArrayAttr(settings.frequencies));
-  return create<RopeOp>(input.getType(), pairing, input, frequencies, llvm::APFloat(settings.amplitude));
+  return create<RopeOp>(input.getType(), pairing, input, frequenciesOf(settings), llvm::APFloat(settings.amplitude));
 }
 
-Value GraphBuilder::attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale,
-                              int64_t window) {
+Value GraphBuilder::partialRope(Value input, int64_t first, const RopeSettings &settings, Pairing pairing) {
+  const int64_t end = first + 2 * std::ssize(settings.frequencies);
+  SmallVector<Value> parts;
+  if (first > 0)
+    parts.push_back(slice(input, 0, first));
+  parts.push_back(rope(slice(input, first, end - first), settings, pairing));
+  if (const int64_t rest = Tensor(input).width() - end; rest > 0)
+    parts.push_back(slice(input, end, rest));
+  return concat(parts);
+}
+
+Value GraphBuilder::cache(const std::string &name, Value rows, int64_t window, int64_t tokensPerRow) {
   // The caches come first in the module, where a search for one ends soon.
   OpBuilder atTop = OpBuilder::atBlockBegin(graph->getBlock());
   if (lastCache)
     atTop.setInsertionPointAfter(lastCache);
-  lastCache = CacheOp::create(atTop, graph.getLoc(), layer, /*tokens_per_row=*/1, window < maxContext() ? window : 0,
+  lastCache = CacheOp::create(atTop, graph.getLoc(), name, tokensPerRow, window < maxContext() ? window : 0,
                               /*encoding=*/nullptr);
-  const Tensor rowType(row);
-  const Value history = create<AppendOp>(HistoryType::get(context(), rowType.heads(), rowType.width()), layer, row);
-  return create<AttentionOp>(Tensor(query).withWidth(rowType.width() - valueOffset), query, history,
-                             f32(scale).getValue(), valueOffset);
+  return create<AppendOp>(HistoryType::get(context(), Tensor(rows).heads(), Tensor(rows).width()), name, rows);
+}
+
+Value GraphBuilder::attention(Value query, const Keys &keys, int64_t valueOffset, double scale) {
+  const int64_t rowWidth = cast<HistoryType>(keys.history.getType()).getWidth();
+  return create<AttentionOp>(Tensor(query).withWidth(rowWidth - valueOffset), query, keys.history, keys.selection,
+                             keys.recent, keys.sinks, f32(scale).getValue(), valueOffset);
 }
 
 } // namespace mlac

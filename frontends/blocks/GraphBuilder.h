@@ -9,6 +9,24 @@
 
 namespace mlac {
 
+/// down(silu(gate(x)) * up(x)).
+struct MlpShape {
+  struct Names {
+    const char *gate = ".gate_proj", *up = ".up_proj", *down = ".down_proj";
+  };
+
+  int64_t width = 0;
+  bool hasBias = false;
+  double limit = 0; ///< of the gate's operands. 0 is none
+  Names names = {};
+};
+
+/// What a query attends to, as model.attention describes it.
+struct Keys {
+  mlir::Value history;
+  mlir::Value selection = {}, recent = {}, sinks = {};
+};
+
 /// The vocabulary in which a family writes its forward pass. It declares each weight as it is used, in the format
 /// that the checkpoint holds or else the one that the config promises. All activations are f32.
 class GraphBuilder {
@@ -26,20 +44,28 @@ public:
   /// Lets the checkpoint hold tensors that match `glob`, although the graph does not use them.
   void spareTensors(llvm::StringRef glob);
 
-  /// Shortens the model's context to the `tokens` within which the graph is exact. `key` is where the config has that.
-  void limitContext(int64_t tokens, llvm::StringRef key);
   /// The config's RoPE, for heads of `width`.
-  RopeSettings readRope(const Config &config, int64_t width);
+  RopeSettings readRope(const Config &config, int64_t width, std::optional<double> theta = {});
 
   // A `layer` is a module's name in the checkpoint, such as "model.layers.0.mlp.down_proj".
   Value embed(const std::string &layer, int64_t vocabulary, int64_t width);
   Value norm(const std::string &layer, Value input, double epsilon);
+  Value weightlessNorm(Value input, double epsilon);
+  Value layerNorm(const std::string &layer, Value input, double epsilon);
   Value projection(const std::string &layer, Value input, int64_t width, bool hasBias = false);
-  /// down(silu(gate(x)) * up(x)). With a `routing`, `layer` has a * for the expert, and the results are combined.
-  Value mlp(const std::string &layer, Value input, int64_t width, Value routing = {}, bool hasBias = false);
+  /// One that a config's quantisation is not taken to cover.
+  Value plainProjection(const std::string &layer, Value input, int64_t width);
+  /// Each head has its own `width` rows of the layer's matrix.
+  Value projectionForEachHead(const std::string &layer, Value input, int64_t width);
+  /// With a `routing`, `layer` has a * for the expert, and the results are combined.
+  Value mlp(const std::string &layer, Value input, const MlpShape &shape, Value routing = {});
   Value routerLogits(const std::string &layer, Value input, int64_t experts);
-  /// A vector that must keep all 32 bits.
-  Value preciseVector(const std::string &name, int64_t size);
+  /// The same with any matrix.
+  Value preciseLinear(const std::string &layer, Value input, Value weight);
+  Value vector(const std::string &name, int64_t size);
+  /// A vector or a matrix that must keep all 32 bits.
+  Value preciseTensor(const std::string &name, llvm::ArrayRef<int64_t> shape);
+  Value frequenciesOf(const RopeSettings &settings);
   /// Keeps the rows that a step wants logits for.
   Value outputRows(Value stream);
   /// Ends the graph with the head, which reads the weight of `weightLayer`.
@@ -49,13 +75,16 @@ public:
   Value add(Value left, Value right);
   Value slice(Value input, int64_t first, int64_t width);
   Value concat(llvm::ArrayRef<Value> inputs);
+  /// Also of an input that has other heads.
   Value splitHeads(Value input, int64_t heads);
   Value joinHeads(Value input);
   Value rope(Value input, const RopeSettings &settings, model::Pairing pairing);
-  /// `row` is what each token adds to the cache: its key, and from `valueOffset` to its end the value.
-  /// A token sees the last `window` keys, its own included, or all of them for 0.
-  Value attention(const std::string &layer, Value query, Value row, int64_t valueOffset, double scale,
-                  int64_t window = 0);
+  /// The same for only as many entries, from `first` on, as the settings turn.
+  Value partialRope(Value input, int64_t first, const RopeSettings &settings, model::Pairing pairing);
+  /// Appends `rows` to a new cache, and gives its history. It keeps the last `window` rows, or all of them for 0.
+  Value cache(const std::string &name, Value rows, int64_t window = 0, int64_t tokensPerRow = 1);
+  /// A cached row is a key, and from `valueOffset` to its end the value.
+  Value attention(Value query, const Keys &keys, int64_t valueOffset, double scale);
 
   template <class Op, class... Arguments> Op create(Arguments &&...arguments) {
     return Op::create(builder, builder.getUnknownLoc(), std::forward<Arguments>(arguments)...);
@@ -66,13 +95,14 @@ public:
 private:
   enum class Role : uint8_t {
     Projection, ///< quantised, if the config quantises anything
-    Head,       ///< quantised only if the checkpoint has it so
+    Plain,      ///< quantised only if the checkpoint has it so
     Table,      ///< used unquantised, however it is stored
   };
   int64_t maxContext() const;
+  /// Shortens the model's context to the `tokens` within which the graph is exact. `key` is where the config has that.
+  void limitContext(int64_t tokens, llvm::StringRef key);
   WeightFormat formatOf(const WeightName &weight, Role role) const;
   Value declare(const std::string &name, llvm::ArrayRef<int64_t> shape, WeightFormat format);
-  Value vector(const std::string &name, int64_t size);
   Value matrix(const std::string &layer, int64_t rows, int64_t columns, Role role);
   Value stack(const std::string &layer, int64_t count, int64_t rows, int64_t columns);
   Value linear(const std::string &layer, Value input, Value weight, Value routing = {}, Value bias = {});

@@ -5,60 +5,47 @@ namespace {
 
 using mlir::Value;
 
-class MixtureOfExperts {
-public:
-  MixtureOfExperts(const Config &config, GraphBuilder &graph, int64_t experts, Normalising normalising)
-      : graph(graph), experts(experts),
-        chosen(config.integer("num_experts_per_tok", 1, std::min<int64_t>(experts, 32))),
-        width(config.size("moe_intermediate_size")), shared(config.sizeOrNone("n_shared_experts", 1024)),
-        scale(config.positive("routed_scaling_factor", 1)) {
-    const std::string method = config.text("topk_method", "greedy");
-    if (method != "greedy" && method != "group_limited_greedy" && method != "noaux_tc")
-      config.reject("topk_method", "mlac knows \"greedy\", \"group_limited_greedy\" and \"noaux_tc\"");
-    isBiased = method == "noaux_tc";
-    if (normalising == Normalising::BeforeScaling) {
-      normalise = config.flag("norm_topk_prob", true);
-    } else if (config.flag("norm_topk_prob", false) && chosen > 1) { // V2's own code leaves a lone expert its score
-      normalise = true;
-      scale = 1;
-    }
-    if (const char *scoring = isBiased ? "sigmoid" : "softmax"; config.text("scoring_func", scoring) != scoring)
-      config.reject("scoring_func", "the topk_method \"", method, "\" scores with \"", scoring, "\"");
-    if (method != "greedy")
-      readGroups(config);
-  }
+void readGroups(const Config &config, Mixture &mixture) {
+  mixture.groups = config.integer("n_group", 1, 32, 1);
+  if (mixture.experts % mixture.groups != 0)
+    config.reject("n_group", "it must divide the ", mixture.experts, " routed experts");
+  const int64_t groupSize = mixture.experts / mixture.groups;
+  mixture.keptGroups = config.integer("topk_group", 1, mixture.groups, 1);
+  if (mixture.chosen > mixture.keptGroups * groupSize)
+    config.reject("num_experts_per_tok", "the topk_group groups hold only ", mixture.keptGroups * groupSize,
+                  " experts");
+  if (mixture.keptGroups == mixture.groups)
+    mixture.groups = mixture.keptGroups = 1;
+  else if (mixture.rankBias)
+    mixture.groupTop = 2;
+  if (groupSize < mixture.groupTop)
+    config.reject("n_group", "noaux_tc ranks a group by its two best experts");
+}
 
-  Value operator()(const std::string &layer, Value x) const {
-    const Value logits = graph.routerLogits(layer + ".gate", x, experts);
-    const Value bias = isBiased ? graph.preciseVector(layer + ".gate.e_score_correction_bias", experts) : Value();
-    const Value routing = graph.create<model::RouteOp>(model::RoutingType::get(graph.context(), chosen, experts, 0),
-                                                       isBiased ? model::Scoring::Sigmoid : model::Scoring::Softmax,
-                                                       logits, bias, graph.f32(scale).getValue(), normalise, groups,
-                                                       keptGroups, isBiased && groups > 1 ? 2 : 1);
-    const Value routed = graph.mlp(layer + ".experts.*", x, width, routing);
-    return shared == 0 ? routed : graph.add(routed, graph.mlp(layer + ".shared_experts", x, shared * width));
+Mixture readDeepSeekMixture(const Config &config, int64_t experts, Normalising normalising) {
+  Mixture mixture = readMixture(config, experts);
+  mixture.shared = config.sizeOrNone("n_shared_experts", 1024);
+  mixture.scale = config.positive("routed_scaling_factor", 1);
+  const std::string method = config.text("topk_method", "greedy");
+  if (method != "greedy" && method != "group_limited_greedy" && method != "noaux_tc")
+    config.reject("topk_method", "mlac knows \"greedy\", \"group_limited_greedy\" and \"noaux_tc\"");
+  if (method == "noaux_tc") {
+    mixture.scoring = model::Scoring::Sigmoid;
+    mixture.rankBias = ".gate.e_score_correction_bias";
   }
-
-private:
-  void readGroups(const Config &config) {
-    groups = config.integer("n_group", 1, 32, 1);
-    if (experts % groups != 0)
-      config.reject("n_group", "it must divide the ", experts, " routed experts");
-    keptGroups = config.integer("topk_group", 1, groups, 1);
-    if (chosen > keptGroups * (experts / groups))
-      config.reject("num_experts_per_tok", "the topk_group groups hold only ", keptGroups * (experts / groups),
-                    " experts");
-    if (keptGroups == groups)
-      groups = keptGroups = 1;
-    else if (isBiased && experts / groups < 2)
-      config.reject("n_group", "noaux_tc ranks a group by its two best experts");
+  if (normalising == Normalising::BeforeScaling) {
+    mixture.normalise = config.flag("norm_topk_prob", true);
+  } else if (config.flag("norm_topk_prob", false) && mixture.chosen > 1) { // V2's code leaves a lone expert its score
+    mixture.normalise = true;
+    mixture.scale = 1;
   }
-
-  GraphBuilder &graph;
-  int64_t experts, chosen, width, shared, groups = 1, keptGroups = 1;
-  double scale;
-  bool isBiased = false, normalise = false;
-};
+  if (const std::string scoring = model::stringifyScoring(mixture.scoring).str();
+      config.text("scoring_func", scoring) != scoring)
+    config.reject("scoring_func", "the topk_method \"", method, "\" scores with \"", scoring, "\"");
+  if (method != "greedy")
+    readGroups(config, mixture);
+  return mixture;
+}
 
 std::vector<bool> findSparseLayers(const Config &config) {
   std::vector<bool> isSparse(readLayerCount(config));
@@ -80,10 +67,33 @@ std::vector<bool> findSparseLayers(const Config &config) {
 
 } // namespace
 
+Mixture readMixture(const Config &config, int64_t experts) {
+  return {.experts = experts,
+          .chosen = config.integer("num_experts_per_tok", 1, std::min(experts, model::RoutingType::kMaxSlots)),
+          .expert = {config.size("moe_intermediate_size")}};
+}
+
+Block mixtureOfExperts(GraphBuilder &graph, const Mixture &mixture) {
+  return [&graph, mixture](const std::string &layer, Value x) {
+    const Value logits = graph.routerLogits(layer + ".gate", x, mixture.experts);
+    const Value bias = mixture.rankBias ? graph.preciseTensor(layer + mixture.rankBias, {mixture.experts}) : Value();
+    const Value table =
+        mixture.table ? graph.preciseTensor(layer + mixture.table, {mixture.vocabulary, mixture.chosen}) : Value();
+    const Value routing =
+        graph.create<model::RouteOp>(model::RoutingType::get(graph.context(), mixture.chosen, mixture.experts, 0),
+                                     mixture.scoring, logits, bias, table, graph.f32(mixture.scale).getValue(),
+                                     mixture.normalise, mixture.groups, mixture.keptGroups, mixture.groupTop);
+    const Value routed = graph.mlp(layer + ".experts.*", x, mixture.expert, routing);
+    MlpShape shared = mixture.expert;
+    shared.width *= mixture.shared;
+    return shared.width == 0 ? routed : graph.add(routed, graph.mlp(layer + ".shared_experts", x, shared));
+  };
+}
+
 BlockByLayer denseMlps(const Config &config, GraphBuilder &graph) {
   return [config, &graph](int64_t) -> Block {
-    return [&graph, width = config.size("intermediate_size"), hasBias = config.flag("mlp_bias", false)](
-               const std::string &layer, Value x) { return graph.mlp(layer, x, width, {}, hasBias); };
+    return [&graph, shape = MlpShape{config.size("intermediate_size"), config.flag("mlp_bias", false)}](
+               const std::string &layer, Value x) { return graph.mlp(layer, x, shape); };
   };
 }
 
@@ -95,7 +105,7 @@ BlockByLayer expertMlps(const Config &config, GraphBuilder &graph, Normalising n
   if (experts == 0 || !llvm::is_contained(isSparse, true))
     return denseMlps(config, graph);
   return [isSparse, dense = denseMlps(config, graph),
-          mixture = Block(MixtureOfExperts(config, graph, experts, normalising))](int64_t index) {
+          mixture = mixtureOfExperts(graph, readDeepSeekMixture(config, experts, normalising))](int64_t index) {
     return isSparse[index] ? mixture : dense(index);
   };
 }

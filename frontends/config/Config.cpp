@@ -117,6 +117,14 @@ std::vector<double> Config::positives(const std::string &key, int64_t count) con
   return list;
 }
 
+std::vector<int64_t> Config::counts(const std::string &key, int64_t count, int64_t most) const {
+  const Json list = listAt(key);
+  if (std::ssize(list) < count ||
+      !std::ranges::all_of(list, [&](const Json &value) { return isIntegerWithin(value, 0, most); }))
+    reject(key, "it must be a list of at least ", count, " whole numbers from 0 to ", most);
+  return list;
+}
+
 bool Config::flag(const std::string &key, bool fallback) const {
   if (!has(key))
     return fallback;

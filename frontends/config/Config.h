@@ -26,6 +26,7 @@ public:
   const char *firstPresent(const char *key, const char *other) const { return has(key) || !has(other) ? key : other; }
   std::vector<std::string> keys() const;
   bool holdsSection(const std::string &key) const { return has(key) && values.at(key).is_object(); }
+  bool holdsText(const std::string &key) const { return has(key) && values.at(key).is_string(); }
   std::optional<Config> section(const std::string &key) const;
   /// A list of objects.
   std::vector<Config> sectionList(const std::string &key) const;
@@ -48,6 +49,8 @@ public:
   double number(const std::string &key, std::optional<double> fallback = {}) const;
   double positive(const std::string &key, std::optional<double> fallback = {}) const;
   std::vector<double> positives(const std::string &key, int64_t count) const;
+  /// A list of at least `count` sizes or zeros.
+  std::vector<int64_t> counts(const std::string &key, int64_t count, int64_t most) const;
   bool flag(const std::string &key, bool fallback) const;
   std::string text(const std::string &key, const std::optional<std::string> &fallback = {}) const;
   std::vector<std::string> texts(const std::string &key) const;

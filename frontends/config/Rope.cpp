@@ -25,6 +25,14 @@ double readTheta(const Config &config) {
   return 10000;
 }
 
+RopeSettings plainRope(double theta, int64_t width) {
+  RopeSettings rope;
+  for (int64_t i = 0; i < width; i += 2)
+    rope.frequencies.push_back(
+        static_cast<float>(std::pow(theta, -static_cast<double>(i) / static_cast<double>(width))));
+  return rope;
+}
+
 int64_t readTrainedContext(const Config &place, int64_t fallback) {
   return place.integer("original_max_position_embeddings", 1, kMaxContext, fallback);
 }
@@ -105,19 +113,26 @@ int64_t readMaxContext(const Config &config) {
       std::min<double>(static_cast<double>(stated) * std::max(scaling->positive("factor"), 1.0), kMaxContext));
 }
 
-RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext) {
+RopeSettings RopeSettings::reversed() const {
+  RopeSettings back = {frequencies, 1 / amplitude, 1, {}};
+  std::ranges::transform(frequencies, back.frequencies.begin(), std::negate());
+  return back;
+}
+
+RopeSettings readPlainRope(const Config &config, int64_t width) { return plainRope(readTheta(config), width); }
+
+RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext, std::optional<double> givenTheta) {
   for (const std::optional<Config> &place : {config.section("rope_parameters"), std::optional(config)})
     if (place && place->number("partial_rotary_factor", 1) != 1)
       place->reject("partial_rotary_factor", "mlac turns all of a head's rotary part");
-  const double theta = readTheta(config);
-  RopeSettings rope;
-  for (int64_t i = 0; i < width; i += 2)
-    rope.frequencies.push_back(
-        static_cast<float>(std::pow(theta, -static_cast<double>(i) / static_cast<double>(width))));
+  const double theta = givenTheta ? *givenTheta : readTheta(config);
+  RopeSettings rope = plainRope(theta, width);
 
   const std::optional<Config> scaling = scalingOf(config);
   if (!scaling)
     return rope;
+  if (std::ranges::any_of(scaling->keys(), [&](const std::string &key) { return scaling->holdsSection(key); }))
+    config.reject(config.firstPresent("rope_scaling", "rope_parameters"), "mlac takes one RoPE there, and no sections");
   const char *key = scaling->has("type") && !scaling->has("rope_type") ? "type" : "rope_type";
   // A factor without a kind could mean several things.
   const std::string kind = scaling->has("factor") ? scaling->text(key) : scaling->text(key, "default");

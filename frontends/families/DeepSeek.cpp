@@ -10,33 +10,26 @@ void buildV2(const Config &config, GraphBuilder &graph) {
   buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::InPlaceOfScaling));
 }
 
-void buildLikeV3(const Config &given, GraphBuilder &graph, double innerEpsilon) {
+void buildLikeV3(const Config &given, GraphBuilder &graph, double innerEpsilon, const SelectorByLayer &selectors = {}) {
   const Config config = given.withDefaults({{"topk_method", "noaux_tc"},
                                             {"first_k_dense_replace", 3},
                                             {"n_group", 8},
                                             {"topk_group", 4},
                                             {"routed_scaling_factor", 2.5}});
   const auto pairing = config.flag("rope_interleave", true) ? model::Pairing::Adjacent : model::Pairing::Halves;
-  const BlockByLayer attention = latentAttention(config, graph, pairing, innerEpsilon);
+  const BlockByLayer attention = latentAttention(config, graph, pairing, innerEpsilon, selectors);
   buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::BeforeScaling));
 }
 
 void buildV3(const Config &config, GraphBuilder &graph) { buildLikeV3(config, graph, kInnerEpsilon); }
 
-/// An indexer picks the keys that each token attends to. While there are no more than it may pick, it picks all.
-void leaveOutIndexers(const Config &config, GraphBuilder &graph) {
-  graph.limitContext(config.size("index_topk", 2048), "index_topk");
-  graph.spareTensors("model.layers.*.self_attn.indexer*");
-}
-
 void buildSparse(const Config &config, GraphBuilder &graph) {
-  leaveOutIndexers(config, graph);
-  buildV3(config, graph);
+  buildLikeV3(config, graph, kInnerEpsilon, indexers(config.withDefaults({{"index_n_heads", 64}}), graph));
 }
 
-void buildGlm(const Config &given, GraphBuilder &graph) {
+void buildGlm(const Config &given, GraphBuilder &graph, const SelectorByLayer &selectors = {}) {
   const Config config = given.withDefaults({{"rms_norm_eps", 1e-5}, {"n_group", 1}, {"topk_group", 1}});
-  buildLikeV3(config, graph, config.number("rms_norm_eps"));
+  buildLikeV3(config, graph, config.number("rms_norm_eps"), selectors);
 }
 
 void buildGlmLite(const Config &config, GraphBuilder &graph) {
@@ -44,8 +37,8 @@ void buildGlmLite(const Config &config, GraphBuilder &graph) {
 }
 
 void buildGlmSparse(const Config &config, GraphBuilder &graph) {
-  leaveOutIndexers(config, graph);
-  buildGlm(config, graph);
+  buildGlm(config, graph,
+           indexers(config.withDefaults({{"index_n_heads", 32}, {"indexer_rope_interleave", true}}), graph));
 }
 
 const Family kFamilies[] = {{"deepseek_v2", buildV2},

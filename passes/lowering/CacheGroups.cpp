@@ -13,10 +13,12 @@ using namespace mlac::model;
 namespace mlac {
 namespace {
 
-LogicalResult checkPolicy(CacheOp cache) {
-  if (cache.getTokensPerRow() != 1)
+LogicalResult checkPolicy(AppendOp append) {
+  CacheOp cache = cacheOf(append.getHistory());
+  auto compress = append.getRows().getDefiningOp<CompressOp>();
+  if (const int64_t rate = compress ? Tensor(compress.getOffsets()).rows() : 1; cache.getTokensPerRow() != rate)
     return cache.emitOpError() << cache.getSymName() << " has a row every " << cache.getTokensPerRow()
-                               << " tokens, and model.append can only write one for each";
+                               << " tokens, and gets one every " << rate;
   if (cache.getEncoding())
     return cache.emitOpError() << cache.getSymName() << " has the encoding " << cache.getEncodingAttr()
                                << ", and no kernel reads or writes a quantised cache";
@@ -30,6 +32,8 @@ LogicalResult CacheGroups::assign(ModuleOp module) {
   for (GraphOp graph : module.getOps<GraphOp>())
     for (AppendOp append : graph.getOps<AppendOp>()) {
       AppendOp first = firstAppends.insert({append.getCacheAttr(), append}).first->second;
+      if (failed(checkPolicy(append)))
+        return failure();
       if (first.getRows().getType() != append.getRows().getType())
         return append.emitOpError("needs the same rows in every graph, and an earlier one has ")
                << first.getRows().getType();
@@ -39,8 +43,6 @@ LogicalResult CacheGroups::assign(ModuleOp module) {
   std::map<std::pair<int64_t, int64_t>, SmallVector<AppendOp>> groups;
   for (AppendOp append : llvm::make_second_range(firstAppends)) {
     CacheOp cache = cacheOf(append.getHistory());
-    if (failed(checkPolicy(cache)))
-      return failure();
     groups[{cache.getWindow(), cache.getTokensPerRow()}].push_back(append);
   }
 

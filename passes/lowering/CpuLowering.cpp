@@ -130,18 +130,23 @@ LogicalResult CpuLowering::lowerAttention(AttentionOp op) {
     return success();
   }
   const View cache = viewOf(op.getHistory());
+  const auto [list, recent, selection, sinks] = listOf(op);
   const View output = place(op);
   CpuAttentionSpec spec = {.shape = shape,
                            .scale = op.getScale().convertToFloat(),
                            .blockHeads = std::gcd(shape.groupHeads(), 4),
+                           .list = list,
                            .query = query,
                            .cache = cache,
-                           .output = output};
-  if (isFast && maxTokens >= CpuAttentionSpec::kTiledTokens)
+                           .output = output,
+                           .recent = recent};
+  if (isFast && !list.exists && maxTokens >= CpuAttentionSpec::kTiledTokens)
     spec.tileQueries = tileQueriesFor(spec);
-  Call attention = call(spec, {.query = query, .cache = cache, .output = output});
+  Call attention = call(
+      spec,
+      {.query = query, .cache = cache, .recent = recent, .selection = selection, .sinks = sinks, .output = output});
   attention.name = "attention";
-  describeAttention(attention, op);
+  describeAttention(attention, op, list);
   attention.blocks = {spec.blocks(sizes.tokens)};
   launch(attention);
   return success();
@@ -153,20 +158,30 @@ void CpuLowering::lowerLatentAttention(AttentionOp op) {
   const Value partials = buffer(splits.partialBytes());
   const View query = viewOf(op.getQuery());
   const View cache = viewOf(op.getHistory());
+  const auto [list, recent, selection, sinks] = listOf(op);
   const View output = place(op);
   const LatentAttentionSpec spec = {.splits = splits,
                                     .keyWidth = shape.keyWidth,
                                     .valueOffset = shape.valueOffset,
                                     .scale = op.getScale().convertToFloat(),
+                                    .list = list,
                                     .query = query,
                                     .cache = cache,
-                                    .output = output};
-  Call attention = call(spec, {.query = query, .cache = cache, .partials = partials, .output = output});
-  describeAttention(attention, op);
+                                    .output = output,
+                                    .recent = recent};
+  Call attention = call(spec, {.query = query,
+                               .cache = cache,
+                               .recent = recent,
+                               .selection = selection,
+                               .sinks = sinks,
+                               .partials = partials,
+                               .output = output});
+  describeAttention(attention, op, list);
   attention.blocks = {LatentAttentionSpec::blocks(sizes.tokens)};
   launch(attention);
 
-  Call merge = call(LatentMergeSpec{.splits = splits, .output = output}, {.partials = partials, .output = output});
+  Call merge =
+      call(LatentMergeSpec{.splits = splits, .list = list, .output = output}, {.partials = partials, .output = output});
   merge.name = "merge";
   merge.layers = attention.layers;
   // More tokens than half the blocks are not split.

@@ -48,6 +48,10 @@ LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
   if (failed(checkWidths(op, op.getHistory(), shape, 0)))
     return failure();
   const Attention attention = {op, shape, alignedView(op.getQuery(), builder.getBF16Type()), viewOf(op.getHistory())};
+  if (op.listsKeys()) {
+    attendToLists(attention, place(op));
+    return success();
+  }
   if (maxTokens == 1) {
     const Partials partials = attendOneToken(attention);
     if (op.getUnmerged())
@@ -72,7 +76,7 @@ LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
 }
 
 std::pair<AttentionTile, Attribute> CudaLowering::pickDecodeTile(const AttentionShape &shape) {
-  const auto use = graph.getMaxContext() ? cuda::AttentionUse::ShortDecode
+  const auto use = graph.isShortDecode() ? cuda::AttentionUse::ShortDecode
                    : maxTokens == 1      ? cuda::AttentionUse::LoneDecode
                                          : cuda::AttentionUse::Decodes;
   // Steps with prompts have as many decoding sequences as a batch.
@@ -89,13 +93,13 @@ Call CudaLowering::attentionCall(const Attention &attention, AttentionSpec spec,
   spec.shape = attention.shape;
   spec.scale = AttentionOp(attention.op).getScale().convertToFloat();
   // A step over a short context leaves half the registers to the next kernel.
-  spec.sharesSm = !spec.tile.usesWgmma && (graph.getMaxContext() || spec.tile.blocksPerProcessor == 2);
+  spec.sharesSm = !spec.tile.usesWgmma && (graph.isShortDecode() || spec.tile.blocksPerProcessor == 2);
   spec.query = attention.query;
   spec.cache = attention.cache;
   operands.query = attention.query;
   operands.cache = attention.cache;
   Call made = call(spec, operands);
-  describeAttention(made, attention.op);
+  describeAttention(made, attention.op, spec.list);
   return made;
 }
 
@@ -184,6 +188,39 @@ void CudaLowering::attendDecodes(const Attention &attention, Decodes decodes, co
   merge.work.rows = decode.work.rows;
   merge.work.rowBytes = shape.heads * shape.valueWidth * (4 + output.elementBytes());
   merge.blocks = {rows * (shape.heads * spec.pieces()), sizes.processors * (1024 / spec.threads())};
+  launch(merge);
+}
+
+void CudaLowering::attendToLists(const Attention &attention, const View &output) {
+  const AttentionShape &shape = attention.shape;
+  const auto [list, recent, selection, sinks] = listOf(attention.op);
+  // Each token is a decode of its own, whatever the step.
+  const AttentionTile tile = cuda::decodeVariants(shape, cuda::AttentionUse::Decodes, *gpu, "").front();
+  const TokenSplits splits = {.heads = shape.heads,
+                              .width = shape.valueWidth,
+                              .tileKeys = tile.keys,
+                              .units = shape.cachedHeads * ceilDiv(shape.groupHeads(), tile.rows()),
+                              .blocksPerProcessor = tile.blocksPerProcessor};
+  const Value partials = buffer(4 * splits.maxSplits() * shape.heads * shape.valueWidth);
+  const Value logSums = buffer(4 * splits.maxSplits() * shape.heads);
+  Call attend = attentionCall(
+      attention, {.tile = tile, .list = list, .tokenSplits = present(splits), .recent = recent, .output = output},
+      {.recent = recent,
+       .selection = selection,
+       .sinks = sinks,
+       .output = output,
+       .partials = partials,
+       .logSums = logSums});
+  attend.name = "sparse_attention";
+  attend.blocks = {sizes.processors * tile.blocksPerProcessor};
+  launch(attend);
+
+  const MergeTokensSpec spec = {.list = list, .tokenSplits = splits, .output = output};
+  Call merge = call(spec, {.partials = partials, .logSums = logSums, .output = output});
+  merge.layers = attend.layers;
+  merge.work.rowBytes = shape.heads * shape.valueWidth * (4 + output.elementBytes());
+  merge.blocks = {sizes.tokens * (shape.heads * spec.pieces()), sizes.processors * (1024 / spec.threads()),
+                  onlyUpTo(splits.maxSplits() / 2, sizes.tokens)};
   launch(merge);
 }
 

@@ -108,6 +108,7 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
                             .norm = norm,
                             .logits = route.logits,
                             .rankBias = route.bias,
+                            .table = route.table,
                             .bias = end.bias,
                             .residual = end.residual,
                             .output = end.output});

@@ -66,6 +66,7 @@ private:
   void mergeOneToken(const Attention &attention, const Partials &partials, const View &output);
   Schedule scheduleOf(const specs::ScheduleSpec &spec, mlir::AffineExpr rows);
   void attendDecodes(const Attention &attention, specs::Decodes decodes, const View &output);
+  void attendToLists(const Attention &attention, const View &output);
   void shapePromptGrid(Call &call, const specs::AttentionSpec &spec) const;
 
   llvm::DenseMap<mlir::Value, Partials> unmerged;

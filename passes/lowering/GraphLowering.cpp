@@ -79,10 +79,14 @@ LogicalResult GraphLowering::lower(Operation *op) {
           return op->emitOpError("has a quantised weight and no kernel; run select-kernels first");
         return lowerLinear(linear);
       })
-      .Case([&](AttentionOp attention) { return lowerAttention(attention); })
+      .Case(
+          [&](AttentionOp attention) { return failed(checkCaches(attention)) ? failure() : lowerAttention(attention); })
+      .Case([&](CompressOp compress) { return lowerCompress(compress); })
+      .Case([&](SelectOp select) { return lowerSelect(select); })
       .Case([&](ExpandingAttentionOp attention) -> LogicalResult {
-        if (CacheOp cache = cacheOf(attention.getHistory()); cache.getWindow() != 0)
-          return op->emitOpError("expands whole contexts, and ") << cache.getSymName() << " keeps only a window";
+        if (CacheOp cache = cacheOf(attention.getHistory()); cache.getWindow() != 0 || cache.getTokensPerRow() != 1)
+          return op->emitOpError("expands whole contexts, and ")
+                 << cache.getSymName() << " keeps only " << (cache.getWindow() != 0 ? "a window" : "compressed rows");
         return lowerExpandingAttention(attention);
       })
       .Case([&](OutputOp output) { return lowerOutput(output); })
@@ -102,12 +106,17 @@ LogicalResult GraphLowering::lower(Operation *op) {
         copy(viewOf(unary.getInput()), unary.getInput(), output, unary.getType());
       }))
       .Case<NormOp>(always([&](NormOp norm) { lowerNorm(norm); }))
+      .Case<LayerNormOp>(always([&](LayerNormOp norm) { lowerLayerNorm(norm); }))
       .Case<RopeOp>(always([&](RopeOp rope) { lowerRope(rope); }))
       .Case<ScaleOp>(always([&](ScaleOp scale) { lowerScale(scale); }))
       .Case<PermuteOp>(always([&](PermuteOp permute) { lowerPermute(permute); }))
       .Case<AddOp>(always([&](AddOp add) { lowerPair(specs::PairOperation::Add, add); }))
-      .Case<SwigluOp>(always([&](SwigluOp swiglu) { lowerPair(specs::PairOperation::Swiglu, swiglu); }))
+      .Case<SwigluOp>(
+          always([&](SwigluOp swiglu) { lowerPair(specs::PairOperation::Swiglu, swiglu, swiglu.getLimitAttr()); }))
       .Case<CombineOp>(always([&](CombineOp combine) { lowerCombine(combine); }))
+      .Case<JoinStreamsOp>(always([&](JoinStreamsOp join) { lowerJoinStreams(join); }))
+      .Case<StreamMixtureOp>(always([&](StreamMixtureOp mixture) { lowerStreamMixture(mixture); }))
+      .Case<MixStreamsOp>(always([&](MixStreamsOp mix) { lowerMixStreams(mix); }))
       .Default([](Operation *other) { return other->emitOpError("cannot stand in a model.graph"); });
 }
 
@@ -311,7 +320,9 @@ void GraphLowering::describeProduct(Call &call, Tensor weight, const View &outpu
 }
 
 GraphLowering::LinearEnd GraphLowering::endOf(AnyLinear op) {
-  return {.epilogue = {.gated = op.getGated(), .hasBias = static_cast<bool>(op.getBias())},
+  return {.epilogue = {.gated = op.getGated(),
+                       .hasBias = static_cast<bool>(op.getBias()),
+                       .limit = limitOf(op.getLimitAttr())},
           .bias = packedVector(op.getBias()),
           .residual = viewOf(op.getResidual()),
           .output = place(op.getOutput())};
@@ -336,15 +347,31 @@ specs::AttentionShape GraphLowering::shapeOf(AttentionOp op) {
           .keyWidth = query.width(),
           .valueOffset = op.getValueOffset(),
           .valueWidth = Tensor(op.getType()).width(),
-          .window = cacheOf(op.getHistory()).getWindow()};
+          .window = op.listsKeys() ? 0 : cacheOf(op.getHistory()).getWindow()};
 }
 
-void GraphLowering::describeAttention(Call &call, AttentionOp op) {
+void GraphLowering::describeAttention(Call &call, AttentionOp op, const specs::KeyList &list) {
   call.layers = labelOfCache(op.getHistory());
   const Tensor result(op.getType());
   call.work.rowBytes = rowBytes(op.getQuery()) + rowBytes(result);
   call.work.keyBytes = rowBytes(op.getHistory().getDefiningOp<AppendOp>().getRows());
   call.work.pairOperations = 2 * result.heads() * (Tensor(op.getQuery()).width() + result.width());
+  call.work.window = cacheOf(op.getHistory()).getWindow();
+  if (list.tokensPerRow == 0)
+    return;
+  // A recent window counts as always full, and a row is shared out among its tokens.
+  const int64_t recent = op.getRecent() ? cacheOf(op.getRecent()).getWindow() : 0;
+  call.work.rowBytes += recent * call.work.keyBytes;
+  call.work.rowOperations = recent * call.work.pairOperations;
+  call.work.keyBytes /= list.tokensPerRow;
+  call.work.pairOperations /= list.tokensPerRow;
+  call.work.window = list.selected * list.tokensPerRow;
+}
+
+AffineExpr GraphLowering::onlyUpTo(int64_t most, AffineExpr rows) const {
+  const int64_t span = std::max(most, maxTokens) + 1;
+  const AffineExpr hasMore = (rows + (span - most - 1)).floorDiv(span);
+  return (rows.ceilDiv(span) - hasMore) * std::numeric_limits<int>::max();
 }
 
 } // namespace mlac

@@ -29,13 +29,20 @@ protected:
   struct Route {
     specs::Optional<specs::RoutingRule> rule;
     View logits;
-    mlir::Value bias;
+    mlir::Value bias, table;
   };
   /// What every kernel for a linear does with its sums.
   struct LinearEnd {
     specs::Epilogue epilogue = {};
     mlir::Value bias = {};
     View residual = {}, output = {};
+  };
+
+  /// What an attention with a list of keys reads, beside its query and its history.
+  struct Listed {
+    specs::Optional<specs::KeyList> list = {};
+    View recent = {};
+    mlir::Value selection = {}, sinks = {};
   };
 
   virtual mlir::LogicalResult lowerLinear(model::AnyLinear op) = 0;
@@ -50,7 +57,8 @@ protected:
   plan::LaunchOp launch(const Call &call);
   mlir::Value buffer(int64_t bytes);
   mlir::Value packed(mlir::Value weight, plan::Layout layout);
-  /// Vectors are small, so all are packed in f32 and kernels need not know their stored type. Null stays null.
+  /// Vectors and tables are small, so all are packed in f32 and kernels need not know their stored type. Null stays
+  /// null.
   mlir::Value packedVector(mlir::Value weight);
 
   /// Empty for an optional operand that is absent.
@@ -67,13 +75,18 @@ protected:
     return space == RowSpace::Decodes && shortChunks ? shortChunks.getRows() : maxTokens;
   }
 
+  static float limitOf(mlir::FloatAttr limit) { return limit ? limit.getValue().convertToFloat() : 0; }
   /// Names the kernel of a bare product, and counts its work.
   static void describeProduct(Call &call, model::Tensor weight, const View &output);
   LinearEnd endOf(model::AnyLinear op);
   void launchLinear(Call call, model::AnyLinear op);
   static specs::AttentionShape shapeOf(model::AttentionOp op);
+  /// Empty where it has no list.
+  Listed listOf(model::AttentionOp op);
   /// Labels the launch, and counts its work.
-  void describeAttention(Call &call, model::AttentionOp op);
+  void describeAttention(Call &call, model::AttentionOp op, const specs::KeyList &list);
+  /// Bounds a launch's blocks to none in a step with more than `most` of these `rows`, or with none.
+  mlir::AffineExpr onlyUpTo(int64_t most, mlir::AffineExpr rows) const;
   /// Empty for a null `routing`.
   Route routeOf(mlir::Value routing);
   Routes routesOf(mlir::Value routing);
@@ -101,11 +114,19 @@ private:
   void lowerReshape(model::ReshapeOp op);
   void lowerConcat(model::ConcatOp op);
   void lowerNorm(model::NormOp op);
+  void lowerLayerNorm(model::LayerNormOp op);
   void lowerRope(model::RopeOp op);
   void lowerScale(model::ScaleOp op);
   void lowerPermute(model::PermuteOp op);
-  void lowerPair(specs::PairOperation operation, mlir::Operation *op);
+  void lowerPair(specs::PairOperation operation, mlir::Operation *op, mlir::FloatAttr limit = {});
   void lowerCombine(model::CombineOp op);
+  void lowerJoinStreams(model::JoinStreamsOp op);
+  void lowerStreamMixture(model::StreamMixtureOp op);
+  void lowerMixStreams(model::MixStreamsOp op);
+  mlir::LogicalResult lowerCompress(model::CompressOp op);
+  mlir::LogicalResult lowerSelect(model::SelectOp op);
+  void rankRows(model::SelectOp op, const View &query, const specs::Ranking &ranking);
+  mlir::LogicalResult checkCaches(model::AttentionOp op) const;
 
   View allocate(model::Tensor type, RowSpace space) { return allocate(type, space, maxRows(space)); }
   View destination(mlir::Value value);
@@ -122,6 +143,7 @@ private:
   llvm::DenseMap<mlir::Value, View> destinations; ///< chosen before the value's op is lowered
   model::RowSpaces spaces;
   llvm::DenseMap<mlir::Value, Routes> routes;
+  llvm::DenseMap<mlir::Value, mlir::Value> selections; ///< [tokens, rows] of slots
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Tiles> tiles;
   mlir::Value logits;
   mlir::Operation *currentOp = nullptr;

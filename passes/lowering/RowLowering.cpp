@@ -76,6 +76,17 @@ void GraphLowering::lowerNorm(NormOp op) {
   launch(norm);
 }
 
+void GraphLowering::lowerLayerNorm(LayerNormOp op) {
+  const View input = viewOf(op.getInput());
+  const View output = place(op);
+  Call norm = rowCall(
+      LayerNormSpec{.input = input, .output = output, .epsilon = op.getEpsilon().convertToFloat()},
+      {.input = input, .norm = packedVector(op.getWeight()), .bias = packedVector(op.getBias()), .output = output},
+      op.getType(), output.space);
+  norm.layers = label(sourceOf(op.getWeight()));
+  launch(norm);
+}
+
 void GraphLowering::lowerRope(RopeOp op) {
   const View input = viewOf(op.getInput());
   const View output = place(op);
@@ -106,12 +117,13 @@ void GraphLowering::lowerPermute(PermuteOp op) {
   launch(permute);
 }
 
-void GraphLowering::lowerPair(PairOperation operation, Operation *op) {
+void GraphLowering::lowerPair(PairOperation operation, Operation *op, FloatAttr limit) {
   const View left = viewOf(op->getOperand(0));
   const View right = viewOf(op->getOperand(1));
   const View output = place(op->getResult(0));
-  Call pair = rowCall(PairwiseSpec{.left = left, .right = right, .output = output, .operation = operation},
-                      {.left = left, .right = right, .output = output}, op->getResult(0), output.space);
+  Call pair = rowCall(
+      PairwiseSpec{.left = left, .right = right, .output = output, .operation = operation, .limit = limitOf(limit)},
+      {.left = left, .right = right, .output = output}, op->getResult(0), output.space);
   pair.name = op->getName().stripDialect();
   launch(pair);
 }
@@ -129,6 +141,52 @@ void GraphLowering::lowerCombine(CombineOp op) {
   launch(combine);
 }
 
+void GraphLowering::lowerJoinStreams(JoinStreamsOp op) {
+  const View input = viewOf(op.getStreams());
+  const View logits = viewOf(op.getLogits());
+  const View output = place(op);
+  const JoinStreamsSpec spec = {.input = input,
+                                .logits = logits,
+                                .output = output,
+                                .streams = Tensor(op.getStreams()).heads(),
+                                .epsilon = op.getEpsilon().convertToFloat()};
+  Call join = rowCall(spec,
+                      {.input = input,
+                       .logits = logits,
+                       .scale = packedVector(op.getScale()),
+                       .base = packedVector(op.getBase()),
+                       .output = output},
+                      op.getType(), output.space);
+  join.work.rowBytes = (spec.streams + 1) * Tensor(op.getType()).width() * input.elementBytes();
+  launch(join);
+}
+
+void GraphLowering::lowerStreamMixture(StreamMixtureOp op) {
+  const View logits = viewOf(op.getLogits());
+  const View output = place(op);
+  const StreamMixtureSpec spec = {.logits = logits,
+                                  .output = output,
+                                  .iterations = op.getIterations(),
+                                  .epsilon = op.getEpsilon().convertToFloat()};
+  launch(rowCall(
+      spec,
+      {.logits = logits, .scale = packedVector(op.getScale()), .base = packedVector(op.getBase()), .output = output},
+      activationType(output.element, Tensor(op.getType()).heads()), output.space));
+}
+
+void GraphLowering::lowerMixStreams(MixStreamsOp op) {
+  const Tensor type(op.getType());
+  const View input = viewOf(op.getStreams());
+  const View branch = viewOf(op.getBranch());
+  const View mixture = viewOf(op.getMixture());
+  const View output = place(op);
+  Call mix = rowCall(
+      MixStreamsSpec{.input = input, .branch = branch, .mixture = mixture, .output = output, .streams = type.heads()},
+      {.input = input, .branch = branch, .mixture = mixture, .output = output}, op.getBranch(), output.space);
+  mix.work.rowBytes = (2 * type.heads() + 1) * type.width() * input.elementBytes();
+  launch(mix);
+}
+
 GraphLowering::Route GraphLowering::routeOf(Value routing) {
   if (!routing)
     return {};
@@ -140,11 +198,14 @@ GraphLowering::Route GraphLowering::routeOf(Value routing) {
                             .groups = op.getGroups(),
                             .keptGroups = op.getKeptGroups(),
                             .groupTop = op.getGroupTop(),
-                            .sigmoid = op.getScoring() == Scoring::Sigmoid,
+                            .score = op.getScoring() == Scoring::Softmax   ? ExpertScore::Softmax
+                                     : op.getScoring() == Scoring::Sigmoid ? ExpertScore::Sigmoid
+                                                                           : ExpertScore::SqrtSoftplus,
                             .hasBias = static_cast<bool>(op.getBias()),
                             .normalise = op.getNormalise(),
+                            .tableRows = op.getTable() ? Tensor(op.getTable()).rows() : 0,
                             .scale = op.getScale().convertToFloat()};
-  return {present(rule), viewOf(op.getLogits()), packedVector(op.getBias())};
+  return {present(rule), viewOf(op.getLogits()), packedVector(op.getBias()), packedVector(op.getTable())};
 }
 
 GraphLowering::Routes GraphLowering::routesOf(Value routing) {
@@ -152,9 +213,10 @@ GraphLowering::Routes GraphLowering::routesOf(Value routing) {
     return found->second;
   const int64_t rowBytes = 4 * cast<RoutingType>(routing.getType()).getSlots();
   const Routes made = {buffer(maxTokens * rowBytes), buffer(maxTokens * rowBytes)};
-  const auto [rule, logits, bias] = routeOf(routing);
-  Call route = call(RouteSpec{.rule = rule, .logits = logits},
-                    {.logits = logits, .rankBias = bias, .slotExperts = made.experts, .slotWeights = made.weights});
+  const auto [rule, logits, bias, table] = routeOf(routing);
+  Call route = call(
+      RouteSpec{.rule = rule, .logits = logits},
+      {.logits = logits, .rankBias = bias, .table = table, .slotExperts = made.experts, .slotWeights = made.weights});
   route.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 4 * rule.experts + 2 * rowBytes};
   route.blocks = {gpu ? RouteSpec::blocks(sizes.tokens) : sizes.tokens};
   launch(route);

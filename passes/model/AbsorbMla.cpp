@@ -33,7 +33,8 @@ struct ExpandedAttention {
     auto append = soleProducer<AppendOp>(attention.getHistory());
     auto row = append ? append.getRows().getDefiningOp<ConcatOp>() : nullptr;
     auto query = attention.getQuery().getDefiningOp<ConcatOp>();
-    if (!row || row.getNumOperands() != 3 || !query || query.getNumOperands() != 2 || attention.getUnmerged())
+    if (!row || row.getNumOperands() != 3 || !query || query.getNumOperands() != 2 || attention.getUnmerged() ||
+        attention.getRecent())
       return std::nullopt;
 
     auto keys = row.getOperand(0).getDefiningOp<SliceOp>();

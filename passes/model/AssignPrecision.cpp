@@ -57,7 +57,7 @@ void matchWeightToInput(LinearOp linear) {
 void narrowCache(AppendOp append) {
   OpBuilder builder(append);
   const Tensor narrow = Tensor(append.getRows()).withElement(builder.getBF16Type());
-  if (soleProducer<ConcatOp>(append.getRows()))
+  if (soleProducer<ConcatOp>(append.getRows()) || soleProducer<CompressOp>(append.getRows()))
     append.getRows().setType(narrow);
   else if (append.getRows().getType() != narrow)
     append.getRowsMutable().set(ConvertOp::create(builder, append.getLoc(), narrow, append.getRows()));

@@ -22,7 +22,7 @@ bool isBareForEachHead(LinearOp op) {
 
 /// Whether a model.expanding_attention would do all that `op` does.
 bool canExpand(AttentionOp op) {
-  if (!hasOnly(op, 2, {op.getScaleAttrName(), op.getValueOffsetAttrName()}))
+  if (!hasOnly(op, 2, {op.getScaleAttrName(), op.getValueOffsetAttrName(), op.getOperandSegmentSizesAttrName()}))
     return false;
   CacheOp cache = op.getHistory().getDefiningOp<AppendOp>() ? cacheOf(op.getHistory()) : nullptr;
   return cache && cache.getWindow() == 0 && cache.getTokensPerRow() == 1 && !cache.getEncoding();

@@ -87,8 +87,8 @@ struct AttachMerge : OpInterfaceRewritePattern<AnyLinear> {
 
   LogicalResult matchAndRewrite(AnyLinear op, PatternRewriter &rewriter) const override {
     auto attention = soleProducer<AttentionOp>(op.getInput());
-    if (!attention || attention.getUnmerged() || op.getRouting() || !op->getParentOfType<GraphOp>().getMaxContext() ||
-        !runsAsMatvec(Linear(op), op))
+    if (!attention || attention.getUnmerged() || attention.listsKeys() || op.getRouting() ||
+        !op->getParentOfType<GraphOp>().isShortDecode() || !runsAsMatvec(Linear(op), op))
       return failure();
     rewriter.modifyOpInPlace(attention, [&] { attention.setUnmerged(true); });
     return success();

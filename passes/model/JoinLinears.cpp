@@ -58,6 +58,7 @@ struct JoinGate : OpRewritePattern<SwigluOp> {
       return failure();
     Linear linear = joined<InterleaveOp>(rewriter, gate, up);
     linear.gated = true;
+    linear.limit = op.getLimitAttr();
     linear.outputElement = op.getType().getElementType();
     rewriter.replaceOp(op, linear.build(rewriter, op.getLoc()));
     return success();
@@ -120,8 +121,8 @@ struct JoinSharedExperts : OpRewritePattern<AddOp> {
     const auto alike = [](AnyLinear a, AnyLinear b) {
       const Tensor first(a.getWeight());
       const Tensor second(b.getWeight());
-      return a->getName() == b->getName() && first.encoding() == second.encoding() &&
-             first.getElementType() == second.getElementType();
+      return a->getName() == b->getName() && a.getLimitAttr() == b.getLimitAttr() &&
+             first.encoding() == second.encoding() && first.getElementType() == second.getElementType();
     };
     const Tensor down(routed.down.getWeight());
     const int64_t sharedWidth = Tensor(shared.down.getWeight()).columns();

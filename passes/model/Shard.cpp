@@ -30,8 +30,8 @@ StringRef layerOf(LinearOp op) { return cast<StringAttr>(op.getLayers()[0]); }
 /// A branch, by its last linear.
 struct Branch {
   LinearOp last;
-  Value channels;        ///< the linear's input, before an act-order weight has it permuted
-  AttentionOp attention; ///< null for an MLP
+  Value channels; ///< the linear's input, before an act-order weight has it permuted
+  Value heads;    ///< what those are made of: an attention's result, or that of a linear for each head. Null for an MLP
   int64_t sections = 1;
   Units units;
 
@@ -41,15 +41,17 @@ struct Branch {
     Operation *source = channels.getDefiningOp();
     while (isa<ReshapeOp>(source) || (source->hasTrait<rules::Entrywise>() && source->getNumOperands() == 1))
       source = source->getOperand(0).getDefiningOp();
-    if (!isa<AttentionOp, SwigluOp>(source) || last.getNorm() || last.getResidual() || last.getGated() ||
-        (isa<AttentionOp>(source) && Tensor(channels).hasHeads()))
+    auto perHead = dyn_cast<LinearOp>(source);
+    const bool hasHeads = isa<AttentionOp>(source) || (perHead && perHead.getWeight().getDefiningOp<SplitOp>());
+    if ((hasHeads ? Tensor(channels).hasHeads() : !isa<SwigluOp>(source)) || last.getNorm() || last.getResidual() ||
+        last.getGated())
       return std::nullopt;
 
     const Tensor weight(last.getWeight());
-    const int64_t sections = permute || isa<AttentionOp>(source) ? 1 : countSharedExperts(last);
+    const int64_t sections = permute || hasHeads ? 1 : countSharedExperts(last);
     const Units units = permute ? rowUnits(weight, optionsOf(last))
                                 : columnUnits(weight.withWidth(weight.columns() / sections), optionsOf(last));
-    return Branch{last, channels, dyn_cast<AttentionOp>(source), sections, units};
+    return Branch{last, channels, hasHeads ? source->getResult(0) : Value(), sections, units};
   }
 
   /// A shared MLP is cut as the experts that `join-linears` will make of it. 1 for any other.
@@ -66,15 +68,14 @@ struct Branch {
   }
 
   int64_t sectionWidth() const { return Tensor(channels).width() / sections; }
-  int64_t mostRanks() const {
-    return attention ? Tensor(attention->getResult(0)).heads() : divideUp(sectionWidth(), units.back());
-  }
+  int64_t mostRanks() const { return heads ? Tensor(heads).heads() : divideUp(sectionWidth(), units.back()); }
 
   Cut cut(int64_t ranks) {
-    if (attention) {
-      const Tensor heads(attention.getType());
-      return cutHeads(heads.heads(), attention.getHistory().getType().getHeads(), heads.width(), units, ranks)
-          .times(heads.width());
+    if (heads) {
+      const Tensor type(heads);
+      auto attention = heads.getDefiningOp<AttentionOp>();
+      const int64_t cachedHeads = attention ? attention.getHistory().getType().getHeads() : 1;
+      return cutHeads(type.heads(), cachedHeads, type.width(), units, ranks).times(type.width());
     }
     Cut cut = cutEvenly(sectionWidth(), units, ranks);
     cut.sections = sections;
@@ -142,7 +143,7 @@ LogicalResult checkRanks(ModuleOp module, ArrayRef<Branch> branches, int64_t ran
   const auto counts = llvm::map_range(llvm::seq_inclusive<int64_t>(1, most), [](int64_t n) { return concat(n); });
   return emitError(module.getLoc(),
                    concat("--tp ", ranks, " is too many: ", layerOf(tightest.last).str(), " takes ",
-                          tightest.attention
+                          tightest.heads
                               ? concat(most, most == 1 ? " head" : " heads")
                               : concat(tightest.sectionWidth(), " channels in groups of ", tightest.units.back()),
                           ", and each rank needs one. The counts that work: ",

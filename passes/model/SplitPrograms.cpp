@@ -22,12 +22,22 @@ struct Range {
   int64_t maxContext = 0; ///< 0 for any
 };
 
-constexpr Range kCudaRanges[] = {{"token_early", 1, 512}, {"token", 1},    {"few", 16},
-                                 {"batch", 128},          {"chunk", 1024}, {"prompt", 8192}};
+constexpr Range kCudaRanges[] = {{"token_early", 1, GraphOp::kShortContext},
+                                 {"token", 1},
+                                 {"few", 16},
+                                 {"batch", 128},
+                                 {"chunk", 1024},
+                                 {"prompt", 8192}};
 /// Hopper's kernels for prompts have one block on each SM, so a tile that suits 512 tokens leaves half idle at 256,
 /// and makes two rounds of 1,024.
-constexpr Range kHopperRanges[] = {{"token_early", 1, 512}, {"token", 1},        {"few", 16},     {"batch", 128},
-                                   {"quarter_chunk", 256},  {"half_chunk", 512}, {"chunk", 1024}, {"prompt", 8192}};
+constexpr Range kHopperRanges[] = {{"token_early", 1, GraphOp::kShortContext},
+                                   {"token", 1},
+                                   {"few", 16},
+                                   {"batch", 128},
+                                   {"quarter_chunk", 256},
+                                   {"half_chunk", 512},
+                                   {"chunk", 1024},
+                                   {"prompt", 8192}};
 constexpr Range kCpuRanges[] = {{"token", 1}, {"prompt", 512}};
 
 /// About four activations of the largest size are live at once, so this keeps the scratch memory near 1 GiB.
@@ -45,19 +55,52 @@ int64_t largestStep(GraphOp graph) {
   return std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(kMaxActivationBytes / rowBytes)), 1);
 }
 
-void split(GraphOp graph, ArrayRef<Range> ranges) {
+/// The longest context at which the op still chooses every row.
+int64_t denseContextOf(SelectOp op) {
+  return (op.getType().getRows() + 1) * cacheOf(op.getKeys()).getTokensPerRow() - 1;
+}
+
+/// What only they use goes with the next rewrite. The indexer's keys are still cached, for longer steps.
+void dropNeedlessSelections(GraphOp graph, int64_t context) {
+  for (AttentionOp attention : graph.getOps<AttentionOp>())
+    if (auto select = attention.getSelection() ? attention.getSelection().getDefiningOp<SelectOp>() : nullptr;
+        select && context <= denseContextOf(select))
+      attention.getSelectionMutable().clear();
+}
+
+/// Up to `denseContext`, if that is not 0, each range has a second graph without selections.
+void split(GraphOp graph, ArrayRef<Range> ranges, int64_t denseContext) {
   OpBuilder builder(graph);
   const int64_t limit = largestStep(graph);
+  const auto copy = [&](const Twine &name, int64_t maxTokens, int64_t maxContext) {
+    auto made = cast<GraphOp>(builder.clone(*graph));
+    made.setSymName(name.str());
+    made.setMaxTokens(std::min(maxTokens, limit));
+    if (maxContext == 0)
+      return;
+    made.setMaxContext(maxContext);
+    dropNeedlessSelections(made, maxContext);
+  };
   for (const Range &range : ranges) {
-    auto copy = cast<GraphOp>(builder.clone(*graph));
-    copy.setSymName(range.name);
-    copy.setMaxTokens(std::min(range.maxTokens, limit));
-    if (range.maxContext != 0)
-      copy.setMaxContext(range.maxContext);
-    else if (range.maxTokens >= limit)
+    const bool isBounded = range.maxContext != 0;
+    if (isBounded && denseContext != 0 && denseContext < range.maxContext)
+      continue; // the dense graph takes its place
+    if (!isBounded && denseContext != 0)
+      copy(range.name + "_dense", range.maxTokens, denseContext);
+    copy(range.name, range.maxTokens, range.maxContext);
+    if (!isBounded && range.maxTokens >= limit)
       break;
   }
   graph.erase();
+}
+
+/// The longest context at which all of the graph's selections are needless, or 0 where it has none.
+int64_t denseContextOf(GraphOp graph) {
+  std::optional<int64_t> context;
+  for (const SelectOp select : graph.getOps<SelectOp>())
+    if (!select->use_empty())
+      context = std::min(context.value_or(denseContextOf(select)), denseContextOf(select));
+  return context.value_or(0);
 }
 
 struct SplitPrograms : RecordedPass<impl::SplitProgramsBase<SplitPrograms>> {
@@ -67,9 +110,14 @@ struct SplitPrograms : RecordedPass<impl::SplitProgramsBase<SplitPrograms>> {
       return emitError(module.getLoc(), "split-programs needs one graph, not ") << graphs.size();
     const OptionsAttr options = optionsOf(module);
     const cuda::Architecture *gpu = cuda::architectureNamed(options.getArch());
-    split(graphs.front(), !gpu            ? ArrayRef(kCpuRanges)
-                          : gpu->hasWgmma ? ArrayRef(kHopperRanges)
-                                          : ArrayRef(kCudaRanges));
+    const GraphOp graph = graphs.front();
+    if (const auto context = module->getAttrOfType<IntegerAttr>(kMaxContextName))
+      dropNeedlessSelections(graph, context.getInt());
+    // The CPU's attention takes a list as fast as a page, so it has no dense graphs.
+    if (gpu)
+      split(graph, gpu->hasWgmma ? ArrayRef(kHopperRanges) : ArrayRef(kCudaRanges), denseContextOf(graph));
+    else
+      split(graph, kCpuRanges, 0);
     return success();
   }
 };

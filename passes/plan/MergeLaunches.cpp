@@ -36,7 +36,8 @@ private:
       return entry->second;
     const AnySpec spec = specOf(symbols.lookup<KernelOp>(launch.getKernel()));
     const auto isSmall = []<class Spec>(const Spec &) {
-      return llvm::is_one_of<Spec, specs::CopySpec, specs::NormSpec, specs::RopeSpec, specs::PairwiseSpec,
+      return llvm::is_one_of<Spec, specs::CopySpec, specs::NormSpec, specs::LayerNormSpec, specs::RopeSpec,
+                             specs::PairwiseSpec, specs::JoinStreamsSpec, specs::StreamMixtureSpec,
                              specs::MatvecSpec>::value;
     };
     return entry->second = std::visit(isSmall, spec) ? threadsOf(spec) : 0;

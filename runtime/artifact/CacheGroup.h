@@ -1,6 +1,6 @@
 #pragma once
 
-#include "abi/Step.h"
+#include "abi/Spec.h"
 #include "support/Arithmetic.h"
 
 #include <algorithm>
@@ -9,14 +9,15 @@ namespace mlac {
 
 constexpr int kMaxCacheGroups = 8;
 
-/// Caches that have one policy, and so share their page tables. A page has kPageTokens rows.
+/// Caches that have one policy, and so share their page tables.
 struct CacheGroup {
   int64_t rowBytes = 0; ///< of all its caches together
   int tokensPerRow = 1;
   int window = 0; ///< the tokens that a query sees, its own included. 0 keeps all
 
-  int pageTokens() const { return kPageTokens * tokensPerRow; }
-  int64_t pageBytes() const { return kPageTokens * rowBytes; }
+  int pageRows() const { return static_cast<int>(specs::pageRowsOf(tokensPerRow)); }
+  int pageTokens() const { return pageRows() * tokensPerRow; }
+  int64_t pageBytes() const { return pageRows() * rowBytes; }
   /// The pages up to the end of `tokens` tokens, whether they are kept or not.
   int pagesFor(int64_t tokens) const { return static_cast<int>(divideUp(tokens, pageTokens())); }
   /// The first page that a query at `position` reads.

@@ -136,14 +136,15 @@ void Engine::copyCache(const Memory &to, const EngineSizes &sizes, const PageLis
   for (int group = 0; group < std::ssize(plan().cacheGroups); ++group) {
     const std::vector<int64_t> bounds = cacheBoundsOf(plan(), group);
     const std::vector<int> &pages = kept[group];
+    const int pageRows = plan().cacheGroups[group].pageRows();
     assert(std::ssize(pages) <= sizes.pages[group]);
     for (int first = 0, count = 0; first < std::ssize(pages); first += count) {
       count = 1; // neighbours go in one copy
       while (first + count < std::ssize(pages) && pages[first + count] == pages[first] + count)
         ++count;
       for (size_t cache = 0; cache + 1 < bounds.size(); ++cache) {
-        const int64_t start = bounds[cache] * kPageTokens;
-        const int64_t pageBytes = (bounds[cache + 1] - bounds[cache]) * kPageTokens;
+        const int64_t start = bounds[cache] * pageRows;
+        const int64_t pageBytes = (bounds[cache + 1] - bounds[cache]) * pageRows;
         device->copy(
             std::span(memory.groups[group] + start * fitted.pages[group] + pageBytes * pages[first], pageBytes * count),
             to.groups[group] + start * sizes.pages[group] + pageBytes * first);
@@ -186,7 +187,7 @@ const Program &Engine::selectProgram(int tokens, int context) const {
 std::byte *Engine::resolve(const Address &address) const {
   if (address.space == Space::Cache)
     return memory.groups[address.group] + address.offset +
-           address.offsetPerRow * kPageTokens * fitted.pages[address.group];
+           address.offsetPerRow * plan().cacheGroups[address.group].pageRows() * fitted.pages[address.group];
   return memory.spaces[static_cast<size_t>(address.space)] + address.offset;
 }
 

@@ -101,9 +101,10 @@ Step StepBuilder::build(std::span<const Append> appends, const Decoding &decodin
       const StepSequence entry = {start.tokens, tokens, sequence.length + tokens, place - table.first};
       std::memcpy(sequences + ptrdiff_t{kSequenceInts} * (group * step.sequences + start.sequences), &entry,
                   sizeof entry);
+      const int pageRows = groups[group].pageRows();
       for (int i = 0; i < tokens; ++i) {
         const int row = (sequence.length + i) / groups[group].tokensPerRow;
-        slots[group * step.tokens + start.tokens + i] = table[row / kPageTokens] * kPageTokens + row % kPageTokens;
+        slots[group * step.tokens + start.tokens + i] = table[row / pageRows] * pageRows + row % pageRows;
       }
     }
     start = start + extentOf(append);

@@ -24,6 +24,7 @@ LONGEST_MODULES = [
     "test_attention_kernels",
     "test_linear_kernels",
     "test_expert_kernels",
+    "test_sparse_kernels",
     "test_report",
     "test_models",
     "test_kernel_variants",

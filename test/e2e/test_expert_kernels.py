@@ -22,18 +22,18 @@ def crowded_route(graph, chosen, experts):
     return graph.route(random_logits(graph, experts, np.r_[-20, np.zeros(experts - 2), 6]), Router("greedy", chosen))
 
 
-def mlp(graph, x, width, form, route=None):
-    hidden = graph.swiglu(graph.linear(x, width, form, route), graph.linear(x, width, form, route))
+def mlp(graph, x, width, form, route=None, limit=np.inf):
+    hidden = graph.swiglu(graph.linear(x, width, form, route), graph.linear(x, width, form, route), limit)
     return graph.linear(hidden, x.width, form, route)
 
 
-def mixture(make_route, chosen, experts, hidden, width, form, shared=0):
+def mixture(make_route, chosen, experts, hidden, width, form, shared=0, limit=np.inf):
     """A layer as the frontend writes it, so that it is fused in the same way."""
 
     def case(graph):
         residual = graph.noise(hidden, narrow=False)
         x, route = graph.norm(residual), make_route(graph, chosen, experts)
-        total = graph.combine(mlp(graph, x, width, form, route), route)
+        total = graph.combine(mlp(graph, x, width, form, route, limit), route)
         return graph.add(residual, graph.add(total, mlp(graph, x, shared * width, form)) if shared else total)
 
     return case
@@ -53,7 +53,7 @@ PRODUCTS = Suite(
     {
         "marlin_with_a_shared_expert": mixture(crowded_route, 1, 3, 128, 128, awq(64), shared=1),
         "fallback_with_shared_experts": mixture(spread_route, 2, 4, 50, 40, awq(20), shared=2),
-        "f16": mixture(crowded_route, 3, 6, 33, 17, F16),
+        "f16_with_a_limit": mixture(crowded_route, 3, 6, 33, 17, F16, limit=0.8),
         "fallback_without_a_gate": unfused,
         "fp8_with_a_shared_expert": mixture(spread_route, 2, 3, 128, 128, fp8(128), shared=1),
         "permuted_for_each_expert": permuted,
@@ -94,6 +94,16 @@ def bias_of_twelve(graph):
     return graph.combine(graph.linear(graph.noise(1, heads=2), 8, BF16, route), route)
 
 
+def hashed(graph):
+    """A token may have an expert twice. The logits reach from where a logarithm near 1 fails to where exp overflows."""
+    logits, table = (
+        random_logits(graph, 5, np.array([-15, -4, 0, 4, 100])),
+        graph.random.integers(0, 5, (graph.rows[1], 3)),
+    )
+    route = graph.route(logits, Router("sqrt_softplus", 3), table=table.astype(float))
+    return graph.combine(graph.linear(graph.noise(1, heads=3), 8, BF16, route), route)
+
+
 V3_ROUTER = Router("noaux_tc", 8, groups=8, kept_groups=4, scale=2.5, normalise=True)
 SMALL_V3_ROUTER = Router("noaux_tc", 3, groups=4, kept_groups=2, normalise=True)
 
@@ -109,6 +119,8 @@ ROUTING = Suite(
         "noaux_every_rank_below_zero": routed(SMALL_V3_ROUTER, 12, bias=(-2.2, -2)),
         "noaux_biases_that_bf16_would_merge": routed(SMALL_V3_ROUTER, 12, bias=(6.8, 7.1)),
         "noaux_bias_only_selects": bias_of_twelve,
+        "sqrt_softplus_6_of_40": routed(Router("sqrt_softplus", 6, scale=1.5, normalise=True), 40, bias=(-0.3, 0.3)),
+        "hashed": hashed,
     },
     steps_of(*[1] * 20, 5, 16, 130),
     length=171,

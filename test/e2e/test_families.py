@@ -42,6 +42,19 @@ QWEN2 = replace(LLAMA, name="qwen2", format_of=lambda _: awq(32), element="f16")
     model_type="qwen2", tie_word_embeddings=False, head_dim=16, rope_scaling=YARN, quantization_config=awq_settings(32)
 )
 
+QWEN3 = replace(QWEN2, name="qwen3").with_config(model_type="qwen3", rms_norm_eps=0.1, attention_bias=True)
+QWEN3_MOE = replace(QWEN3, name="qwen3_moe").with_config(
+    model_type="qwen3_moe",
+    num_hidden_layers=4,
+    attention_bias=False,
+    num_experts=4,
+    num_experts_per_tok=2,
+    moe_intermediate_size=32,
+    norm_topk_prob=False,
+    decoder_sparse_step=2,
+    mlp_only_layers=[3],
+)
+
 FACTORS = [1 + index / 4 for index in range(32)]
 LONGROPE = {
     "type": "longrope",
@@ -86,7 +99,7 @@ def without(config, *keys):
     return {key: value for key, value in config.items() if key not in keys}
 
 
-@pytest.mark.parametrize("model", [LLAMA, QWEN2, MINICPM3], ids=lambda model: model.name)
+@pytest.mark.parametrize("model", [LLAMA, QWEN2, QWEN3_MOE, MINICPM3], ids=lambda model: model.name)
 def test_logits(compiled, device, model):
     model.check(compiled(device, model).logits(model.prompt, *PREFILL), device.roundoff)
 
@@ -106,16 +119,20 @@ def test_llama_with_biases_and_linear_rope(tmp_path):
         (LLAMA.with_config(num_key_value_heads=6, head_dim=16), ("num_key_value_heads", "head_dim")),
         (MINICPM3.with_config(tie_word_embeddings=True), ("v_head_dim", "tie_word_embeddings")),
         (V3_MIXED.with_config(model_type="kimi_k2"), ("topk_method", "routed_scaling_factor")),
+        (QWEN3.with_config(head_dim=128), ("head_dim",)),
+        (
+            QWEN3_MOE.with_config(norm_topk_prob=True, decoder_sparse_step=1, mlp_only_layers=[]),
+            ("head_dim", "decoder_sparse_step", "mlp_only_layers"),
+        ),
     ],
-    ids=["glm4_moe_lite", "llama", "minicpm3", "kimi_k2"],
+    ids=["glm4_moe_lite", "llama", "minicpm3", "kimi_k2", "qwen3", "qwen3_moe"],
 )
 def test_defaults_follow_the_model_type(tmp_path, model, keys):
     check_with_config(model, without(model.config, *keys), tmp_path)
 
 
-@pytest.mark.parametrize("model_type", ["glm4_moe_lite", "glm_moe_dsa"])
-def test_the_inner_norms_of_glm_follow_the_config(tmp_path, model_type):
-    model = GLM.with_config(model_type=model_type, rms_norm_eps=0.1)
+def test_the_inner_norms_of_glm_follow_the_config(tmp_path):
+    model = GLM.with_config(rms_norm_eps=0.1)
     check_with_config(model, model.config, tmp_path)
 
 
@@ -164,19 +181,9 @@ def test_the_text_model_of_a_wrapper(tmp_path):
     check_with_config(V3_MIXED, config, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("model", "key"),
-    [
-        (V3_MIXED.with_config(model_type="deepseek_v32", index_topk=128), "index_topk"),
-        (GLM.with_config(model_type="glm_moe_dsa", index_topk=128), "index_topk"),
-        (
-            MINICPM3.with_config(rope_scaling={**LONGROPE, "long_factor": FACTORS[::-1]}),
-            "original_max_position_embeddings",
-        ),
-    ],
-    ids=["deepseek_v32", "glm_moe_dsa", "minicpm3"],
-)
-def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path, model, key):
+def test_a_context_that_would_attend_otherwise_is_refused_by_name(tmp_path):
+    model = MINICPM3.with_config(rope_scaling={**LONGROPE, "long_factor": FACTORS[::-1]})
+    key = "original_max_position_embeddings"
     artifact = check_with_config(model, model.config, tmp_path)
     assert len(artifact.logits([1] * 128)) == 128
     for job in (("--logits", tmp_path / "logits.npy"), ("--generate", 1, "--context", 256)):

@@ -13,6 +13,7 @@ from harness.tools import COMPILE, ROOT, succeed
         ("linears", {"7168x18432": "marlin", "11008x2048": "marlin", "10944x2048": "fallback"}),
         ("experts", {"2048x2816": "marlin", "1408x2048": "marlin"}),
         ("attention", {}),
+        ("sparse", {}),
     ],
 )
 def test_each_case_is_a_launch_of_its_own(tmp_path, group, kernels):

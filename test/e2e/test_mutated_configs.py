@@ -6,9 +6,10 @@ import random
 import re
 
 import pytest
-from harness.models import V2_LITE, V2_RAGGED, V3_MIXED, packed_settings
+from harness.models import V2_LITE, V2_RAGGED, V3_MIXED, V32, packed_settings
 from harness.parallel import map_in_parallel
 from harness.tools import COMPILE, attempt
+from harness.v4 import V4
 
 CASES = 100
 GROUPED = {
@@ -27,7 +28,8 @@ CONFIGS = {
     "v2": V2_LITE.config,
     "v2_ragged": V2_RAGGED.config,
     "v3_fp8": V3_MIXED.config | {"quantization_config": FP8},
-    "v32": V3_MIXED.config | {"model_type": "deepseek_v32", "index_topk": 64, "quantization_config": packed_settings()},
+    "v32": V32.config | {"index_topk_freq": 2, "quantization_config": packed_settings()},
+    "v4": V4.config | {"quantization_config": FP8, "expert_dtype": "fp4"},
     "minicpm3": V2_LITE.config | {"model_type": "minicpm3", "q_lora_rank": 64, "scale_depth": 1.4, "scale_emb": 12},
     "llama_gptq": GROUPED | {"model_type": "llama", "quantization_config": GPTQ},
     "qwen2": GROUPED | {"model_type": "qwen2", "tie_word_embeddings": True},

@@ -14,7 +14,6 @@ ATTENTION = "model.layers.1.self_attn"
 ONES, ZEROS = float_tensor(np.ones(128), "f16"), float_tensor(np.zeros(128), "f16")
 CHECK = (*CPU.flags, "--stop-after", "frontend")
 FP8 = replace(V2_LITE, format_of=lambda _: fp8(128)).with_config(quantization_config={"quant_method": "fp8"})
-SPARSE = V3_MIXED.with_config(model_type="deepseek_v32")
 
 
 def write(model, folder, tensors=None, prefix="", **changes):
@@ -62,14 +61,13 @@ def test_a_further_tensor(tmp_path, model, name):
 
 
 @pytest.mark.parametrize("prefix", ["", "language_model."])
-@pytest.mark.parametrize("model", [SPARSE, FP8.with_config(num_nextn_predict_layers=0)], ids=["sparse", "fp8"])
+@pytest.mark.parametrize("model", [V3_MIXED, FP8.with_config(num_nextn_predict_layers=0)], ids=["mixed", "fp8"])
 def test_harmless_tensors_change_nothing(tmp_path, model, prefix):
     inside = [
         *(f"model.layers.2.{part}.weight" for part in ("enorm", "eh_proj", "embed_tokens", "shared_head.head")),
         *(f"{ATTENTION}.rotary_emb.{leaf}" for leaf in ("inv_freq", "cos_cached", "sin_cached")),
         *(f"{ATTENTION}.{leaf}_scale" for leaf in ("q", "k", "v", "kv", "prob", "k_proj.k")),
         *(f"{ATTENTION}.o_proj.{leaf}" for leaf in ("input_scale", "weight_shape", "R1_weight_output.weight")),
-        *([f"{ATTENTION}.indexer.k_norm.bias"] if model is SPARSE else []),
     ]
     beside = ["mtp.0.norm.weight", "vision_tower.blocks.0.wo.weight", "mm_projector.proj.0.bias"]
     tensors = dict.fromkeys([*(prefix + name for name in inside), *beside], ONES)
@@ -108,14 +106,14 @@ def test_ignore_tensors_allows_just_those_that_match(tmp_path):
 @pytest.mark.parametrize("stage", ["frontend", "shard", "plan-memory"])
 def test_a_dump_remembers_what_may_go_unused(tmp_path, stage):
     dump, flags = tmp_path / "dump.mlir", (*CPU.flags, "--tp", 2, "--stop-after", stage)
-    folder = write(SPARSE, tmp_path / "checkpoint", {f"{ATTENTION}.indexer.wk.weight": ONES, "first": ONES})
+    folder = write(V3_MIXED, tmp_path / "checkpoint", {"first": ONES})
     dump.write_text(
         succeed(COMPILE, folder / "config.json", *flags, "--weights", folder, "--ignore-tensors", "f*").stdout
     )
     (folder / "config.json").unlink()
     succeed(COMPILE, dump, "--weights", folder, *flags)
 
-    write(SPARSE, folder, {"second": ONES})
+    write(V3_MIXED, folder, {"second": ONES})
     assert "does not use: second." in refuse(COMPILE, dump, "--weights", folder, *flags)
     succeed(COMPILE, dump, "--weights", folder, *flags, "--ignore-tensors", "second")
 

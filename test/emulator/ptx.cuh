@@ -71,6 +71,7 @@ inline void raiseTo(unsigned long long *address, unsigned long long value) {
 
 inline unsigned bitsOf(float value) { return std::bit_cast<unsigned>(value); }
 inline float floatOf(unsigned bits) { return std::bit_cast<float>(bits); }
+inline int countOnes(unsigned bits) { return __builtin_popcount(bits); }
 
 template <class Half> unsigned roundPair(float low, float high) {
   const auto round = kIsSame<Half, Float16> ? toFloat16 : toBFloat16;

@@ -52,6 +52,23 @@ template <int kGroup> MLAC_DEVICE StepSequence sequenceAt(const Step &step, int 
   return step.sequenceList[kGroup * step.sequences + index];
 }
 
+/// The index of the sequence that a token is in.
+MLAC_DEVICE int sequenceOf(const Step &step, int token) {
+  int low = lesser(token, step.decodes);
+  for (int high = token < step.decodes ? token : step.sequences - 1; low < high;)
+    if (const int middle = (low + high + 1) / 2; step.sequenceList[middle].firstToken <= token)
+      low = middle;
+    else
+      high = middle - 1;
+  return low;
+}
+
+/// Where a cache holds a row of the sequence with this `firstPage`.
+template <int kTokensPerRow> MLAC_DEVICE int cacheSlot(const Step &step, int firstPage, unsigned row) {
+  constexpr int kRows = pageRowsOf(kTokensPerRow);
+  return step.pages[firstPage + static_cast<int>(row / kRows)] * kRows + static_cast<int>(row % kRows);
+}
+
 MLAC_DEVICE float toFloat(float value) { return value; }
 MLAC_DEVICE float toFloat(Float16 value) { return ptx::widen(value); }
 MLAC_DEVICE float toFloat(BFloat16 value) { return ptx::floatOf(static_cast<unsigned>(value.bits) << 16); }
@@ -135,7 +152,15 @@ MLAC_DEVICE unsigned toOrdered(float value) {
 MLAC_DEVICE float fromOrdered(unsigned key) { return ptx::floatOf(key >> 31 ? key & 0x7fffffffU : ~key); }
 
 MLAC_DEVICE float sigmoid(float x) { return ptx::reciprocal(1 + ptx::exp2(-kLog2E * x)); }
-MLAC_DEVICE float silu(float x) { return x * sigmoid(x); }
+
+/// model.swiglu, where a `limit` of 0 is none. A NaN passes it.
+MLAC_DEVICE float swiglu(float gate, float up, float limit) {
+  if (limit > 0) {
+    gate = gate > limit ? limit : gate;
+    up = up > limit ? limit : up < -limit ? -limit : up;
+  }
+  return gate * sigmoid(gate) * up;
+}
 
 /// `sum`, or NaN where `value` is not finite. It takes one instruction.
 MLAC_DEVICE float poisonedBy(float value, float sum) { return ptx::fma(value, 0, sum); }

@@ -164,6 +164,7 @@ MLAC_DEVICE void raiseTo(unsigned long long *address, unsigned long long value) 
 
 MLAC_DEVICE unsigned bitsOf(float value) { return __float_as_uint(value); }
 MLAC_DEVICE float floatOf(unsigned bits) { return __uint_as_float(bits); }
+MLAC_DEVICE int countOnes(unsigned bits) { return __popc(bits); }
 
 /// a * b + c on pairs of bf16, rounded once. It is the only bf16 arithmetic that sm_80 has.
 MLAC_DEVICE unsigned fmaPairs(unsigned a, unsigned b, unsigned c) {

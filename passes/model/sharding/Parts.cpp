@@ -50,7 +50,11 @@ Value PartBuilder::build(Value value, const Part &part) {
   OpBuilder builder(op->getContext());
   builder.setInsertionPointAfter(op);
   Value result;
-  if (isWeight(value.getType())) {
+  if (auto stack = dyn_cast<SplitOp>(op); stack && part.along == Heads) {
+    const Tensor type(stack.getType());
+    result = SplitOp::create(builder, op->getLoc(), type.withDimension(0, part.cut.partSize()), Axis::Rows,
+                             build(stack.getInput(), {Rows, part.cut.times(type.rows())}));
+  } else if (isWeight(value.getType())) {
     result = shardWeight(builder, value, part);
   } else {
     Operation *copy = builder.clone(*op);

@@ -153,6 +153,10 @@ class Checkpoint:
         self.tensors[name] = float_tensor(values, element)
         return self.weights[name]
 
+    def add_integers(self, name: str, values: Integers) -> None:
+        self.weights[name] = values.astype(np.float64)
+        self.tensors[name] = Tensor("I64", values.shape, values.astype("<i8").tobytes())
+
     def add_matrix(self, layer: str, rows: int, columns: int, form: Format, gain: float = 1) -> Floats:
         """A random matrix that makes its input about `gain` times as large."""
         size = gain / np.sqrt(columns)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness import sparse
 from harness.checkpoint import Checkpoint, Format, word_tensor
 from harness.numbers import FLOAT32_ROUNDOFF, Floats, rounded
-from harness.reference import causal_weights, pair_slices, rms, rotate
+from harness.reference import pair_slices, rms, rotate
 from harness.routing import Router, Routing, sigmoid
 
 # The table's shape is known only once the graph is complete.
@@ -40,8 +41,16 @@ class Value:
 class History:
     name: str
     type: str
-    rows: Floats  # [texts, length, heads, width]
-    window: int
+    rows: Floats  # [texts, rows, heads, width]
+    variance: Floats
+    seen: sparse.Mask  # [length, rows]
+
+
+@dataclass(frozen=True)
+class Selection:
+    name: str
+    type: str
+    seen: sparse.Mask  # [texts, length, rows]
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ class Graph:
 
     def vector(self, values: Floats) -> tuple[str, str, Floats]:
         """A float32 weight's name in the graph, its type and its values."""
-        name, vector_type = f"vector{len(self.lines)}.weight", f"tensor<{len(values)}xf32>"
+        name, vector_type = f"vector{len(self.lines)}.weight", f"tensor<{'x'.join(map(str, values.shape))}xf32>"
         return self.load(name, vector_type), vector_type, self.checkpoint.add(name, values, "f32")
 
     def input(self, values: Floats) -> Value:
@@ -152,11 +161,14 @@ class Graph:
 
         return self.value(op, permuted(x.exact), permuted(x.variance))
 
-    def swiglu(self, gate: Value, up: Value) -> Value:
-        share = sigmoid(gate.exact)
-        silu, slope = gate.exact * share, share * (1 + gate.exact * (1 - share))
-        variance = (slope * up.exact) ** 2 * gate.variance + (silu**2 + gate.variance) * up.variance
-        return self.computed(f"model.swiglu {gate.name}, {up.name} : {gate.type}, {up.type}", silu * up.exact, variance)
+    def swiglu(self, gate: Value, up: Value, limit: float = np.inf) -> Value:
+        gates, ups = gate.exact.clip(None, limit), up.exact.clip(-limit, limit)
+        share = sigmoid(gates)
+        silu, slope = gates * share, share * (1 + gates * (1 - share))
+        variance = (slope * ups) ** 2 * gate.variance + (silu**2 + gate.variance) * up.variance
+        clause = f" limit {literal(limit)}" if limit < np.inf else ""
+        op = f"model.swiglu {gate.name}, {up.name}{clause} : {gate.type}, {up.type}"
+        return self.computed(op, silu * ups, variance)
 
     def norm(self, x: Value, epsilon: float = 1e-6) -> Value:
         weight, weight_type, gains = self.vector(self.random.uniform(0.5, 1.5, x.width))
@@ -221,19 +233,24 @@ class Graph:
         op = f'model.linear ["layer{len(self.lines)}"] {x.name}, {weight}{steps} : {x.type}, {weight_type}'
         return self.value(op, exact, variance) if precise else self.computed(op, exact, variance)
 
-    def route(self, logits: Value, router: Router, bias: Floats | None = None) -> Route:
+    def route(self, logits: Value, router: Router, bias: Floats | None = None, table: Floats | None = None) -> Route:
+        """A `table` has a row for each token id."""
         steps = " normalise" if router.normalise else ""
         if bias is not None:
             vector, vector_type, bias = self.vector(bias)
             steps = f" bias({vector} : {vector_type}){steps}"
         routing = router.route(logits.exact, bias)
+        if table is not None:
+            matrix, matrix_type, table = self.vector(table)
+            steps = f" table({matrix} : {matrix_type}){steps}"
+            routing = router.follow(logits.exact, table.reshape(*self.rows, -1))
         # Only exact ties have a rule. A float32 rank is off by a rounding of the bias that it includes.
         closest = 16 * FLOAT32_ROUNDOFF * (1 + (0 if bias is None else np.abs(bias).max()))
         assert np.all((routing.margin == 0) | (routing.margin > closest)), "rounding could tip this test's routing"
         route_type = f"!model.routing<{router.chosen} of {logits.width}>"
         group_top = router.group_top if router.groups > 1 else 1
         name = self.emit(
-            f"model.route {'sigmoid' if router.is_biased else 'softmax'} {logits.name}{steps} "
+            f"model.route {router.scoring} {logits.name}{steps} "
             f"scale {literal(router.scale)} {{groups = {router.groups}, kept_groups = {router.kept_groups}, "
             f"group_top = {group_top}}} : {logits.type} -> {route_type}"
         )
@@ -245,16 +262,17 @@ class Graph:
         op = f"model.combine {x.name}, {route.name} : {x.type}, {route.type}"
         return self.computed(op, (weights * x.exact).sum(axis=2), variance)
 
-    def cache(self, rows: Value, window: int = 0) -> History:
-        """`rows` must be exact in the cache's type. A `window` of 0 keeps them all."""
-        cached = rows.exact if rows.exact.ndim == 4 else rows.exact[:, :, None]
-        symbol, history_type = (
-            f"@cache{len(self.lines)}",
-            f"!model.history<heads = {cached.shape[2]}, width = {rows.width}>",
-        )
-        self.declarations.append(f"model.cache {symbol} window {window}")
+    def cache(self, rows: Value, window: int = 0, every: int = 1) -> History:
+        """A `window` of 0 keeps all rows."""
+        exact, variance = (each.reshape(*self.rows, -1, rows.width) for each in (rows.exact, rows.variance))
+        symbol = f"@cache{len(self.lines)}"
+        history_type = f"!model.history<heads = {exact.shape[2]}, width = {rows.width}>"
+        self.declarations.append(f"model.cache {symbol} every {every} window {window}")
         name = self.emit(f"model.append {symbol} {rows.name} : {rows.type} -> {history_type}")
-        return History(name, history_type, cached, window)
+        kept = slice(every - 1, None, every)
+        return History(
+            name, history_type, exact[:, kept], variance[:, kept], sparse.visible(self.rows[1], every, window)
+        )
 
     def attention(
         self, query: Value, rows: Value, value_offset: int, value_width: int, scale: float, window: int = 0
@@ -262,19 +280,46 @@ class Graph:
         """Attention to a cache of its own."""
         return self.attend(query, self.cache(rows, window), value_offset, value_width, scale)
 
-    def attend(self, query: Value, history: History, value_offset: int, value_width: int, scale: float) -> Value:
-        queries = query.exact.swapaxes(1, 2)
-        cached = np.repeat(history.rows.swapaxes(1, 2), queries.shape[1] // history.rows.shape[2], axis=1)
-        keys, values = cached[..., : query.width].swapaxes(2, 3), cached[..., value_offset : value_offset + value_width]
-        weights = causal_weights(scale * queries @ keys, history.window)
+    def attend(
+        self,
+        query: Value,
+        history: History,
+        value_offset: int,
+        value_width: int,
+        scale: float,
+        selection: Selection | None = None,
+        recent: History | None = None,
+        sinks: Floats | None = None,
+    ) -> Value:
+        queries, histories = query.exact.swapaxes(1, 2), [history, recent] if recent else [history]
+
+        def keys_and_values(parts: Sequence[Floats]) -> tuple[Floats, Floats]:
+            rows = np.concatenate(parts, axis=1).swapaxes(1, 2)
+            rows = np.repeat(rows, queries.shape[1] // rows.shape[1], axis=1)
+            return rows[..., : query.width].swapaxes(2, 3), rows[..., value_offset : value_offset + value_width]
+
+        keys, values = keys_and_values([each.rows for each in histories])
+        key_variance, value_variance = keys_and_values([each.variance for each in histories])
+        seen = np.broadcast_to((selection or history).seen, (*self.rows, history.seen.shape[1]))
+        clauses = f" selected({selection.name} : {selection.type})" if selection else ""
+        if recent:
+            seen = np.concatenate([seen, np.broadcast_to(recent.seen, (*self.rows, self.rows[1]))], axis=-1)
+            clauses += f" recent({recent.name} : {recent.type})"
+        if sinks is not None:
+            vector, vector_type, sinks = self.vector(sinks)
+            clauses += f" sinks({vector} : {vector_type})"
+        weights = sparse.attention_weights(scale * queries @ keys, seen, sinks)
         exact = weights @ values
         # A weight is off by its own rounding and by its score's error. It counts in the sum and in the divisor.
         term_variance = query.variance.swapaxes(1, 2) + query.width * (FLOAT32_ROUNDOFF * queries) ** 2
-        score_variance = scale**2 * (term_variance @ keys**2)
+        score_variance = scale**2 * (term_variance @ keys**2 + queries**2 @ key_variance)
+        if sinks is not None:  # an exponent is rounded after the sink has come off it
+            score_variance += (2 * FLOAT32_ROUNDOFF * sinks[:, None, None]) ** 2
         weight_variance = self.rounding(weights) + weights**2 * score_variance
         variance = weight_variance @ values**2 + weight_variance.sum(axis=-1, keepdims=True) * exact**2
+        variance += weights**2 @ value_variance
         op = (
-            f"model.attention {query.name}, {history.name} scale {literal(scale)} value_offset {value_offset} "
+            f"model.attention {query.name}, {history.name}{clauses} scale {literal(scale)} value_offset {value_offset} "
             f": {query.type}, {history.type}"
         )
         return self.computed(op, exact.swapaxes(1, 2), variance.swapaxes(1, 2))

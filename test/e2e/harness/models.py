@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.checkpoint import BF16, F16, Checkpoint, Format, awq
 from harness.numbers import BFLOAT16_ROUNDOFF, Floats, assert_close
-from harness.reference import Config, Evaluation, has_experts, rms
+from harness.reference import Config, Evaluation, has_experts, has_indexer, rms
 
 PROMPT_LENGTH = 70  # a little more than a page of the cache
 # Router logits have a deviation near 1, and in bf16 the errors of their differences have one of up to 5 roundoffs.
@@ -75,6 +75,8 @@ class WeightDrawer:
             layer = f"model.layers.{index}"
             self.norm(f"{layer}.input_layernorm", self.hidden)
             (self.latent_attention if "kv_lora_rank" in self.config else self.grouped_attention)(f"{layer}.self_attn")
+            if has_indexer(self.config, index):
+                self.indexer(f"{layer}.self_attn.indexer")
             self.norm(f"{layer}.post_attention_layernorm", self.hidden)
             if has_experts(self.config, index):
                 self.mixture(f"{layer}.mlp")
@@ -100,6 +102,21 @@ class WeightDrawer:
                 f"{layer}.{part}_proj", count * width, self.hidden, bias or self.config["model_type"] == "qwen2"
             )
         self.projection(f"{layer}.o_proj", self.hidden, heads * width, bias)
+        if self.config["model_type"].startswith("qwen3"):
+            self.norm(f"{layer}.q_norm", width)
+            self.norm(f"{layer}.k_norm", width)
+
+    def index_queries(self, layer: str) -> None:
+        heads = self.config["index_n_heads"]
+        self.projection(f"{layer}.wq_b", heads * self.config["index_head_dim"], self.config["q_lora_rank"])
+        self.checkpoint.add_matrix(f"{layer}.weights_proj", heads, self.hidden, Format(self.model.element))
+
+    def indexer(self, layer: str) -> None:
+        width = self.config["index_head_dim"]
+        self.index_queries(layer)
+        self.projection(f"{layer}.wk", width, self.hidden)
+        self.norm(f"{layer}.k_norm", width)
+        self.checkpoint.add(f"{layer}.k_norm.bias", self.random.normal(0, 0.3, width), "f32")
 
     def latent_attention(self, layer: str) -> None:
         heads, bias = self.config["num_attention_heads"], self.config["attention_bias"]
@@ -123,14 +140,15 @@ class WeightDrawer:
         self.projection(f"{layer}.down_proj", self.hidden, width, bias)
 
     def mixture(self, layer: str) -> None:
-        experts, width = self.config["n_routed_experts"], self.config["moe_intermediate_size"]
+        experts = self.config.get("n_routed_experts") or self.config["num_experts"]
+        width = self.config["moe_intermediate_size"]
         self.checkpoint.add_matrix(f"{layer}.gate", experts, self.hidden, Format(self.model.element))
-        if self.config["topk_method"] == "noaux_tc":
+        if self.config.get("topk_method") == "noaux_tc":
             biases = self.random.uniform(6.8, 7.1, (experts,))  # so close together that bf16 would merge them
             self.checkpoint.add(f"{layer}.gate.e_score_correction_bias", biases, "f32")
         for expert in range(experts):
             self.mlp(f"{layer}.experts.{expert}", width)
-        if self.config["n_shared_experts"]:
+        if self.config.get("n_shared_experts"):
             self.mlp(f"{layer}.shared_experts", self.config["n_shared_experts"] * width)
 
 
@@ -240,6 +258,8 @@ V3_MIXED = replace(
     num_nextn_predict_layers=1,
     quantization_config=awq_settings(32),
 )
+
+V32 = V3_MIXED.with_config(model_type="deepseek_v32", index_topk=12, index_n_heads=5, index_head_dim=80)
 
 V2_LARGE_VALUES = replace(V2_LITE, name="v2_large_values", up_gain=2e5)
 V2_LARGE_VALUES_3_DENSE = replace(V2_LARGE_VALUES, name="v2_large_values_3_dense").with_config(

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from harness import sparse
 from harness.numbers import Floats
-from harness.routing import Router, sigmoid, softmax
+from harness.routing import Router, Routing, sigmoid
 
 Config = dict[str, Any]
 
@@ -27,13 +28,6 @@ def rotate(x: Floats, angles: Floats, adjacent: bool) -> Floats:
     result = np.empty_like(x)
     result[..., first], result[..., second] = turned.real, turned.imag
     return result
-
-
-def causal_weights(scores: Floats, window: int = 0) -> Floats:
-    """Each query sees the last `window` keys up to its own, or all of them for 0."""
-    keys = scores.shape[-1]
-    seen = np.tri(keys, dtype=bool) & ~np.tri(keys, k=-(window or keys), dtype=bool)
-    return softmax(np.where(seen, scores, -np.inf))
 
 
 def window_of(config: Config, index: int) -> int:
@@ -88,6 +82,8 @@ def yarn_settings(yarn: Config, frequencies: Floats, theta: float) -> tuple[Floa
 
 
 def router_of(config: Config) -> Router:
+    if config["model_type"] == "qwen3_moe":
+        return Router("greedy", config["num_experts_per_tok"], normalise=config["norm_topk_prob"])
     method = config["topk_method"]
     groups, kept = (1, 1) if method == "greedy" else (config["n_group"], config["topk_group"])
     chosen, scale = config["num_experts_per_tok"], config["routed_scaling_factor"]
@@ -101,7 +97,13 @@ def inner_norm_epsilon(config: Config) -> float:
     return float(config["rms_norm_eps"]) if config["model_type"].startswith("glm") else 1e-6
 
 
+def has_indexer(config: Config, layer: int) -> bool:
+    return "index_topk" in config and config.get("indexer_types", ["full"] * (layer + 1))[layer] == "full"
+
+
 def has_experts(config: Config, layer: int) -> bool:
+    if config["model_type"] == "qwen3_moe":
+        return (layer + 1) % config["decoder_sparse_step"] == 0 and layer not in config["mlp_only_layers"]
     return "n_routed_experts" in config and layer >= config["first_k_dense_replace"]
 
 
@@ -120,7 +122,11 @@ class Evaluation:
         self.margins: Floats = np.full(len(tokens), np.inf)
         self.largest_activation = 0.0
         self.inner_epsilon = inner_norm_epsilon(config)
+        self.selection = sparse.visible(len(tokens))
+        self.logits = self.forward(tokens)
 
+    def forward(self, tokens: Sequence[int]) -> Floats:
+        config, weights = self.config, self.weights
         epsilon = config["rms_norm_eps"]
         branch = config["scale_depth"] / math.sqrt(config["num_hidden_layers"]) if "scale_depth" in config else 1
         x = weights["model.embed_tokens.weight"][list(tokens)] * config.get("scale_emb", 1)
@@ -128,6 +134,8 @@ class Evaluation:
             layer = f"model.layers.{index}"
             normed = self.norm(f"{layer}.input_layernorm", x, epsilon)
             if "kv_lora_rank" in config:
+                if has_indexer(config, index):
+                    self.selection = self.select(f"{layer}.self_attn", normed)
                 x = x + branch * self.latent_attention(f"{layer}.self_attn", normed)
             else:
                 x = x + branch * self.grouped_attention(f"{layer}.self_attn", normed, window_of(config, index))
@@ -135,7 +143,7 @@ class Evaluation:
             x = x + branch * feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
         head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
         widening = config["hidden_size"] / config.get("dim_model_base", config["hidden_size"])
-        self.logits = self.linear(head, self.norm("model.norm", x, epsilon) / widening)
+        return self.linear(head, self.norm("model.norm", x, epsilon) / widening)
 
     def disturb(self, x: Floats) -> Floats:
         return x * (1 + self.random.uniform(-self.roundoff, self.roundoff, x.shape)) if self.roundoff else x
@@ -154,19 +162,42 @@ class Evaluation:
 
     def mixture(self, layer: str, x: Floats) -> Floats:
         logits = x @ self.weights[f"{layer}.gate.weight"].T
-        routing = router_of(self.config).route(logits, self.weights.get(f"{layer}.gate.e_score_correction_bias"))
+        bias = self.weights.get(f"{layer}.gate.e_score_correction_bias")
+        return self.routed(layer, x, router_of(self.config).route(logits, bias))
+
+    def routed(self, layer: str, x: Floats, routing: Routing) -> Floats:
         self.margins = np.minimum(self.margins, routing.margin)
-        total = self.mlp(f"{layer}.shared_experts", x) if self.config["n_shared_experts"] else np.zeros_like(x)
+        total = self.mlp(f"{layer}.shared_experts", x) if self.config.get("n_shared_experts") else np.zeros_like(x)
         for expert in np.unique(routing.experts):
             rows, slots = np.nonzero(routing.experts == expert)
-            total[rows] += routing.weights[rows, slots, None] * self.mlp(f"{layer}.experts.{expert}", x[rows])
+            results = routing.weights[rows, slots, None] * self.mlp(f"{layer}.experts.{expert}", x[rows])
+            np.add.at(total, rows, results)
         return total
 
     def query(self, layer: str, x: Floats) -> Floats:
         if not self.config["q_lora_rank"]:
             return self.linear(f"{layer}.q_proj", x)
-        compressed = self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), self.inner_epsilon)
-        return self.linear(f"{layer}.q_b_proj", compressed)
+        return self.linear(f"{layer}.q_b_proj", self.query_latent(layer, x))
+
+    def query_latent(self, layer: str, x: Floats) -> Floats:
+        return self.norm(f"{layer}.q_a_layernorm", self.linear(f"{layer}.q_a_proj", x), self.inner_epsilon)
+
+    def select(self, attention: str, x: Floats) -> sparse.Mask:
+        config, layer = self.config, f"{attention}.indexer"
+        frequencies, amplitude, _ = rope_settings(config)
+        angles, rotary = np.outer(np.arange(len(x)), frequencies)[:, None], config["qk_rope_head_dim"]
+
+        def turned(rows: Floats) -> Floats:
+            heads = rows.reshape(len(x), -1, config["index_head_dim"])
+            start = amplitude * rotate(heads[..., :rotary], angles, config["model_type"] == "glm_moe_dsa")
+            return np.concatenate([start, heads[..., rotary:]], axis=-1)
+
+        raw = self.linear(f"{layer}.wk", x)
+        keys = self.norm(f"{layer}.k_norm", raw - raw.mean(axis=-1, keepdims=True), 1e-6)
+        keys = turned(keys + self.weights[f"{layer}.k_norm.bias"])[:, 0]
+        query = turned(self.linear(f"{layer}.wq_b", self.query_latent(attention, x)))
+        weights = self.linear(f"{layer}.weights_proj", x)
+        return sparse.select(query, weights, keys, sparse.visible(len(x)), config["index_topk"])
 
     def grouped_attention(self, layer: str, x: Floats, window: int) -> Floats:
         heads, width = self.config["num_attention_heads"], self.config["head_dim"]
@@ -174,10 +205,14 @@ class Evaluation:
         query, key, value = (
             self.linear(f"{layer}.{part}_proj", x).reshape(len(x), -1, width).swapaxes(0, 1) for part in "qkv"
         )
+        if self.config["model_type"].startswith("qwen3"):
+            query = self.norm(f"{layer}.q_norm", query, self.config["rms_norm_eps"])
+            key = self.norm(f"{layer}.k_norm", key, self.config["rms_norm_eps"])
         angles = np.outer(np.arange(len(x)), frequencies)
         query, key = (self.disturb(amplitude * rotate(part, angles, adjacent=False)) for part in (query, key))
         key, value = (np.repeat(part, heads // len(part), axis=0) for part in (key, value))
-        weights = self.disturb(causal_weights(query @ key.swapaxes(1, 2) / math.sqrt(width), window))
+        scores = query @ key.swapaxes(1, 2) / math.sqrt(width)
+        weights = self.disturb(sparse.attention_weights(scores, sparse.visible(len(x), window=window)))
         return self.linear(f"{layer}.o_proj", (weights @ value).swapaxes(0, 1).reshape(len(x), -1))
 
     def latent_attention(self, layer: str, x: Floats) -> Floats:
@@ -198,5 +233,7 @@ class Evaluation:
         expanded = by_head(self.linear(f"{layer}.kv_b_proj", latent))
         scores = query[..., :nope] @ expanded[..., :nope].swapaxes(1, 2)
         scores += turned(query[..., nope:]) @ turned(compressed[:, rank:]).T
-        weights = self.disturb(causal_weights(scores * score_factor / math.sqrt(query.shape[-1])))
+        weights = self.disturb(
+            sparse.attention_weights(scores * score_factor / math.sqrt(query.shape[-1]), self.selection)
+        )
         return self.linear(f"{layer}.o_proj", (weights @ expanded[..., nope:]).swapaxes(0, 1).reshape(len(x), -1))

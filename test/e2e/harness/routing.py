@@ -1,6 +1,6 @@
 """The reference's choice of experts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,16 +51,28 @@ class Router:
         """How many of a group's best experts make its rank."""
         return 2 if self.is_biased else 1
 
+    @property
+    def scoring(self) -> str:
+        return self.method if self.method == "sqrt_softplus" else "sigmoid" if self.is_biased else "softmax"
+
+    def scores(self, logits: Floats) -> Floats:
+        if self.scoring == "sqrt_softplus":
+            return np.sqrt(np.logaddexp(0, logits))
+        return sigmoid(logits) if self.is_biased else softmax(logits)
+
+    def follow(self, logits: Floats, experts: Floats | Integers) -> Routing:
+        """With the choice given."""
+        chosen = experts.astype(np.int64)
+        weights = np.take_along_axis(self.scores(logits), chosen, axis=-1)
+        if self.normalise:
+            weights = weights / weights.sum(axis=-1, keepdims=True)
+        return Routing(chosen, self.scale * weights, np.full(chosen.shape[:-1], np.inf))
+
     def route(self, logits: Floats, bias: Floats | None = None) -> Routing:
-        scores = sigmoid(logits) if self.is_biased else softmax(logits)
-        # Softmax keeps the order of the logits. A sigmoid moves at most a quarter as far as its logit.
-        ranks, slope = (logits, 1.0) if bias is None else (scores + bias, 0.25)
+        # Scores keep the order of the logits, and move at most a quarter or a third as far.
+        ranks, slope = (logits, 1.0) if bias is None else (self.scores(logits) + bias, 1 / (4 if self.is_biased else 3))
         grouped = ranks.reshape(*ranks.shape[:-1], self.groups, -1)
         kept, group_lead = best_of(np.sort(grouped)[..., -self.group_top :].sum(axis=-1), self.kept_groups)
         is_kept = (kept[..., None] == np.arange(self.groups)).any(axis=-2)
         experts, lead = best_of(np.where(is_kept[..., None], grouped, -np.inf).reshape(ranks.shape), self.chosen)
-
-        weights = np.take_along_axis(scores, experts, axis=-1)
-        if self.normalise:
-            weights = weights / weights.sum(axis=-1, keepdims=True)
-        return Routing(experts, self.scale * weights, np.minimum(lead, group_lead / self.group_top) / slope)
+        return replace(self.follow(logits, experts), margin=np.minimum(lead, group_lead / self.group_top) / slope)

@@ -49,17 +49,22 @@ template <const auto &S> struct HopperLatentAttention {
         place,
         [&] {
           for (; tasks.exists(); tasks.advance())
-            produce(step, pointers, tasks.tile, place.thread % kGroupThreads, shared.query, cursors);
+            if constexpr (S.list.exists)
+              produceListed(step, pointers, tasks.tile, place.thread % kGroupThreads, shared.query, cursors);
+            else
+              produce(step, pointers, tasks.tile, place.thread % kGroupThreads, shared.query, cursors);
         },
         [&](int group) {
           ptx::awaitPrevious();
           for (; tasks.exists(); tasks.advance()) {
             Softmax softmax;
             const int laneRow = tasks.tile.firstRow + place.warp % kGroupWarps * 16 + place.lane / 4;
-            if (group == 0)
+            if (group == 0) {
+              softmax.resume(pointers, tasks.tile, {laneRow, 0, place.lane});
               lead(softmax, place, tasks.tile, laneRow, shared.query, cursors);
-            else
+            } else {
               follow(softmax, place.thread % kGroupThreads, tasks.tile, cursors);
+            }
             tasks.finish(softmax, {laneRow, group * kOwnColumns, place.lane});
           }
         });
@@ -73,15 +78,49 @@ private:
     QueryRing::Cursor queries;
   };
 
+  /// Eight of the producer's threads take a row.
+  static constexpr int kRowsAtOnce = kGroupThreads / 8;
+
+  static MLAC_DEVICE void fetchRow(Stage &stage, int thread, int row, const BFloat16 *start) {
+    const int piece = thread % 8;
+    const BFloat16 *from = start + 8 * piece;
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel)
+      ptx::copyAsync16(&stage.panels[panel][row][piece ^ thread / 8 % 8], from + 64 * panel);
+  }
+
   /// `rowAt(row)` is where a row starts.
   template <class RowAt> static MLAC_DEVICE void fetch(Stage &stage, int thread, RowAt rowAt) {
-    const int piece = thread % 8;
 #pragma unroll 2
-    for (int row = thread / 8; row < kRows; row += kGroupThreads / 8) {
-      const BFloat16 *from = rowAt(row) + 8 * piece;
+    for (int row = thread / 8; row < kRows; row += kRowsAtOnce)
+      fetchRow(stage, thread, row, rowAt(row));
+  }
+
+  static MLAC_DEVICE void produceQuery(const Pointers &pointers, const Tile &tile, int thread, Stage &query,
+                                       Cursors &cursors) {
+    ptx::awaitPrevious();
+    cursors.queries.awaitFree();
+    fetch(query, thread, [&](int row) { return queryAt<S>(pointers, tile, tile.firstRow + row, 0); });
+    cursors.queries.finishFilling();
+  }
+
+  /// The rows lie anywhere. They are looked up, and asked into the L2 cache, while their stage is still in use.
+  static MLAC_DEVICE void produceListed(const Step &step, const Pointers &pointers, const Tile &tile, int thread,
+                                        Stage &query, Cursors &cursors) {
+    produceQuery(pointers, tile, thread, query, cursors);
+#pragma unroll 1
+    for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
+      const BFloat16 *rows[kKeys / kRowsAtOnce];
 #pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel)
-        ptx::copyAsync16(&stage.panels[panel][row][piece ^ thread / 8 % 8], from + 64 * panel);
+      for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
+        rows[i] = listedRow<S>(step, pointers, tile, key + i * kRowsAtOnce + thread / 8);
+      for (const BFloat16 *row : rows)
+        prefetchBytes(row, 2 * S.shape.keyWidth, thread % 8, 8);
+      Stage &stage = cursors.keys.awaitFree();
+#pragma unroll
+      for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
+        fetchRow(stage, thread, i * kRowsAtOnce + thread / 8, rows[i]);
+      cursors.keys.finishFilling();
     }
   }
 
@@ -97,10 +136,7 @@ private:
         prefetchBytes(rowsAt(key), sizeof(Stage), thread, kGroupThreads);
     };
     prefetch(tile.firstKey);
-    ptx::awaitPrevious();
-    cursors.queries.awaitFree();
-    fetch(query, thread, [&](int row) { return queryAt<S>(pointers, tile, tile.firstRow + row, 0); });
-    cursors.queries.finishFilling();
+    produceQuery(pointers, tile, thread, query, cursors);
 
 #pragma unroll 1
     for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {

@@ -28,6 +28,32 @@ template <const auto &S> struct Splitting {
   static MLAC_DEVICE Offset rowOf(int split, int head) { return Offset{split} * S.splits.heads + head; }
 };
 
+/// The list of one token, and its splits.
+template <const auto &S> struct Listing {
+  int token, splits;
+  int recentKeys, keys;
+  int splitKeys, used;
+
+  MLAC_DEVICE Listing(const Step &step, int token)
+      : token(token), splits(splitsIn(step)), recentKeys(lesser(step.positions[token] + 1, S.list.recent)),
+        keys(recentKeys) {
+    if constexpr (S.list.tokensPerRow > 0) {
+      const int rows = (step.positions[token] + 1) / S.list.tokensPerRow;
+      keys += S.list.selected > 0 ? lesser(rows, S.list.selected) : rows;
+    }
+    splitKeys = padTo(ceilDiv(keys, splits), S.tokenSplits.tileKeys);
+    used = ceilDiv(keys, splitKeys);
+  }
+
+  static MLAC_DEVICE int splitsIn(const Step &step) {
+    const int blocks = lesser(step.processors * S.tokenSplits.blocksPerProcessor, EvenSplits::kMaxBlocks);
+    return greater(blocks / (S.tokenSplits.units * step.tokens), 1);
+  }
+  MLAC_DEVICE Offset rowOf(int split, int head) const {
+    return (Offset{token} * splits + split) * S.tokenSplits.heads + head;
+  }
+};
+
 template <const auto &S> MLAC_DEVICE int gangCount(const Step &step) {
   return Gangs::count(step.processors, S.gangs.blocksPerProcessor, S.gangs.members());
 }
@@ -125,6 +151,28 @@ template <const auto &S> struct Merge {
     mergeSplits<S.threads(), S.columns(), S.splits.width>(
         splitting, pointers, head, place.block % S.pieces() * S.columns(), place.thread, shared,
         [&](int column, const Floats<4> &values) { storeAligned<Output::kAlign>(output + column, values); });
+  }
+};
+
+template <const auto &S> struct MergeTokens {
+  using Shared = MergeScratch<S.threads()>;
+  using Output = RowsOf<S.output>;
+  static constexpr int kPieces = S.pieces(), kItems = S.tokenSplits.heads * kPieces;
+
+  static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
+    idle();
+#pragma unroll 1
+    for (int item = place.block; item < step.tokens * kItems; item += place.blocks) {
+      const Listing<S> listing(step, item / kItems);
+      if (listing.used == 1)
+        continue;
+      const int head = item % kItems / kPieces;
+      auto *output = Output::to(pointers.output, step, listing.token, head);
+      mergeSplits<S.threads(), S.columns(), S.tokenSplits.width>(
+          listing, pointers, head, item % kPieces * S.columns(), place.thread, shared,
+          [&](int column, const Floats<4> &values) { storeAligned<Output::kAlign>(output + column, values); });
+      ptx::syncBlock();
+    }
   }
 };
 

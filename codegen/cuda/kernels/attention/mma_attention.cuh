@@ -57,21 +57,20 @@ private:
 
   MLAC_DEVICE void attend() {
     // What earlier steps cached can be fetched while the kernel before still writes this step's rows.
-    const int oldKeys = S.expansion.exists ? 0 : tile.sequence.context - tile.sequence.tokens;
+    const int oldKeys = S.expansion.exists || S.list.exists ? 0 : tile.sequence.context - tile.sequence.tokens;
+    const auto isEarly = [&](int key) { return !S.list.exists && (key < oldKeys || key >= tile.endKey); };
     int firstPages[S.tile.stages];
 #pragma unroll
     for (int i = 0; i < S.tile.stages; ++i) {
       firstPages[i] = pageOf(tile.firstKey + i * S.tile.keys);
-      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
-            [&](int key) { return key < oldKeys || key >= tile.endKey; });
+      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i], isEarly);
     }
     const QuerySource<S> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
     ptx::awaitPrevious();
     queries.load(query);
 #pragma unroll
     for (int i = 0; i < S.tile.stages; ++i) {
-      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
-            [&](int key) { return key >= oldKeys && key < tile.endKey; });
+      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i], [&](int key) { return !isEarly(key); });
       ptx::commitCopies();
     }
     softmax.resume(pointers, tile, {laneRow, firstColumn, place.lane});
@@ -99,7 +98,7 @@ private:
     return *reinterpret_cast<Fragment *>(sums + 4 * octet);
   }
   MLAC_DEVICE int pageOf(int key) const {
-    return step.pages[tile.sequence.firstPage + lesser(key, tile.endKey - 1) / kPageTokens];
+    return S.list.exists ? 0 : step.pages[tile.sequence.firstPage + lesser(key, tile.endKey - 1) / kPageTokens];
   }
 
   /// Keys past the end become zeros, since their weight of 0 would not cancel a NaN in an unused slot.

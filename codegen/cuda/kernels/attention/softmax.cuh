@@ -51,6 +51,21 @@ MLAC_DEVICE const BFloat16 *queryAt(const PointersOf<S> &pointers, const QueryTi
   return RowsOf<S.query>::from(pointers.query, tile.tokenOf(row), tile.headOf(row)) + column;
 }
 
+/// Where a key of a token's list lies. Keys past the end repeat the last. A selection may be read only after the wait.
+template <const auto &S>
+MLAC_DEVICE const BFloat16 *listedRow(const Step &step, const PointersOf<S> &pointers, const QueryTile<S> &tile,
+                                      int key) {
+  key = lesser(key, tile.endKey - 1);
+  if constexpr (S.list.recent > 0)
+    if (key < tile.recent.keys)
+      return RowsOf<S.recent>::from(
+          pointers.recent, cacheSlot<1>(step, tile.recent.firstPage, tile.recent.firstPosition + key), tile.cachedHead);
+  const int own = key - tile.recent.keys;
+  const int slot = S.list.selected > 0 ? pointers.selection[Offset{tile.sequence.firstToken} * S.list.selected + own]
+                                       : cacheSlot<greater(S.list.tokensPerRow, 1)>(step, tile.sequence.firstPage, own);
+  return RowsOf<S.cache>::from(pointers.cache, slot, tile.cachedHead);
+}
+
 /// Where one key and its value lie. An attention that expands has each head's own part of the key, and its value, in
 /// the scratch rows of the present piece. Only the part of the key that heads share is still in the cache.
 template <const auto &S> struct KeyRow {
@@ -60,6 +75,8 @@ template <const auto &S> struct KeyRow {
   MLAC_DEVICE KeyRow(const Step &step, const PointersOf<S> &pointers, const QueryTile<S> &tile, int page, int pageKey,
                      int own)
       : cached(RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + own, tile.cachedHead)) {
+    if constexpr (S.list.exists)
+      cached = listedRow<S>(step, pointers, tile, pageKey + own);
     if constexpr (S.expansion.exists) {
       const int row = (tile.sequence.firstPage - step.pieceStart) * kPageTokens + pageKey + own;
       ownKey = RowsOf<S.keys>::from(pointers.keys, row, tile.cachedHead);
@@ -154,8 +171,17 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
     }
   }
 
-  /// Goes on from what the piece before left for a prompt's rows, if there was one.
+  /// Starts with the sinks, as a key without a value, or from what the piece before left for a prompt's rows.
   MLAC_DEVICE void resume(const PointersOf<S> &pointers, const Tile &tile, const LanePlace &place) {
+    if constexpr (S.list.hasSinks) {
+      if (tile.firstKey != 0)
+        return;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        tops[half] = pointers.sinks[tile.headOf(place.row + 8 * half)] * (kLog2E / kFactor);
+        totals[half] = place.lane % 4 == 0 ? 1 : 0;
+      }
+    }
     if constexpr (S.expansion.exists) {
       if (tile.firstKey == 0)
         return;

@@ -15,6 +15,10 @@ template <const auto &S> struct QueryTile {
   StepSequence sequence;
   int cachedHead, firstRow;
   int firstKey = 0, endKey = 0;
+  /// With a list, the token counts as a sequence whose context is that list. It starts with these keys.
+  struct Recent {
+    int keys, firstPosition, firstPage;
+  } recent = {};
 
   /// Rows past the sequence's last count as its last token's.
   MLAC_DEVICE int indexOf(unsigned row) const { return lesser(row / kGroupHeads, sequence.tokens - 1); }
@@ -193,7 +197,55 @@ private:
   int member, slot = kNoSlot, next = 0;
 };
 
+/// Some heads of one token, over a split of its list. The blocks walk these tasks.
+template <const auto &S> struct ListTasks : TaskSource<S> {
+  using TaskSource<S>::tile;
+
+  MLAC_DEVICE ListTasks(const Step &step, const PointersOf<S> &pointers, const Place &place)
+      : TaskSource<S>(step, pointers), stride(place.blocks), number(place.block - stride) {
+    advance();
+  }
+
+  static MLAC_DEVICE void leave() { idle(); }
+  MLAC_DEVICE void advance() {
+    tile.endKey = tile.firstKey;
+    const int tasks = this->step.tokens * Listing<S>::splitsIn(this->step) * kUnits;
+    while (!this->exists() && (number += stride) < tasks)
+      take();
+  }
+
+  template <class Softmax> MLAC_DEVICE void finish(const Softmax &softmax, const LanePlace &lane) const {
+    const Listing<S> listing(this->step, tile.sequence.firstToken);
+    if (listing.used == 1)
+      return this->writeOutput(softmax, lane);
+    const int split = number / kUnits % listing.splits;
+    this->writePartials(softmax, lane, [&](int row) { return listing.rowOf(split, tile.headOf(row)); });
+  }
+
+private:
+  static constexpr int kUnits = S.tokenSplits.units;
+
+  MLAC_DEVICE void take() {
+    const Step &step = this->step;
+    const Listing<S> listing(step, number / kUnits / Listing<S>::splitsIn(step));
+    const int sequence = sequenceOf(step, listing.token);
+    const int unit = number % kUnits;
+    const int firstKey = number / kUnits % listing.splits * listing.splitKeys;
+    tile = {{listing.token, 1, listing.keys, sequenceAt<S.cache.group>(step, sequence).firstPage},
+            unit % S.shape.cachedHeads,
+            unit / S.shape.cachedHeads * S.tile.rows(),
+            firstKey,
+            lesser(firstKey + listing.splitKeys, listing.keys)};
+    if constexpr (S.list.recent > 0)
+      tile.recent = {listing.recentKeys, step.positions[listing.token] + 1 - listing.recentKeys,
+                     sequenceAt<S.recent.group>(step, sequence).firstPage};
+  }
+
+  int stride, number;
+};
+
 template <const auto &S>
-using TasksOf = Pick<S.gangs.exists, GangTasks<S>, Pick<S.splits.exists, SplitTask<S>, PromptTasks<S>>>;
+using TasksOf = Pick<S.list.exists, ListTasks<S>,
+                     Pick<S.gangs.exists, GangTasks<S>, Pick<S.splits.exists, SplitTask<S>, PromptTasks<S>>>>;
 
 } // namespace mlac

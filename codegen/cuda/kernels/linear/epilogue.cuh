@@ -34,7 +34,7 @@ template <const auto &S> struct Finisher {
       sums = {sums.at[0] + bias[0], sums.at[1] + (hasSecond(channel) ? bias[1] : 0)};
     }
     if constexpr (S.epilogue.gated)
-      sums.at[0] = silu(sums.at[0]) * sums.at[1];
+      sums.at[0] = swiglu(sums.at[0], sums.at[1], S.epilogue.limit);
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       values.at[i] = S.residual.exists ? values.at[i] + sums.at[i] : sums.at[i];

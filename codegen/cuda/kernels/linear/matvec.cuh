@@ -142,8 +142,7 @@ private:
     if constexpr (kRoutesLate && kBeforeWait) {
       ownMatrix = S.rule.experts + place.lane;
     } else if constexpr (S.rule.exists) {
-      const auto slot =
-          RouteRule<S>::template choose<S.combined>(RowsOf<S.logits>::from(pointers.logits, 0), pointers, place.lane);
+      const auto slot = RouteRule<S>::template choose<S.combined>(step, pointers, 0, place.lane);
       ownMatrix = slot.expert;
       if constexpr (S.combined)
         shared.slotWeights[place.lane] = slot.weight;

@@ -66,7 +66,8 @@ template <const auto &S> struct Pairwise : Elementwise<S, Pairwise<S>> {
     const auto right = load<S.grid.lanes>(RowsOf<S.right>::from(pointers.right, row, head) + column);
 #pragma unroll
     for (int i = 0; i < S.grid.lanes; ++i)
-      left.at[i] = S.operation == PairOperation::Add ? left.at[i] + right.at[i] : silu(left.at[i]) * right.at[i];
+      left.at[i] =
+          S.operation == PairOperation::Add ? left.at[i] + right.at[i] : swiglu(left.at[i], right.at[i], S.limit);
     return left;
   }
 };

@@ -5,15 +5,17 @@
 
 namespace mlac {
 
+/// A pair's angle less its whole turns. The product is rounded to f32, as it was when the model was trained. 2 pi is
+/// split in two floats, so that a large multiple of it stays exact.
+MLAC_DEVICE float angleAt(int position, float frequency) {
+  const float angle = ptx::product(static_cast<float>(position), frequency);
+  const float turns = ptx::nearestInteger(angle * 0.159154943F);
+  return ptx::fma(turns, 1.74845553e-7F, ptx::fma(turns, -6.28318548F, angle));
+}
+
 template <const auto &S> struct Rope {
   using Shared = NoShared;
   static constexpr int kPairs = S.threadPairs();
-
-  /// The angle less its whole turns. 2 pi is split in two floats, so that a large multiple of it stays exact.
-  static MLAC_DEVICE float reduced(float angle) {
-    const float turns = ptx::nearestInteger(angle * 0.159154943F);
-    return ptx::fma(turns, 1.74845553e-7F, ptx::fma(turns, -6.28318548F, angle));
-  }
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &) {
     const Item<S> item(step, place);
@@ -23,9 +25,8 @@ template <const auto &S> struct Rope {
     float sines[kPairs];
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      // The product is rounded to f32, as it was when the model was trained.
       const float frequency = pointers.frequencies[item.index * kPairs + i];
-      const float angle = reduced(ptx::product(static_cast<float>(step.positions[row]), frequency));
+      const float angle = angleAt(step.positions[row], frequency);
       cosines[i] = ptx::cosine(angle) * S.amplitude;
       sines[i] = ptx::sine(angle) * S.amplitude;
     }

@@ -19,7 +19,8 @@ template <const auto &S> struct RouteRule {
 
   /// The slot whose number is `lane`. Its weight costs time, and is left out unless `kWeighs`.
   template <bool kWeighs = true, class Pointers>
-  static MLAC_DEVICE Slot choose(const float *logits, const Pointers &pointers, int lane) {
+  static MLAC_DEVICE Slot choose(const Step &step, const Pointers &pointers, int token, int lane) {
+    const float *logits = RowsOf<S.logits>::from(pointers.logits, token);
     float scores[kPerLane];
     unsigned ranks[kPerLane]; // 0 is out of the running. All others, NaN too, can win, so a choice is always valid.
     float raw[kPerLane];
@@ -41,10 +42,15 @@ template <const auto &S> struct RouteRule {
       dropGroups(ranks, lane);
 
     int mine = S.rule.experts + lane;
+    if constexpr (S.rule.tableRows > 0) {
+      if (lane >= S.rule.shared && lane < kSlots)
+        mine = lookUp(pointers.table, step.tokenIds[token], lane - S.rule.shared);
+    } else {
 #pragma unroll
-    for (int slot = S.rule.shared; slot < kSlots; ++slot)
-      if (const int expert = takeBest(ranks, lane).expert; lane == slot)
-        mine = expert;
+      for (int slot = S.rule.shared; slot < kSlots; ++slot)
+        if (const int expert = takeBest(ranks, lane).expert; lane == slot)
+          mine = expert;
+    }
     if constexpr (!kWeighs)
       return {mine, 0};
     if constexpr (!kRanksByScore)
@@ -63,6 +69,21 @@ private:
   /// Scores rise with the logits, so the choice needs them only where something is added to them.
   static constexpr bool kRanksByScore = S.rule.hasBias || S.rule.groupTop > 1;
 
+  /// The bounds are for an edited dump, in which any weight may stand as the table.
+  static MLAC_DEVICE int lookUp(const float *table, int tokenId, int column) {
+    const float expert = table[lesser(tokenId, S.rule.tableRows - 1) * S.rule.chosen + column];
+    return lesser(greater(static_cast<int>(expert), 0), S.rule.experts - 1);
+  }
+
+  /// A logarithm near 1 is coarse, so a small power takes its series instead.
+  static MLAC_DEVICE float sqrtSoftplus(float x) {
+    const float power = ptx::exp2((x < 0 ? x : -x) * kLog2E);
+    const float rest =
+        power < 0.03F ? power * (1 - power * (0.5F - power * (1.0F / 3 - power / 4))) : ptx::log2(1 + power) / kLog2E;
+    const float softplus = (x < 0 ? 0 : x) + rest;
+    return softplus * ptx::inverseRoot(softplus + 1e-37F);
+  }
+
   static MLAC_DEVICE void computeScores(float (&scores)[kPerLane], const float (&logits)[kPerLane], int lane) {
     float top = -ptx::floatOf(0x7f800000U);
 #pragma unroll
@@ -70,9 +91,9 @@ private:
       scores[i] = logits[i];
       top = ptx::larger(top, scores[i]);
     }
-    if constexpr (S.rule.sigmoid) {
+    if constexpr (S.rule.score != ExpertScore::Softmax) {
       for (float &score : scores)
-        score = sigmoid(score);
+        score = S.rule.score == ExpertScore::Sigmoid ? sigmoid(score) : sqrtSoftplus(score);
     } else {
       top = fromOrdered(ptx::warpMax(toOrdered(top)));
 #pragma unroll
@@ -141,7 +162,7 @@ template <const auto &S> struct Route {
     const int token = place.block * RouteSpec::kWarps + place.warp;
     if (token >= step.tokens)
       return;
-    const auto slot = Rule::choose(RowsOf<S.logits>::from(pointers.logits, token), pointers, place.lane);
+    const auto slot = Rule::choose(step, pointers, token, place.lane);
     if (place.lane < Rule::kSlots) {
       pointers.slotExperts[token * Rule::kSlots + place.lane] = slot.expert;
       pointers.slotWeights[token * Rule::kSlots + place.lane] = slot.weight;
