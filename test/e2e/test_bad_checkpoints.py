@@ -107,7 +107,7 @@ def test_missing_key(tmp_path, key):
         ("quantization_config", {**packed_settings(), "ignore": ["re:("]}, "ignore"),
         ("quantization_config", packed_settings(type="float"), "NVFP4"),
         ("quantization_config", {**packed_settings(), "sparsity_config": {"format": "sparse-24-bitmask"}}, "dense"),
-        ("quantization_config", {"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4"),
+        ("quantization_config", {"quant_method": "modelopt", "quant_algo": "W8A16"}, "W8A16"),
         ("quantization_config", {"quant_method": "auto-round", "bits": 2}, "4 bits"),
         ("quantization_config", {"quant_method": "auto-round", "data_type": "mx_fp"}, "mx_fp"),
         ("quantization_config", {"quant_method": "auto-round", "packing_format": "gguf:q4_0"}, "gguf"),

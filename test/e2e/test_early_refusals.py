@@ -38,7 +38,7 @@ def fetch(tmp_path):
         ({"num_hidden_layers": 1}, {}, "does not use: model.layers.1."),
         ({"num_hidden_layers": 3}, {}, "model.layers.2.input_layernorm.weight is missing"),
         ({"quantization_config": {"quant_method": "gptq", "dynamic": {"+:.*": {"bits": 8}}}}, {}, "dynamic"),
-        ({"quantization_config": None}, {"hf_quant_config.json": {"quantization": {"quant_algo": "NVFP4"}}}, "NVFP4"),
+        ({"quantization_config": None}, {"hf_quant_config.json": {"quantization": {"quant_algo": "W8A16"}}}, "W8A16"),
         ({}, ADAPTER, "adapter_config.json"),
         ({}, {"tokenizer.json": tokenizer()}, "vocab_size"),
     ],

@@ -118,19 +118,22 @@ void exerciseConfig(std::string_view input) {
 
 Target safetensorsTarget() {
   const std::string plain = headerOf({{"weight", {"BF16", {8, 32}}}});
-  return {"safetensors",
-          {plain, fileWithHeader(plain).substr(0, 1024),
-           headerOf({{"qweight", {"I32", {32, 1}}}, {"qzeros", {"I32", {2, 1}}}, {"scales", {"F16", {2, 8}}}}),
-           headerOf({{"g_idx", {"I32", {32}}},
-                     {"qweight", {"I32", {4, 8}}},
-                     {"qzeros", {"I32", {2, 1}}},
-                     {"scales", {"F32", {2, 8}}}}),
-           headerOf({{"weight_packed", {"I32", {8, 4}}},
-                     {"weight_scale", {"BF16", {8, 2}}},
-                     {"weight_zero_point", {"I8", {8, 2}}}}),
-           headerOf({{"weight", {"F8_E4M3", {8, 32}}}, {"weight_scale_inv", {"F32", {1, 2}}}}),
-           headerOf({{"gate_up_proj", {"F16", {2, 16, 32}}}}, "language_model.mlp.experts.")},
-          exerciseSafetensors};
+  return {
+      "safetensors",
+      {plain, fileWithHeader(plain).substr(0, 1024),
+       headerOf({{"qweight", {"I32", {32, 1}}}, {"qzeros", {"I32", {2, 1}}}, {"scales", {"F16", {2, 8}}}}),
+       headerOf({{"g_idx", {"I32", {32}}},
+                 {"qweight", {"I32", {4, 8}}},
+                 {"qzeros", {"I32", {2, 1}}},
+                 {"scales", {"F32", {2, 8}}}}),
+       headerOf({{"weight_packed", {"I32", {8, 4}}},
+                 {"weight_scale", {"BF16", {8, 2}}},
+                 {"weight_zero_point", {"I8", {8, 2}}}}),
+       headerOf({{"weight", {"F8_E4M3", {8, 32}}}, {"weight_scale_inv", {"F32", {1, 2}}}}),
+       headerOf({{"weight", {"I8", {8, 16}}}, {"scale", {"F8_E8M0", {8, 1}}}}),
+       headerOf({{"weight", {"U8", {8, 16}}}, {"weight_scale", {"F8_E4M3", {8, 2}}}, {"weight_scale_2", {"F32", {}}}}),
+       headerOf({{"gate_up_proj", {"F16", {2, 16, 32}}}}, "language_model.mlp.experts.")},
+      exerciseSafetensors};
 }
 
 Target indexTarget() {
