@@ -57,20 +57,23 @@ private:
 
   MLAC_DEVICE void attend() {
     // What earlier steps cached can be fetched while the kernel before still writes this step's rows.
-    const int oldKeys = S.expansion.exists || S.list.exists ? 0 : tile.sequence.context - tile.sequence.tokens;
-    const auto isEarly = [&](int key) { return !S.list.exists && (key < oldKeys || key >= tile.endKey); };
+    // A list is not known until then.
+    const int oldKeys = S.expansion.exists ? 0 : tile.sequence.context - tile.sequence.tokens;
     int firstPages[S.tile.stages];
 #pragma unroll
     for (int i = 0; i < S.tile.stages; ++i) {
       firstPages[i] = pageOf(tile.firstKey + i * S.tile.keys);
-      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i], isEarly);
+      if constexpr (!S.list.exists)
+        fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
+              [&](int key) { return key < oldKeys || key >= tile.endKey; });
     }
     const QuerySource<S> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
     ptx::awaitPrevious();
     queries.load(query);
 #pragma unroll
     for (int i = 0; i < S.tile.stages; ++i) {
-      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i], [&](int key) { return !isEarly(key); });
+      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
+            [&](int key) { return S.list.exists || (key >= oldKeys && key < tile.endKey); });
       ptx::commitCopies();
     }
     softmax.resume(pointers, tile, {laneRow, firstColumn, place.lane});
