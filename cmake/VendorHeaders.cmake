@@ -3,28 +3,15 @@ include_guard(GLOBAL)
 
 find_path(OPEN_MPI_INCLUDE_DIR mpi.h PATH_SUFFIXES openmpi REQUIRED)
 
+include(${CMAKE_CURRENT_LIST_DIR}/Download.cmake)
+
 block()
-  set(pins ${CMAKE_CURRENT_LIST_DIR}/nvidia-headers.txt)
   set(folder ${PROJECT_BINARY_DIR}/nvidia)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pins})
-  file(SHA256 ${pins} digest)
-  if(NOT EXISTS ${folder}/${digest})
-    find_program(PIP NAMES pip3 pip REQUIRED)
-    message(NOTICE "Downloading NVIDIA's headers")
-    file(REMOVE_RECURSE ${folder})
-    # The headers are the same on every platform, and not every platform has these wheels.
-    execute_process(COMMAND ${PIP} download --quiet --disable-pip-version-check --no-deps --only-binary :all:
-                            --platform manylinux2014_x86_64 --requirement ${pins} --dest ${folder}/wheels
-                    COMMAND_ERROR_IS_FATAL ANY)
-    file(GLOB wheels ${folder}/wheels/*.whl)
-    foreach(wheel IN LISTS wheels)
-      file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${folder}/wheels PATTERNS nvidia/*/include/* TOUCH)
-    endforeach()
-    file(GLOB includes ${folder}/wheels/nvidia/*/include)
-    file(COPY ${includes} DESTINATION ${folder})
-    file(REMOVE_RECURSE ${folder}/wheels)
-    file(TOUCH ${folder}/${digest})
-  endif()
+  # The headers are the same on every platform, and not every platform has these wheels.
+  mlac_download("NVIDIA's headers" PINS ${CMAKE_CURRENT_LIST_DIR}/nvidia-headers.txt INTO ${folder}
+                PIP --only-binary :all: --platform manylinux2014_x86_64 PATTERNS nvidia/*/include/*)
+  file(GLOB includes ${folder}/nvidia/*/include)
+  file(COPY ${includes} DESTINATION ${folder})
 endblock()
 
 # mlac_use_vendor_headers(<target> <source>...) shows the headers to these sources alone, so that they cannot spread.

@@ -58,6 +58,8 @@ void describeScheduler(const SchedulerCounters &counters, Exposition &out) {
   out.family("cached_prompt_tokens_total", "counter", "Prompt tokens that came from the prefix cache.")
       .sample(counters.cachedPromptTokens);
   out.family("generation_tokens_total", "counter", "Generated tokens.").sample(counters.generatedTokens);
+  out.family("drafted_tokens_total", "counter", "Guesses that steps have verified.").sample(counters.draftedTokens);
+  out.family("accepted_tokens_total", "counter", "Guesses that were right.").sample(counters.acceptedTokens);
   out.family("preemptions_total", "counter", "Times that a sequence gave up its pages.").sample(counters.preemptions);
   out.family("steps_total", "counter", "Steps of the model.").sample(counters.steps);
 }

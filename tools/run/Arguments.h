@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/devices/Device.h"
+#include "runtime/draft/DraftOptions.h"
 #include "runtime/engine/Sampling.h"
 
 #include <optional>
@@ -23,16 +24,17 @@ struct SamplingFlags {
 
 /// mlac-run's command line. An empty string is a flag that was not given.
 struct RunArguments {
-  std::string artifact, tokens, logits, promptFile, perplexityFile, trace;
+  std::string artifact, tokens, logits, promptFile, perplexityFile, trace, stats;
   std::optional<std::string> prompt, suffix, system;
   bool parseMarkers = false;
   std::vector<std::string> stops;
   std::optional<int> prefill, generate, context;
-  int batch = 1, promptLength = 512, depth = 0, repeats = 5;
+  int batch = 1, promptLength = 512, depth = 0, repeats = 5, stepTokens = 1;
   bool ignoreEos = false, chat = false, interactive = false, bench = false, json = false, profile = false,
        oneRank = false;
   SamplingFlags sampling;
   DeviceOptions device;
+  DraftOptions drafts;
 
   /// The context to allocate for a job that needs `needed` tokens.
   int contextFor(int64_t needed) const;

@@ -60,10 +60,11 @@ void printBenchmark(const RunArguments &arguments, const Artifact &artifact) {
   if (!arguments.trace.empty())
     trace.emplace(arguments.trace);
   const BenchmarkOptions options = {
-      arguments.promptLength, arguments.generate.value_or(128), arguments.depth, arguments.batch, arguments.repeats,
-      arguments.profile,      arguments.sampling.over({})};
+      arguments.promptLength, arguments.generate.value_or(128), arguments.depth,     arguments.batch, arguments.repeats,
+      arguments.profile,      arguments.sampling.over({}),      arguments.stepTokens};
   Runner runner(artifact, arguments.device,
-                options.workload(arguments.contextFor(options.depth + options.addedTokens())));
+                options.workload(arguments.contextFor(options.depth + options.addedTokens())),
+                {DraftOptions::Source::None});
   const BenchmarkResult result = runBenchmark(runner, options);
 
   std::vector<TracedStep> steps = {{"Prompt", &result.prompt}, {"Decode step", &result.decode}};

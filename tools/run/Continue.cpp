@@ -3,6 +3,7 @@
 #include "support/Error.h"
 #include "tools/run/Commands.h"
 #include "tools/run/Speaker.h"
+#include "tools/run/Stats.h"
 #include "tools/run/Terminal.h"
 #include "tools/run/TokenFile.h"
 
@@ -28,7 +29,7 @@ void continueTokens(const RunArguments &arguments, const Artifact &artifact) {
   const int count = arguments.generate.value_or(0);
   const Workload workload = workloadFor(arguments, artifact.plan(), prompt, count);
   const int allowed = std::min(count, workload.context - static_cast<int>(prompt.size()) + 1);
-  Runner runner(artifact, arguments.device, workload);
+  Runner runner(artifact, arguments.device, workload, arguments.drafts);
 
   int made = 0;
   const std::vector<int> endTokens = arguments.ignoreEos ? std::vector<int>() : artifact.plan().endTokens;
@@ -38,6 +39,7 @@ void continueTokens(const RunArguments &arguments, const Artifact &artifact) {
     return true;
   });
   print("\n");
+  writeStats(arguments, runner);
   if (made == allowed && allowed < count)
     warn(concat("the context is full after ", made, " tokens",
                 workload.context < artifact.plan().maxContext ? "" : ", at " + artifact.plan().describeContextLimit()));

@@ -1,6 +1,7 @@
 #include "tools/run/Speaker.h"
 
 #include "support/Error.h"
+#include "tools/run/Stats.h"
 #include "tools/run/Terminal.h"
 
 #include <algorithm>
@@ -10,7 +11,8 @@ namespace mlac {
 Speaker::Speaker(const RunArguments &arguments, const Artifact &artifact, const ModelText &text,
                  const Workload &workload)
     : arguments(arguments), sampling(arguments.sampling.over(SamplingOptions::from(text.samplingDefaults()))),
-      context(workload.context), runner(artifact, arguments.device, workload), session(runner, text, workload) {}
+      context(workload.context), runner(artifact, arguments.device, workload, arguments.drafts),
+      session(runner, text, workload) {}
 
 std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)()) {
   // The last new token is never fed back, so it needs no room.
@@ -22,6 +24,7 @@ std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (
                                        });
   print(answer.heldBack + "\n");
 
+  writeStats(arguments, runner);
   const bool ended = answer.end != Answer::End::Length;
   if (!ended && allowed < maxTokens)
     warn(concat("the context of ", context, " tokens is full after ", allowed, " new ones",

@@ -4,6 +4,7 @@
 #include "runtime/engine/Followers.h"
 #include "support/Error.h"
 #include "text/chat/TextStream.h"
+#include "tools/DraftFlags.h"
 #include "tools/ToolMain.h"
 #include "tools/run/Commands.h"
 
@@ -79,6 +80,10 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
       ->check(CLI::NonNegativeNumber);
   app.add_flag("--json", arguments.json, "Print the figures of --bench or --perplexity as JSON");
 
+  declareDraftOptions(app, arguments.drafts);
+  app.add_option("--stats", arguments.stats, "After generating, write the counts of tokens, steps and drafts as JSON")
+      ->type_name("FILE");
+
   declareTextOptions(app, arguments);
   declareSamplingOptions(app, arguments.sampling);
 
@@ -102,6 +107,9 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
       ->type_name("OUT.json");
   app.add_option("--prompt-length", arguments.promptLength, "Tokens in the timed prompt (default 512)")->check(count);
   app.add_option("--depth", arguments.depth, "Tokens that each sequence has in the cache beforehand")->check(count);
+  app.add_option("--step-tokens", arguments.stepTokens,
+                 "Tokens of each sequence that a decode step verifies (default 1)")
+      ->check(CLI::Range(1, 1 + DraftOptions::kMostTokens));
   app.add_option("--repeats", arguments.repeats, "Timed runs, of which the median counts (default 5)")
       ->check(CLI::Range(1, 1000));
   app.add_flag("--serial", arguments.device.serial, "On a GPU, start no kernel before the last has ended");
@@ -147,6 +155,11 @@ void checkUsage(const CLI::App &app, const RunArguments &arguments, Command comm
           "--json goes with --bench or --perplexity");
   require(!arguments.oneRank || !Ranks::areLaunched(), "--one-rank runs without mpirun");
   require(arguments.stops.empty() || speaks, "--stop goes with --prompt or --chat");
+  const bool generates = speaks || command == continueTokens;
+  require(arguments.stats.empty() || generates, "--stats goes with --prompt, --chat or --generate");
+  require(generates || arguments.drafts.source == DraftOptions::Source::Auto ||
+              arguments.drafts.source == DraftOptions::Source::None,
+          "--draft goes with --prompt, --chat or --generate; --bench times drafts with --step-tokens");
   require(!arguments.suffix || command == continuePrompt, "--suffix goes with --prompt");
   require(command != printPerplexity || arguments.perplexityFile.empty() != arguments.tokens.empty(),
           "--perplexity takes either a text file or --tokens");
@@ -165,11 +178,13 @@ void checkUsage(const CLI::App &app, const RunArguments &arguments, Command comm
 }
 
 void checkOutputs(const RunArguments &arguments) {
-  if (arguments.logits.empty() && arguments.trace.empty())
+  if (arguments.logits.empty() && arguments.trace.empty() && arguments.stats.empty())
     return;
   OutputGuard guard;
   guard.protectArtifact(arguments.artifact);
   guard.protect(arguments.tokens, "the file of --tokens");
+  guard.protect(arguments.promptFile, "the file of --prompt-file");
+  guard.claim("--stats", arguments.stats);
   guard.claim("--logits", arguments.logits);
   guard.claim("--trace", arguments.trace);
 }

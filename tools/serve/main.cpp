@@ -6,6 +6,7 @@
 #include "server/openai/TokenizerRoutes.h"
 #include "text/chat/TemplateTraits.h"
 #include "tools/ChatFlags.h"
+#include "tools/DraftFlags.h"
 #include "tools/ToolMain.h"
 
 #include <csignal>
@@ -83,6 +84,7 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   addCount("--cache-tokens", scheduler.cacheTokens, 1, 1 << 30, "The cache's size (default: what the memory leaves)");
   app.add_flag_callback(
       "--no-prefix-cache", [&] { scheduler.sharePrefixes = false; }, "Compute every prompt from its start");
+  declareDraftOptions(app, scheduler.drafts);
   addCount("--threads", arguments.device.threads, 1, 1024, "CPU threads (default: all that are available)");
   addCount("--device", arguments.device.index, 0, 1 << 16, "Which GPU to use; further ranks take the next ones")
       ->capture_default_str();
