@@ -125,7 +125,7 @@ void Chat::complete(GenerationRequest &request) {
     return;
   syntax.calls = &model.text.chatFormat();
   if (syntax.calls->arguments == ChatFormat::Arguments::PlainTags)
-    syntax.types = std::make_shared<const ParameterTypes>(conversation.tools);
+    syntax.types = std::make_shared<const ParameterTypes>(conversation.tools, request.grammar.has_value());
   syntax.endsAfterCall = !tools.mayCallSeveral();
   syntax.holdsCalls = !request.streams;
   request.earlierCalls = calls;

@@ -5,6 +5,9 @@
 namespace mlac::serve {
 
 OutputFormat readSchemaFormat(const Fields &holder, std::string_view name) {
+  constexpr int64_t kMaxBytes = GrammarLimits().sourceBytes;
+  if (const int64_t bytes = std::ssize(holder.require(name).dump()); bytes > kMaxBytes) // before it is copied
+    holder.refuse(name, "has ", formatBytes(bytes), ", more than the limit of ", formatBytes(kMaxBytes));
   OrderedJson schema = holder.require(name);
   if (schema.is_string()) {
     const std::string text = schema;

@@ -7,7 +7,8 @@
 namespace mlac::serve {
 namespace {
 
-constexpr size_t kMaxTools = 2048;
+/// A schema is copied several times on its way into the prompt and the grammar.
+constexpr size_t kMaxTools = 2048, kMaxToolBytes = 2 * kMiB;
 
 /// A schema that is not enforced need only describe an object.
 void checkParameters(const Fields &schema) {
@@ -34,8 +35,9 @@ OrderedJson ofAnObject(OrderedJson schema) {
 
 void Toolbox::add(const Fields &function, const std::string &name, std::string_view schemaField,
                   OrderedJson description) {
-  if (tools.size() == kMaxTools)
-    refuseField("tools", "has more than the limit of ", kMaxTools, " tools");
+  bytes += (description.is_null() ? function.json() : description).dump().size();
+  if (tools.size() == kMaxTools || bytes > kMaxToolBytes)
+    refuseField("tools", "is past the limit of ", kMaxTools, " tools and ", formatBytes(kMaxToolBytes), " in all");
   if (!isToolName(name))
     function.refuse("name", "is ", excerpt(name), ", but must have 1 to ", kMaxToolNameBytes,
                     " bytes, with no white space and none of", kNotInToolNames);

@@ -40,6 +40,7 @@ private:
 
   std::vector<Tool> tools;
   std::set<std::string> names, allowed;
+  size_t bytes = 0;
   Choice choice = Choice::Auto;
   bool allowsSeveral = true;
 };

@@ -101,12 +101,14 @@ void refuseUnsupported(const Fields &body) {
     body.refuse("top_logprobs", "is not supported here; use /v1/chat/completions");
 }
 
+/// They stay in memory until the answer ends, so a large one is left at its default.
 Reply repeatedSettings(const Fields &body) {
+  constexpr size_t kMaxBytes = 256 * kKiB;
   Reply settings = Reply::parse(R"({"instructions": null, "max_output_tokens": null, "metadata": {},
       "parallel_tool_calls": true, "reasoning": null, "temperature": null, "text": {"format": {"type": "text"}},
       "tool_choice": "auto", "tools": [], "top_p": null})");
   for (const auto &[name, value] : settings.items())
-    if (const OrderedJson *given = body.find(name))
+    if (const OrderedJson *given = body.find(name); given && given->dump().size() <= kMaxBytes)
       value = *given;
   return settings;
 }

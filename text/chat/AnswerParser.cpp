@@ -367,7 +367,7 @@ bool AnswerParser::readValue() {
 void AnswerParser::addToValue(std::string_view text) {
   value += text;
   // White space settles nothing, so a long run of it is not read again with each token.
-  if (!valueIsOpen && !trimmed(text).empty() && mustBeString(value, valueTypes)) {
+  if (!valueIsOpen && !valueTypes.isPadded && !trimmed(text).empty() && mustBeString(value, valueTypes)) {
     valueIsOpen = true;
     addArguments("\"");
   }
@@ -381,7 +381,7 @@ bool AnswerParser::endValue() {
   const std::optional<std::string> json = valueIsOpen ? "\"" : asJson(value, valueTypes);
   if (!json && syntax.calls->arguments == ChatFormat::Arguments::TypedTags && !valueTypes.has(JsonTypes::String))
     return false;
-  addArguments(json.value_or(inQuotes(value)));
+  addArguments(json.value_or(inQuotes(valueTypes.isPadded ? trimmed(value) : value)));
   return true;
 }
 

@@ -22,6 +22,8 @@ public:
   JsonTypes without(Type type) const { return JsonTypes(Bits(bits).reset(type)); }
   void add(JsonTypes more) { bits |= more.bits; }
 
+  bool isPadded = false; ///< white space around a string is no part of it
+
 private:
   using Bits = std::bitset<Count>;
   explicit JsonTypes(Bits bits) : bits(bits) {}
@@ -32,8 +34,9 @@ private:
 /// What the tools' schemas allow for each argument. It decides whether an unquoted 10001 is a number or a string.
 class ParameterTypes {
 public:
-  /// `tools` is null, or a list of {"function": {"name": ..., "parameters": ...}}.
-  explicit ParameterTypes(const OrderedJson &tools);
+  /// `tools` is null, or a list of {"function": {"name": ..., "parameters": ...}}. Where the schemas `areEnforced`,
+  /// XGrammar lets a model put white space around a string that is not free text, such as one of an `enum`.
+  explicit ParameterTypes(const OrderedJson &tools, bool areEnforced = false);
 
   /// Any type, where the schema does not say.
   JsonTypes of(const std::string &tool, const std::string &key) const;

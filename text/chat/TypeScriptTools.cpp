@@ -59,8 +59,7 @@ public:
   std::string write() {
     std::string parameters = objectType(root, ""), text;
     if (refersToRoot) {
-      root.erase("additionalProperties");
-      text = "interface parameters " + objectType(root, "") + "\n";
+      text = "interface parameters " + braced(fieldsOf(root, "  ", std::nullopt), "") + "\n";
       parameters = "parameters";
     }
     if (root.contains("$defs"))
@@ -107,19 +106,29 @@ private:
     return name;
   }
 
-  /// The required properties come first.
-  std::string objectType(const Json &schema, const std::string &indent) {
-    const std::string inner = indent + "  ";
+  /// The required properties, the others, or both.
+  Json fieldsOf(const Json &schema, const std::string &indent, std::optional<bool> onlyRequired) {
     const auto required = schema.value("required", std::set<std::string>());
     Json fields = Json::array();
-    for (const bool isRequired : {true, false})
-      if (schema.contains("properties"))
-        for (const auto &[name, property] : schema["properties"].items())
-          if (required.contains(name) == isRequired)
-            fields.push_back(concat(commentOn(property, inner), defaultOf(property, inner), inner, name,
-                                    isRequired ? ": " : "?: ", typeOf(property, inner)));
+    if (schema.contains("properties"))
+      for (const auto &[name, property] : schema["properties"].items())
+        if (const bool isRequired = required.contains(name); isRequired == onlyRequired.value_or(isRequired))
+          fields.push_back(concat(commentOn(property, indent), defaultOf(property, indent), indent, name,
+                                  isRequired ? ": " : "?: ", typeOf(property, indent)));
+    return fields;
+  }
+
+  std::string objectType(const Json &schema, const std::string &indent) {
+    const std::string inner = indent + "  ";
+    Json fields = fieldsOf(schema, inner, true);
+    for (Json &field : fieldsOf(schema, inner, false))
+      fields.push_back(std::move(field));
     if (const auto others = schema.find("additionalProperties"); others != schema.end() && !others->is_null())
       fields.push_back(inner + "[k: string]: " + (*others == false ? "never" : typeOf(*others, inner)));
+    return braced(fields, indent);
+  }
+
+  static std::string braced(const Json &fields, const std::string &indent) {
     return fields.empty() ? "{}" : concat("{\n", joined(fields, ",\n", printed), '\n', indent, '}');
   }
 
@@ -131,7 +140,7 @@ private:
   }
 
   const Json &function;
-  Json root;
+  const Json root;
   bool refersToRoot = false;
 };
 
