@@ -3,6 +3,8 @@
 #include "support/Error.h"
 #include "support/GitLfs.h"
 #include "support/Json.h"
+#include "support/PythonJson.h"
+#include "text/chat/BuiltInTemplates.h"
 #include "text/chat/ModelText.h"
 #include "text/jinja/Template.h"
 
@@ -19,7 +21,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kMaxSettingsBytes = 16 * kMiB;
 
 /// Files that show that a checkpoint has a tokenizer of some kind.
-constexpr std::array kSignsOfTokenizer = {"tokenizer.model", "tiktoken.model", "vocab.json", kTokenizerConfigFile};
+constexpr std::array kSignsOfTokenizer = {"tokenizer.model", "vocab.json", kTokenizerConfigFile};
 
 std::string readTextFile(const Path &path) {
   if (!fs::exists(path))
@@ -32,6 +34,21 @@ std::string readTextFile(const Path &path) {
   return contents;
 }
 
+bool hasTokenizerFile(const Path &folder) {
+  return fs::exists(folder / kTokenizerFile) || fs::exists(folder / kTiktokenFile);
+}
+
+/// The format whose built-in template the model needs, if any. The frontend reports what is wrong with a config.
+const ChatFormat *builtInFormatOf(const Path &model) {
+  const Path config = fs::is_directory(model) ? model / "config.json" : model;
+  try {
+    const Json type = parsePythonJsonObject(readFile(config, kMaxSettingsBytes), config).value("model_type", Json());
+    return type.is_string() ? formatOfModelType(type.get<std::string>()) : nullptr;
+  } catch (const Error &) {
+    return nullptr;
+  }
+}
+
 /// The files beside a config.json belong to it. Where they have no tokenizer, that of --weights serves.
 Path textFolderOf(const CompileArguments &arguments) {
   const Path model = arguments.model, weights = arguments.weights;
@@ -41,8 +58,7 @@ Path textFolderOf(const CompileArguments &arguments) {
   else if (model.filename() == "config.json")
     folder = fs::absolute(model).parent_path();
   const bool takesWeights =
-      !weights.empty() &&
-      (folder.empty() || (!fs::exists(folder / kTokenizerFile) && fs::exists(weights / kTokenizerFile)));
+      !weights.empty() && (folder.empty() || (!hasTokenizerFile(folder) && hasTokenizerFile(weights)));
   return takesWeights ? weights : folder;
 }
 
@@ -110,8 +126,12 @@ CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFo
   if (folder.empty())
     return;
   for (const char *name : kTextFileNames)
-    if (fs::exists(fs::symlink_status(folder / name)))
+    if (fs::exists(fs::symlink_status(folder / name)) &&
+        (name != std::string_view(kTiktokenFile) || !files.contents.contains(kTokenizerFile)))
       files.contents[name] = readTextFile(folder / name);
+  if (hasTokenizerFile(folder) && TextSettings::read(files).templates.empty())
+    if (const ChatFormat *format = builtInFormatOf(arguments.model))
+      files.contents[kTemplateJsonFile] = Json({{kChatFormatKey, format->name}}).dump();
 
   const ModelText text(files);
   endTokens = text.endTokens();
@@ -128,23 +148,27 @@ CheckpointText::CheckpointText(const CompileArguments &arguments) : files{textFo
                                                        : ". The artifact takes only token ids"));
   const auto *sign =
       std::ranges::find_if(kSignsOfTokenizer, [&](const char *name) { return fs::exists(folder / name); });
-  if (!files.contents.contains(kTokenizerFile) && sign != kSignsOfTokenizer.end())
-    problems.push_back(concat(folder.string(), " has ", *sign, " but no ", kTokenizerFile,
-                              ", the one kind of tokenizer that mlac reads. The artifact takes only token ids"));
+  if (!hasTokenizerFile(folder) && sign != kSignsOfTokenizer.end())
+    problems.push_back(concat(folder.string(), " has ", *sign, " but no ", kTokenizerFile, " or ", kTiktokenFile,
+                              ", the kinds of tokenizer that mlac reads. The artifact takes only token ids"));
+}
+
+std::string CheckpointText::tokenizerOrigin() const {
+  return files.originOf(files.contents.contains(kTiktokenFile) ? kTiktokenFile : kTokenizerFile);
 }
 
 void CheckpointText::requireWithin(int64_t vocabulary) const {
   if (lastNeededToken >= vocabulary)
-    fail((files.folder / kTokenizerFile).string(), " has ", tokenizerSize, " tokens, and the vocab_size is ",
-         vocabulary, ", so the model has no ", excerpt(lastNeededSpelling), ". Check that both files are this model's");
+    fail(tokenizerOrigin(), " has ", tokenizerSize, " tokens, and the vocab_size is ", vocabulary,
+         ", so the model has no ", excerpt(lastNeededSpelling), ". Check that both files are this model's");
 }
 
 std::optional<std::string> CheckpointText::mismatchWith(const Plan &plan) const {
   requireWithin(plan.vocabulary);
   if (tokenizerSize <= plan.vocabulary)
     return std::nullopt;
-  return concat((files.folder / kTokenizerFile).string(), " has ", tokenizerSize, " tokens, and the vocab_size is ",
-                plan.vocabulary, ". The others are special or for padding, and a prompt with one will be refused");
+  return concat(tokenizerOrigin(), " has ", tokenizerSize, " tokens, and the vocab_size is ", plan.vocabulary,
+                ". The others are special or for padding, and a prompt with one will be refused");
 }
 
 void CheckpointText::addTo(ArtifactWriter &writer, Plan &plan) const {

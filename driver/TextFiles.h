@@ -23,6 +23,8 @@ public:
   void addTo(ArtifactWriter &writer, Plan &plan) const;
 
 private:
+  std::string tokenizerOrigin() const;
+
   TextFiles files;
   std::vector<int> endTokens;
   int tokenizerSize = 0;
