@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 namespace mlac {
 namespace {
@@ -73,7 +74,8 @@ Json mergesOf(const std::vector<std::string> &tokens) {
   return merges;
 }
 
-Json reservedTokens(int first, const Json &named, const std::string &origin) {
+Json reservedTokens(const Json &vocab, const Json &named, const std::string &origin) {
+  const int first = static_cast<int>(vocab.size());
   std::map<int, Json> byId;
   for (int id = first; id < first + kReservedIds; ++id)
     byId[id] = {{"id", id}, {"content", concat("<|reserved_token_", id, "|>")}, {"special", true}};
@@ -85,7 +87,12 @@ Json reservedTokens(int first, const Json &named, const std::string &origin) {
     byId[id] = {{"id", id}, {"content", token.at("content")}, {"special", token.value("special", Json()) == true}};
   }
   Json tokens = Json::array();
+  std::set<std::string> contents;
   for (auto &[id, token] : byId) {
+    // Each takes the next id only if it is new.
+    if (const std::string content = token["content"];
+        content.empty() || vocab.contains(content) || !contents.insert(content).second)
+      fail(origin, ": the added token ", id, " is ", excerpt(content), ", but must differ from all other tokens");
     token["normalized"] = false;
     tokens.push_back(std::move(token));
   }
@@ -106,7 +113,7 @@ std::string convertTiktoken(std::string_view file, const Json &addedTokens, cons
 
   const Json byteLevel = {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}};
   const Json split = {{"type", "Split"}, {"pattern", {{"Regex", kKimiPattern}}}, {"behavior", "Isolated"}};
-  Json converted = {{"added_tokens", reservedTokens(static_cast<int>(tokens.size()), addedTokens, origin)},
+  Json converted = {{"added_tokens", reservedTokens(vocab, addedTokens, origin)},
                     {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {split, byteLevel}}}},
                     {"decoder", byteLevel},
                     {"model", {{"type", "BPE"}, {"ignore_merges", true}}}};
