@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures mlac-serve against `mlac-run --bench`: one stream, many streams, and a repeated prompt.
 
-Prompts are random ids, so the artifact needs no tokenizer. docs/performance.md describes the method.
+Prompts are random ids, so only --constrained needs a tokenizer. docs/performance.md describes the method.
 """
 
 import argparse
@@ -27,6 +27,17 @@ PATIENCE_SECONDS = 600
 LEAST_DISTINCT_SHARE = 0.8
 # A CPU takes prompts in such small chunks that, at a GPU's sizes, the first stream would end before the last began.
 DEFAULT_STREAMS_AND_DEPTH = {"cuda": (64, 1024), "cpu": (8, 128)}
+# Its answers never end, and move through keys, strings, numbers and flags, whose masks cost differently.
+ITEM: dict[str, Any] = {
+    "name": {"type": "string", "maxLength": 24},
+    "count": {"type": "integer", "minimum": 0, "maximum": 9999},
+}
+ITEM |= {"kind": {"enum": ["file", "folder", "link"]}, "done": {"type": "boolean"}}
+SCHEMA = {
+    "type": "array",
+    "minItems": 64,
+    "items": {"type": "object", "properties": ITEM, "required": list(ITEM), "additionalProperties": False},
+}
 
 Figures = dict[str, Any]
 
@@ -65,13 +76,15 @@ class Stream:
 class Client:
     def __init__(self, port: int, vocabulary: int) -> None:
         self.port, self.vocabulary, self.random = port, vocabulary, random.Random(0)
+        self.is_constrained = False
 
     def prompt(self, length: int) -> list[int]:
         return self.random.choices(range(self.vocabulary), k=length)
 
     def request(self, prompt: list[int], tokens: int, temperature: float) -> bytes:
         fields = {"prompt": prompt, "max_tokens": tokens, "temperature": temperature, "top_p": 1, "top_k": 0}
-        fields |= {"seed": self.random.getrandbits(31), "ignore_eos": True, "return_token_ids": True}
+        fields |= {"seed": self.random.getrandbits(31), "return_token_ids": True}
+        fields |= {"guided_json": SCHEMA} if self.is_constrained else {"ignore_eos": True}
         body = json.dumps(fields | {"stream": True, "stream_options": {"include_usage": True}})
         head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: application/json\r\nConnection: close"
         return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
@@ -140,6 +153,15 @@ def measure_decoding(client: Client, count: int, temperature: float, arguments: 
     }
 
 
+def measure_constrained(client: Client, plain: Figures, arguments: argparse.Namespace) -> Figures:
+    """The case that `plain` describes, under a schema."""
+    client.is_constrained = True
+    client.run([client.prompt(8)], 8, 0)  # compiles the schema
+    case = measure_decoding(client, plain["streams"], plain["temperature"], arguments)
+    client.is_constrained = False
+    return case | {"share_of_plain": case["tokens_per_second"] / plain["tokens_per_second"]}
+
+
 def measure_repeated_prompt(client: Client, arguments: argparse.Namespace) -> Figures:
     fresh, repeated = [], []
     for _ in range(arguments.repeats):
@@ -190,6 +212,13 @@ def describe_decoding(case: Figures) -> str:
     )
 
 
+def describe_constrained(case: Figures) -> str:
+    return (
+        f"  constrained: {case['tokens_per_second']:.0f} tokens/s, {case['share_of_plain']:.1%} of the plain rate, "
+        f"distinct tokens {case['distinct_share']:.0%}"
+    )
+
+
 def describe_repeated_prompt(case: Figures) -> str:
     return (
         f"repeated prompt of {case['tokens']} tokens, {case['cached_tokens']} cached: {case['speedup']:.1f}x sooner\n"
@@ -214,6 +243,9 @@ def measure(arguments: argparse.Namespace) -> Figures:
             case |= {"bench_tokens_per_second": rate, "share_of_bench": case["tokens_per_second"] / rate}
             figures["decoding"].append(case)
             print(describe_decoding(case), flush=True)
+            if arguments.constrained:
+                case["constrained"] = measure_constrained(client, case, arguments)
+                print(describe_constrained(case["constrained"]), flush=True)
     return figures
 
 
@@ -233,6 +265,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--prompt-length", type=positive, default=4096, help="tokens in the repeated prompt")
     parser.add_argument("--repeats", type=positive, default=3, help="runs of one stream and of the repeated prompt")
     parser.add_argument("--temperature", type=float, nargs="+", default=[0, 1], help="each is measured in turn")
+    parser.add_argument("--constrained", action="store_true", help="also measure each case under a JSON schema")
     parser.add_argument("--threads", type=positive, help="for both tools")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     arguments = parser.parse_args()

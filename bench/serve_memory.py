@@ -54,6 +54,18 @@ CASES = [
         is_read=True,
         path="/v1/chat/completions",
     ),
+    Case(
+        "32 x a schema",
+        {"prompt": [5], "n": 128, "guided_json": {"type": "array", "minItems": 999}, "max_tokens": 999},
+        32,
+    ),
+    Case(
+        "32 x 64 tools, for one call",
+        {"messages": [{"role": "user", "content": "a"}], "n": 128, "parallel_tool_calls": False, **ENDLESS}
+        | {"tools": [{"type": "function", "function": {"name": f"f{i}"}} for i in range(64)]},
+        32,
+        path="/v1/chat/completions",
+    ),
 ]
 
 

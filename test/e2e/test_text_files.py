@@ -134,7 +134,7 @@ def test_a_new_artifact_keeps_no_earlier_tokenizer(folder, tmp_path):
     [
         ({"tokenizer.json": tokenizer(model={"type": "Unigram", "vocab": []})}, "Unigram", False),
         ({"tokenizer.json": tokenizer(normalizer={"type": "Precompiled"})}, "Precompiled", False),
-        ({"tokenizer.json": None, "tiktoken.model": "YQ== 0"}, "tokenizer.json", False),
+        ({"tokenizer.json": None, "tokenizer.model": "SentencePiece"}, "tokenizer.json", False),
         ({"chat_template.jinja": "{% include 'other' %}"}, "include", True),
         ({"chat_template.jinja": "{% for message in messages %}"}, "endfor", True),
     ],

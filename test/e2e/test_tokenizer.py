@@ -1,5 +1,6 @@
 """The tokenizer against recorded ids, and against Hugging Face's `tokenizers`."""
 
+import base64
 import functools
 import json
 import os
@@ -8,7 +9,9 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from harness.tools import BUILD, ROOT, succeed
+from harness.server import serve
+from harness.texts import BABBLER, compile_with_text, spelling_of_bytes, write_text_files
+from harness.tools import BUILD, COMPILE, ROOT, refuse, succeed
 
 SHARED = ROOT.parent / "shared/tokenizer"
 STORYTELLER = ROOT / "examples/storyteller/checkpoint/tokenizer.json"
@@ -154,6 +157,35 @@ def test_a_familys_pattern_agrees(library, tmp_path, family):
     file["normalizer"] = {"type": "NFC"} if family == "qwen2" else None
     file["model"] = file["model"] | {"ignore_merges": family != "qwen2"}
     expect_agreement(library, tmp_path, file, awkward_texts(family, 3000))
+
+
+def as_tiktoken(ranks):
+    return "".join(f"{base64.b64encode(token).decode()} {rank}\r\n" for token, rank in ranks.items())
+
+
+def test_a_tiktoken_model_agrees_with_tiktoken(library, tmp_path):
+    tiktoken = pytest.importorskip("tiktoken", reason="needs the tiktoken package, which scripts/test installs")
+    byte_of = {letter: byte for byte, letter in enumerate(spelling_of_bytes())}
+    ranks = {bytes(map(byte_of.get, token)): rank for token, rank in trained(library)["model"]["vocab"].items()}
+    marks = {"[BOS]": len(ranks), "<|im_end|>": len(ranks) + 9}
+    config = {"added_tokens_decoder": {number: {"content": mark} for mark, number in marks.items()}}
+    files = {"tokenizer.json": None, "tiktoken.model": as_tiktoken(ranks), "tokenizer_config.json": config}
+    model = BABBLER.with_config(vocab_size=len(ranks) + 256, num_hidden_layers=1)
+    theirs = tiktoken.Encoding("kimi", pat_str=PATTERNS["kimi"], mergeable_ranks=ranks, special_tokens=marks)
+    with serve(compile_with_text(model, tmp_path, files), "--context", 64) as server:
+        for text in [*awkward_texts("tiktoken", 300, [*marks]), (ROOT / "README.md").read_text()]:
+            tokens = server.answer("/tokenize", {"prompt": text})["tokens"]
+            assert tokens == theirs.encode(text, allowed_special="all"), ascii(text)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "more", "cause"),
+    [(range(256), "YWI", "line 257"), (range(256), "YWI= 300", "all the ids"), (range(9), "", "byte 9")],
+)
+def test_a_damaged_tiktoken_model_is_refused(checkpoint, tmp_path, ranks, more, cause):
+    contents = as_tiktoken({bytes([rank]): rank for rank in ranks}) + more
+    write_text_files(checkpoint, {"tokenizer.json": None, "tiktoken.model": contents})
+    assert cause in refuse(COMPILE, checkpoint, "--target", "cpu", "-o", tmp_path / "artifact")
 
 
 def with_random_settings(file, seed):

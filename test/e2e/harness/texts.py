@@ -81,9 +81,9 @@ def write_text_files(folder: Path, files: Mapping[str, object] | None = None) ->
     return folder
 
 
-def reciter(scripts: Iterable[Sequence[int]]) -> Model:
+def reciter(scripts: Iterable[Sequence[int]], like: Model = BABBLER) -> Model:
     """A model that follows each token of a script with the next, whatever came before."""
-    model = Model("reciter", {**BABBLER.config, "num_hidden_layers": 1, "quantization_config": None}, lambda _: F32)
+    model = Model("reciter", {**like.config, "num_hidden_layers": 1, "quantization_config": None}, lambda _: F32)
     weights = model.checkpoint.weights
     for silenced in ("model.layers.0.self_attn.o_proj.weight", "model.layers.0.mlp.down_proj.weight"):
         model.checkpoint.add(silenced, np.zeros_like(weights[silenced]), "f32")
