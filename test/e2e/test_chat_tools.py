@@ -15,7 +15,7 @@ from harness.agents import (
     request_to,
     say,
 )
-from harness.models import V3_MIXED
+from harness.models import V32
 from harness.server import CHAT, SERVE, serve
 from harness.texts import VOCABULARY, compile_with_text
 from harness.tools import ROOT, refuse
@@ -78,11 +78,10 @@ def test_v4s_prompts_equal_deepseeks_own(bare, chat_format, model, encoding):
 
 
 def test_a_model_without_a_template_gets_one_by_its_type(tmp_path):
-    indexer = {"model_type": "deepseek_v32", "index_topk": 2048, "index_n_heads": 4, "index_head_dim": 64}
-    model = V3_MIXED.with_config(vocab_size=VOCABULARY, **indexer)
+    model = V32.with_config(vocab_size=VOCABULARY)
     artifact = compile_with_text(model, tmp_path, {"tokenizer_config.json": {"eos_token": "</s>"}})
     for flags, tag in (([], "function_calls>"), (["--chat-format", "deepseek-v4"], "tool_calls>")):
-        with serve(artifact, "--context", 64, *flags) as server:
+        with serve(artifact, "--context", 8, *flags) as server:
             assert tag in prompt_of(server, request_to(CHAT, ROUND[:1], TOOLS))
 
 
