@@ -1,5 +1,6 @@
 """The disk cache of compiled CUDA kernels."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,8 +15,9 @@ class Cache:
     def __init__(self, folder):
         self.folder, self.module, self.output = folder / "cache", write_module(folder), folder / "artifact"
 
-    def compile(self, *flags, arch="sm_80"):
-        succeed(COMPILE, self.module, "--arch", arch, "-o", self.output, *flags, env={"MLAC_CACHE_DIR": self.folder})
+    def compile(self, *flags, arch="sm_80", bound=""):
+        variables = {"MLAC_CACHE_DIR": self.folder, "MLAC_KERNEL_CACHE_SIZE": bound}
+        succeed(COMPILE, self.module, "--arch", arch, "-o", self.output, *flags, env=variables)
         return contents_of(self.output)
 
     def entries(self):
@@ -67,6 +69,25 @@ def test_damaged_entries_are_made_again(cache, damage):
 def test_a_cache_that_cannot_be_written_only_costs_time(cache):
     cache.folder.write_text("a file is in the way")
     assert any(name.endswith(".cubin") for name in cache.compile())
+
+
+def test_the_entries_that_were_used_longest_ago_make_room(cache):
+    cache.compile()
+    used = set(cache.entries())
+    older, newer, foreign = (cache.folder / "kernels" / name for name in ("0" * 32, "1" * 32, "notes"))
+    for age, path in enumerate([*used, foreign, older, newer]):
+        if path not in used:
+            path.write_bytes(bytes(4 << 20))
+        os.utime(path, (age, age))
+    cache.compile()
+    cache.compile(arch="sm_86", bound="7MiB")
+    assert set(cache.entries()) > {*used, foreign, newer}
+    assert not older.exists()
+
+
+def test_a_bound_without_its_unit_is_refused(cache):
+    variables = {"MLAC_KERNEL_CACHE_SIZE": "2"}
+    assert "2GiB" in refuse(COMPILE, cache.module, "--arch", "sm_80", "-o", cache.output, env=variables)
 
 
 def test_the_architecture_is_part_of_the_key(cache):
