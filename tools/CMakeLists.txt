@@ -1,5 +1,7 @@
-add_library(mlac-tool-main STATIC ToolMain.cpp)
-target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11 PRIVATE mlac-runtime)
+add_subdirectory(${PROJECT_SOURCE_DIR}/driver/store ${PROJECT_BINARY_DIR}/driver/store)
+
+add_library(mlac-tool-main STATIC ModelName.cpp ToolMain.cpp Usage.cpp)
+target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11 PRIVATE mlac-runtime mlac-store)
 target_compile_definitions(mlac-tool-main PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
 
 # The static libraries are preferred, so that mlac-run starts on a host that has none of them. Only Debian's libedit
@@ -10,7 +12,7 @@ find_library(TINFO_LIBRARY NAMES libtinfo.a tinfo REQUIRED)
 find_library(BSD_LIBRARY libbsd.a)
 
 add_executable(mlac-run
-  run/Arguments.cpp run/Bench.cpp run/Chat.cpp run/Continue.cpp run/LineEditor.cpp run/main.cpp run/Score.cpp
+  run/AnswerScreen.cpp run/Arguments.cpp run/Bench.cpp run/Chat.cpp run/Continue.cpp run/LineEditor.cpp run/main.cpp run/Score.cpp
   run/Speaker.cpp run/Terminal.cpp run/TokenFile.cpp)
 target_include_directories(mlac-run SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
 target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-text mlac-tool-main
@@ -18,6 +20,9 @@ target_link_libraries(mlac-run PRIVATE mlac-runtime mlac-text mlac-tool-main
 
 add_executable(mlac-serve serve/main.cpp)
 target_link_libraries(mlac-serve PRIVATE mlac-server mlac-tool-main)
+
+add_executable(mlac-models models/Description.cpp models/main.cpp)
+target_link_libraries(mlac-models PRIVATE mlac-runtime mlac-store mlac-tool-main)
 
 add_executable(mlac-compile compile/main.cpp compile/ProgressBar.cpp)
 target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-tool-main)

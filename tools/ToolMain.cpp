@@ -1,6 +1,7 @@
 #include "tools/ToolMain.h"
 
 #include "runtime/devices/ranks/Ranks.h"
+#include "tools/Usage.h"
 
 #include <csignal>
 #include <iostream>
@@ -12,6 +13,7 @@ int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
   app.set_version_flag("--version", app.get_name() + " " MLAC_VERSION);
+  usePlainHelp(app);
   const auto complain = [&](std::string_view message) {
     std::cerr << app.get_name() + ": error: " + std::string(message) + '\n'; // in one piece, among other ranks' lines
   };
@@ -27,7 +29,8 @@ int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &
     return speaks ? app.exit(request) : 0;
   } catch (const CLI::ParseError &error) {
     if (speaks)
-      complain(std::string(error.what()) + "\nRun " + app.get_name() + " --help for the options.");
+      complain(error.what() + hintsForVllmFlags(app, {argv, argv + argc}) + "\nRun " + app.get_name() +
+               " --help for the options.");
     return 2;
   } catch (const std::bad_alloc &) {
     complain("out of memory");

@@ -159,4 +159,20 @@ private:
 
 Path fetchFromHub(const HubRequest &request) { return Fetch(request).run(); }
 
+std::string askForCommit(const std::string &model) {
+  constexpr Seconds kPatience(3);
+  Connection connection = Connection::fromEnvironment();
+  connection.queryTimeout = std::min(connection.queryTimeout, kPatience);
+  Http http(connection, [] {});
+  return Remote(http, ModelName(model, ""), /*impatient=*/true, [](auto &) {}, Remote::Purpose::Commit).commit();
+}
+
+std::optional<std::string> findCachedCommit(const std::string &model) {
+  const ModelName name(model, "");
+  const std::optional<Path> snapshot = ModelCache(cacheFolder(), name.repository).findSnapshot(name.revision);
+  if (!snapshot || firstMissing(*snapshot, /*wantsWeights=*/true))
+    return std::nullopt;
+  return snapshot->filename();
+}
+
 } // namespace mlac

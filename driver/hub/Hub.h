@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -33,5 +34,10 @@ struct HubRequest {
 
 /// Downloads what mlac needs and the cache lacks, and returns the snapshot's folder.
 Path fetchFromHub(const HubRequest &request);
+
+/// The commit that the hub has for `owner/name[@revision]` now. An Error says why it is not known within a few seconds.
+std::string askForCommit(const std::string &model);
+/// The commit that the cache has for it, if that snapshot has all its weights.
+std::optional<std::string> findCachedCommit(const std::string &model);
 
 } // namespace mlac

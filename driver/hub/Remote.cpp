@@ -48,16 +48,17 @@ std::string textOf(const Json &value) { return value.is_string() ? value.get<std
 
 } // namespace
 
-Remote::Remote(Http &http, ModelName name, bool impatient, Note note)
+Remote::Remote(Http &http, ModelName name, bool impatient, Note note, Purpose purpose)
     : http(http), model(std::move(name)), note(std::move(note)) {
   const Facts config = ask(model.revision, "config.json", impatient ? 1 : kFirstContactTries);
   if (config.response.status >= 400)
     refuse(config.response, "config.json");
 
-  const std::string info = "/api/models/" + model.repository;
-  readListing(info + "/revision/" + escapeForUrl(model.revision));
-  if (listing.empty() && model.revision == "main")
-    readListing(info);
+  if (const std::string info = "/api/models/" + model.repository; purpose == Purpose::Files || config.commit.empty()) {
+    readListing(info + "/revision/" + escapeForUrl(model.revision));
+    if (listing.empty() && model.revision == "main")
+      readListing(info);
+  }
   commitName = config.commit.empty() ? listedCommit : config.commit;
   if (!listedCommit.empty() && listedCommit != commitName)
     listing.clear();
@@ -67,7 +68,8 @@ Remote::Remote(Http &http, ModelName name, bool impatient, Note note)
     commitName = sha1Of(concat(http.hubAddress(), " ", model.revision, " ", config.etag, " ", config.modified));
   else if (!isCommit(commitName))
     throw HubFailure(http.hubAddress() + " names a commit that cannot be the name of a folder");
-  else if (commitName != model.revision && ask(commitName, "config.json", kTries).response.status < 400)
+  else if (purpose == Purpose::Files && commitName != model.revision &&
+           ask(commitName, "config.json", kTries).response.status < 400)
     pinnedRevision = commitName;
 }
 

@@ -22,9 +22,11 @@ struct RemoteFile {
 class Remote {
 public:
   using Note = std::function<void(const std::string &line)>;
+  /// The commit alone takes the hub one request.
+  enum class Purpose : uint8_t { Files, Commit };
 
   /// Asks which commit the revision is. An `impatient` caller has a cached copy, and would not have a second try.
-  Remote(Http &http, ModelName model, bool impatient, Note note);
+  Remote(Http &http, ModelName model, bool impatient, Note note, Purpose purpose = Purpose::Files);
 
   const std::string &commit() const { return commitName; }
   /// Nothing where the model has no such file.

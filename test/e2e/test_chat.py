@@ -47,6 +47,10 @@ def test_several_turns(babbler):
     assert (result.stdout, result.stderr) == (expected, "")
 
 
+def test_a_pipe_has_no_commands(babbler):
+    assert talk(babbler, *CHAT, lines=b"/exit\n").stdout == answer_to(babbler, "user: /exit") + "\n"
+
+
 def test_no_input_is_no_fault(babbler):
     assert talk(babbler, *CHAT).stdout == ""
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pty
+import re
 import select
 import signal
 import struct
@@ -122,9 +123,60 @@ def test_a_line_that_the_terminal_cut_before_the_start_is_refused(model, termina
     assert b"Paste it again" in terminal.screen
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_the_terminal_as_it_was(model, terminal, number):
     with terminal.running(model) as chat:
         terminal.type("añ", until=lambda: "> añ".encode() in terminal.screen)
         chat.send_signal(number)
         assert chat.wait(PATIENCE) == -number
+        terminal.type(until=lambda: terminal.screen.endswith(b"\x1b[?2004l"))
+
+
+def paste(text):
+    return f"\x1b[200~{text}\x1b[201~"
+
+
+@pytest.mark.parametrize("newline", ["\r", "\n", "\r\n"])
+def test_a_paste_of_several_lines_is_one_message(model, terminal, newline):
+    with terminal.running(model) as chat:
+        terminal.type(until=lambda: b"> " in terminal.screen)
+        assert b"\x1b[?2004h" in terminal.screen
+        assert terminal.finish(chat, paste(f"{LONG}{newline}añb{newline}") + "\r") == b"k\n"
+    assert b"wrong message" not in terminal.screen
+    assert terminal.screen.endswith(b"\x1b[?2004l")
+
+
+def test_a_new_line_can_be_typed_and_a_paste_edited(model, terminal):
+    with terminal.running(model) as chat:
+        assert terminal.finish(chat, paste(LONG) + "\x1b\rañb" + paste("x\ry") + "\x7f\x7f\x7f\r") == b"k\n"
+
+
+def test_earlier_messages_come_back(model, terminal):
+    with terminal.running(model) as chat:
+        assert terminal.finish(chat, f"añb\r{LONG}\r?\r\x1b[A\x1b[A\r\x12añ\r") == b"k\n" * 5
+
+
+def test_ctrl_c_clears_a_line_and_does_not_end_the_chat(model, terminal):
+    with terminal.running(model) as chat:
+        terminal.type("wrong\x1b[D", until=lambda: b"> wrong\b" in terminal.screen)
+        drawn = len(terminal.screen)
+        chat.send_signal(signal.SIGINT)
+        terminal.type(until=lambda: len(terminal.screen) > drawn)
+        chat.send_signal(signal.SIGINT)
+        terminal.type(until=lambda: b"/exit ends the chat" in terminal.screen)
+        assert terminal.finish(chat, "añb\r") == b"k\n"
+
+
+def test_commands(tmp_path, terminal):
+    # The answer is the count of messages.
+    template = "{{ 'abcde'[messages | length - 1] }}"
+    counter = compile_with_text(
+        reciter([[*b"a1", EOS], [*b"c3", EOS], [*b"e5", EOS]]), tmp_path, {"chat_template.jinja": template}
+    )
+    with terminal.running(counter) as chat:
+        keys = "/regen\rone\r/regen\r/usr/bin is?\r/regen \r/help\r/nothing\r /exit\r/clear\rtwo\r/exit\rthree\r"
+        terminal.type(keys, until=lambda: chat.poll() is not None)
+        assert terminal.finish(chat, "").split() == [b"1", b"1", b"3", b"3", b"5", b"1"]
+    for shown in (b"no message to answer again", b"/clear      forget", b"/nothing is no command"):
+        assert shown in terminal.screen
+    assert len(re.findall(rb"2 tokens, [\d.]+ tokens/s", terminal.screen)) == 6

@@ -1,6 +1,7 @@
 """Wrong usage ends with status 2, before any file is touched."""
 
 import os
+import re
 
 import pytest
 from harness.tools import COMPILE, OPT, RUN, refuse, succeed
@@ -9,6 +10,23 @@ from harness.tools import COMPILE, OPT, RUN, refuse, succeed
 @pytest.mark.parametrize("tool", [COMPILE, RUN, OPT], ids=lambda tool: tool.name)
 def test_help(tool):
     assert tool.name in succeed(tool, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "line"),
+    [
+        ("mlac-compile", r"--target cuda\|cpu +Default"),
+        ("mlac-run", r"--threads N +CPU"),
+        ("mlac-serve", r"--port N +The port.*\(default: 8000\)"),
+        ("mlac-models add", r"--precision fast\|exact +CPU"),
+    ],
+)
+def test_help_is_plain(command, line):
+    tool, *words = command.split()
+    text = succeed(RUN.with_name(tool), *words, "--help").stdout
+    assert re.search(line, text)
+    assert not re.search(r"Needs:|Excludes:|REQUIRED|INT\b|FLOAT|TEXT:", text)
+    assert max(map(len, text.splitlines())) <= 100
 
 
 @pytest.mark.parametrize(
@@ -39,7 +57,7 @@ def test_compiler(checkpoint, monkeypatch, arguments, cause):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "artifact"),
+        ("", "model is required"),
         ("artifact", "nothing to do"),
         ("artifact --tokens ids", "nothing to do"),
         ("artifact --logits out", "--tokens"),
@@ -57,6 +75,9 @@ def test_compiler(checkpoint, monkeypatch, arguments, cause):
         ("artifact --prompt a --top-p 1.5", "top_p"),
         ("artifact --prompt a --seed=-1", "--seed"),
         ("artifact --tokens ids --generate 1 --stop a", "--stop"),
+        ("artifact --chat --max-model-len 4096", "--max-model-len is vLLM's: mlac-run and mlac-serve have --context"),
+        ("--model artifact --chat --tensor_parallel_size=2", "mpirun -n N"),
+        ("owner/model --chat --target tpu", "tpu"),
         ("artifact --perplexity", "text file"),
         ("artifact --perplexity text --top-k 4", "--top-k"),
     ],

@@ -3,6 +3,7 @@
 #include "support/Error.h"
 #include "text/chat/Dialogue.h"
 #include "text/chat/TextSettings.h"
+#include "tools/Visible.h"
 #include "tools/run/Commands.h"
 #include "tools/run/LineEditor.h"
 #include "tools/run/Speaker.h"
@@ -18,6 +19,17 @@ namespace {
 constexpr const char *kPrompt = "> ";
 constexpr int kDefaultAnswerTokens = 4096;
 
+constexpr const char *kCommandHelp = R"(/clear      forget the conversation
+/regen      answer the last message again
+/exit       end the chat, as Ctrl-D does
+/help       show this
+)";
+constexpr const char *kKeyHelp = R"(
+Up, Down    go through earlier messages, which Ctrl-R searches
+Alt-Enter   start a new line. A paste keeps its lines, and waits for Enter
+Ctrl-C      clear the line, or stop an answer
+)";
+
 Conversation startOf(const RunArguments &arguments) {
   Conversation start;
   start.parseMarkers = arguments.parseMarkers;
@@ -26,28 +38,99 @@ Conversation startOf(const RunArguments &arguments) {
   return start;
 }
 
-/// Hands each line of standard input to `answer`. At a terminal, a refused line does not end the talk.
-void converse(std::optional<LineEditor> &editor, bool isInteractive,
-              const std::function<void(std::string_view question)> &answer) {
-  const bool atTerminal = editor || isInteractive;
-  if (atTerminal)
-    std::cerr << "Type a message on one line. " << (editor ? "Ctrl-C stops an answer, and " : "")
-              << "Ctrl-D ends the chat.\n";
+/// A slash and one word. A message may well start with a path.
+std::optional<std::string_view> commandIn(std::string_view line) {
+  line = line.substr(0, line.find_last_not_of(" \t") + 1);
+  const bool isCommand = line.starts_with('/') && line.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == line.npos;
+  return isCommand ? std::optional(line) : std::nullopt;
+}
+
+/// The turns of a chat, of which the last can be taken again.
+class Talk {
+public:
+  Talk(const Dialogue &empty, Speaker &speaker, int context, int answerTokens, bool showsRates)
+      : empty(empty), speaker(speaker), context(context), answerTokens(answerTokens), showsRates(showsRates) {}
+
+  void ask(std::string_view question) {
+    Dialogue next = asked.value_or(empty);
+    if (asked)
+      next.addAnswer(lastAnswer);
+    Dialogue::Turn turn = next.ask(question);
+    if (turn.forgottenMessages > 0)
+      warn(concat("the context of ", context, " tokens is full, so the oldest ", turn.forgottenMessages,
+                  " messages are forgotten"));
+    answer(turn.prompt);
+    asked.emplace(std::move(next));
+    lastPrompt = std::move(turn.prompt);
+  }
+
+  void answerAgain() {
+    if (!asked)
+      fail("there is no message to answer again");
+    answer(lastPrompt);
+  }
+
+  void clear() { asked.reset(); }
+  /// How many answers in a row Ctrl-C has stopped.
+  int interruptions() const { return stopped; }
+
+private:
+  void answer(const std::vector<int> &prompt) {
+    const Interruption interruption;
+    AnswerScreen screen;
+    lastAnswer = speaker.speak(prompt, answerTokens, Interruption::happened, &screen);
+    stopped = Interruption::happened() ? stopped + 1 : 0;
+    if (showsRates)
+      remark(screen.describeRate());
+  }
+
+  const Dialogue &empty;
+  Speaker &speaker;
+  int context, answerTokens;
+  bool showsRates;
+  std::optional<Dialogue> asked; ///< up to the last question, and without its answer
+  std::vector<int> lastPrompt;
+  std::string lastAnswer;
+  int stopped = 0;
+};
+
+/// False for the one that ends the chat.
+bool obey(std::string_view command, Talk &talk, bool hasEditor) {
+  if (command == "/exit" || command == "/quit" || command == "/bye")
+    return false;
+  if (command == "/regen") {
+    talk.answerAgain();
+  } else if (command == "/clear") {
+    talk.clear();
+    remark("The conversation is forgotten.");
+  } else if (command == "/help" || command == "/?") {
+    std::cerr << kCommandHelp << (hasEditor ? kKeyHelp : "");
+  } else {
+    fail(command, " is no command, and /help lists them. To send it as a message, put a space before it");
+  }
+  return true;
+}
+
+/// At a terminal, a refused line does not end the talk. In a pipe, every line is a message.
+void converse(std::optional<LineEditor> &editor, bool atTerminal, Talk &talk) {
   // Two Ctrl-Cs in a row end a piped chat, which would otherwise need one for each line.
-  for (int number = 1, interruptions = 0; atTerminal || interruptions < 2; ++number) {
+  for (int number = 1; atTerminal || talk.interruptions() < 2; ++number) {
     std::cerr << (atTerminal ? "\n" : "") << (atTerminal && !editor ? kPrompt : "");
     std::optional<std::string> line = editor ? std::nullopt : readLine(); // a pipe that fails ends the talk
     try {
       if (editor)
-        line = editor->readLine();
+        line = editor->readMessage("Ctrl-D or /exit ends the chat.");
       if (!line)
         break;
-      const std::string_view question = checkedText(*line, concat("line ", number, " of standard input"));
-      if (question.find_first_not_of(" \t") == std::string_view::npos)
-        continue;
-      const Interruption interruption;
-      answer(question);
-      interruptions = Interruption::happened() ? interruptions + 1 : 0;
+      std::string_view message = checkedText(*line, concat("line ", number, " of standard input"));
+      if (message.ends_with('\n')) // of a paste
+        message.remove_suffix(1);
+      if (const std::optional<std::string_view> command = atTerminal ? commandIn(message) : std::nullopt) {
+        if (!obey(*command, talk, editor.has_value()))
+          return;
+      } else if (message.find_first_not_of(" \t\n") != std::string_view::npos) {
+        talk.ask(message);
+      }
     } catch (const Error &error) {
       if (!atTerminal || !std::cout)
         throw;
@@ -67,22 +150,21 @@ void chat(const RunArguments &arguments, const Artifact &artifact) {
   const ModelText text = textOf(artifact);
   const int answerTokens = arguments.generate.value_or(kDefaultAnswerTokens);
   const int context = arguments.context.value_or(Session::chatContextFor(artifact.plan()));
-  Dialogue dialogue(text, startOf(arguments), context, answerTokens);
+  const Dialogue empty(text, startOf(arguments), context, answerTokens);
   // What the template cannot do shows now, before the weights load and before anyone types.
-  Dialogue(dialogue).ask(onlyQuestion.value_or("?"));
+  const Dialogue::Turn first = Dialogue(empty).ask(onlyQuestion.value_or("?"));
 
   Speaker speaker(arguments, artifact, text, Session::workloadFor(context, 1));
   if (onlyQuestion) {
-    speaker.speak(dialogue.ask(*onlyQuestion).prompt, answerTokens);
+    AnswerScreen screen;
+    speaker.speak(first.prompt, answerTokens, nullptr, &screen);
     return;
   }
-  converse(editor, arguments.interactive, [&](std::string_view question) {
-    const Dialogue::Turn turn = dialogue.ask(question);
-    if (turn.forgottenMessages > 0)
-      warn(concat("the context of ", context, " tokens is full, so the oldest ", turn.forgottenMessages,
-                  " messages are forgotten"));
-    dialogue.addAnswer(speaker.speak(turn.prompt, answerTokens, Interruption::happened));
-  });
+  const bool atTerminal = editor || arguments.interactive;
+  if (atTerminal)
+    remark(concat("Chatting with ", visible(text.name()), ". /help lists the commands, and Ctrl-D ends the chat."));
+  Talk talk(empty, speaker, context, answerTokens, /*showsRates=*/atTerminal);
+  converse(editor, atTerminal, talk);
 }
 
 } // namespace mlac

@@ -14,15 +14,15 @@ Speaker::Speaker(const RunArguments &arguments, const Artifact &artifact, const 
       context(workload.context), runner(artifact, arguments.device, workload, arguments.drafts),
       session(runner, text, workload) {}
 
-std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)()) {
+std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)(), AnswerScreen *screen) {
   // The last new token is never fed back, so it needs no room.
   const int allowed = std::min(maxTokens, context - static_cast<int>(prompt.size()) + 1);
   const Answer answer = session.answer(prompt, {allowed, sampling, arguments.stops, arguments.ignoreEos},
-                                       [&](int, const std::string &piece) {
-                                         print(piece);
+                                       [&](int token, const std::string &piece) {
+                                         screen ? screen->show(token, piece) : print(piece);
                                          return !cancelled || !cancelled();
                                        });
-  print(answer.heldBack + "\n");
+  screen ? screen->finish(answer.heldBack) : print(answer.heldBack + "\n");
 
   writeStats(arguments, runner);
   const bool ended = answer.end != Answer::End::Length;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/session/Session.h"
+#include "tools/run/AnswerScreen.h"
 #include "tools/run/Arguments.h"
 
 namespace mlac {
@@ -11,8 +12,9 @@ public:
   Speaker(const RunArguments &arguments, const Artifact &artifact, const ModelText &text, const Workload &workload);
 
   /// Prints up to `maxTokens` and ends the line. Returns the text. A warning says why, if it was cut short.
-  /// It stops early if `cancelled` says so.
-  std::string speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)() = nullptr);
+  /// It stops early if `cancelled` says so. A `screen` takes the place of plain standard output.
+  std::string speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)() = nullptr,
+                    AnswerScreen *screen = nullptr);
 
 private:
   const RunArguments &arguments;

@@ -5,6 +5,7 @@
 #include "support/Error.h"
 #include "text/chat/TextStream.h"
 #include "tools/DraftFlags.h"
+#include "tools/ModelName.h"
 #include "tools/ToolMain.h"
 #include "tools/run/Commands.h"
 
@@ -67,7 +68,6 @@ void declareSamplingOptions(CLI::App &app, SamplingFlags &flags) {
 
 void declareOptions(CLI::App &app, RunArguments &arguments) {
   const CLI::Range count(0, kMaxCount);
-  app.add_option("artifact", arguments.artifact, "A folder that mlac-compile wrote")->required();
   auto *generate =
       app.add_option("--generate", arguments.generate, "The most new tokens; with --bench, the decode steps")
           ->check(count);
@@ -192,13 +192,16 @@ void checkOutputs(const RunArguments &arguments) {
 } // namespace
 
 int main(int argc, char **argv) {
-  CLI::App app("Runs a model that mlac-compile has compiled.", "mlac-run");
+  CLI::App app("Chats with a model, continues or scores a text, or times the model.", "mlac-run");
   RunArguments arguments;
   declareOptions(app, arguments);
+  ModelName model;
+  model.declare(app);
   return toolMain(app, argc, argv, [&] {
     arguments.profile |= !arguments.trace.empty();
     const Command command = chooseCommand(app, arguments);
     checkUsage(app, arguments, command);
+    arguments.artifact = model.artifact(arguments.device.index);
     checkOutputs(arguments);
     if (arguments.oneRank)
       return command(arguments, Artifact::firstRankAlone(arguments.artifact));
