@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(tools mlac-compile mlac-opt mlac-run mlac-serve)
+set(tools mlac-compile mlac-models mlac-opt mlac-run mlac-serve)
 foreach(tool IN LISTS tools)
   string(REPLACE "mlac-" "" name ${tool})
   set_target_properties(${tool} PROPERTIES EXPORT_NAME ${name})
@@ -27,6 +27,22 @@ install(EXPORT mlac NAMESPACE mlac:: FILE mlacConfig.cmake DESTINATION ${package
 write_basic_package_version_file(mlacConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/mlacConfigVersion.cmake DESTINATION ${package_folder})
 
-install(FILES README.md TYPE DOC)
+# Its paths start from its own folder, so that the prefix can be moved.
+file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(runtime/c/mlac.pc.in mlac.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/mlac.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/mlac PATTERN __pycache__ EXCLUDE)
+
+# The manual links to these by their places in the checkout.
+function(mlac_link_from_docs name target)
+  cmake_path(GET name PARENT_PATH folder)
+  cmake_path(GET name FILENAME file)
+  file(RELATIVE_PATH relative ${CMAKE_INSTALL_FULL_DOCDIR}/${folder} ${target})
+  file(CREATE_LINK ${relative} ${PROJECT_BINARY_DIR}/doc-link-${file} SYMBOLIC)
+  install(FILES ${PROJECT_BINARY_DIR}/doc-link-${file} DESTINATION ${CMAKE_INSTALL_DOCDIR}/${folder} RENAME ${file})
+endfunction()
+mlac_link_from_docs(examples ${CMAKE_INSTALL_FULL_DATADIR}/mlac/examples)
+mlac_link_from_docs(runtime/c/mlac.h ${CMAKE_INSTALL_FULL_INCLUDEDIR}/mlac.h)

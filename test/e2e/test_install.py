@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 from harness import texts
 from harness.tools import BUILD, ROOT, attempt, expect_status, succeed
 
-TOOLS = ["mlac-compile", "mlac-opt", "mlac-run", "mlac-serve"]
+TOOLS = ["mlac-compile", "mlac-models", "mlac-opt", "mlac-run", "mlac-serve"]
 ANSWER = "Yes!"
 C_COMPILER = shutil.which("cc") or "clang-22"
 
@@ -48,9 +49,10 @@ def binaries(prefix):
     return [*(prefix / "bin" / tool for tool in TOOLS), *prefix.glob("lib*/**/libmlac.so.1")]
 
 
-def test_the_installed_tools_chat(prefix, artifact):
-    printed = subprocess.check_output([prefix / "bin/mlac-run", artifact, "--chat"], input="Does it work?\n", text=True)
-    assert printed.strip() == ANSWER
+def test_the_installed_tools_chat(prefix, artifact, tmp_path):
+    for model in ([artifact], [prefix.parent / "checkpoint", "--target", "cpu"]):
+        command, variables = [prefix / "bin/mlac-run", *model, "--chat"], {"HOME": tmp_path}
+        assert subprocess.check_output(command, env=variables, input="Does it work?\n", text=True).strip() == ANSWER
 
 
 def test_nothing_installed_needs_llvm_or_the_build_folder(prefix):
@@ -73,6 +75,24 @@ def test_the_c_example_finds_the_package_and_answers(prefix, artifact, tmp_path)
     assert str(prefix) in succeed("ldd", tmp_path / "ask").stdout
     assert succeed(tmp_path / "ask", artifact, "Does it work?").stdout == ANSWER + "\n"
     assert "absent" in expect_status(attempt(tmp_path / "ask", tmp_path / "absent", "Why?"), 1).stderr
+
+
+def test_pkg_config_finds_the_library(prefix, artifact, tmp_path):
+    (package,) = prefix.rglob("mlac.pc")
+    flags = succeed("pkg-config", "--cflags", "--libs", "mlac", env={"PKG_CONFIG_PATH": package.parent}).stdout
+    succeed(C_COMPILER, prefix / "share/mlac/examples/c/ask.c", "-o", tmp_path / "ask", *shlex.split(flags))
+    asked = succeed(tmp_path / "ask", artifact, "Does it work?", env={"LD_LIBRARY_PATH": package.parents[1]})
+    assert asked.stdout == ANSWER + "\n"
+
+
+def test_the_installed_manual_has_no_dead_link(prefix):
+    links = [
+        (page, target)
+        for page in prefix.rglob("*.md")
+        for target in re.findall(r"\]\(([^#:) ]+)[#)]", page.read_text())
+    ]
+    assert len(links) > 100
+    assert [f"{page.name}: {target}" for page, target in links if not (page.parent / target).exists()] == []
 
 
 def test_the_package_depends_on_what_is_linked_and_what_is_loaded(package):
