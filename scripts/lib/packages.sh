@@ -12,6 +12,8 @@ install_test_packages() {
     python3-pytest-xdist python3-jinja2 python3-venv dpkg-dev file openmpi-bin iproute2 pkgconf chromium-headless-shell
 }
 
+install_wheel_packages() { install_packages python3-venv binutils; }
+
 install_lint_packages() { install_packages clang-format-22 clang-tidy-22 shellcheck python3-venv; }
 
 apt_offers() { [[ $(LC_ALL=C apt-cache policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }

@@ -54,6 +54,11 @@ std::vector<Path> LibrarySearch::inUsualPlaces() const {
   const auto search = [&](const Path &prefix) { std::ranges::copy(under(prefix), std::back_inserter(found)); };
   for (const char *variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "PYTHONPATH"})
     std::ranges::for_each(splitPaths(variable), search);
+  // mlac's own wheel has its tools in site-packages/mlac/bin, whether or not that environment is active.
+  std::error_code unknown;
+  if (const Path package = fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path();
+      fs::exists(package / "__init__.py", unknown))
+    search(package.parent_path());
   found.insert(found.end(), names.begin(), names.end());
   for (const Path &programs : splitPaths("PATH"))
     search((programs / "..").lexically_normal());
