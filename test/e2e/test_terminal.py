@@ -13,7 +13,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from harness.texts import EOS, compile_with_text, reciter
+from harness.texts import EOS, TURN, compile_with_text, reciter, talk, tokenizer
 from harness.tools import RUN, environment
 
 PATIENCE = 60  # seconds, which only a failing test waits
@@ -53,10 +53,10 @@ class Terminal:
         return bool(termios.tcgetattr(self.device)[3] & termios.ICANON)
 
     @contextmanager
-    def running(self, model, *flags, stderr=None, **variables):
+    def running(self, model, *flags, stdout=subprocess.PIPE, stderr=None, **variables):
         """Yields once the program has taken the terminal, which it must leave as it was."""
         settings = termios.tcgetattr(self.device)
-        streams = {"stdin": self.device, "stdout": subprocess.PIPE, "stderr": stderr or self.device}
+        streams = {"stdin": self.device, "stdout": stdout, "stderr": stderr or self.device}
         command = [RUN, model.path, "--chat", *flags]
         with subprocess.Popen(command, env=environment({"TERM": "xterm", **variables}), **streams) as process:
             try:
@@ -70,7 +70,7 @@ class Terminal:
         self.type(keys + "\x04", until=lambda: process.poll() is not None)
         self.type(until=lambda: not select.select([self.keyboard], [], [], 0)[0])
         assert process.returncode == 0, self.screen[-300:]
-        return process.stdout.read()
+        return process.stdout and process.stdout.read()
 
 
 @pytest.fixture
@@ -180,3 +180,16 @@ def test_commands(tmp_path, terminal):
     for shown in (b"no message to answer again", b"/clear      forget", b"/nothing is no command"):
         assert shown in terminal.screen
     assert len(re.findall(rb"2 tokens, [\d.]+ tokens/s", terminal.screen)) == 6
+
+
+@pytest.mark.parametrize("is_special", [False, True])
+def test_reasoning_is_dimmed_and_the_model_does_not_steer_the_terminal(tmp_path, terminal, is_special):
+    words = tokenizer()
+    next(each for each in words["added_tokens"] if each["id"] == TURN).update(content="</think>", special=is_special)
+    template = "{% for each in messages %}{{ each.content.split('</think>')[-1] }}{% endfor %}<think>"
+    files = {"tokenizer.json": words, "chat_template.jinja": template}
+    thinker = compile_with_text(reciter([[*b">hm", TURN, *b"A\x1bB", EOS]]), tmp_path, files)
+    with terminal.running(thinker, stdout=terminal.device, NO_COLOR="") as chat:
+        terminal.finish(chat, "?\r")
+    assert "\x1b[2mh\x1b[0m\x1b[2mm\x1b[0m\r\n\r\nA\N{SYMBOL FOR ESCAPE}B\r\n".encode() in terminal.screen
+    assert talk(thinker, "--chat", lines=b"?").stdout == f"hm{'' if is_special else '</think>'}A\x1bB\n"

@@ -7,6 +7,7 @@
 
 #include <iomanip>
 #include <iostream>
+#include <utility>
 
 #include <unistd.h>
 
@@ -21,16 +22,38 @@ std::string dimmed(const std::string &text, int stream) {
 
 } // namespace
 
-AnswerScreen::AnswerScreen() : isTerminal(isatty(STDOUT_FILENO) != 0) {}
+AnswerScreen::AnswerScreen(const ModelText &text, Reasoning reasoning)
+    : text(text), isTerminal(isatty(STDOUT_FILENO) != 0), parser({.reasoning = reasoning}) {}
 
-void AnswerScreen::show(int, const std::string &piece) {
+void AnswerScreen::show(int token, const std::string &piece) {
   last = Clock::now();
   if (tokens++ == 0)
     first = last;
-  print(isTerminal ? visible(piece) : piece);
+  std::string marked = piece;
+  if (const Tokenizer &tokenizer = text.tokenizer(); tokenizer.isSpecial(token))
+    if (const std::string_view marker = tokenizer.bytesOf(token); marker == kReasoningBegin || marker == kReasoningEnd)
+      marked += marker;
+  whole += marked;
+  isTerminal ? draw(parser.push(marked)) : print(piece);
 }
 
-void AnswerScreen::finish(const std::string &rest) { print((isTerminal ? visible(rest) : rest) + "\n"); }
+void AnswerScreen::finish(const std::string &rest) {
+  whole += rest;
+  if (isTerminal) {
+    draw(parser.push(rest));
+    draw(parser.finish(/*wasCut=*/false));
+  }
+  print(isTerminal ? "\n" : rest + "\n");
+}
+
+void AnswerScreen::draw(const std::vector<ChatEvent> &events) {
+  for (const ChatEvent &event : events) {
+    const bool isReasoning = event.kind == ChatEvent::Kind::Reasoning;
+    if (std::exchange(followsReasoning, isReasoning) && !isReasoning)
+      print("\n\n");
+    print(isReasoning ? dimmed(visible(event.text), STDOUT_FILENO) : visible(event.text));
+  }
+}
 
 std::string AnswerScreen::describeRate() const {
   using Seconds = std::chrono::duration<double>;

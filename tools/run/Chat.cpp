@@ -48,8 +48,9 @@ std::optional<std::string_view> commandIn(std::string_view line) {
 /// The turns of a chat, of which the last can be taken again.
 class Talk {
 public:
-  Talk(const Dialogue &empty, Speaker &speaker, int context, int answerTokens, bool showsRates)
-      : empty(empty), speaker(speaker), context(context), answerTokens(answerTokens), showsRates(showsRates) {}
+  Talk(const ModelText &text, const Dialogue &empty, Speaker &speaker, int context, int answerTokens, bool showsRates)
+      : text(text), empty(empty), speaker(speaker), context(context), answerTokens(answerTokens),
+        showsRates(showsRates) {}
 
   void ask(std::string_view question) {
     Dialogue next = asked.value_or(empty);
@@ -59,15 +60,15 @@ public:
     if (turn.forgottenMessages > 0)
       warn(concat("the context of ", context, " tokens is full, so the oldest ", turn.forgottenMessages,
                   " messages are forgotten"));
-    answer(turn.prompt);
+    answer(turn);
     asked.emplace(std::move(next));
-    lastPrompt = std::move(turn.prompt);
+    lastTurn = std::move(turn);
   }
 
   void answerAgain() {
     if (!asked)
       fail("there is no message to answer again");
-    answer(lastPrompt);
+    answer(lastTurn);
   }
 
   void clear() { asked.reset(); }
@@ -75,21 +76,23 @@ public:
   int interruptions() const { return stopped; }
 
 private:
-  void answer(const std::vector<int> &prompt) {
+  void answer(const Dialogue::Turn &turn) {
     const Interruption interruption;
-    AnswerScreen screen;
-    lastAnswer = speaker.speak(prompt, answerTokens, Interruption::happened, &screen);
+    AnswerScreen screen(text, turn.reasoning);
+    speaker.speak(turn.prompt, answerTokens, Interruption::happened, &screen);
+    lastAnswer = screen.answer();
     stopped = Interruption::happened() ? stopped + 1 : 0;
     if (showsRates)
       remark(screen.describeRate());
   }
 
+  const ModelText &text;
   const Dialogue &empty;
   Speaker &speaker;
   int context, answerTokens;
   bool showsRates;
   std::optional<Dialogue> asked; ///< up to the last question, and without its answer
-  std::vector<int> lastPrompt;
+  Dialogue::Turn lastTurn;
   std::string lastAnswer;
   int stopped = 0;
 };
@@ -156,14 +159,14 @@ void chat(const RunArguments &arguments, const Artifact &artifact) {
 
   Speaker speaker(arguments, artifact, text, Session::workloadFor(context, 1));
   if (onlyQuestion) {
-    AnswerScreen screen;
+    AnswerScreen screen(text, first.reasoning);
     speaker.speak(first.prompt, answerTokens, nullptr, &screen);
     return;
   }
   const bool atTerminal = editor || arguments.interactive;
   if (atTerminal)
     remark(concat("Chatting with ", visible(text.name()), ". /help lists the commands, and Ctrl-D ends the chat."));
-  Talk talk(empty, speaker, context, answerTokens, /*showsRates=*/atTerminal);
+  Talk talk(text, empty, speaker, context, answerTokens, /*showsRates=*/atTerminal);
   converse(editor, atTerminal, talk);
 }
 

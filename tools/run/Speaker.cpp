@@ -14,7 +14,7 @@ Speaker::Speaker(const RunArguments &arguments, const Artifact &artifact, const 
       context(workload.context), runner(artifact, arguments.device, workload, arguments.drafts),
       session(runner, text, workload) {}
 
-std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)(), AnswerScreen *screen) {
+void Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)(), AnswerScreen *screen) {
   // The last new token is never fed back, so it needs no room.
   const int allowed = std::min(maxTokens, context - static_cast<int>(prompt.size()) + 1);
   const Answer answer = session.answer(prompt, {allowed, sampling, arguments.stops, arguments.ignoreEos},
@@ -34,7 +34,6 @@ std::string Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (
     warn(concat("stopped after ", maxTokens, " tokens; --generate allows more"));
   if (sampling.seed) // or every answer would be drawn with the same numbers
     ++*sampling.seed;
-  return answer.text + answer.heldBack;
 }
 
 } // namespace mlac

@@ -11,10 +11,10 @@ class Speaker {
 public:
   Speaker(const RunArguments &arguments, const Artifact &artifact, const ModelText &text, const Workload &workload);
 
-  /// Prints up to `maxTokens` and ends the line. Returns the text. A warning says why, if it was cut short.
+  /// Prints up to `maxTokens` and ends the line. A warning says why, if it was cut short.
   /// It stops early if `cancelled` says so. A `screen` takes the place of plain standard output.
-  std::string speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)() = nullptr,
-                    AnswerScreen *screen = nullptr);
+  void speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)() = nullptr,
+             AnswerScreen *screen = nullptr);
 
 private:
   const RunArguments &arguments;
