@@ -26,7 +26,7 @@ def test_help_is_plain(command, line):
     text = succeed(RUN.with_name(tool), *words, "--help").stdout
     assert re.search(line, text)
     assert not re.search(r"Needs:|Excludes:|REQUIRED|INT\b|FLOAT|TEXT:", text)
-    assert max(map(len, text.splitlines())) <= 100
+    assert [each for each in text.splitlines() if len(each) > 100 and len(each.split()) > 2] == []  # which could wrap
 
 
 @pytest.mark.parametrize(
