@@ -8,10 +8,12 @@ using namespace mlac::model;
 namespace mlac {
 namespace {
 
-/// The operand that is the residual stream, which a branch reads through a norm. Null for any other sum.
-Value streamOf(AddOp add) {
-  for (const Value operand : add->getOperands())
-    if (llvm::any_of(operand.getUsers(), llvm::IsaPred<NormOp>))
+/// The residual that the op adds a branch to. In a sum, it is the operand that a norm reads. Null for any other op.
+Value streamOf(Operation &op) {
+  if (auto mix = dyn_cast<MixStreamsOp>(op))
+    return mix.getStreams();
+  for (const Value operand : op.getOperands())
+    if (isa<AddOp>(op) && llvm::any_of(operand.getUsers(), llvm::IsaPred<NormOp>))
       return operand;
   return nullptr;
 }
@@ -27,11 +29,10 @@ void bypassRepeatedBlocks(GraphOp graph) {
         shapes.push_back(TypeAttr::get(type));
     if (auto attention = dyn_cast<AttentionOp>(op))
       shapes.push_back(builder.getI64IntegerAttr(cacheOf(attention.getHistory()).getWindow()));
-    auto add = dyn_cast<AddOp>(op);
-    if (const Value stream = add ? streamOf(add) : nullptr) {
+    if (const Value stream = streamOf(op)) {
       const Attribute block = builder.getArrayAttr(std::exchange(shapes, {}));
       if (!seen.insert({std::exchange(before, block), block}).second)
-        add.replaceAllUsesWith(stream);
+        op.getResult(0).replaceAllUsesWith(stream);
     }
   }
 }

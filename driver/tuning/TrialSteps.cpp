@@ -51,7 +51,7 @@ public:
     for (const Program &program : plan.programs) {
       const int most = std::min(program.maxTokens, engine.sizes().stepTokens);
       if (most == 1)
-        runLone(program.maxContext.has_value());
+        runLone(program.maxContext.value_or(plan.maxContext));
       else if (most <= kLargestBatch)
         runBatches(covered, most);
       for (const int tokens : {most / 4, most / 2, most})
@@ -66,10 +66,11 @@ public:
   }
 
 private:
-  void runLone(bool isEarly) {
+  void runLone(int maxContext) {
+    const bool isEarly = maxContext <= kCheckedLongContext;
     // Over a long context attention averages out, and would hide a fault.
     decode(std::span(&lone, 1), isEarly ? kCheckedContext : kCheckedLongContext, /*isTimed=*/false);
-    decode(std::span(&lone, 1), isEarly ? kShortContext : kLongContext, /*isTimed=*/true);
+    decode(std::span(&lone, 1), isEarly ? kShortContext : std::min(kLongContext, maxContext - 1), /*isTimed=*/true);
     cache.release(lone);
   }
 

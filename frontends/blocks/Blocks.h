@@ -23,8 +23,14 @@ BlockByLayer latentAttention(const Config &config, GraphBuilder &graph, model::P
                              double innerEpsilon = kInnerEpsilon, SelectorByLayer selectors = {});
 /// V3.2's. A layer without one takes the choice of the latest that has.
 SelectorByLayer indexers(const Config &config, GraphBuilder &graph);
+
+struct Compression {
+  int64_t ratio = 0;      ///< the tokens in a block. With 0, a layer has only its window
+  int64_t poolBlocks = 1; ///< that make one row
+  bool isIndexed = false;
+};
 /// V4's: a window, and rows that each pool a block of tokens, of which an indexer may choose.
-BlockByLayer compressedAttention(const Config &config, GraphBuilder &graph);
+BlockByLayer compressedAttention(const Config &config, GraphBuilder &graph, std::vector<Compression> layers);
 
 struct GroupedOptions {
   bool inputBiases = false, outputBias = false;
@@ -107,6 +113,8 @@ private:
 
 constexpr int64_t kMaxLayers = 1024;
 inline int64_t readLayerCount(const Config &config) { return config.integer("num_hidden_layers", 1, kMaxLayers); }
+/// For each layer, which of the `known` types the list under `key` gives it.
+std::vector<size_t> readLayerTypes(const Config &config, const char *key, llvm::ArrayRef<llvm::StringRef> known);
 /// `qk_rope_head_dim`.
 int64_t readRotaryWidth(const Config &config);
 inline int64_t readHeadCount(const Config &config) { return config.integer("num_attention_heads", 1, 1024); }

@@ -1,5 +1,7 @@
 #include "frontends/blocks/Blocks.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace mlac {
 namespace {
 
@@ -23,6 +25,16 @@ void spareDraftLayers(const Config &config, GraphBuilder &graph) {
 }
 
 } // namespace
+
+std::vector<size_t> readLayerTypes(const Config &config, const char *key, llvm::ArrayRef<llvm::StringRef> known) {
+  std::vector<size_t> types;
+  for (const std::string &type : config.texts(key))
+    types.push_back(llvm::find(known, type) - known.begin());
+  if (std::ssize(types) < readLayerCount(config) || llvm::is_contained(types, known.size()))
+    config.reject(key, "it must say \"", llvm::join(known, "\" or \""), "\" for each layer");
+  types.resize(readLayerCount(config));
+  return types;
+}
 
 void checkActivation(const Config &config) {
   if (const std::string activation = config.text("hidden_act", "silu"); activation != "silu" && activation != "swish")

@@ -52,8 +52,8 @@ void GraphBuilder::limitContext(int64_t tokens, StringRef key) {
   module->setAttr(kContextKeyName, builder.getStringAttr(key));
 }
 
-RopeSettings GraphBuilder::readRope(const Config &config, int64_t width, std::optional<double> theta) {
-  RopeSettings rope = mlac::readRope(config, width, readMaxContext(config), theta);
+RopeSettings GraphBuilder::readRope(const Config &config, int64_t width) {
+  RopeSettings rope = mlac::readRope(config, width, readMaxContext(config));
   if (rope.validContext)
     limitContext(*rope.validContext, "original_max_position_embeddings");
   return rope;

@@ -45,7 +45,7 @@ public:
   void spareTensors(llvm::StringRef glob);
 
   /// The config's RoPE, for heads of `width`.
-  RopeSettings readRope(const Config &config, int64_t width, std::optional<double> theta = {});
+  RopeSettings readRope(const Config &config, int64_t width);
 
   // A `layer` is a module's name in the checkpoint, such as "model.layers.0.mlp.down_proj".
   Value embed(const std::string &layer, int64_t vocabulary, int64_t width);

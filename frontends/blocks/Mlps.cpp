@@ -50,12 +50,7 @@ Mixture readDeepSeekMixture(const Config &config, int64_t experts, Normalising n
 std::vector<bool> findSparseLayers(const Config &config) {
   std::vector<bool> isSparse(readLayerCount(config));
   if (config.has("mlp_layer_types")) {
-    const std::vector<std::string> types = config.texts("mlp_layer_types");
-    const auto isKnown = [](const std::string &type) { return type == "dense" || type == "sparse"; };
-    if (types.size() < isSparse.size() || !llvm::all_of(types, isKnown))
-      config.reject("mlp_layer_types", "it must say \"dense\" or \"sparse\" for each layer");
-    for (size_t index = 0; index < isSparse.size(); ++index)
-      isSparse[index] = types[index] == "sparse";
+    llvm::copy(readLayerTypes(config, "mlp_layer_types", {"dense", "sparse"}), isSparse.begin());
     return isSparse;
   }
   const int64_t period = config.size("moe_layer_freq", 1);

@@ -58,16 +58,12 @@ std::vector<bool> findIndexedLayers(const Config &config) {
 
 class CompressedAttention {
 public:
-  /// Blocks of this size are so small that their pools overlap, and their rows so many that an indexer chooses.
-  static constexpr int64_t kFineRatio = 4;
-
   CompressedAttention(const Config &config, GraphBuilder &graph, bool hasIndexers)
       : graph(graph), heads(readHeadCount(config)), rotary(readRotaryWidth(config)),
         width(config.integer("head_dim", rotary, 1024)), queryRank(config.size("q_lora_rank")),
         groups(config.integer("o_groups", 1, heads)), groupRank(config.size("o_lora_rank")),
         window(config.size("sliding_window")), epsilon(config.number("rms_norm_eps", 1e-6)),
-        plainRope(readPlainRope(config, rotary)), farRope(graph.readRope(config, rotary, readFarTheta(config))) {
-    farRope.amplitude = 1;
+        ropes(readRopePair(config, rotary)) {
     if (heads % groups != 0)
       config.reject("o_groups", "it must divide the ", heads, " attention heads");
     if (config.integer("num_key_value_heads", 1, heads, 1) != 1)
@@ -80,9 +76,8 @@ public:
       config.reject(width % 2 != 0 ? "head_dim" : "index_head_dim", "RoPE turns pairs, so it must be even");
   }
 
-  /// A `ratio` of 0 leaves only the window.
-  Value operator()(int64_t ratio, const std::string &layer, Value x) const {
-    const RopeSettings &rope = ratio == 0 ? plainRope : farRope;
+  Value operator()(const Compression &compression, const std::string &layer, Value x) const {
+    const RopeSettings &rope = compression.ratio == 0 ? ropes.near : ropes.far;
     const Value queryLatent = graph.norm(layer + ".q_norm", graph.projection(layer + ".wq_a", x, queryRank), epsilon);
     const Value rawQuery = graph.splitHeads(graph.projection(layer + ".wq_b", queryLatent, heads * width), heads);
     const Value query = turnEnd(graph.weightlessNorm(rawQuery, epsilon), rope);
@@ -91,11 +86,11 @@ public:
 
     Keys keys = {.history = graph.cache(layer, row, window),
                  .sinks = graph.preciseTensor(layer + ".attn_sink", {heads})};
-    if (ratio != 0)
-      keys.recent = std::exchange(keys.history, compress(layer + ".compressor", x, width, ratio));
-    if (ratio == kFineRatio && indexer) {
+    if (compression.ratio != 0)
+      keys.recent = std::exchange(keys.history, compress(layer + ".compressor", x, width, compression));
+    if (compression.isIndexed && indexer) {
       const std::string name = layer + ".indexer";
-      const Value indexKeys = compress(name + ".compressor", x, indexer->width, ratio);
+      const Value indexKeys = compress(name + ".compressor", x, indexer->width, compression);
       keys.selection =
           indexer->select(graph, name, x, turnEnd(indexer->query(graph, name, queryLatent), rope), indexKeys);
     }
@@ -106,34 +101,28 @@ public:
   }
 
 private:
-  static double readFarTheta(const Config &config) {
-    const double theta = config.number("compress_rope_theta", 160000);
-    if (theta <= 1)
-      config.reject("compress_rope_theta", "it must be above 1");
-    return theta;
-  }
-
   Value turnEnd(Value input, const RopeSettings &rope) const {
     return graph.partialRope(input, model::Tensor(input).width() - rotary, rope, Pairing::Adjacent);
   }
 
   /// The history of the pooled rows.
-  Value compress(const std::string &layer, Value x, int64_t rowWidth, int64_t ratio) const {
-    const int64_t parts = ratio == kFineRatio ? 2 : 1;
+  Value compress(const std::string &layer, Value x, int64_t rowWidth, const Compression &compression) const {
+    const int64_t ratio = compression.ratio;
+    const int64_t parts = compression.poolBlocks;
     const Value values = graph.plainProjection(layer + ".wkv", x, parts * rowWidth);
     const Value gates = graph.plainProjection(layer + ".wgate", x, parts * rowWidth);
     const Value pending = graph.cache(layer + ".pending", graph.concat({values, gates}), parts * ratio);
     const Value offsets = graph.preciseTensor(layer + ".ape", {ratio, parts * rowWidth});
     const Value norm = graph.vector(layer + ".norm.weight", rowWidth);
     const Value rows = graph.create<model::CompressOp>(model::Tensor(x).withWidth(rowWidth), pending, offsets, norm,
-                                                       graph.f32(epsilon), graph.frequenciesOf(farRope));
+                                                       graph.f32(epsilon), graph.frequenciesOf(ropes.far));
     return graph.cache(layer, rows, /*window=*/0, ratio);
   }
 
   GraphBuilder &graph;
   int64_t heads, rotary, width, queryRank, groups, groupRank, window;
   double epsilon;
-  RopeSettings plainRope, farRope;
+  RopePair ropes;
   std::optional<Indexer> indexer;
 };
 
@@ -159,13 +148,10 @@ SelectorByLayer indexers(const Config &config, GraphBuilder &graph) {
   };
 }
 
-BlockByLayer compressedAttention(const Config &config, GraphBuilder &graph) {
-  constexpr int64_t kMaxRatio = 1024;
-  std::vector<int64_t> ratios = config.counts("compress_ratios", readLayerCount(config), kMaxRatio);
-  ratios.resize(readLayerCount(config)); // the rest is for a draft
-  const CompressedAttention attend(config, graph, llvm::is_contained(ratios, CompressedAttention::kFineRatio));
+BlockByLayer compressedAttention(const Config &config, GraphBuilder &graph, std::vector<Compression> layers) {
+  const CompressedAttention attend(config, graph, std::ranges::any_of(layers, &Compression::isIndexed));
   return
-      [attend, ratios = std::move(ratios)](int64_t index) -> Block { return std::bind_front(attend, ratios[index]); };
+      [attend, layers = std::move(layers)](int64_t index) -> Block { return std::bind_front(attend, layers[index]); };
 }
 
 } // namespace mlac

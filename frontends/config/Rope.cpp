@@ -14,14 +14,18 @@ std::optional<Config> scalingOf(const Config &config) {
   return older ? older : config.section("rope_parameters");
 }
 
+double thetaAt(const Config &place, const char *key, std::optional<double> fallback = {}) {
+  const double theta = place.number(key, fallback);
+  if (theta <= 1)
+    place.reject(key, "it must be above 1");
+  return theta;
+}
+
 double readTheta(const Config &config) {
   for (const std::optional<Config> &place :
        {config.section("rope_scaling"), config.section("rope_parameters"), std::optional(config)})
-    if (place && place->has("rope_theta")) {
-      if (place->number("rope_theta") <= 1)
-        place->reject("rope_theta", "it must be above 1");
-      return place->number("rope_theta");
-    }
+    if (place && place->has("rope_theta"))
+      return thetaAt(*place, "rope_theta");
   return 10000;
 }
 
@@ -101,34 +105,9 @@ void applyLongRope(RopeSettings &rope, const Config &scaling, const Config &conf
   rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));
 }
 
-} // namespace
-
-int64_t readMaxContext(const Config &config) {
-  const int64_t stated = config.integer("max_position_embeddings", 1, kMaxContext);
-  const std::optional<Config> scaling = scalingOf(config);
-  if (!scaling || !(scaling->is("type", "yarn") || scaling->is("rope_type", "yarn")) ||
-      !scaling->is("original_max_position_embeddings", stated))
-    return stated;
-  return static_cast<int64_t>(
-      std::min<double>(static_cast<double>(stated) * std::max(scaling->positive("factor"), 1.0), kMaxContext));
-}
-
-RopeSettings RopeSettings::reversed() const {
-  RopeSettings back = {frequencies, 1 / amplitude, 1, {}};
-  std::ranges::transform(frequencies, back.frequencies.begin(), std::negate());
-  return back;
-}
-
-RopeSettings readPlainRope(const Config &config, int64_t width) { return plainRope(readTheta(config), width); }
-
-RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext, std::optional<double> givenTheta) {
-  for (const std::optional<Config> &place : {config.section("rope_parameters"), std::optional(config)})
-    if (place && place->number("partial_rotary_factor", 1) != 1)
-      place->reject("partial_rotary_factor", "mlac turns all of a head's rotary part");
-  const double theta = givenTheta ? *givenTheta : readTheta(config);
+RopeSettings scaledRope(const Config &config, const std::optional<Config> &scaling, double theta, int64_t width,
+                        int64_t maxContext) {
   RopeSettings rope = plainRope(theta, width);
-
-  const std::optional<Config> scaling = scalingOf(config);
   if (!scaling)
     return rope;
   if (std::ranges::any_of(scaling->keys(), [&](const std::string &key) { return scaling->holdsSection(key); }))
@@ -148,6 +127,54 @@ RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext, s
   else if (kind != "default" && kind != "dynamic") // which changes nothing within the model's context
     scaling->reject(key, "mlac knows default, dynamic, linear, llama3, longrope and yarn");
   return rope;
+}
+
+} // namespace
+
+int64_t readMaxContext(const Config &config) {
+  const int64_t stated = config.integer("max_position_embeddings", 1, kMaxContext);
+  const std::optional<Config> scaling = scalingOf(config);
+  if (!scaling || !(scaling->is("type", "yarn") || scaling->is("rope_type", "yarn")) ||
+      !scaling->is("original_max_position_embeddings", stated))
+    return stated;
+  return static_cast<int64_t>(
+      std::min<double>(static_cast<double>(stated) * std::max(scaling->positive("factor"), 1.0), kMaxContext));
+}
+
+RopeSettings RopeSettings::reversed() const {
+  RopeSettings back = {frequencies, 1 / amplitude, 1, {}};
+  std::ranges::transform(frequencies, back.frequencies.begin(), std::negate());
+  return back;
+}
+
+RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext) {
+  for (const std::optional<Config> &place : {config.section("rope_parameters"), std::optional(config)})
+    if (place && place->number("partial_rotary_factor", 1) != 1)
+      place->reject("partial_rotary_factor", "mlac turns all of a head's rotary part");
+  return scaledRope(config, scalingOf(config), readTheta(config), width, maxContext);
+}
+
+/// The release has one section and two thetas. transformers saves a section for each.
+RopePair readRopePair(const Config &config, int64_t width) {
+  std::optional<Config> scaling = scalingOf(config);
+  double nearTheta = readTheta(config);
+  double farTheta = thetaAt(config, "compress_rope_theta", 160000);
+  if (scaling && scaling->holdsSection("compress")) {
+    if (const std::optional<Config> main = scaling->section("main")) {
+      if (main->text("rope_type", "default") != "default")
+        main->reject("rope_type", "V4 scales only the RoPE of its compressed layers");
+      nearTheta = thetaAt(*main, "rope_theta", nearTheta);
+    }
+    const Config compress = scaling->section("compress").value_or(*scaling);
+    farTheta = thetaAt(compress, "rope_theta", farTheta);
+    scaling = compress;
+  }
+  if (scaling)
+    scaling = scaling->withDefaults({{"attention_factor", 1}});
+  RopeSettings far = scaledRope(config, scaling, farTheta, width, readMaxContext(config));
+  if (far.amplitude != 1 || far.validContext)
+    config.reject(config.firstPresent("rope_scaling", "rope_parameters"), "V4 takes only other frequencies from it");
+  return {plainRope(nearTheta, width), std::move(far)};
 }
 
 } // namespace mlac

@@ -19,9 +19,12 @@ struct RopeSettings {
 int64_t readMaxContext(const Config &config);
 
 /// Reads `rope_theta` and the scaling, in the older spelling (`rope_scaling`) or the newer (`rope_parameters`).
-/// A `givenTheta` takes the place of the config's.
-RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext, std::optional<double> givenTheta = {});
-/// The same without any scaling.
-RopeSettings readPlainRope(const Config &config, int64_t width);
+RopeSettings readRope(const Config &config, int64_t width, int64_t maxContext);
+
+/// V4's two, of which only the one for layers with compressed rows is scaled.
+struct RopePair {
+  RopeSettings near, far;
+};
+RopePair readRopePair(const Config &config, int64_t width);
 
 } // namespace mlac

@@ -11,6 +11,8 @@ BlockByLayer attentionWith(const Config &config, GraphBuilder &graph, GroupedOpt
 }
 
 BlockByLayer normedAttention(const Config &config, GraphBuilder &graph) {
+  if (config.has("layer_types"))
+    readLayerTypes(config, "layer_types", {"full_attention", "sliding_attention"});
   const bool hasBiases = config.flag("attention_bias", false);
   return attentionWith(config, graph, {.inputBiases = hasBiases, .outputBias = hasBiases, .normsHeads = true});
 }
@@ -39,10 +41,9 @@ BlockByLayer sparseMlps(const Config &config, GraphBuilder &graph) {
   };
 }
 
-/// Where it has a window, every layer has it.
+/// It has no first layers without a window.
 void buildQwen3Moe(const Config &config, GraphBuilder &graph) {
-  const Config everyLayer =
-      config.without("layer_types").without("max_window_layers").withDefaults({{"max_window_layers", 0}});
+  const Config everyLayer = config.without("max_window_layers").withDefaults({{"max_window_layers", 0}});
   const BlockByLayer attention = normedAttention(everyLayer, graph);
   buildDecoder(config, graph, attention, sparseMlps(config, graph));
 }

@@ -24,8 +24,6 @@ LogicalResult checkWidths(Operation *op, Value history, const AttentionShape &sh
   return success();
 }
 
-bool takesPromptChunks(plan::ShortChunksAttr shortChunks) { return shortChunks.getDepth() > 0; }
-
 } // namespace
 
 /// A prompt chunk has a block for every 128 rows, so with few heads it takes many tokens to fill the GPU. With many
@@ -66,7 +64,7 @@ LogicalResult CudaLowering::lowerAttention(AttentionOp op) {
   const View output = place(op);
   attendDecodes(attention, Decodes::Singles, output);
   attendDecodes(attention, Decodes::ShortChunks, output);
-  if (takesPromptChunks(shortChunks) && attention.query.space == RowSpace::Tokens) {
+  if (takesPromptChunks() && attention.query.space == RowSpace::Tokens) {
     const AttentionSpec spec = {.shape = shape, .tile = cuda::chooseChunkTile(shape, *gpu), .output = output};
     Call prompts = attentionCall(attention, spec, {.output = output});
     shapePromptGrid(prompts, spec);

@@ -71,6 +71,7 @@ protected:
   /// Makes sure that the rows of `value` are in `to`, where they may have been written already.
   void keepRows(mlir::Value value, const View &to);
   mlir::AffineExpr rowCount(RowSpace space) const;
+  bool takesPromptChunks() const { return shortChunks ? shortChunks.getDepth() > 0 : maxTokens > 1; }
   int64_t maxRows(RowSpace space) const {
     return space == RowSpace::Decodes && shortChunks ? shortChunks.getRows() : maxTokens;
   }

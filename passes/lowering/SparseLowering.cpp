@@ -72,7 +72,7 @@ LogicalResult GraphLowering::lowerSelect(SelectOp op) {
   rankRows(op, query, ranking);
   // One long decode among a prompt's tokens would otherwise get a single worker.
   ranking.takesPrompts = true;
-  if (gpu ? shortChunks && shortChunks.getDepth() > 0 : maxTokens > 1)
+  if (takesPromptChunks())
     rankRows(op, query, ranking);
   return success();
 }

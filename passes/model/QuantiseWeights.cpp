@@ -23,10 +23,21 @@ int64_t chooseGroup(int64_t k) {
   return k;
 }
 
+/// Whether it weighs an indexer's heads or goes into a compressor, as no release has it quantised.
+bool steersAttention(Value value) {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    auto select = dyn_cast<SelectOp>(user);
+    return (select && select.getHeadWeights() == value) || isa<CompressOp>(user) ||
+           (isa<ConcatOp, AppendOp>(user) && steersAttention(user->getResult(0)));
+  });
+}
+
 /// Routers and the head decide on small differences. An absorbed matrix is no longer the checkpoint's.
 bool shouldQuantise(LinearOp op) {
-  return isa<LoadOp, ShardOp>(op.getWeight().getDefiningOp()) && !Tensor(op.getWeight()).hasFourBits() &&
-         !op.getPrecise() && !isLogits(op.getOutput());
+  auto heads = op.getWeight().getDefiningOp<SplitOp>();
+  return isa<LoadOp, ShardOp>((heads ? heads.getInput() : op.getWeight()).getDefiningOp()) &&
+         !Tensor(op.getWeight()).hasFourBits() && !op.getPrecise() && !isLogits(op.getOutput()) &&
+         !steersAttention(op.getOutput());
 }
 
 struct QuantiseWeights : RecordedPass<impl::QuantiseWeightsBase<QuantiseWeights>> {

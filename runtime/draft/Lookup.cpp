@@ -1,6 +1,7 @@
 #include "runtime/draft/Lookup.h"
 
 #include <bit>
+#include <unordered_map>
 
 namespace mlac {
 namespace {
@@ -15,22 +16,30 @@ struct Match {
   int next = 0, length = 0;
 };
 
-/// A plain scan needs no index. It runs only where the last match has broken off.
-Match findLongest(std::span<const int> tokens) {
-  Match best;
-  const int size = static_cast<int>(tokens.size());
-  const int last = tokens.back();
-  for (int next = size - 1; next > best.length && best.length < kLongestMatch; --next) {
-    if (tokens[next - 1] != last)
-      continue;
-    int length = 1;
-    while (length < std::min(next, kLongestMatch) && tokens[next - 1 - length] == tokens[size - 1 - length])
-      ++length;
-    if (length > best.length)
-      best = {next, length};
+/// Chains the places of each token, since the device waits while a match is sought.
+class Places {
+public:
+  /// `tokens` start with those of the call before.
+  Match findLongest(std::span<const int> tokens) {
+    const int size = static_cast<int>(tokens.size());
+    for (int place = static_cast<int>(earlier.size()); place < size; ++place)
+      earlier.push_back(std::exchange(latest[tokens[place]], place + 1));
+    Match best;
+    for (int next = earlier.back(); next > best.length && best.length < kLongestMatch; next = earlier[next - 1]) {
+      int length = 1;
+      while (length < std::min(next, kLongestMatch) && tokens[next - 1 - length] == tokens[size - 1 - length])
+        ++length;
+      if (length > best.length)
+        best = {next, length};
+    }
+    return best;
   }
-  return best;
-}
+
+private:
+  // Each holds the place after a token, or 0 for none.
+  std::unordered_map<int, int> latest;
+  std::vector<int> earlier; ///< for each place, of the same token before it
+};
 
 /// How often the matches of one class have gone on, lately.
 struct Record {
@@ -55,7 +64,7 @@ public:
       match = goesOn ? Match{match.next + 1, match.length + 1} : Match();
     }
     if (match.length == 0)
-      match = findLongest(tokens);
+      match = places.findLongest(tokens);
     seen = tokens.size();
   }
 
@@ -83,6 +92,7 @@ private:
     return adapts ? records[classOf(length)].chance(expected) : expected;
   }
 
+  Places places;
   Match match;
   size_t seen = 0;
   std::array<Record, kMatchClasses> records;

@@ -91,7 +91,11 @@ void Engine::load() {
   if (ranks && ranks->leads())
     ranks->order(Order::Load, std::as_bytes(std::span(&fitted, 1)));
   // Kernels take all pointers alike; none of them writes to the weights.
-  inStep([&] { memory = allocate(fitted, const_cast<std::byte *>(device->loadWeights(artifact))); });
+  inStep([&] {
+    memory = allocate(fitted, const_cast<std::byte *>(device->loadWeights(artifact)));
+    if (const std::optional<int> kernel = plan().redrawKernel)
+      redrawer = std::make_unique<Redrawer>(*device, *kernel, plan().vocabulary);
+  });
   if (ranks)
     ranks->awaitAll();
 }
@@ -299,11 +303,7 @@ void Engine::launchStep(const Program &program, std::span<const Append> appends,
 }
 
 void Engine::redraw(std::span<const AdjustedRow> rows) {
-  inStep([&] {
-    Redrawer &made =
-        redrawer ? *redrawer : redrawer.emplace(*device, plan().redrawKernel.value_or(0), plan().vocabulary);
-    made.run(rows, resolve({Space::Logits, 0}), resolve({Space::NextTokens, 0}));
-  });
+  inStep([&] { redrawer->run(rows, resolve({Space::Logits, 0}), resolve({Space::NextTokens, 0})); });
 }
 
 std::span<const int> Engine::finishStep() {

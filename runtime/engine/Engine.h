@@ -72,7 +72,7 @@ private:
   EngineSizes fitted;
   Memory memory;
   size_t lastOutputs = 0;
-  std::optional<Redrawer> redrawer; ///< from the first step that needs it
+  std::unique_ptr<Redrawer> redrawer; ///< where the plan has its kernel
 
   /// The steps of one program that have only decodes, and the same sizes.
   struct DecodeShape {

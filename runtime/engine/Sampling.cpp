@@ -157,7 +157,8 @@ void Sampler::penalise(LogitEdit &edit, int times) const {
 }
 
 std::vector<Adjustment> Sampler::adjustments(int vocabulary, std::span<const int> guesses) {
-  std::vector<Adjustment> rows = {{edits}};
+  std::vector<Adjustment> rows;
+  rows.push_back({edits});
   for (size_t taken = 1; taken <= guesses.size(); ++taken) {
     std::vector<LogitEdit> next = rows.back().edits;
     if (const int token = guesses[taken - 1]; penalises()) {

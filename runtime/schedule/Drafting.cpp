@@ -1,5 +1,8 @@
 #include "runtime/schedule/Drafting.h"
 
+#include <numeric>
+#include <utility>
+
 namespace mlac {
 namespace {
 
@@ -55,6 +58,11 @@ void Drafting::extend(std::list<Task> &running, const ExecutorLimits &limits, Ca
   }
   if (!requests.empty())
     drafter->propose(requests, stakes);
+  // A GPU's batch gives up its recorded graph for any guess, and perhaps its program. A few guesses do not repay that.
+  const size_t guesses = std::transform_reduce(requests.begin(), requests.end(), size_t{0}, std::plus(),
+                                               [](const DraftRequest &request) { return request.guesses.size(); });
+  if (limits.overlaps && options.source == DraftOptions::Source::Auto && std::cmp_less(guesses, decodes))
+    return;
   for (size_t index = 0; index < requests.size(); ++index)
     if (!requests[index].guesses.empty())
       give(*askers[index], possibleStartOf(requests[index].guesses, *askers[index]));

@@ -76,6 +76,8 @@ REFUSED = [
     ("dependentRequired", {"dependentRequired": {"a": ["b"]}}),
     ("multipleOf", {"type": "number", "multipleOf": 0.5}),
     ("multipleOf", {"type": "integer", "multipleOf": 3, "minimum": 0}),
+    ("maximum", {"type": "number", "minimum": 1e-7, "maximum": 2e-7}),
+    ("exclusiveMaximum", {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1e-6}),
     ("maxLength", {"pattern": "^a+$", "maxLength": 3}),
     ("maxLength", {"enum": ["long"], "maxLength": 3}),
     ("pattern", {"pattern": "^(?!a).$"}),

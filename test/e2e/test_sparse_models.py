@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from harness.checkpoint import fp8
 from harness.devices import CPU, CPU_FAST
-from harness.models import V32
+from harness.models import V32, YARN
 from harness.ranks import Sharded
 from harness.tools import COMPILE, refuse, succeed
 from harness.v4 import V4
 from test_cache_groups import TEXT, check, job, serve
-from test_families import check_with_config, without
+from test_families import QWEN3, check_with_config, without
 
 FULL, SHARED = "full", "shared"
 GLM5 = replace(V32, name="glm5", prediction_layers=0).with_config(
@@ -64,6 +64,41 @@ def test_other_ways_to_say_which_layers_share_an_indexer(tmp_path, spelling):
     check_with_config(GLM5, without(GLM5.config, "indexer_types") | spelling, tmp_path)
 
 
+def test_v4s_config_as_transformers_saves_it(tmp_path):
+    saved = {
+        "layer_types": ["sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"],
+        "compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 24},
+        "mlp_layer_types": ["hash_moe", "moe", "moe"],
+        "partial_rotary_factor": 0.25,
+        "rope_parameters": {
+            "main": {"rope_theta": 100},
+            "compress": YARN | {"rope_theta": 5000, "attention_factor": 1},
+        },
+    }
+    older = (
+        "compress_ratios",
+        "num_hash_layers",
+        "qk_rope_head_dim",
+        "rope_scaling",
+        "rope_theta",
+        "compress_rope_theta",
+    )
+    check_with_config(V4, without(V4.config, *older) | saved, tmp_path)
+
+
+def test_int4_rounds_the_projections_that_releases_round(tmp_path):
+    flags = (*CPU.flags, "--quantize", "int4", "--report", tmp_path / "report.json", "-o", tmp_path / "artifact")
+    succeed(COMPILE, V4.write(tmp_path / "model"), *flags)
+    rows = json.loads((tmp_path / "report.json").read_text())["linears"]
+    plain = {
+        row["name"].removeprefix("layers.1.attn.")
+        for row in rows
+        if row["kernel"] == "dense" and "1.attn." in row["name"]
+    }
+    compressors = {f"{owner}compressor.{part}" for owner in ("", "indexer.") for part in ("wkv", "wgate")}
+    assert plain == {"indexer.weights_proj", *compressors}
+
+
 @pytest.mark.parametrize(("model", "boundary"), [(V32, 64), (V4_RELEASED_RATIOS, 128)], ids=["v32", "v4"])
 def test_the_same_bits_alone_from_a_cached_prefix_and_after_preemption(compiled, model, boundary):
     artifact = compiled(CPU, model)
@@ -92,7 +127,10 @@ def test_the_same_bits_alone_from_a_cached_prefix_and_after_preemption(compiled,
         (V4.config | {"o_groups": 4}, "o_groups"),
         (V4.config | {"hc_mult": 9}, "hc_mult"),
         (V4.config | {"scoring_func": "sigmoid"}, "scoring_func"),
-        (without(V4.config, "rope_scaling") | {"rope_parameters": {"main": {}, "compress": {}}}, "rope_parameters"),
+        (V4.config | {"layer_types": ["sliding_attention"]}, "layer_types"),
+        (V4.config | {"mlp_layer_types": ["moe"]}, "mlp_layer_types"),
+        (V4.config | {"rope_scaling": YARN | {"attention_factor": 2}}, "rope_scaling"),
+        (QWEN3.config | {"layer_types": ["full_attention"]}, "layer_types"),
         (V4.config | {"model_type": "deepseek_v41"}, "deepseek_v41"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -714,6 +714,22 @@ TEST(Drafts, AKeptSequenceHoldsNothingBehindAStop) {
   rig.batcher.cacheManager().release(kept.lease);
 }
 
+TEST(Drafts, AutoLeavesAGpusBatchAloneForAFewGuesses) {
+  const auto drafted = [](bool onGpu) {
+    ExecutorLimits limits = fakeLimits(512, 8192, 8192);
+    limits.tokenCost = 0.08F;
+    limits.overlaps = onGpu;
+    Rig rig(limits, {.sharePrefixes = false, .drafts = {DraftOptions::Source::Auto, 3}});
+    rig.add(monotonous({5, 5}, 24));
+    for (int stream = 0; stream < 7; ++stream)
+      rig.add({.prompt = {1}, .maxTokens = 30, .script = std::vector(30, 1)});
+    rig.finish();
+    return rig.batcher.counters().draftedTokens;
+  };
+  EXPECT_GT(drafted(false), 0);
+  EXPECT_EQ(drafted(true), 0);
+}
+
 TEST(Drafts, AutoDraftsLessAsTheBatchGrowsAndAsGuessesFail) {
   const auto drafted = [](int streams, const Job &job, DraftOptions options = {}) {
     ExecutorLimits limits = fakeLimits(512, 8192, 8192);

@@ -25,6 +25,7 @@ void limitSelf(std::chrono::milliseconds time, int64_t addressSpace) {
   const rlimit noCore = {};
   setrlimit(RLIMIT_AS, &memory);
   setrlimit(RLIMIT_CORE, &noCore);
+  setpriority(PRIO_PROCESS, 0, 5); // the model comes first
   // The parent's handlers would report a crash as its own.
   for (const int number : {SIGALRM, SIGSEGV, SIGBUS, SIGABRT, SIGINT, SIGTERM})
     std::signal(number, SIG_DFL);

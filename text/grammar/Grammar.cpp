@@ -11,9 +11,13 @@
 #include <ctime>
 #include <future>
 #include <map>
+#include <semaphore>
 
 namespace mlac {
 namespace {
+
+/// Each may take the whole limit of memory.
+constexpr int kMostChildren = 4;
 
 std::chrono::nanoseconds threadTime() {
   timespec now = {};
@@ -41,11 +45,12 @@ public:
     }
     int64_t words = std::ssize(mask);
     DLTensor tensor = {mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
-    const auto start = threadTime();
-    matcher.FillNextTokenBitmask(&tensor);
-    if (threadTime() - start > compiled->maskTime)
+    const std::chrono::nanoseconds most = compiled->maskTime;
+    spent = std::max(spent - most / kMasksToRecover, std::chrono::nanoseconds(0));
+    timed([&] { return matcher.FillNextTokenBitmask(&tensor); });
+    if (spent > most)
       fail("the grammar is too ambiguous: finding the next tokens takes longer than the limit of ",
-           compiled->maskTime.count(), " ms");
+           compiled->maskTime.count(), " ms, and a ", kMasksToRecover, "th of that for each further token");
     for (const int token : compiled->banned)
       mask[token / 32] &= ~(1U << token % 32);
     if (const int used = compiled->grammar.GetTokenizerInfo().GetVocabSize() % 32; used > 0)
@@ -59,7 +64,7 @@ public:
       ++furtherEnds;
       return true;
     }
-    return !std::ranges::binary_search(compiled->banned, token) && matcher.AcceptToken(token);
+    return !std::ranges::binary_search(compiled->banned, token) && timed([&] { return matcher.AcceptToken(token); });
   }
   void rollBack(int count) override {
     const int ends = std::min(count, furtherEnds);
@@ -68,8 +73,19 @@ public:
   }
 
 private:
+  /// Other jobs wait for every mask, so a grammar may be slow now and then, but not all the time.
+  static constexpr int kMasksToRecover = 50;
+
+  template <class Work> bool timed(Work work) {
+    const auto start = threadTime();
+    const bool result = work();
+    spent += threadTime() - start;
+    return result;
+  }
+
   std::shared_ptr<const Compiled> compiled;
   xgrammar::GrammarMatcher matcher;
+  std::chrono::nanoseconds spent = {}; ///< and not yet recovered
   int furtherEnds = 0;
 };
 
@@ -163,6 +179,7 @@ struct GrammarCompiler::Parts {
   std::vector<int> endTokens;
   GrammarLimits limits;
   Cache cache{limits.cacheBytes};
+  std::counting_semaphore<> children{kMostChildren};
   std::once_flag vocabularyRead = {};
   std::optional<xgrammar::TokenizerInfo> vocabulary = {};
 
@@ -191,6 +208,8 @@ struct GrammarCompiler::Parts {
   /// XGrammar cannot be interrupted, and bounds neither its memory nor its recursion. So it works in a child process.
   Cache::Entry compile(const GrammarSpec &spec) {
     const xgrammar::TokenizerInfo &tokens = readVocabulary();
+    children.acquire();
+    const std::shared_ptr<void> releaser(nullptr, [&](void *) { children.release(); });
     const std::string serialised = runInChild("compiling the grammar", limits.compileTime, limits.compileBytes,
                                               [&] { return compileAndSerialise(spec, tokens, limits.maskTime); });
     const auto loaded = xgrammar::CompiledGrammar::DeserializeJSON(serialised, tokens);

@@ -29,7 +29,7 @@ struct GrammarLimits {
   int64_t sourceBytes = kMiB;
   std::chrono::milliseconds compileTime = std::chrono::seconds(10);
   int64_t compileBytes = 2 * kGiB;
-  /// A constraint throws an Error after a mask that takes longer, since other jobs wait for it.
+  /// A constraint throws an Error once it has taken longer, since other jobs wait for it. Each mask earns a 50th back.
   std::chrono::milliseconds maskTime = std::chrono::seconds(1);
   int64_t cacheBytes = 256 * kMiB;
 };
@@ -56,8 +56,9 @@ public:
   /// False in a build without XGrammar, where `compile` throws an Error that says so.
   static bool isAvailable();
 
-  /// Blocks for up to `compileTime`, unless the grammar is cached, but holds up no other call. Throws an Error that
-  /// names the fault: bad syntax, a limit, or a keyword that cannot be enforced in full, with its place.
+  /// Blocks for up to `compileTime`, unless the grammar is cached. Four compile at once, and further ones wait.
+  /// Throws an Error that names the fault: bad syntax, a limit, or a keyword that cannot be enforced in full, with its
+  /// place.
   std::shared_ptr<const Grammar> compile(const GrammarSpec &spec) const;
 
 private:

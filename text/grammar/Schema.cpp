@@ -130,10 +130,17 @@ private:
       return rewriteFlat(flatten(schema, place), place);
     // A reference that stands alone stays one, so that a schema may be recursive.
     const std::string reference = own["$ref"];
-    const auto [entry, isNew] = defined.try_emplace(reference, concat("d", defined.size()));
-    if (isNew) {
+    return define(reference, [&] {
       const Place target = {reference, place.at("").depth, place.nesting + 2};
-      OrderedJson body = need(rewriteFlat(flatten(resolve(reference, place), target), target), target);
+      return need(rewriteFlat(flatten(resolve(reference, place), target), target), target);
+    });
+  }
+
+  /// A reference to the definition for `key`, which is made once.
+  OrderedJson define(const std::string &key, const std::function<OrderedJson()> &makeBody) {
+    const auto [entry, isNew] = defined.try_emplace(key, concat("d", defined.size()));
+    if (isNew) {
+      OrderedJson body = makeBody();
       definitions.emplace_back(entry->second, std::move(body));
     }
     return OrderedJson{{"$ref", "#/$defs/" + entry->second}};
@@ -208,12 +215,7 @@ private:
   Rewritten rewriteVariant(const OrderedJson &flat, const Place &place) {
     if (isRaw(place) || !flat.contains("properties") || !admitsTypeOf(flat, OrderedJson::object()))
       return rewriteFlat(flat, place);
-    const auto [entry, isNew] = defined.try_emplace(flat.dump(), concat("d", defined.size()));
-    if (isNew) {
-      OrderedJson body = need(rewriteFlat(flat, place), place);
-      definitions.emplace_back(entry->second, std::move(body));
-    }
-    return OrderedJson{{"$ref", "#/$defs/" + entry->second}};
+    return define(flat.dump(), [&] { return need(rewriteFlat(flat, place), place); });
   }
 
   /// Whether no value that is written for `own` meets `other`, provided that it has the properties added to `tags`.
@@ -264,6 +266,17 @@ private:
     return values.empty() ? Rewritten() : OrderedJson{{"enum", std::move(values)}};
   }
 
+  /// XGrammar writes six decimals, and takes a range without such a number for the empty text.
+  static void checkRange(const OrderedJson &schema, const Place &place) {
+    constexpr double kSteps = 1e6, kFar = std::numeric_limits<double>::infinity();
+    const auto steps = [&](const char *bound, double fallback) { return schema.value(bound, fallback) * kSteps; };
+    const double first = std::max(std::ceil(steps("minimum", -kFar)), std::floor(steps("exclusiveMinimum", -kFar)) + 1);
+    const double last = std::min(std::floor(steps("maximum", kFar)), std::ceil(steps("exclusiveMaximum", kFar)) - 1);
+    if (first > last)
+      refuseKeyword(schema.contains("maximum") ? "maximum" : "exclusiveMaximum", place.pointer,
+                    "no number of up to six decimals lies in its range");
+  }
+
   static OrderedJson rewriteScalar(OrderedJson schema, const Place &place) {
     if (schema["type"] == "integer")
       for (const char *bound : {"minimum", "exclusiveMaximum", "maximum", "exclusiveMinimum"}) {
@@ -274,6 +287,8 @@ private:
       }
     if (schema.size() == 1)
       return schema;
+    if (schema["type"] == "number")
+      checkRange(schema, place);
     return triedOut(schema, schema.contains("multipleOf") ? "multipleOf" : std::next(schema.begin()).key(), place);
   }
 

@@ -74,9 +74,8 @@ template <const auto &S> struct KeyRow {
   /// The `own`-th of the page that starts at the key `pageKey`.
   MLAC_DEVICE KeyRow(const Step &step, const PointersOf<S> &pointers, const QueryTile<S> &tile, int page, int pageKey,
                      int own)
-      : cached(RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + own, tile.cachedHead)) {
-    if constexpr (S.list.exists)
-      cached = listedRow<S>(step, pointers, tile, pageKey + own);
+      : cached(S.list.exists ? listedRow<S>(step, pointers, tile, pageKey + own)
+                             : RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + own, tile.cachedHead)) {
     if constexpr (S.expansion.exists) {
       const int row = (tile.sequence.firstPage - step.pieceStart) * kPageTokens + pageKey + own;
       ownKey = RowsOf<S.keys>::from(pointers.keys, row, tile.cachedHead);

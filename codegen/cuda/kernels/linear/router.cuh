@@ -31,6 +31,9 @@ template <const auto &S> struct Router {
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn)
       held[turn] = loadConstants(pointers, firstChannel, lesser(firstK + turn * kStride, S.depth - S.lanes));
+    if constexpr (kHeld == 0 && kChannels == 1 && kBlockChannels == 1)
+      prefetchBytes(static_cast<const TypeOf<S.element> *>(pointers.weights) + Offset{firstChannel} * S.depth,
+                    S.depth * sizeof(TypeOf<S.element>), place.thread, S.threads());
     ptx::awaitPrevious();
 
     Sums sums = {};
