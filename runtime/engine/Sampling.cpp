@@ -127,8 +127,6 @@ void Adjustment::applyTo(std::span<float> logits) const {
 Sampler::Sampler(SamplingOptions options, std::span<const int> prompt, std::shared_ptr<Constraint> constraint)
     : options(std::move(options)), constraint(std::move(constraint)),
       seed(this->options.seed ? *this->options.seed : freshSeed()) {
-  for (const auto &[token, bias] : this->options.logitBias.table())
-    editOf(token).bias = bias;
   if (this->options.repetitionPenalty != 1)
     for (const int token : prompt)
       editOf(token).repetition = this->options.repetitionPenalty;
@@ -150,6 +148,18 @@ LogitEdit &Sampler::editOf(int token) {
   return isNew ? edits.emplace_back(LogitEdit{token}) : edits[place->second];
 }
 
+/// A request's sequences share one bias, and each of them keeping a copy could take gigabytes.
+std::vector<LogitEdit> Sampler::editsWithBias() const {
+  std::vector<LogitEdit> all;
+  all.reserve(edits.size() + options.logitBias.table().size());
+  all = edits;
+  for (const auto &[token, bias] : options.logitBias.table()) {
+    const auto place = editPlaces.find(token);
+    (place == editPlaces.end() ? all.emplace_back(LogitEdit{token}) : all[place->second]).bias = bias;
+  }
+  return all;
+}
+
 /// For a token that has been generated so many times.
 void Sampler::penalise(LogitEdit &edit, int times) const {
   edit.repetition = options.repetitionPenalty;
@@ -158,7 +168,7 @@ void Sampler::penalise(LogitEdit &edit, int times) const {
 
 std::vector<Adjustment> Sampler::adjustments(int vocabulary, std::span<const int> guesses) {
   std::vector<Adjustment> rows;
-  rows.push_back({edits});
+  rows.push_back({editsWithBias()});
   for (size_t taken = 1; taken <= guesses.size(); ++taken) {
     std::vector<LogitEdit> next = rows.back().edits;
     if (const int token = guesses[taken - 1]; penalises()) {

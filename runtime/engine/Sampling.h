@@ -80,13 +80,14 @@ public:
 private:
   bool penalises() const;
   LogitEdit &editOf(int token);
+  std::vector<LogitEdit> editsWithBias() const;
   void penalise(LogitEdit &edit, int times) const;
 
   SamplingOptions options;
   std::shared_ptr<Constraint> constraint;
   uint64_t seed;
   uint64_t chosen = 0;
-  std::vector<LogitEdit> edits;
+  std::vector<LogitEdit> edits;                ///< of the penalties
   std::unordered_map<int, size_t> editPlaces;  ///< of each token that has one
   std::unordered_map<int, int> timesGenerated; ///< empty without penalties
 };
