@@ -3,6 +3,7 @@
 #include "runtime/devices/Device.h"
 #include "runtime/draft/DraftOptions.h"
 #include "runtime/engine/Sampling.h"
+#include "text/chat/ModelText.h"
 
 #include <optional>
 #include <string>
@@ -27,6 +28,7 @@ struct RunArguments {
   std::string artifact, tokens, logits, promptFile, perplexityFile, trace, stats;
   std::optional<std::string> prompt, suffix, system;
   bool parseMarkers = false;
+  ChatOverrides chatOverrides;
   std::vector<std::string> stops;
   std::optional<int> prefill, generate, context;
   int batch = 1, promptLength = 512, depth = 0, repeats = 5, stepTokens = 1;

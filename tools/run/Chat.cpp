@@ -150,7 +150,7 @@ void chat(const RunArguments &arguments, const Artifact &artifact) {
   std::optional<LineEditor> editor; // from the start, since people paste while the model loads
   if (!onlyQuestion && isatty(STDIN_FILENO))
     editor.emplace(kPrompt);
-  const ModelText text = textOf(artifact);
+  const ModelText text(textOf(artifact), arguments.chatOverrides);
   const int answerTokens = arguments.generate.value_or(kDefaultAnswerTokens);
   const int context = arguments.context.value_or(Session::chatContextFor(artifact.plan()));
   const Dialogue empty(text, startOf(arguments), context, answerTokens);

@@ -4,6 +4,7 @@
 #include "runtime/engine/Followers.h"
 #include "support/Error.h"
 #include "text/chat/TextStream.h"
+#include "tools/ChatFlags.h"
 #include "tools/DraftFlags.h"
 #include "tools/ModelName.h"
 #include "tools/ToolMain.h"
@@ -33,6 +34,7 @@ void declareTextOptions(CLI::App &app, RunArguments &arguments) {
   app.add_flag("--parse-markers", arguments.parseMarkers,
                "Let messages spell special tokens and the template's markers")
       ->needs(chat);
+  addChatFlags(app, arguments.chatOverrides);
   app.add_flag("--interactive", arguments.interactive, "Chat as at a terminal, which mpirun hides")->needs(chat);
   app.add_option_function<std::string>(
       "--prompt", [&](const std::string &text) { arguments.prompt = text; }, "Print the continuation of this text");
