@@ -36,6 +36,7 @@ struct Profile {
   int64_t nanoseconds() const;
   /// In the order of their first launches.
   std::vector<Row> rows() const;
+  /// The kernels by their share of the time, in 120 columns.
   void printTable(const Plan &plan, std::ostream &out) const;
 };
 

@@ -53,3 +53,12 @@ def test_the_trace_has_each_launch_and_no_overlap_on_a_track(compiled, device, t
 
 def test_a_trace_that_cannot_be_written_is_refused(compiled, tmp_path):
     assert "absent" in refuse(RUN, compiled(CPU, V2_LITE).path, "--trace", tmp_path / "absent/trace.json")
+
+
+def test_the_table_is_sorted_by_time_and_fits_120_columns(compiled, device):
+    table = compiled(device, V2_LITE).run("--profile", *SIZES).stdout
+    assert max(len(line) for line in table.splitlines()) <= 120
+    for step in table.split("Decode step"):
+        shares = [float(line.split()[2].rstrip("%")) for line in step.splitlines() if "  @" in line]
+        assert shares == sorted(shares, reverse=True)
+        assert sum(shares) == pytest.approx(100, abs=0.05 * len(shares))
