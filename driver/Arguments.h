@@ -9,7 +9,7 @@
 
 namespace mlac {
 
-/// What to compile, and how. An empty string leaves the choice to mlac.
+/// What to compile, and how. An empty string leaves the choice to mlac. As a file, "-" is a standard stream.
 struct CompileArguments {
   std::string model, revision, output, weights;
   std::optional<uint64_t> randomSeed;
@@ -24,8 +24,13 @@ struct CompileArguments {
   std::string tuningFile;
 
   std::string dumpFolder, stopAfter, report;
-  bool printPipeline = false;
+  std::string onlyLayer, onlyProgram; ///< what to print of a dump
+  bool emitBytecode = false, printPipeline = false;
+  std::string explain, profile; ///< the page to write, and a trace to show on it
   std::optional<int64_t> cacheBytes, gpuBytes;
+
+  /// Whether the page is all that is wanted of a model that has not run yet. Its config is then enough.
+  bool onlyPlans() const { return !explain.empty() && profile.empty() && output.empty() && report.empty(); }
 };
 
 /// Arguments that make no sense together.

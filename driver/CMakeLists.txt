@@ -15,12 +15,29 @@ add_custom_command(
   DEPENDS tuning/h100.json
   VERBATIM)
 
+# The scripts run in this order.
+set(page_files page.html page.css common.js fit.js layout.js layer.js profile.js main.js)
+list(TRANSFORM page_files REPLACE "(.+)" "\\1=${CMAKE_CURRENT_SOURCE_DIR}/explain/page/\\1"
+  OUTPUT_VARIABLE page_entries)
+list(TRANSFORM page_files PREPEND explain/page/)
+add_custom_command(
+  OUTPUT EmbeddedPage.inc
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${page_entries}" -DOUTPUT=EmbeddedPage.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
+  DEPENDS ${page_files}
+  VERBATIM)
+
+# Apart from the driver, since mlac-opt prints too.
+add_library(mlac-dumps STATIC dumps/Layers.cpp dumps/Listing.cpp)
+mlac_use_dialects(mlac-dumps)
+
 add_library(mlac-driver STATIC
-  ArtifactParts.cpp Compile.cpp Fitting.cpp Input.cpp Options.cpp Report.cpp TextFiles.cpp
+  ArtifactParts.cpp Compile.cpp Fitting.cpp Input.cpp Options.cpp Outline.cpp Report.cpp TextFiles.cpp
+  explain/Capacity.cpp explain/Explanation.cpp explain/LayerViews.cpp
   tuning/Search.cpp tuning/ShortModel.cpp tuning/TrialBuilder.cpp tuning/TrialSteps.cpp tuning/Tuning.cpp
   tuning/TuningFile.cpp
-  EmbeddedTuning.inc)
-target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-hub mlac-passes mlac-text)
+  EmbeddedPage.inc EmbeddedTuning.inc)
+target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-dumps mlac-hub mlac-passes mlac-text)
 # Whoever compiles needs the families, and objects do not pass through an archive.
 target_link_libraries(mlac-driver INTERFACE $<TARGET_OBJECTS:mlac-families>)
 mlac_use_dialects(mlac-driver)

@@ -9,11 +9,14 @@
 #include "driver/Report.h"
 #include "driver/TextFiles.h"
 #include "driver/WithoutWarnings.h"
+#include "driver/dumps/Listing.h"
+#include "driver/explain/Explanation.h"
 #include "driver/tuning/Tuning.h"
 #include "passes/Passes.h"
 #include "runtime/artifact/OutputGuard.h"
 #include "support/FileSystem.h"
 
+#include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -26,20 +29,24 @@ namespace mlac {
 namespace {
 
 constexpr StringLiteral kFrontend = "frontend";
+constexpr std::string_view kStandardStream = "-";
 
 void relay(const Diagnostic &diagnostic, const CompileObserver &observer) {
   std::string message = diagnostic.str();
-  if (const auto place = dyn_cast<FileLineColLoc>(diagnostic.getLocation()))
+  if (const auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
     message = concat(place.getFilename().str(), ":", place.getLine(), ":", place.getColumn(), ": ", message);
   observer.diagnose(diagnostic.getSeverity() == DiagnosticSeverity::Error ? Severity::Error : Severity::Warning,
                     message);
 }
 
-std::string printed(ModuleOp module) {
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  module.print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
-  return text + "\n";
+std::string printed(ModuleOp module, const CompileArguments &arguments) {
+  if (!arguments.emitBytecode)
+    return Listing(module).text({arguments.onlyLayer, arguments.onlyProgram});
+  std::string bytes;
+  llvm::raw_string_ostream stream(bytes);
+  if (failed(writeBytecodeToFile(module, stream)))
+    fail("the IR cannot be written as bytecode");
+  return bytes;
 }
 
 SmallVector<StringRef> stagesOf(model::OptionsAttr options) {
@@ -49,7 +56,50 @@ SmallVector<StringRef> stagesOf(model::OptionsAttr options) {
   return stages;
 }
 
-std::string dumpName(int64_t index, StringRef stage) { return llvm::formatv("{0,0+2}-{1}.mlir", index, stage); }
+std::string dumpName(int64_t index, StringRef stage, const CompileArguments &arguments) {
+  return llvm::formatv("{0,0+2}-{1}.{2}", index, stage, arguments.emitBytecode ? "mlirbc" : "mlir");
+}
+
+/// Empty where the dumps go to no folder.
+Path dumpFolderOf(const CompileArguments &arguments) {
+  return arguments.dumpFolder == kStandardStream ? "" : arguments.dumpFolder;
+}
+
+void checkUsage(const CompileArguments &arguments) {
+  const auto refuse = [](bool isWrong, const char *message) {
+    if (isWrong)
+      throw UsageError(message);
+  };
+  const auto streams = [](std::initializer_list<std::string_view> files) {
+    return llvm::count(files, kStandardStream);
+  };
+  const bool stops = !arguments.stopAfter.empty();
+  const bool isPartial = !arguments.onlyLayer.empty() || !arguments.onlyProgram.empty();
+  refuse(arguments.tune && stops, "--tune does not go with --stop-after");
+  refuse(!arguments.explain.empty() && stops, "--explain shows a whole compile, and does not go with --stop-after");
+  refuse(!arguments.profile.empty() && arguments.explain.empty(),
+         "--profile names a trace to show with --explain. To make one, use mlac-run --trace");
+  refuse((isPartial || arguments.emitBytecode) && !stops && arguments.dumpFolder.empty(),
+         "--only-layer, --only-program and --emit-bytecode are for the IR of --stop-after or --dump-ir");
+  refuse(arguments.emitBytecode && (isPartial || arguments.dumpFolder == kStandardStream),
+         "bytecode holds one whole module, so it does not go with --only-layer, --only-program or --dump-ir -");
+  refuse(arguments.output == kStandardStream && !stops, "an artifact is a folder, and cannot go to standard output");
+  refuse(streams({arguments.model, arguments.profile}) > 1, "only one input can come from standard input");
+  refuse(streams({arguments.report, arguments.explain, arguments.dumpFolder}) > 1,
+         "only one of --report, --explain and --dump-ir can go to standard output");
+}
+
+/// Gives the streams the names by which they open.
+CompileArguments withStreamsAsPaths(CompileArguments arguments) {
+  for (const auto &[file, path] : {std::pair{&arguments.model, "/dev/stdin"},
+                                   {&arguments.profile, "/dev/stdin"},
+                                   {&arguments.report, "/dev/stdout"},
+                                   {&arguments.explain, "/dev/stdout"},
+                                   {&arguments.output, ""}}) // with --stop-after, which prints there anyway
+    if (*file == kStandardStream)
+      *file = path;
+  return arguments;
+}
 
 void protectInputs(OutputGuard &guard, const CompileArguments &arguments) {
   const Path model = std::filesystem::absolute(arguments.model);
@@ -61,6 +111,7 @@ void protectInputs(OutputGuard &guard, const CompileArguments &arguments) {
     guard.protectCheckpoint(model.parent_path());
   if (!arguments.weights.empty())
     guard.protectCheckpoint(arguments.weights);
+  guard.protect(arguments.profile, "the trace of --profile");
   guard.protect(arguments.nvrtc, "the library of --nvrtc");
   for (const Path &entry : entriesOf(arguments.kernelFolder))
     if (entry.extension() == ".cuh")
@@ -80,10 +131,11 @@ OutputGuard checkOutputs(ModuleOp module, const CompileArguments &arguments) {
     if (!arguments.output.empty())
       guard.claimArtifact(arguments.output);
     guard.claim("--report", arguments.report);
+    guard.claim("--explain", arguments.explain);
   }
-  if (!arguments.dumpFolder.empty())
+  if (const Path folder = dumpFolderOf(arguments); !folder.empty())
     for (const auto [index, stage] : llvm::enumerate(stagesOf(model::optionsOf(module)))) {
-      guard.check("--dump-ir", Path(arguments.dumpFolder) / dumpName(static_cast<int64_t>(index), stage));
+      guard.check("--dump-ir", folder / dumpName(static_cast<int64_t>(index), stage, arguments));
       if (stage == arguments.stopAfter)
         break;
     }
@@ -104,8 +156,11 @@ DumpSink dumpsInto(const Path &folder, const OutputGuard &guard, ArtifactWriter 
   };
 }
 
+/// Told of the stage that the module is at when the pipeline starts, and then of each further one.
+using StageHandler = llvm::function_ref<void(int64_t index, StringRef name, StringRef summary)>;
+
 /// Runs the passes that the module has not had yet, up to `lastStage` or else to the end.
-void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
+void runPipeline(ModuleOp module, StringRef lastStage, StageHandler reached) {
   const SmallVector<StringRef> stages = stagesOf(model::optionsOf(module));
   const SmallVector<StringRef> done = passesRunOn(module);
   const auto *resumed = std::prev(llvm::find_if(llvm::reverse(stages), [&](StringRef stage) {
@@ -120,14 +175,15 @@ void runPipeline(ModuleOp module, StringRef lastStage, const DumpSink &dump) {
   SmallVector<std::unique_ptr<Pass>> passes = createPipeline(model::optionsOf(module));
   for (const auto *stage = resumed; stage <= last; ++stage) {
     const auto index = stage - stages.begin();
+    const StringRef summary = index == 0 ? "Writes the model as it is defined" : passes[index - 1]->getDescription();
     if (stage != resumed) {
       PassManager manager(module.getContext());
       manager.addPass(std::move(passes[index - 1]));
       if (failed(manager.run(module)))
         fail("the pass ", stage->str(), " failed");
     }
-    if (dump)
-      dump(dumpName(index, *stage), printed(module));
+    if (reached)
+      reached(index, *stage, summary);
   }
 }
 
@@ -163,6 +219,15 @@ void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
     emitWarning(nowhere, "--nvrtc, --kernel-dir and --marlin-rule have no effect on the cpu target");
 }
 
+/// Opened early, so that a path that cannot be written shows before the long work.
+void openOutput(std::optional<OutputFile> &file, const Path &path) {
+  if (path.empty())
+    return;
+  std::error_code ignored; // opening the file then says what is wrong
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  file.emplace(path);
+}
+
 CompileResult listPasses(model::OptionsAttr options) {
   CompileResult result;
   for (const std::unique_ptr<Pass> &pass : createPipeline(options))
@@ -173,7 +238,8 @@ CompileResult listPasses(model::OptionsAttr options) {
 } // namespace
 
 CompileResult compile(const CompileRequest &request) {
-  CompileArguments arguments = request.arguments; // a model on the hub becomes a path
+  checkUsage(request.arguments);
+  CompileArguments arguments = withStreamsAsPaths(request.arguments); // and a model on the hub becomes a path
   const CompileObserver &observer = request.observer;
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<model::ModelDialect, plan::PlanDialect>();
@@ -182,18 +248,33 @@ CompileResult compile(const CompileRequest &request) {
   if (arguments.model.empty() && arguments.printPipeline)
     return listPasses(chooseOptions(context, arguments));
 
-  fetchModel(context, arguments, observer, rehearse);
-  const Input input = readInput(context, arguments);
+  const std::string name = modelNameOf(arguments);
+  std::optional<Explanation> explanation;
+  if (!arguments.explain.empty())
+    explanation.emplace(arguments);
+  const Input input = readInput(context, arguments, observer, rehearse);
   const ModuleOp module = *input.module;
   warnOfIdleFlags(module, arguments);
   if (arguments.printPipeline)
     return listPasses(model::optionsOf(module));
   const OutputGuard guard = checkOutputs(module, arguments);
   Tuning tuning(module, arguments);
-  if (!arguments.stopAfter.empty()) {
+  std::string printedDumps;
+  const auto runPasses = [&](const DumpSink &dump) {
     tuning.apply();
-    runPipeline(module, arguments.stopAfter, dumpsInto(arguments.dumpFolder, guard, nullptr));
-    return {.ir = printed(module)};
+    runPipeline(module, arguments.stopAfter, [&](int64_t index, StringRef stage, StringRef summary) {
+      const std::string file = dumpName(index, stage, arguments);
+      if (dump)
+        dump(file, printed(module, arguments));
+      if (arguments.dumpFolder == kStandardStream) // parted as mlac-opt --split-input-file wants it
+        printedDumps += concat(printedDumps.empty() ? "" : "// -----\n", "// ", file, "\n", printed(module, arguments));
+      if (explanation)
+        explanation->addStage(stage, summary, module);
+    });
+  };
+  if (!arguments.stopAfter.empty()) {
+    runPasses(dumpsInto(dumpFolderOf(arguments), guard, nullptr));
+    return {.ir = printedDumps.empty() ? printed(module, arguments) : printedDumps};
   }
 
   std::unique_ptr<Backend> backend;
@@ -206,13 +287,10 @@ CompileResult compile(const CompileRequest &request) {
   }
   if (writer || arguments.tune)
     backend = createBackend(model::optionsOf(module), arguments);
-  const DumpSink dump = dumpsInto(arguments.dumpFolder, guard, writer ? &*writer : nullptr);
-  std::optional<OutputFile> reportFile;
-  if (!arguments.report.empty()) {
-    std::error_code ignored; // opening the file then says what is wrong
-    std::filesystem::create_directories(Path(arguments.report).parent_path(), ignored);
-    reportFile.emplace(arguments.report);
-  }
+  const DumpSink dump = dumpsInto(dumpFolderOf(arguments), guard, writer ? &*writer : nullptr);
+  std::optional<OutputFile> reportFile, pageFile;
+  openOutput(reportFile, arguments.report);
+  openOutput(pageFile, arguments.explain);
 
   const OwningOpRef<ModuleOp> unsharded = arguments.gpuBytes ? copyForFitting(module) : nullptr;
   if (arguments.tune)
@@ -220,12 +298,13 @@ CompileResult compile(const CompileRequest &request) {
       const WithoutWarnings quiet(*trial.getContext()); // the model's own compile gives them
       runPipeline(trial, "", nullptr);
     });
-  tuning.apply();
-  runPipeline(module, "", dump);
+  runPasses(dump);
   ExportedPlan exported = exportPlan(module);
   std::optional<Fit> fit;
   if (arguments.gpuBytes)
     fit = fitRanks(*unsharded, *arguments.gpuBytes, arguments.cacheBytes, arguments.ranks.has_value());
+  if (explanation && pageFile)
+    pageFile->append(explanation->page(name, module, exported, observer));
   Rounder rounder;
   if (const std::optional<std::string> mismatch = text ? text->mismatchWith(exported.plan) : std::nullopt)
     emitWarning(UnknownLoc::get(&context), *mismatch);
@@ -239,13 +318,15 @@ CompileResult compile(const CompileRequest &request) {
       addWeights(*writer, module, exported.plan, {*input.weights, rounder}, observer.progress);
     observer.poll();
   }
-  const Report report = {module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes, fit};
+  const Report report = {name, module, exported.plan, kernels, rounder.errors(), arguments.cacheBytes, fit};
   if (reportFile) {
     reportFile->append(report.json());
     reportFile->commit();
   }
+  if (pageFile)
+    pageFile->commit();
   if (writer) {
-    for (const std::string &output : {arguments.report, arguments.tuningFile})
+    for (const std::string &output : {arguments.report, arguments.explain, arguments.tuningFile})
       writer->expect(output);
     writer->commit();
   }
@@ -260,7 +341,8 @@ CompileResult compile(const CompileRequest &request) {
   }
   std::ostringstream summary;
   report.summarise(summary);
-  return {.summary = summary.str(),
+  return {.ir = printedDumps,
+          .summary = summary.str(),
           .tuning = tuning.summary(),
           .hasArtifact = writer.has_value(),
           .hasWeights = input.weights.has_value()};

@@ -13,7 +13,7 @@ struct CompileRequest {
 
 struct CompileResult {
   std::vector<std::string> passes = {}; ///< for `printPipeline`, which leaves the rest empty
-  std::string ir = {};                  ///< for `stopAfter`, which does too
+  std::string ir = {};                  ///< for `stopAfter`, which does too, or for dumps into "-"
   std::string summary = {};             ///< the report in a few lines
   std::string tuning = {};              ///< a line about the tuning file, where one is in use
   bool hasArtifact = false, hasWeights = false;

@@ -15,9 +15,10 @@ namespace {
 
 constexpr int kStepTokens = 128, kCacheTokens = 4096;
 
-Plan planFor(ModuleOp unsharded, int64_t ranks) {
+} // namespace
+
+std::optional<Plan> planWith(ModuleOp unsharded, model::OptionsAttr options) {
   const OwningOpRef<ModuleOp> module = unsharded.clone();
-  const model::OptionsAttr options = model::optionsOf(unsharded).withRanks(ranks);
   module.get()->setAttr(model::kOptionsName, options);
   const WithoutWarnings quiet(*unsharded.getContext());
   PassManager manager(unsharded.getContext());
@@ -25,11 +26,11 @@ Plan planFor(ModuleOp unsharded, int64_t ranks) {
   for (std::unique_ptr<Pass> &pass : createPipeline(options))
     manager.addPass(std::move(pass));
   if (failed(manager.run(*module)))
-    fail("--gpu-memory cannot plan the model for ", ranks, " ranks");
+    return std::nullopt;
   return exportPlan(*module).plan;
 }
 
-} // namespace
+int64_t batchScratchBytes(const Plan &plan) { return EngineSizes{.stepTokens = kStepTokens}.workingBytes(plan); }
 
 OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
   if (const SmallVector<StringRef> done = passesRunOn(module); !done.empty())
@@ -39,9 +40,11 @@ OwningOpRef<ModuleOp> copyForFitting(ModuleOp module) {
 
 Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheBytes, bool hasChosenRanks) {
   const auto tryRanks = [&](int64_t ranks) -> Footprint {
-    const Plan plan = planFor(unsharded, ranks);
-    const EngineSizes sizes = {.stepTokens = kStepTokens};
-    const int64_t modelBytes = plan.weightBytes + sizes.workingBytes(plan);
+    const std::optional<Plan> planned = planWith(unsharded, model::optionsOf(unsharded).withRanks(ranks));
+    if (!planned)
+      fail("--gpu-memory cannot plan the model for ", ranks, " ranks");
+    const Plan &plan = *planned;
+    const int64_t modelBytes = plan.weightBytes + batchScratchBytes(plan);
     return {ranks, modelBytes + cacheBytes.value_or(plan.cacheBytesFor(std::min(kCacheTokens, plan.maxContext))),
             plan.cacheTokensIn(std::max<int64_t>(gpuBytes - modelBytes, 0))};
   };

@@ -1,7 +1,9 @@
 // The fewest ranks on which a model fits.
 #pragma once
 
-#include "mlir/IR/BuiltinOps.h"
+#include "dialects/model/Model.h"
+#include "runtime/artifact/Plan.h"
+
 #include "mlir/IR/OwningOpRef.h"
 
 #include <optional>
@@ -22,6 +24,12 @@ struct Fit {
 
   bool holds(const Footprint &footprint) const { return footprint.neededBytes <= gpuBytes; }
 };
+
+/// The plan that other options would give the frontend's module. Nothing where a pass fails.
+std::optional<Plan> planWith(mlir::ModuleOp unsharded, model::OptionsAttr options);
+
+/// The working memory of a decoding batch, which is the least that a server should have.
+int64_t batchScratchBytes(const Plan &plan);
 
 /// Refuses a module that is past the point at which it could be sharded.
 mlir::OwningOpRef<mlir::ModuleOp> copyForFitting(mlir::ModuleOp module);

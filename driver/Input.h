@@ -17,12 +17,12 @@ struct Input {
 /// Gets a model as its small files describe it, with arguments that name their folder. It may refuse the compile.
 using Rehearsal = llvm::function_ref<void(mlir::ModuleOp, const CompileArguments &)>;
 
-/// If MODEL names a model on the hub, fetches it, and makes the arguments name its files instead. `rehearse` runs
-/// before any weights are downloaded.
-void fetchModel(mlir::MLIRContext &context, CompileArguments &arguments, const CompileObserver &observer,
-                Rehearsal rehearse);
+/// What to call the model, before a name on the hub has become a path.
+std::string modelNameOf(const CompileArguments &arguments);
 
-/// Reads MODEL, whichever kind it is, and finds its weights.
-Input readInput(mlir::MLIRContext &context, const CompileArguments &arguments);
+/// Reads MODEL, whichever kind it is, and finds its weights. What is on the hub is fetched, and the arguments then name
+/// its files instead. `rehearse` runs before any weights are downloaded.
+Input readInput(mlir::MLIRContext &context, CompileArguments &arguments, const CompileObserver &observer,
+                Rehearsal rehearse);
 
 } // namespace mlac

@@ -16,7 +16,8 @@ Target chooseTarget(const CompileArguments &arguments) {
     return *target;
   if (!arguments.arch.empty())
     return arguments.arch.starts_with("sm_") ? Target::Cuda : Target::Cpu;
-  return arguments.precision != "exact" && (arguments.gpuBytes || cuda::Gpu::first()) ? Target::Cuda : Target::Cpu;
+  const bool asksAboutGpus = arguments.gpuBytes || arguments.onlyPlans();
+  return arguments.precision != "exact" && (asksAboutGpus || cuda::Gpu::first()) ? Target::Cuda : Target::Cpu;
 }
 
 StringRef defaultArchitecture(Target target) {

@@ -1,5 +1,7 @@
 #include "driver/Report.h"
 
+#include "driver/Outline.h"
+#include "support/Error.h"
 #include "support/Json.h"
 #include "support/Units.h"
 
@@ -11,6 +13,8 @@ using namespace mlac::model;
 
 namespace mlac {
 namespace {
+
+constexpr size_t kMaxRows = 6;
 
 int64_t scratchBytes(const Plan &plan) {
   return std::ranges::max(plan.programs, {}, &Program::scratchBytes).scratchBytes;
@@ -29,6 +33,41 @@ RoundingError totalOf(const std::map<std::string, RoundingError> &errors) {
   for (const RoundingError &error : llvm::make_second_range(errors))
     total += error;
   return total;
+}
+
+std::string countsOf(const std::map<KernelKind, int> &linears) {
+  std::string text;
+  for (const auto &[kernel, count] : linears)
+    text += concat(text.empty() ? "" : ", ", count, " ", stringifyKernelKind(kernel).str());
+  return text;
+}
+
+/// Ends a list of rows of which only the first are shown.
+void summariseRest(std::ostream &out, size_t rows) {
+  if (rows > kMaxRows)
+    out << "          and " << rows - kMaxRows << " more kinds, whose linears --report lists\n";
+}
+
+void summariseLayers(std::ostream &out, llvm::ArrayRef<Outline::LayerKind> kinds) {
+  for (const char *title = "Layers    "; const Outline::LayerKind &kind : kinds.take_front(kMaxRows))
+    out << std::exchange(title, "          ") << kind.numbers << ": " << formatParameters(kind.parameters)
+        << (kind.layers.size() > 1 ? " parameters each" : " parameters") << (kind.linears.empty() ? "" : "; ")
+        << countsOf(kind.linears) << '\n';
+  summariseRest(out, kinds.size());
+}
+
+void summariseLinears(std::ostream &out, llvm::ArrayRef<Outline::LinearKind> kinds) {
+  std::map<KernelKind, int> counts;
+  std::vector<std::string> fallbacks;
+  for (Outline::LinearKind kind : kinds) {
+    counts[kind.choice.getKernel()] += static_cast<int>(kind.count);
+    if (kind.choice.getKernel() == KernelKind::Fallback)
+      fallbacks.push_back(kind.names + ": " + kind.choice.getReason().str());
+  }
+  out << "Linears   " << countsOf(counts) << '\n';
+  for (const std::string &row : llvm::ArrayRef(fallbacks).take_front(kMaxRows))
+    out << "Fallback  " << row << '\n';
+  summariseRest(out, fallbacks.size());
 }
 
 void summariseRounding(std::ostream &out, const std::map<std::string, RoundingError> &errors) {
@@ -74,9 +113,13 @@ void summariseFit(std::ostream &out, const Fit &fit) {
 
 std::string Report::json() const {
   const OptionsAttr options = optionsOf(module);
+  const Outline outline(module);
   nlohmann::ordered_json report = {{"target", stringifyTarget(options.getTarget()).str()},
                                    {"arch", options.getArch().str()},
                                    {"ranks", options.getRanks()},
+                                   {"parameters", outline.parameters},
+                                   {"active_parameters", outline.activeParameters},
+                                   {"max_context", plan.maxContext},
                                    {"weight_bytes", plan.weightBytes},
                                    {"scratch_bytes", scratchBytes(plan)},
                                    {"cache_bytes_per_token", plan.cacheBytesPerToken()},
@@ -114,26 +157,20 @@ std::string Report::json() const {
 }
 
 void Report::summarise(std::ostream &out) const {
-  std::map<KernelKind, std::vector<ChoiceOp>> choices;
-  for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>())
-    choices[choice.getKernel()].push_back(choice);
+  const Outline outline(module);
+  out << "Model     " << name << ": " << formatParameters(outline.parameters) << " parameters";
+  if (outline.activeParameters < outline.parameters)
+    out << ", " << formatParameters(outline.activeParameters) << " active for a token";
+  out << "\nContext   up to " << formatCount(plan.maxContext) << " tokens\n";
 
   const OptionsAttr options = optionsOf(module);
   out << "Target    " << stringifyTarget(options.getTarget()).str() << ", " << options.getArch().str() << '\n';
   if (options.getRanks() > 1)
     out << "Ranks     " << options.getRanks() << "; the shapes and bytes below are the largest rank's\n";
   summariseShares(out, module);
-  out << "Linears  ";
-  for (const char *separator = " "; const auto &[kernel, members] : choices)
-    out << std::exchange(separator, ", ") << members.size() << " " << stringifyKernelKind(kernel).str();
-  constexpr size_t kMaxListed = 5;
-  const llvm::ArrayRef<ChoiceOp> fallbacks = choices[KernelKind::Fallback];
-  for (ChoiceOp choice : fallbacks.take_front(kMaxListed))
-    out << "\nFallback  " << choice.getLayer().str() << ": " << choice.getReason().str();
-  if (fallbacks.size() > kMaxListed)
-    out << "\n          and " << fallbacks.size() - kMaxListed << " more, which --report lists";
-
-  out << "\nWeights   " << formatBytes(plan.weightBytes) << '\n';
+  summariseLayers(out, outline.layers);
+  summariseLinears(out, outline.linears);
+  out << "Weights   " << formatBytes(plan.weightBytes) << '\n';
   if (!rounding.empty())
     summariseRounding(out, rounding);
   out << "Scratch   up to " << formatBytes(scratchBytes(plan)) << "\nCache     "

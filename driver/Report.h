@@ -10,6 +10,7 @@ namespace mlac {
 
 /// What a compile decided, and what the result needs on its largest rank.
 struct Report {
+  std::string name; ///< the model's
   mlir::ModuleOp module;
   const Plan &plan;
   llvm::ArrayRef<KernelUsage> kernels;

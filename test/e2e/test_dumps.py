@@ -98,3 +98,54 @@ def test_a_wrong_edit_is_refused_with_its_line(checkpoint, tmp_path, written, ed
     line = text[: text.index(written)].count("\n") + 1
     assert f"{dump}:{line}:" in message
     assert cause in message
+
+
+@pytest.mark.parametrize("stage", ["frontend", "fuse", "merge-launches"])
+def test_a_change_in_one_layer_changes_only_its_lines(checkpoint, stage):
+    dump = dump_after("frontend", checkpoint, "--target", "cuda")
+    before = succeed(COMPILE, dump, "--stop-after", stage).stdout
+    assert "%layers_1_self_attn_q_proj" in before
+    extra = r"%extra = model.add \2, \2 : \4\n\1 = model.add %extra, \3 : \4"
+    text, count = re.subn(r"(%layers_0_add) = model.add (%\w+), (%\w+) : (.*)", extra, dump.read_text())
+    assert count == 1
+    dump.write_text(text)
+    after = succeed(COMPILE, dump, "--stop-after", stage).stdout
+    changed = set(before.splitlines()) ^ set(after.splitlines())
+    assert changed
+    assert [line for line in changed if not re.search(r"%layers_0_|plan\.kernel", line)] == []
+
+
+@pytest.mark.parametrize("stage", ["frontend", "fuse", "plan-memory"])
+def test_one_layer_is_the_dumps_own_lines(checkpoint, stage):
+    flags = (checkpoint, "--target", "cuda", "--stop-after", stage, "--only-program", "prompt")
+    whole, layer = succeed(COMPILE, *flags).stdout, succeed(COMPILE, *flags, "--only-layer", 1).stdout
+    assert layer == succeed(COMPILE, *flags, "--only-layer", "model.layers.1").stdout
+    lines = layer.splitlines()[1:]
+    assert set(lines) <= set(whole.splitlines())
+    assert {line for line in whole.splitlines() if line.lstrip().startswith("%layers_1_")} <= set(lines)
+    assert "%layers_1_self_attn_o_proj" in layer
+    assert "model.layers.0." not in layer
+    assert len(re.findall(r"model\.graph|plan\.program", layer)) == 1
+    for symbol in re.findall(r"plan.launch (@\w+)", layer):
+        assert f"plan.kernel {symbol} = " in layer
+
+
+def test_one_program_compiles_on(checkpoint, tmp_path):
+    dump = dump_after("plan-memory", checkpoint, *CPU.flags, "--only-program", "prompt")
+    assert re.findall(r"plan.program @(\w+)", dump.read_text()) == ["prompt"]
+    artifact = CPU.compile(dump, tmp_path / "artifact", "--weights", checkpoint)
+    V2_LITE.check(artifact.logits(V2_LITE.prompt), CPU.roundoff)
+
+
+@pytest.mark.parametrize(("flag", "hint"), [("--only-layer", "model.layers.0 to"), ("--only-program", "token, prompt")])
+def test_a_part_that_is_not_there_is_refused_with_those_that_are(checkpoint, flag, hint):
+    assert hint in refuse(COMPILE, checkpoint, *CPU.flags, "--stop-after", "fuse", flag, "99")
+
+
+def test_the_optimiser_counts_and_draws_ops(checkpoint):
+    dump = dump_after("frontend", checkpoint, *CPU.flags)
+    attentions = V2_LITE.config["num_hidden_layers"]
+    assert re.search(rf"model\.attention +, {attentions}\n", succeed(OPT, dump, "--print-op-stats").stderr)
+    graph = succeed(OPT, dump, "--view-op-graph").stderr
+    assert graph.startswith("digraph")
+    assert graph.count("model.attention") == attentions

@@ -32,6 +32,22 @@ def test_figures(report_of):
     assert "12.59" in result.stdout
 
 
+def test_the_summary_names_the_model_and_equal_layers_share_a_row(report_of):
+    report, result = report_of("--force-fallback", "*.[13579].*.o_proj", "--force-fallback", "*.q_proj")
+    unused = 26 * (64 - 6) * 3 * 2048 * 1408
+    assert (report["parameters"], report["max_context"]) == (15_706_484_224, 163840)
+    assert report["active_parameters"] == report["parameters"] - unused
+    for row in (
+        "Model     deepseek-v2-lite-awq: 15.7 billion parameters, 2.66 billion active for a token",
+        "Context   up to 163,840 tokens",
+        "Layers    0: 81.0 million parameters; 4 marlin, 2 fallback, 1 absorbed",
+        "          1, 3, ..., 9: 585 million parameters each; 7 marlin, 2 fallback, 1 dense, 1 absorbed",
+        "          2, 4, ..., 10, 11-26: 585 million parameters each; 8 marlin, 1 fallback, 1 dense, 1 absorbed",
+        "Fallback  model.layers.{0-26}.self_attn.q_proj: forced by --force-fallback",
+    ):
+        assert row in result.stdout.splitlines()
+
+
 def test_gpu_memory_plans_for_cuda():
     assert "Target    cuda" in succeed(COMPILE, V2_LITE_CONFIG, "--gpu-memory", "24GiB").stdout
 

@@ -7,6 +7,8 @@
 #include <charconv>
 #include <iostream>
 
+#include <unistd.h>
+
 using namespace mlac;
 
 namespace {
@@ -14,13 +16,15 @@ namespace {
 [[noreturn]] void failUsage(const std::string &message) { throw CLI::ValidationError(message); }
 
 void declareInput(CLI::App &app, CompileArguments &arguments) {
-  app.add_option("model", arguments.model,
-                 "A checkpoint folder, owner/name on the Hugging Face hub, a config file, or an IR dump");
+  app.add_option(
+      "model", arguments.model,
+      "A checkpoint folder, owner/name on the Hugging Face hub, a config file or an IR dump; - reads standard input");
   app.add_option("--revision", arguments.revision, "For a model on the hub: a branch, tag or commit (default: main)")
       ->type_name("NAME");
   app.add_option("-o,--output", arguments.output, "The artifact to write, a folder")->type_name("ARTIFACT");
-  auto *weights =
-      app.add_option("--weights", arguments.weights, "The checkpoint for a config or an IR dump")->type_name("FOLDER");
+  auto *weights = app.add_option("--weights", arguments.weights,
+                                 "The checkpoint for a config or an IR dump: a folder, or owner/name")
+                      ->type_name("CHECKPOINT");
   const auto readSeed = [&](const std::string &text) {
     const char *end = text.data() + text.size();
     if (const auto result = std::from_chars(text.data(), end, arguments.randomSeed.emplace());
@@ -77,15 +81,26 @@ void addSize(CLI::App &app, const std::string &name, std::optional<int64_t> &byt
 }
 
 void declareInspection(CLI::App &app, CompileArguments &arguments) {
-  app.add_option("--report", arguments.report, "Write the compile report as JSON")->type_name("FILE");
+  app.add_option("--report", arguments.report, "Write the compile report as JSON; - prints it")->type_name("FILE");
+  app.add_option("--explain", arguments.explain,
+                 "Write a web page: what fits which GPU, and a layer through the passes")
+      ->type_name("FILE.html");
+  app.add_option("--profile", arguments.profile, "Show this trace of mlac-run --trace on the page of --explain")
+      ->type_name("FILE");
   addSize(app, "--cache-memory", arguments.cacheBytes, "Report the tokens that this much cache holds");
   addSize(app, "--gpu-memory", arguments.gpuBytes,
           "Report the smallest --tp that fits GPUs with this much memory each, and the room for the cache");
-  app.add_option("--dump-ir", arguments.dumpFolder, "Write the IR after each pass, and the kernels' code")
+  app.add_option("--dump-ir", arguments.dumpFolder,
+                 "Write the IR after each pass, and with -o the kernels' code; - prints the IR")
       ->type_name("DIR");
   app.add_flag("--print-pipeline", arguments.printPipeline, "List the passes, and stop");
   app.add_option("--stop-after", arguments.stopAfter, "Print the IR after this pass or the frontend, and stop")
       ->type_name("PASS");
+  app.add_option("--only-layer", arguments.onlyLayer, "Of the IR, print only the layer with this number or name")
+      ->type_name("LAYER");
+  app.add_option("--only-program", arguments.onlyProgram, "Of the IR, print only this program, such as token or prompt")
+      ->type_name("NAME");
+  app.add_flag("--emit-bytecode", arguments.emitBytecode, "Write the IR as MLIR bytecode");
 }
 
 CompileResult compileInView(const CompileArguments &arguments) {
@@ -105,14 +120,20 @@ CompileResult compileInView(const CompileArguments &arguments) {
   }
 }
 
-void print(const CompileResult &result, const std::string &artifact) {
+void print(const CompileResult &result, const CompileArguments &arguments) {
   for (const std::string &pass : result.passes)
     std::cout << pass << '\n';
-  std::cout << result.ir << result.summary;
+  std::cout << result.ir;
+  // What has gone to standard output must stand there alone, for the next program in a pipe.
+  const bool isTaken = arguments.report == "-" || arguments.explain == "-" || arguments.dumpFolder == "-";
+  std::ostream &out = isTaken ? std::cerr : std::cout;
+  out << result.summary;
   if (!result.tuning.empty())
-    std::cout << "Tuning    " << result.tuning << '\n';
+    out << "Tuning    " << result.tuning << '\n';
+  if (!result.summary.empty() && !arguments.explain.empty() && arguments.explain != "-")
+    out << "Page      " << arguments.explain << '\n';
   if (result.hasArtifact)
-    std::cout << "Artifact  " << artifact << (result.hasWeights ? "" : ", without weights") << '\n';
+    out << "Artifact  " << arguments.output << (result.hasWeights ? "" : ", without weights") << '\n';
 }
 
 } // namespace
@@ -126,12 +147,13 @@ int main(int argc, char **argv) {
   return toolMain(app, argc, argv, [&] {
     if (arguments.model.empty() && !arguments.printPipeline)
       failUsage("the model is required");
-    if (arguments.tune && !arguments.stopAfter.empty())
-      failUsage("--tune does not go with --stop-after");
-    if (arguments.output.empty() && arguments.report.empty() && !arguments.cacheBytes && !arguments.gpuBytes &&
-        arguments.stopAfter.empty() && !arguments.printPipeline && !arguments.tune)
-      failUsage("-o ARTIFACT is required, unless --tune, --report, --cache-memory, --gpu-memory, --stop-after or "
-                "--print-pipeline is all that is wanted");
-    print(compileInView(arguments), arguments.output);
+    if (arguments.output.empty() && arguments.report.empty() && arguments.explain.empty() && !arguments.cacheBytes &&
+        !arguments.gpuBytes && arguments.dumpFolder.empty() && arguments.stopAfter.empty() &&
+        !arguments.printPipeline && !arguments.tune)
+      failUsage("-o ARTIFACT is required, unless --explain, --report, --cache-memory, --gpu-memory, --tune, --dump-ir, "
+                "--stop-after or --print-pipeline is all that is wanted");
+    if (arguments.emitBytecode && !arguments.stopAfter.empty() && isatty(STDOUT_FILENO) != 0)
+      failUsage("bytecode is not for a terminal. Send standard output to a file or a pipe");
+    print(compileInView(arguments), arguments);
   });
 }
