@@ -8,6 +8,19 @@
 using namespace mlir;
 
 namespace mlac {
+namespace {
+
+/// Whether nothing but `next` takes what `op` makes.
+bool feedsOnly(Operation *op, Operation *next) {
+  SmallVector<Value> made(op->getResults());
+  if (auto launch = dyn_cast<plan::LaunchOp>(op))
+    llvm::append_range(made, launch.getWrites());
+  return !made.empty() && llvm::all_of(made, [&](Value value) {
+    return llvm::all_of(value.getUsers(), [&](Operation *user) { return user == op || user == next; });
+  });
+}
+
+} // namespace
 
 StringRef layerIn(StringRef name) {
   for (const StringRef part : llvm::split(name, '.'))
@@ -52,23 +65,36 @@ Layers::Layers(ModuleOp module) {
   }
 }
 
-/// An op without a name stays in the layer of the one before it, and a preparation goes with its first user.
+/// An op without a name stays in the layer of the one before it, unless it only leads up to the next layer's first
+/// named op. The residual stream has further users, and so marks the border. A preparation goes with its first user.
 void Layers::assign(Operation *program) {
+  SmallVector<Operation *> steps;
+  program->walk([&](Operation *op) {
+    if (!isPreparation(op) && op->getNumRegions() == 0)
+      steps.push_back(op);
+  });
+
   StringRef current;
   llvm::SetVector<StringRef> entered;
-  program->walk([&](Operation *op) {
-    if (isPreparation(op) || op->getNumRegions() > 0)
-      return;
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const StringRef name = checkpointNameOf(steps[index]), layer = layerIn(name);
+    if (layer.empty() && (!name.empty() || isa<model::OutputRowsOp>(steps[index])))
+      current = {};
+    if (!layer.empty() && entered.insert(layer))
+      for (size_t at = index; at > 0 && checkpointNameOf(steps[at - 1]).empty() && feedsOnly(steps[at - 1], steps[at]);)
+        layers[steps[--at]] = layer;
     // A layer that names an earlier one only shares something of it, such as its cache.
-    if (const StringRef name = checkpointNameOf(op); !name.empty() || isa<model::OutputRowsOp>(op))
-      if (const StringRef layer = layerIn(name); layer.empty() || entered.insert(layer) || layer == entered.back())
-        current = layer;
-    for (SmallVector<Operation *> pending = {op}; !pending.empty();)
-      if (Operation *next = pending.pop_back_val(); layers.try_emplace(next, current).second)
-        for (const Value operand : next->getOperands())
-          if (Operation *source = operand.getDefiningOp(); source && isPreparation(source))
-            pending.push_back(source);
-  });
+    if (!layer.empty() && layer == entered.back())
+      current = layer;
+    layers[steps[index]] = current;
+  }
+
+  for (Operation *step : steps)
+    for (SmallVector<Operation *> pending = {step}; !pending.empty();)
+      for (const Value operand : pending.pop_back_val()->getOperands())
+        if (Operation *source = operand.getDefiningOp();
+            source && isPreparation(source) && layers.try_emplace(source, of(step)).second)
+          pending.push_back(source);
 }
 
 } // namespace mlac

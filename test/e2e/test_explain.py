@@ -10,6 +10,7 @@ from harness.devices import CPU
 from harness.hub import NAME, running_hub
 from harness.models import V2_LITE
 from harness.tools import COMPILE, V2_LITE_CONFIG, contents_of, refuse, succeed
+from harness.v4 import V4
 
 V3 = json.loads(V2_LITE_CONFIG.read_text()) | {
     "model_type": "deepseek_v3",
@@ -141,6 +142,22 @@ def test_a_layer_steps_through_every_pass(explain, checkpoint):
                         for other in boxes[:index]
                         if box["top"] < other["bottom"] and other["top"] < box["bottom"]
                     ), f"two ops overlap after {stage}"
+
+
+def test_v4_has_a_graph_for_each_kind_of_layer_with_all_of_its_ops(explain, tmp_path):
+    checkpoint = V4.write(tmp_path / "checkpoint")
+    dump = succeed(COMPILE, checkpoint, "--target", "cuda", "--stop-after", "frontend").stdout
+    with explain(checkpoint) as page:
+        go_to(page, "frontend")
+        drawn = 0
+        assert page.locator("#kinds button").count() == V4.config["num_hidden_layers"]
+        for kind in page.locator("#kinds button").all():
+            kind.click()
+            source, first = page.locator("#graph .node").all_text_contents()[:2]
+            assert (source.split()[0], first.split()[0]) == ("from", "reshape"), "a layer starts at the residual stream"
+            assert node(page, "mix_streams").count() == 2
+            drawn += page.locator("#graph .node text", has_text=re.compile("^append")).count()
+        assert drawn == dump.count("= model.append") > V4.config["num_hidden_layers"]
 
 
 def test_a_profile_links_each_kernel_to_its_ir(explain, checkpoint, traced):
