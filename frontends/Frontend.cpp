@@ -29,8 +29,11 @@ std::optional<WeightReader> openFolder(const Path &folder, const FormatHints &hi
 } // namespace
 
 ModelFiles::ModelFiles(const Path &path)
-    : folder(folderOf(path)), config(Config::read(std::filesystem::is_directory(path) ? path / "config.json" : path)),
-      family(Family::of(config)), textConfig(family.textConfig(config)), quantisation(textConfig, folder) {}
+    : ModelFiles(Config::read(std::filesystem::is_directory(path) ? path / "config.json" : path), folderOf(path)) {}
+
+ModelFiles::ModelFiles(Config settings, Path home)
+    : folder(std::move(home)), config(std::move(settings)), family(Family::of(config)),
+      textConfig(family.textConfig(config)), quantisation(textConfig, folder) {}
 
 std::optional<WeightReader> ModelFiles::openWeights(const Path &weightsFolder) const {
   return openFolder(weightsFolder, quantisation.hints(), quantisation.layerHints());

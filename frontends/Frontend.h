@@ -14,6 +14,8 @@ class ModelFiles {
 public:
   /// `path` is a checkpoint folder, or a config file of any name.
   explicit ModelFiles(const Path &path);
+  /// `home` is empty for a lone config.
+  ModelFiles(Config settings, Path home);
 
   /// Nothing where `weightsFolder` holds no weights.
   std::optional<WeightReader> openWeights(const Path &weightsFolder) const;

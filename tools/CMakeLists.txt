@@ -28,4 +28,4 @@ add_executable(mlac-compile compile/main.cpp compile/ProgressBar.cpp)
 target_link_libraries(mlac-compile PRIVATE mlac-driver mlac-tool-main)
 
 add_executable(mlac-opt opt/main.cpp)
-target_link_libraries(mlac-opt PRIVATE mlac-passes mlac-runtime)
+target_link_libraries(mlac-opt PRIVATE mlac-dumps mlac-passes mlac-runtime)

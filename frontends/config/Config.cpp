@@ -27,11 +27,14 @@ bool isFloatFrom(const Json &value, float least) {
 
 } // namespace
 
-Config Config::read(const Path &path) {
-  const std::string text = readFile(path, kMaxConfigBytes);
-  refuseLfsPointer(text, path.string());
+Config Config::read(const Path &path) { return parse(readFile(path, kMaxConfigBytes), path.string()); }
+
+Config Config::parse(std::string_view text, const std::string &origin) {
+  if (std::ssize(text) > kMaxConfigBytes)
+    fail(origin, " is larger than the limit of ", formatBytes(kMaxConfigBytes));
+  refuseLfsPointer(text, origin);
   try {
-    return {parsePythonJsonObject(text, path.string()), path.string(), ""};
+    return {parsePythonJsonObject(text, origin), origin, ""};
   } catch (const Error &error) {
     fail(error.what(), ". Mend the file, or download it again");
   }

@@ -17,6 +17,8 @@ public:
   static constexpr int64_t kMaxSize = 1 << 20;
 
   static Config read(const Path &path);
+  /// `origin` names the text in errors.
+  static Config parse(std::string_view text, const std::string &origin);
 
   bool has(const std::string &key) const { return values.contains(key) && !values.at(key).is_null(); }
   /// Whether the key is written at all, even as null.

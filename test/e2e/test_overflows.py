@@ -75,7 +75,7 @@ def test_a_router_that_overflows_is_not_passed_over(tmp_path):
     model.checkpoint.add(gate, weights, "bf16")
     checkpoint = model.write(tmp_path / "checkpoint")
     dump, routers = re.subn(
-        r"(%\d+ = model.route sigmoid) (%\d+)",
+        r"(%\w+ = model.route sigmoid) (%\w+)",
         r"%huge = model.scale \2 by 1.0e30 : tensor<?x8xf32> -> tensor<?x8xf32>\n\1 %huge",
         succeed(COMPILE, checkpoint, *CPU_FAST.flags, "--stop-after", "frontend").stdout,
     )
