@@ -3,6 +3,7 @@
 #include "server/anthropic/Messages.h"
 #include "server/openai/CompletionWriter.h"
 #include "server/openai/TokenizerRoutes.h"
+#include "server/page/Page.h"
 #include "server/responses/Responses.h"
 #include "support/StrictJson.h"
 
@@ -54,7 +55,7 @@ bool Api::admits(const HttpRequest &request) const {
 }
 
 std::optional<HttpResponse> Api::screen(const HttpRequest &head) {
-  if (head.path == "/health" || admits(head))
+  if (head.path == "/health" || admits(head) || findPageFile(head))
     return std::nullopt;
   return turnAway(head, {Status::Unauthorized,
                          "the API key is missing or wrong; send `Authorization: Bearer KEY` or `X-Api-Key: KEY`", "",
@@ -149,6 +150,8 @@ HttpResponse Api::route(HttpRequest &request, Exchange &exchange, RequestRecord 
     checkModelName(request.path.substr(kModel.size()));
     return jsonResponse(describeModel());
   }
+  if (std::optional<HttpResponse> file = findPageFile(request))
+    return std::move(*file);
   if (is("GET", "/health")) {
     if (const std::optional<std::string> failure = findFailure()) // it may name a file
       throw ApiError(Status::Unavailable, "the model has failed" + (admits(request) ? ": " + *failure : ""));

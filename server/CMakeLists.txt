@@ -12,4 +12,7 @@ add_library(mlac-server STATIC
   openai/StructuredOutput.cpp openai/TokenizerRoutes.cpp openai/Unsupported.cpp
   responses/ResponsesRequest.cpp responses/ResponsesWriter.cpp)
 target_link_libraries(mlac-server PUBLIC mlac-grammar mlac-runtime mlac-text Boost::headers)
+target_link_libraries(mlac-server PRIVATE mlac-page)
 mlac_use_support(mlac-server)
+
+add_subdirectory(page)

@@ -79,7 +79,8 @@ def test_artifact_that_does_not_exist(tmp_path):
     assert "does not exist" in refusal(Artifact(tmp_path / "nothing"))
 
 
-def test_checkpoint_in_place_of_an_artifact(checkpoint):
+def test_a_folder_that_is_neither_an_artifact_nor_a_checkpoint(checkpoint):
+    (checkpoint / "config.json").unlink()
     message = refusal(Artifact(checkpoint))
     assert "not an artifact" in message
     assert "mlac-compile" in message

@@ -7,6 +7,7 @@
 #include "text/chat/TemplateTraits.h"
 #include "tools/ChatFlags.h"
 #include "tools/DraftFlags.h"
+#include "tools/ModelName.h"
 #include "tools/ToolMain.h"
 
 #include <csignal>
@@ -21,7 +22,7 @@ namespace {
 constexpr auto kTimeToReportFailure = std::chrono::seconds(10);
 
 struct Arguments {
-  std::string artifact;
+  ModelName model;
   std::optional<std::string> apiKey, modelName;
   HttpOptions http;
   ChatOverrides chat;
@@ -61,7 +62,6 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   HttpOptions &http = arguments.http;
   SchedulerOptions &scheduler = arguments.scheduler;
 
-  app.add_option("artifact", arguments.artifact, "A folder that mlac-compile wrote")->required();
   app.add_option("--host", http.host, "The address to listen on")->capture_default_str();
   addCount("--port", http.port, 0, 65535, "The port to listen on; 0 picks a free one")->capture_default_str();
   app.add_option("--api-key", arguments.apiKey, "Require this key on every route but /health (default: $MLAC_API_KEY)");
@@ -148,11 +148,13 @@ void run(const Arguments &arguments, const Artifact &artifact) {
 } // namespace
 
 int main(int argc, char **argv) {
-  CLI::App app("Serves a model that mlac-compile has compiled, behind OpenAI's and Anthropic's APIs.", "mlac-serve");
+  CLI::App app("Serves a model behind OpenAI's and Anthropic's APIs, with a chat page at /.", "mlac-serve");
   Arguments arguments;
   declareOptions(app, arguments);
+  arguments.model.declare(app);
   return toolMain(app, argc, argv, [&] {
     checkUsage(arguments);
-    withArtifact(arguments.artifact, arguments.device, [&](const Artifact &artifact) { run(arguments, artifact); });
+    const Path folder = arguments.model.artifact(arguments.device.index);
+    withArtifact(folder, arguments.device, [&](const Artifact &artifact) { run(arguments, artifact); });
   });
 }
