@@ -2,6 +2,7 @@
 
 #include "server/generation/Chat.h"
 #include "server/generation/Options.h"
+#include "text/chat/Paragraphs.h"
 #include "text/chat/ToolHistory.h"
 
 #include <climits>
@@ -43,7 +44,7 @@ void readUserBlocks(const Fields &message, Chat &chat) {
       chat.addResult(block, "tool_use_id", {{"content", joinParts(block, "content", textOf)}});
       hasResults = true;
     } else {
-      text.append(text.empty() ? "" : "\n\n").append(textOf(block));
+      addParagraph(text, textOf(block));
     }
   });
   if (!hasResults || !text.empty())

@@ -2,7 +2,9 @@
 
 #include "server/generation/Options.h"
 #include "text/chat/Dialogue.h"
+#include "text/chat/Paragraphs.h"
 #include "text/chat/ToolHistory.h"
+#include "text/jinja/Template.h"
 
 #include <algorithm>
 
@@ -33,13 +35,14 @@ OrderedJson &Chat::answer() {
 }
 
 void Chat::addToAnswer(const char *key, std::string_view text) {
-  if (OrderedJson &message = answer(); !text.empty()) {
-    auto &whole = message.emplace(key, "").first->get_ref<std::string &>();
-    whole.append(whole.empty() ? "" : "\n\n").append(text);
-  }
+  if (OrderedJson &message = answer(); !text.empty())
+    addParagraph(message.emplace(key, "").first->get_ref<std::string &>(), text);
 }
 
 void Chat::addCall(std::string_view id, std::string_view name, OrderedJson arguments) {
+  // Some formats repeat the name in each of the call's results.
+  if (name.size() > kMaxToolNameBytes)
+    refuseField(field, "has a call of ", excerpt(name), ", a name past the limit of ", kMaxToolNameBytes, " bytes");
   // JSON in a string has escaped the limit on a body's objects and lists.
   constexpr int64_t kMaxBrackets = 1'000'000;
   if (arguments.is_string())
@@ -95,7 +98,16 @@ TracedText Chat::render() {
   return encodeField(field, [&] {
     std::ignore = model.text.tokenizer(); // first, since a missing tokenizer is the greater fault
     fitToolsToTemplate(conversation, model.text);
-    return model.text.traceChat(conversation);
+    try {
+      return traceRounds(conversation, model.text);
+    } catch (const jinja::Rejection &) {
+      // Only now, so that a chat which the template takes has the ids that transformers gives it.
+      const auto isSystem = [](const OrderedJson &message) { return message.at("role") == "system"; };
+      if (std::none_of(conversation.messages.begin() + 1, conversation.messages.end(), isSystem))
+        throw;
+      settleSystemMessages(conversation, model.text);
+      return traceRounds(conversation, model.text);
+    }
   });
 }
 
@@ -124,8 +136,7 @@ void Chat::complete(GenerationRequest &request) {
   if (!tools.mayCall())
     return;
   syntax.calls = &model.text.chatFormat();
-  if (syntax.calls->arguments == ChatFormat::Arguments::PlainTags)
-    syntax.types = std::make_shared<const ParameterTypes>(conversation.tools, request.grammar.has_value());
+  syntax.types = request.grammar ? request.grammar->types : tools.types(*syntax.calls, {});
   syntax.endsAfterCall = !tools.mayCallSeveral();
   syntax.holdsCalls = !request.streams;
   request.earlierCalls = calls;
@@ -137,7 +148,7 @@ std::string joinParts(const Fields &holder, std::string_view name, std::string (
   std::string joined;
   holder.forEach(name, [&](const Fields &part) {
     if (const std::string text = textOf(part); !text.empty())
-      joined.append(joined.empty() ? "" : "\n\n").append(text);
+      addParagraph(joined, text);
   });
   return joined;
 }

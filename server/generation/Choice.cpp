@@ -48,8 +48,8 @@ int64_t CharacterCounter::advance(std::string_view bytes) {
   return offset;
 }
 
-ChoiceRules::ChoiceRules(const GenerationRequest &request, const ServedModel &model)
-    : request(request), model(model), endTokens(endTokensOf(request, model)),
+ChoiceRules::ChoiceRules(const GenerationRequest &request, AnswerSyntax syntax, const ServedModel &model)
+    : request(request), syntax(std::move(syntax)), model(model), endTokens(endTokensOf(request, model)),
       emptyText(model.text, request.stops,
                 request.skipsSpecials ? Tokenizer::Specials::Skip : Tokenizer::Specials::Keep,
                 hasMarkers(request.syntax) ? model.text.answerMarkers() : std::vector<int>()) {}
@@ -62,8 +62,8 @@ std::vector<Job> ChoiceRules::jobs(const Grammar *grammar) const {
   job.promptLogprobs = request.echo ? request.logprobs : std::nullopt;
   job.cacheSalt = request.cacheSalt;
   // The engine follows the text too, so that it takes no step past a stop string or the only call.
-  if (request.syntax.endsAfterCall)
-    job.stopsAfter = [text = Detokeniser(emptyText), parser = AnswerParser(request.syntax)](int token) mutable {
+  if (syntax.endsAfterCall)
+    job.stopsAfter = [text = Detokeniser(emptyText), parser = AnswerParser(syntax)](int token) mutable {
       parser.push(text.push(token));
       return text.stopped() || parser.hasEnded();
     };
@@ -90,7 +90,7 @@ std::vector<Job> ChoiceRules::jobs(const Grammar *grammar) const {
 
 Choice::Choice(const ChoiceRules &rules, int index)
     : request(rules.request), model(rules.model), endTokens(rules.endTokens), prompt(request.promptOf(index)),
-      stream(rules.emptyText), parser(request.syntax) {
+      stream(rules.emptyText), parser(rules.syntax) {
   piece.isFirst = true;
   if (request.echo)
     echoPrompt();

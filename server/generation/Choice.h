@@ -48,12 +48,13 @@ private:
 
 /// What the choices of a request have in common. Each job and each choice has a share in it, not a copy.
 struct ChoiceRules {
-  ChoiceRules(const GenerationRequest &request, const ServedModel &model);
+  ChoiceRules(const GenerationRequest &request, AnswerSyntax syntax, const ServedModel &model);
 
   /// One for each choice. `grammar` may be null.
   std::vector<Job> jobs(const Grammar *grammar) const;
 
   const GenerationRequest &request;
+  const AnswerSyntax syntax; ///< the request's, fitted to the grammar that compiled
   const ServedModel &model;
   const TokenList endTokens;
   const Detokeniser emptyText;

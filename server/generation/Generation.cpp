@@ -88,7 +88,8 @@ Generator::Generator(const ServedModel &model, Scheduler &scheduler, Metrics &me
 }
 
 /// It runs on the request's own thread, after a large body has given up its turn, and so holds nobody else up.
-std::shared_ptr<const Grammar> Generator::compile(const WantedGrammar &wanted) const {
+/// `syntax` gets the types of the grammar that compiles.
+std::shared_ptr<const Grammar> Generator::compile(const WantedGrammar &wanted, AnswerSyntax &syntax) const {
   if (!grammars)
     refuseField(wanted.field, "needs a tokenizer, and this artifact has none");
   try {
@@ -96,13 +97,15 @@ std::shared_ptr<const Grammar> Generator::compile(const WantedGrammar &wanted) c
   } catch (const Error &error) {
     if (!wanted.looser)
       refuseField(wanted.field, "cannot be enforced: ", error.what());
-    return compile({wanted.field, *wanted.looser});
+    syntax.types = wanted.looserTypes;
+    return compile({wanted.field, *wanted.looser}, syntax);
   }
 }
 
 Rope Generator::run(const GenerationRequest &request, AnswerWriter &writer, Exchange &exchange, RequestRecord &record) {
-  const std::shared_ptr<const Grammar> grammar = request.grammar ? compile(*request.grammar) : nullptr;
-  const ChoiceRules rules(request, model);
+  AnswerSyntax syntax = request.syntax;
+  const std::shared_ptr<const Grammar> grammar = request.grammar ? compile(*request.grammar, syntax) : nullptr;
+  const ChoiceRules rules(request, std::move(syntax), model);
   Ticket ticket = scheduler.submit(rules.jobs(grammar.get()));
   const std::stop_callback whenAbandoned(exchange.abandonment(), [&] { ticket.cancel(); });
   for (const Prompt &prompt : request.prompts)

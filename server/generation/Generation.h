@@ -17,7 +17,7 @@ public:
   Rope run(const GenerationRequest &request, AnswerWriter &writer, Exchange &exchange, RequestRecord &record);
 
 private:
-  std::shared_ptr<const Grammar> compile(const WantedGrammar &wanted) const;
+  std::shared_ptr<const Grammar> compile(const WantedGrammar &wanted, AnswerSyntax &syntax) const;
 
   const ServedModel &model;
   Scheduler &scheduler;

@@ -20,6 +20,8 @@ struct WantedGrammar {
   GrammarSpec spec;
   /// Serves where `spec` cannot be compiled. It leaves out only what the client has not insisted on.
   std::optional<GrammarSpec> looser = {};
+  /// How to read the arguments that each of the two lets a model write.
+  std::shared_ptr<const ParameterTypes> types = {}, looserTypes = {};
 };
 
 /// It has been checked against the model, and has its defaults filled in.

@@ -72,6 +72,29 @@ OrderedJson Toolbox::descriptions() const {
   return all;
 }
 
+std::shared_ptr<const ParameterTypes> Toolbox::types(const ChatFormat &format,
+                                                     const std::set<std::string> &enforced) const {
+  if (format.arguments != ChatFormat::Arguments::PlainTags)
+    return nullptr;
+  return std::make_shared<const ParameterTypes>(descriptions(), enforced);
+}
+
+/// The allowed tools whose schemas may go into a grammar. Refuses a strict one whose values could not be read back.
+std::set<std::string> Toolbox::enforceable(const ChatFormat &format, bool onlyStrict) const {
+  const std::shared_ptr<const ParameterTypes> read = types(format, names);
+  std::set<std::string> found;
+  for (const Tool &tool : tools) {
+    if ((onlyStrict && !tool.isStrict) || (!allowed.empty() && !allowed.contains(tool.name)))
+      continue;
+    if (!read || !read->hasPatternWithSpace(tool.name))
+      found.insert(tool.name);
+    else if (tool.isStrict)
+      refuseField("tools", "cannot be enforced: a \"pattern\" of ", excerpt(tool.name),
+                  " may match white space, and this model writes a string argument without quotes");
+  }
+  return found;
+}
+
 std::optional<WantedGrammar> Toolbox::grammar(const ChatFormat &format,
                                               const std::optional<OutputFormat> &output) const {
   if (!mayCall())
@@ -87,17 +110,22 @@ std::optional<WantedGrammar> Toolbox::grammar(const ChatFormat &format,
     rules.answerSchema =
         output->schema.is_null() ? OrderedJson({{"type", "object"}, {"additionalProperties", true}}) : output->schema;
   }
-  const auto specWith = [&](bool everySchema) {
+  const auto specWith = [&](const std::set<std::string> &enforced) {
     rules.tools.clear();
     for (const Tool &tool : tools)
       if (allowed.empty() || allowed.contains(tool.name))
-        rules.tools.push_back({tool.name, tool.isStrict || everySchema ? tool.parameters : OrderedJson()});
+        rules.tools.push_back({tool.name, enforced.contains(tool.name) ? tool.parameters : OrderedJson()});
     return GrammarSpec{GrammarSpec::Kind::StructuralTag, structuralTag(format, rules)};
   };
-  WantedGrammar wanted = {output && !mustCall && !hasStrict ? output->field : "tools", specWith(false)};
+  const std::set<std::string> strict = enforceable(format, /*onlyStrict=*/true);
+  WantedGrammar wanted = {.field = output && !mustCall && !hasStrict ? output->field : "tools",
+                          .spec = specWith(strict),
+                          .types = types(format, strict)};
   // A model that is made to call needs the schemas' help, but only `strict` is a promise to keep to them.
-  if (GrammarSpec helpful = mustCall ? specWith(true) : wanted.spec; helpful.source != wanted.spec.source)
-    wanted.looser = std::exchange(wanted.spec, std::move(helpful));
+  if (const std::set<std::string> all = mustCall ? enforceable(format, /*onlyStrict=*/false) : strict; all != strict) {
+    wanted.looser = std::exchange(wanted.spec, specWith(all));
+    wanted.looserTypes = std::exchange(wanted.types, types(format, all));
+  }
   return wanted;
 }
 

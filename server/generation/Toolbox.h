@@ -30,6 +30,8 @@ public:
 
   /// What keeps an answer to the choice, to the strict tools' schemas and to `output`. None where nothing has to.
   std::optional<WantedGrammar> grammar(const ChatFormat &format, const std::optional<OutputFormat> &output) const;
+  /// For an AnswerParser, where a grammar keeps these tools to their schemas. Null if the format needs no types.
+  std::shared_ptr<const ParameterTypes> types(const ChatFormat &format, const std::set<std::string> &enforced) const;
 
 private:
   struct Tool {
@@ -37,6 +39,8 @@ private:
     OrderedJson description, parameters;
     bool isStrict = false;
   };
+
+  std::set<std::string> enforceable(const ChatFormat &format, bool onlyStrict) const;
 
   std::vector<Tool> tools;
   std::set<std::string> names, allowed;

@@ -81,6 +81,8 @@ void readMessage(const Fields &message, std::string_view separator, Chat &chat) 
 
   // Templates ask whether a key is defined, and clients send back the nulls and empty lists of an earlier answer.
   JsonEntries entries = {{"role", nullptr}, {"content", nullptr}};
+  if (!message.list("tool_calls").empty()) // before the client's own keys, which each call would else search through
+    entries.emplace_back("tool_calls", OrderedJson::array());
   for (const auto &[name, value] : message.json().items())
     if (!value.is_null() && value != OrderedJson::array() && name != "content" && name != "tool_calls")
       entries.emplace_back(name, value);

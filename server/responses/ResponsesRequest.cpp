@@ -79,9 +79,10 @@ void readTool(const Fields &tool, std::string_view space, Toolbox &tools, Respon
   const std::string_view type = tool.requireText("type");
   if (isHosted(type))
     return;
-  if (type == "namespace" && space.empty())
-    return tool.forEach("tools",
-                        [&](const Fields &inner) { readTool(inner, tool.requireText("name"), tools, request); });
+  if (type == "namespace" && space.empty()) {
+    const std::string_view own = tool.requireText("name"); // once, since a search goes through all the keys
+    return tool.forEach("tools", [&](const Fields &inner) { readTool(inner, own, tools, request); });
+  }
   if (type != "function" && type != "custom")
     tool.refuse("type", "is ", excerpt(type), ", and only function, custom and namespace tools are supported");
   const std::string_view name = tool.requireText("name");

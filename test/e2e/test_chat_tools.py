@@ -134,6 +134,50 @@ def test_a_released_template_shows_its_format_and_gets_what_it_wants(bare, name,
     assert [thought for thought in ("R1", "R2") if thought in prompt] == reasoning
 
 
+# As DeepSeek V3's, it opens a block of calls or of results only once in a chat.
+ONE_ROUND = bars(
+    "{% set seen = namespace(calls=false, results=false) %}^{{ messages[0].content if messages[0].role == 'system' }}"
+    "{% for m in messages %}{% if m.role == 'user' %}<|User|>{{ m.content }}"
+    "{% elif m.role == 'tool' %}{{ '[' if not seen.results }}{% set seen.results = true %}{{ m.content }}"
+    "{{ ']' if loop.last or (loop.nextitem.role == 'assistant' and not loop.nextitem.tool_calls) }}"
+    "{% elif m.role == 'assistant' %}{{ '<|Assistant|>' if m.tool_calls or loop.previtem.role != 'tool' }}"
+    "{{ m.content }}{% for each in m.tool_calls %}{{ '<|tool~calls~begin|>' if not seen.calls }}"
+    "{% set seen.calls = true %}<|tool~call~begin|>{{ each.function.name }}<|tool~sep|>{{ each.function.arguments }}"
+    "<|tool~call~end|><|tool~calls~end|>{% endfor %}</s>{% endif %}{% endfor %}"
+    "{{ '<|Assistant|>' if add_generation_prompt and messages[-1].role == 'user' }}"
+)
+
+
+def test_each_round_is_written_as_a_template_writes_its_first(bare, tmp_path):
+    def round_of(text):
+        return [say("assistant", text, tool_calls=[call("x", "now", {})]), say("tool", "<think>", tool_call_id="x")]
+
+    turns = [[say("system", "S"), say("user", "Q1")], round_of("A"), round_of("B"), [say("user", "Q2")], round_of("")]
+    turns += [[say("assistant", "C"), say("user", "Q3")], round_of("D")]
+    calls = "<|tool~calls~begin|><|tool~call~begin|>now<|tool~sep|>{}<|tool~call~end|><|tool~calls~end|></s>[<think>]"
+    texts = ["^S<|User|>Q1<|Assistant|>", f"A{calls}", f"B{calls}", "<|User|>Q2<|Assistant|>", calls]
+    texts += ["C</s><|User|>Q3<|Assistant|>", f"D{calls}"]
+    (tmp_path / "once.jinja").write_text(ONE_ROUND)
+    with serve(bare, "--context", 64, "--chat-template", tmp_path / "once.jinja") as server:
+        for messages, text in zip(itertools.accumulate(turns), itertools.accumulate(texts), strict=True):
+            assert prompt_of(server, request_to(CHAT, messages)) == bars(text)
+        body = request_to(CHAT, messages, TOOLS, return_token_strs=True)
+        assert prompt_of(server, body).count("The forecast") == 1
+        assert "<think>" not in server.answer("/tokenize", body)["token_strs"]
+
+
+def test_system_messages_are_joined_only_where_the_template_refuses_them(bare, plain_template, tmp_path):
+    check = "{{ raise_exception('too late') if messages[1:] | selectattr('role', 'eq', 'system') | list }}"
+    (tmp_path / "strict.jinja").write_text(check + ROLES)
+    body = request_to(CHAT, [say("system", "a"), say("developer", "b"), say("user", "c"), say("system", "d")])
+    for template, wanted in (
+        (plain_template, "<turn>system:a<turn>system:b<turn>user:c<turn>system:d"),
+        (tmp_path / "strict.jinja", "<turn>system:a\n\nb<turn>user:c\n\nd"),
+    ):
+        with serve(bare, "--context", 64, "--chat-template", template) as server:
+            assert prompt_of(server, body) == wanted
+
+
 def test_kimi_gets_its_tools_as_typescript_and_as_text(bare, tmp_path):
     (tmp_path / "kimi.jinja").write_text("{{ tools_ts_str or tools | tojson }}")
     days = {"type": "array", "items": {"type": "integer", "minimum": 1}, "default": [1], "description": "a\n\nb"}

@@ -255,6 +255,7 @@ UNENFORCEABLE = {"type": "object", "properties": {"a": {"not": {"pattern": "b"}}
     ("messages", "tools", "cause"),
     [
         ([*ASK, say("tool", "a", tool_call_id="lost")], [], '"lost"'),
+        ([*ASK, say("assistant", "", tool_calls=[call("x", "a" * 129)])], [], "limit of 128 bytes"),
         (ASK, [WEATHER, WEATHER], r"tools\[1\].*another tool"),
         (ASK, [WEATHER | {"name": "a b"}], r"tools\[0\].*name"),
         (ASK, [WEATHER | {"parameters": []}], r"tools\[0\].*must be an object"),
@@ -286,6 +287,27 @@ def test_the_sizes_of_tools_and_schemas_are_limited(server):
 def test_only_a_strict_tools_schema_must_be_enforceable(server):
     body = request_to(CHAT, [say("user", "2")], [WEATHER | {"parameters": UNENFORCEABLE}], 4, tool_choice="required")
     assert server.ask(CHAT, body).status == 200
+
+
+def test_a_value_loses_only_the_padding_that_its_own_grammar_allows(caller):
+    def tool(schema, strict=False):
+        return {"name": "pad", "strict": strict, "parameters": {"properties": {"a": schema}, "required": ["a"]}}
+
+    def body(*tools, **fields):
+        return request_to(CHAT, [say("user", "5")], tools, parallel_tool_calls=False, **fields)
+
+    def value(*tools, **fields):
+        return text_and_calls(CHAT, server.answer(CHAT, body(*tools, **fields)))[1][0][1]["a"]
+
+    members, spaced = {"enum": [", ", ";"]}, {"type": "string", "pattern": "^[ ,]+$"}
+    with serve(caller, "--context", CONTEXT, "--chat-format", "glm-4.7") as server:
+        assert value(tool(members, strict=True)) == ", "
+        assert value(tool(members), STRICT_TOOLS[1]) == " , "
+        assert value(tool(members), tool_choice="required") == ", "
+        assert value(tool(members), WEATHER | {"parameters": UNENFORCEABLE}, tool_choice="required") == " , "
+        assert value(tool(spaced), tool_choice="required") == " , "
+        assert "white space" in refusal(server, CHAT, body(tool(spaced, strict=True)))
+        assert server.ask(CHAT, body(tool({"pattern": r"^[a-z.]+\.\d$"}, strict=True))).status == 200
 
 
 def test_nothing_is_stored(server):

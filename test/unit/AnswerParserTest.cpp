@@ -152,6 +152,59 @@ TEST(AnswerParser, AnEnvelopeMayHaveAnyOrder) {
   EXPECT_EQ(parse(syntax, R"(<tool_call>{"name": "f"}</tool_call>)"), oneCall("{}"));
 }
 
+TEST(AnswerParser, KeysMayFollowAnEnvelopesArguments) {
+  const std::string call = R"(<tool_call>{"name": "f", "arguments": {"i": 1} , "id": 7, "a": ["}"]} </tool_call>)";
+  for (unsigned seed = 0; seed < 8; ++seed)
+    EXPECT_EQ(parse(syntaxOf(ChatFormat::named("qwen-hermes"), seed % 2 == 1), call, false, seed),
+              oneCall(R"({"i": 1})"));
+}
+
+TEST(AnswerParser, ACallThatLacksPartOfItsEndTakesNoOtherAsItsValue) {
+  const auto without = [](const ChatFormat &format, std::string_view part) {
+    const OrderedJson call = {{"name", "f"}, {"arguments", {{"s", "a"}}}};
+    std::string output = format.write(OrderedJson::array({call, call}));
+    return output.erase(output.find(part), part.size());
+  };
+  const ChatFormat &qwen = ChatFormat::named("qwen-xml");
+  Events both = oneCall(R"({"s": "a"})");
+  std::ranges::copy(oneCall(R"({"s": "a"})"), std::back_inserter(both));
+  for (unsigned seed = 0; seed < 8; ++seed)
+    EXPECT_EQ(parse(syntaxOf(qwen, seed % 2 == 1), without(qwen, "</function>\n"), false, seed), both);
+  for (const ChatFormat &format : ChatFormat::all()) {
+    if (!format.hasTags())
+      continue;
+    for (const std::string_view part : {format.closer(), format.callEnd})
+      EXPECT_EQ(parse(syntaxOf(format, true), without(format, part)), (Events{{Text, without(format, part)}}));
+  }
+}
+
+TEST(AnswerParser, OnlyAnEnforcedValueLosesItsPadding) {
+  const OrderedJson schema = OrderedJson::parse(R"({"additionalProperties": {"const": "z "}, "properties": {
+      "e": {"enum": [", ", ",", " ;", "5", 6]}, "p": {"type": "string", "pattern": "^[a-z]+$"},
+      "free": {"type": "string", "format": "password"}, "either": {"anyOf": [{"const": "a"}, {"type": "string"}]}}})");
+  const OrderedJson tools = {{{"function", {{"name", "f"}, {"parameters", schema}}}},
+                             {{"function", {{"name", "g"}, {"parameters", schema}}}}};
+  const auto types = std::make_shared<const ParameterTypes>(tools, std::set<std::string>{"f"});
+  for (const char *name : {"glm-4.7", "qwen-xml"}) {
+    const ChatFormat &format = ChatFormat::named(name);
+    const auto read = [&](const char *tool, const char *key, const char *value) {
+      const std::string call = format.write(OrderedJson::array({{{"name", tool}, {"arguments", {{key, value}}}}}));
+      return OrderedJson::parse(parse({.calls = &format, .types = types}, call)[1].text)[key];
+    };
+    EXPECT_EQ(read("f", "e", ", "), ", ");
+    EXPECT_EQ(read("f", "e", ","), ",");
+    EXPECT_EQ(read("f", "e", "\t, \n"), ", ");
+    EXPECT_EQ(read("f", "e", "  ; "), " ;");
+    EXPECT_EQ(read("f", "e", "5"), "5");
+    EXPECT_EQ(read("f", "e", " 6"), 6);
+    EXPECT_EQ(read("f", "p", " a\n"), "a");
+    EXPECT_EQ(read("f", "unlisted", " z  "), "z ");
+    EXPECT_EQ(read("f", "free", " a "), " a ");
+    EXPECT_EQ(read("f", "either", " b "), " b ");
+    EXPECT_EQ(read("g", "p", "  x\n"), "  x\n");
+  }
+}
+
 TEST(AnswerParser, ItLooksOnlyForWhatItIsAsked) {
   const ChatFormat &format = ChatFormat::named("kimi-k2");
   const std::string call = callOf(format, OrderedJson::object()), output = " <think>a</think>" + call + " ";

@@ -9,11 +9,6 @@ namespace {
 using Kind = ChatEvent::Kind;
 constexpr size_t kNowhere = std::string_view::npos;
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
-}
-
 std::string inQuotes(std::string_view text) { return spacedJson(text); }
 
 /// The first place at which `test` does not rule a tag out, and its verdict. The text's end, where there is none.
@@ -22,6 +17,14 @@ template <class Test> std::pair<size_t, Match> findTag(std::string_view text, co
     if (const Match match = test(text.substr(place)); match != Match::No)
       return {place, match};
   return {text.size(), Match::No};
+}
+
+/// Whether the call goes on from a value's end tag, or ends there, even if the model leaves out some of that end.
+Match followsValue(const Lookahead &after, const ChatFormat &format) {
+  const Lookahead unclosed = Lookahead(after).marker(format.callEnd.substr(0, format.callEnd.rfind('<')));
+  return std::max({after.before(format.keyBegin), after.before(format.callEnd), after.before(format.closer()),
+                   after.before(format.callBegin), unclosed.before(format.callBegin),
+                   format.callsEnd.empty() ? Match::No : after.before(format.callsEnd)});
 }
 
 std::string toolOfId(std::string_view id) {
@@ -113,6 +116,7 @@ std::vector<ChatEvent> AnswerParser::finish(bool wasCut) {
     }
     return finish(wasCut);
   case State::CallEnd:
+  case State::Trailer:
     endCall(Kind::CallEnd, /*isMalformed=*/false);
     break;
   case State::Json:
@@ -150,7 +154,9 @@ bool AnswerParser::step() {
   case State::ValueEnd:
     return readMarker(syntax.calls->valueEnd);
   case State::CallEnd:
-    return readMarker(callEnd);
+    return readCallEnd();
+  case State::Trailer:
+    return skipTrailer();
   case State::Malformed:
     return skipMalformed();
   case State::BetweenCalls:
@@ -308,7 +314,9 @@ bool AnswerParser::readJson() {
 
 bool AnswerParser::readKey() {
   const ChatFormat &format = *syntax.calls;
-  const Lookahead end = Lookahead(rest()).marker(format.callEnd);
+  // Qwen's models at times leave out the </function> before the closer.
+  const bool isAtCloser = Lookahead(rest()).before(format.closer()) != Match::No;
+  const Lookahead end = Lookahead(rest()).marker(isAtCloser ? format.closer() : format.callEnd);
   if (end.match == Match::Yes) {
     take(end.length);
     addArguments(hasArguments ? "}" : "{}");
@@ -321,6 +329,7 @@ bool AnswerParser::readKey() {
   key = trimmed(key);
   if (format.arguments == ChatFormat::Arguments::PlainTags) {
     valueTypes = syntax.types ? syntax.types->of(tool, key) : JsonTypes::any();
+    padding = syntax.types ? syntax.types->paddingOf(tool, key) : nullptr;
     head.marker(format.keyEnd);
   } else {
     const bool isRaw = head.before(format.keyEnd) != Match::No;
@@ -353,8 +362,7 @@ bool AnswerParser::readValue() {
   const auto [place, match] = findTag(text, [&](std::string_view from) {
     if (const Match isTag = matchTag(from, tag); isTag != Match::Yes)
       return isTag;
-    const Lookahead after(from.substr(tag.size()));
-    return std::max(after.before(format.keyBegin), after.before(format.callEnd));
+    return followsValue(Lookahead(from.substr(tag.size())), format);
   });
   const bool isPadded = format.valueEnd.starts_with('\n') && text.substr(0, place).ends_with('\n');
   addToValue(take(place - (isPadded ? 1 : 0)));
@@ -367,7 +375,7 @@ bool AnswerParser::readValue() {
 void AnswerParser::addToValue(std::string_view text) {
   value += text;
   // White space settles nothing, so a long run of it is not read again with each token.
-  if (!valueIsOpen && !valueTypes.isPadded && !trimmed(text).empty() && mustBeString(value, valueTypes)) {
+  if (!valueIsOpen && !padding && !trimmed(text).empty() && mustBeString(value, valueTypes)) {
     valueIsOpen = true;
     addArguments("\"");
   }
@@ -378,10 +386,14 @@ void AnswerParser::addToValue(std::string_view text) {
 }
 
 bool AnswerParser::endValue() {
+  if (const std::optional<std::string_view> member = padding ? padding->memberIn(value) : std::nullopt) {
+    addArguments(inQuotes(*member));
+    return true;
+  }
   const std::optional<std::string> json = valueIsOpen ? "\"" : asJson(value, valueTypes);
   if (!json && syntax.calls->arguments == ChatFormat::Arguments::TypedTags && !valueTypes.has(JsonTypes::String))
     return false;
-  addArguments(json.value_or(inQuotes(valueTypes.isPadded ? trimmed(value) : value)));
+  addArguments(json.value_or(inQuotes(padding ? padding->strip(value) : value)));
   return true;
 }
 
@@ -398,6 +410,25 @@ bool AnswerParser::readMarker(std::string_view marker) {
     state = State::Key;
   else
     endCall(Kind::CallEnd, /*isMalformed=*/false);
+  return true;
+}
+
+bool AnswerParser::readCallEnd() {
+  const bool isInEnvelope = syntax.calls->arguments == ChatFormat::Arguments::Envelope && callEnd.starts_with('}');
+  if (!isInEnvelope || Lookahead(rest()).before(",") != Match::Yes)
+    return readMarker(callEnd);
+  scanner = {};
+  scanner.scan(R"({"arguments": {})"); // stands for what has been read
+  state = State::Trailer;
+  return true;
+}
+
+bool AnswerParser::skipTrailer() {
+  take(scanner.scan(rest()));
+  if (scanner.match() == Match::Unsure)
+    return false;
+  callEnd = syntax.calls->closer();
+  state = scanner.match() == Match::Yes ? State::CallEnd : State::Malformed;
   return true;
 }
 

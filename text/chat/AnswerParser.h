@@ -61,6 +61,7 @@ private:
     Value,
     ValueEnd,
     CallEnd,
+    Trailer,   ///< in the keys of an envelope that follow its arguments
     Malformed, ///< in a call that has started
     BetweenCalls,
     Ended
@@ -76,6 +77,8 @@ private:
   bool readKey();
   bool readValue();
   bool readMarker(std::string_view marker);
+  bool readCallEnd();
+  bool skipTrailer();
   bool skipMalformed();
   bool readBetweenCalls();
 
@@ -108,6 +111,7 @@ private:
   size_t scanned = 0; ///< of an envelope, which stays pending
   bool hasArguments = false;
   JsonTypes valueTypes;
+  const Padding *padding = nullptr;
   std::string value;        ///< while its type is in doubt
   bool valueIsOpen = false; ///< it is a string, and its quote has gone out
 };

@@ -1,6 +1,7 @@
 #include "text/chat/ModelText.h"
 
 #include "text/chat/BuiltInTemplates.h"
+#include "text/chat/Paragraphs.h"
 #include "text/chat/Scanning.h"
 #include "text/chat/TemplateTraits.h"
 #include "text/chat/TextSettings.h"
@@ -61,8 +62,7 @@ void markFinalMessage(OrderedJson &messages, std::string_view mark) {
 void addToolGuide(OrderedJson &messages, const std::string &guide) {
   if (messages.empty() || messages.front().at("role") != "system")
     messages.insert(messages.begin(), OrderedJson({{"role", "system"}, {"content", ""}}));
-  auto &content = messages.front().at("content").get_ref<std::string &>();
-  content.append(content.empty() ? "" : "\n\n").append(guide);
+  addParagraph(messages.front().at("content").get_ref<std::string &>(), guide);
 }
 
 /// Within the system message, the guide has authors of its own: its markers are real, and its tools' words are not.

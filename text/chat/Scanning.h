@@ -1,6 +1,7 @@
 // Reading a text of which only the start has arrived. No verdict here changes when more of it comes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -8,6 +9,11 @@
 namespace mlac {
 
 constexpr std::string_view kWhiteSpace = " \t\r\n";
+
+inline std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kWhiteSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
+}
 
 enum class Match : uint8_t { No, Unsure, Yes };
 

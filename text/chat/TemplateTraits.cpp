@@ -31,14 +31,17 @@ public:
     }
   }
 
-  /// What follows the question in a round of tools.
-  std::string renderRound(const OrderedJson &arguments) {
+  /// What follows the question in some rounds of tools.
+  std::string renderRound(const OrderedJson &arguments, int rounds = 1) {
     const std::string id = numberedCallId("probe", 0);
     OrderedJson call = said("assistant", ""), result = said("tool", "RESULT");
     call["tool_calls"].push_back(
         {{"id", id}, {"type", "function"}, {"function", {{"name", "probe"}, {"arguments", arguments}}}});
     result["tool_call_id"] = id;
-    const std::string text = render({said("user", "QUESTION"), call, result});
+    std::vector<OrderedJson> messages = {said("user", "QUESTION")};
+    for (int round = 0; round < rounds; ++round)
+      messages.insert(messages.end(), {call, result});
+    const std::string text = render(std::move(messages));
     return text.substr(std::min(text.find("QUESTION"), text.size()));
   }
 
@@ -54,6 +57,12 @@ const ChatFormat *formatThatReads(std::string_view round, const OrderedJson &arg
       if (event == wanted || (event.kind == wanted.kind && event.text == arguments.dump()))
         return &format;
   return nullptr;
+}
+
+/// Whether the second of two equal rounds reads as the first, from its calls' opener to its result.
+bool repeatsRound(std::string_view rounds, const ChatFormat &format) {
+  const size_t begin = rounds.find(format.opener()), end = rounds.find("RESULT", begin);
+  return end == std::string_view::npos || has(rounds.substr(end), rounds.substr(begin, end - begin));
 }
 
 } // namespace
@@ -75,6 +84,11 @@ TemplateTraits TemplateTraits::of(const jinja::Template &chatTemplate, const Ord
 
   const std::string later = prober.render({said("system", "a"), said("user", "QUESTION"), said("system", "LATER")});
   traits.keepsLaterSystemMessages = has(later, "LATER") && later.find("LATER") > later.find("QUESTION");
+  // One that lists the tools, or that places system messages, could not be given a part of a chat.
+  if (traits.format && !traits.describesTools && !traits.keepsLaterSystemMessages)
+    traits.writesOnlyOneRound = !repeatsRound(
+        prober.renderRound(traits.wantsArgumentsAsText ? OrderedJson(spacedJson(arguments)) : arguments, /*rounds=*/2),
+        *traits.format);
   traits.knowsReasoning = std::ranges::any_of(chatTemplate.literals(), [](std::string_view literal) {
     return has(literal, kReasoningBegin) || has(literal, kReasoningEnd);
   });

@@ -11,6 +11,7 @@ struct TemplateTraits {
   bool describesTools = false, writesCalls = false, writesResults = false;
   bool wantsArgumentsAsText = false, wantsTypeScript = false;
   bool keepsLaterSystemMessages = false; ///< in their places
+  bool writesOnlyOneRound = false;       ///< of calls and results rightly: later ones lack markers
   bool knowsReasoning = false;
 
   /// `specialTokens` are the variables such as `eos_token`.

@@ -2,6 +2,8 @@
 
 #include "support/StrictJson.h"
 #include "text/chat/BuiltInTemplates.h"
+#include "text/chat/Dialogue.h"
+#include "text/chat/Paragraphs.h"
 #include "text/chat/TemplateTraits.h"
 #include "text/chat/TypeScriptTools.h"
 #include "text/jinja/Markers.h"
@@ -13,8 +15,6 @@ namespace {
 
 std::string &contentOf(OrderedJson &message) { return message["content"].get_ref<std::string &>(); }
 bool isResult(const OrderedJson &message) { return message.at("role") == "tool"; }
-
-void addParagraph(std::string &text, std::string_view more) { text.append(text.empty() ? "" : "\n\n").append(more); }
 
 /// A call that the model malformed comes back too, and must not end the conversation.
 OrderedJson argumentsAsObject(OrderedJson arguments) {
@@ -89,7 +89,86 @@ TracedText guideTo(const OrderedJson &tools, const ChatFormat &format) {
   return guide.trace(variables, jinja::sourcesIn(variables));
 }
 
+/// Messages with at most one round of calls among them.
+struct Stretch {
+  OrderedJson::array_t messages;
+  bool continuesTurn = false; ///< it starts with calls that follow results, and so with no mark of a new turn
+};
+
+/// All system messages go into the first, where such a template would move them.
+std::vector<Stretch> stretchesOf(const OrderedJson &messages) {
+  std::vector<Stretch> stretches(1);
+  for (bool hasRound = false, followsResult = false; const OrderedJson &message : messages) {
+    if (message.at("role") == "system") {
+      stretches.front().messages.push_back(message);
+      continue;
+    }
+    const bool calls = message.contains("tool_calls");
+    if (hasRound && (calls || message.at("role") == "user")) {
+      stretches.push_back({{}, calls && followsResult});
+      hasRound = false;
+    }
+    stretches.back().messages.push_back(message);
+    followsResult = isResult(message);
+    hasRound |= calls || followsResult;
+  }
+  return stretches;
+}
+
+void appendFrom(TracedText &whole, const TracedText &part, size_t start) {
+  const size_t base = whole.text.size();
+  whole.text.append(part.text, start);
+  for (Passage passage : part.passages) {
+    if (passage.end <= start)
+      continue;
+    passage.begin = static_cast<uint32_t>(base + std::max<size_t>(passage.begin, start) - start);
+    passage.end = static_cast<uint32_t>(base + passage.end - start);
+    whole.passages.push_back(passage);
+  }
+}
+
+/// Renders the stretch after a made-up exchange, whose text is then left out. `part` has all but the messages.
+void appendStretch(TracedText &whole, Stretch stretch, Conversation part, const ModelText &model) {
+  constexpr std::string_view kAnswer = "MLAC_ANSWER";
+  part.messages = OrderedJson::array({chatMessage("user", "?"), chatMessage("assistant", kAnswer)});
+  std::string opening = model.renderChat(
+      {.messages = part.messages, .tools = {}, .variables = part.variables, .addGenerationPrompt = false});
+  if (stretch.continuesTurn) {
+    opening.resize(std::min(opening.rfind(kAnswer), opening.size()));
+    part.messages.erase(1);
+  }
+  std::ranges::move(stretch.messages, std::back_inserter(part.messages.get_ref<OrderedJson::array_t &>()));
+  const TracedText text = model.traceChat(part);
+  if (!text.text.starts_with(opening))
+    throw jinja::Rejection("the chat template cannot write a second round of tool calls");
+  appendFrom(whole, text, opening.size());
+}
+
 } // namespace
+
+TracedText traceRounds(const Conversation &conversation, const ModelText &model) {
+  std::vector<Stretch> stretches;
+  if (model.templateTraits().writesOnlyOneRound)
+    stretches = stretchesOf(conversation.messages);
+  if (stretches.size() <= 1)
+    return model.traceChat(conversation);
+
+  Conversation middle;
+  middle.addGenerationPrompt = false;
+  middle.parseMarkers = conversation.parseMarkers;
+  // Variables may be large, so only the two ends get them.
+  Conversation first = middle, last = middle;
+  first.messages = std::move(stretches.front().messages);
+  first.toolGuide = conversation.toolGuide;
+  first.variables = last.variables = conversation.variables;
+  last.addGenerationPrompt = conversation.addGenerationPrompt;
+  last.continueFinalMessage = conversation.continueFinalMessage;
+
+  TracedText whole = model.traceChat(first);
+  for (size_t i = 1; i < stretches.size(); ++i)
+    appendStretch(whole, std::move(stretches[i]), i + 1 < stretches.size() ? middle : last, model);
+  return whole;
+}
 
 void fitToolsToTemplate(Conversation &conversation, const ModelText &model) {
   const ChatFormat &format = model.chatFormat();

@@ -10,6 +10,10 @@ namespace mlac {
 /// has the `tool_call_id` of an earlier call.
 void fitToolsToTemplate(Conversation &conversation, const ModelText &model);
 
+/// `traceChat` for a fitted conversation. A template that writes only its first round of calls rightly, as DeepSeek
+/// V3's does, renders each round as a first one, and the texts are joined.
+TracedText traceRounds(const Conversation &conversation, const ModelText &model);
+
 /// Keeps what precedes a system message as it was without it, so that an agent's turns share their prefix. Those at the
 /// start become one. A later one joins the message before it, where the template would move it or refuse it.
 void settleSystemMessages(Conversation &conversation, const ModelText &model);

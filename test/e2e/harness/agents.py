@@ -26,6 +26,7 @@ SCRIPTS = {
     "2": '<tool_call>\n{"name": "weather", "arguments": {"city": |Oslo}}\n</tool_call>',
     "3": "It is| mild.",
     "4": '<tool_call>{"name": "files__patch", "arguments": {"input": "a\\n|b"}}</tool_call>',
+    "5": "<tool_call>pad<arg_key>a</arg_key><arg_value> ,| </arg_value></tool_call>",
 }
 # It ends in the question's last character, and after a result in a 3.
 TEMPLATE = (
