@@ -31,6 +31,8 @@ public:
   /// An absent list or object reads as an empty one.
   const OrderedJson &list(std::string_view name) const;
   Fields nested(std::string_view name) const;
+  /// Reads `other` in place of this object.
+  Fields over(const OrderedJson &other) const { return Fields(other, path, stop); }
   /// Calls `read` with each object in a list.
   template <class Read> void forEach(std::string_view name, const Read &read) const {
     const OrderedJson &items = list(name);

@@ -27,9 +27,14 @@ std::vector<Prompt> readPrompts(const Fields &body, const ServedModel &model) {
     return {readPrompt(value, body, model)};
   if (value.size() > kMaxChoices)
     body.refuse("prompt", "holds ", value.size(), " prompts, more than the limit of ", kMaxChoices);
+  // Each prompt would else search through all the body's keys.
+  OrderedJson options = OrderedJson::object();
+  for (const char *name : {"suffix", "echo", "add_special_tokens"})
+    if (const OrderedJson *given = body.find(name))
+      options[name] = *given;
   std::vector<Prompt> prompts;
   for (const OrderedJson &each : value)
-    prompts.push_back(readPrompt(each, body, model));
+    prompts.push_back(readPrompt(each, body.over(options), model));
   return prompts;
 }
 
