@@ -1,6 +1,7 @@
 #include "text/chat/ParameterTypes.h"
 
 #include "text/chat/Scanning.h"
+#include "text/grammar/FreeFormats.h"
 
 namespace mlac {
 namespace {
@@ -88,8 +89,9 @@ bool mayMatchSpace(std::string_view pattern) {
 class PaddingReader {
 public:
   void add(const Json &schema, Padding &padding) {
-    static const std::set<Json> freeFormats = {nullptr, "binary", "directory-path", "file-path", "password", "path"};
-    const bool hasPattern = schema.contains("pattern") || !freeFormats.contains(member(schema, "format"));
+    const Json &format = member(schema, "format");
+    const bool isFree = format.is_null() || (format.is_string() && isFreeFormat(format.get<std::string>()));
+    const bool hasPattern = schema.contains("pattern") || !isFree;
     const Json &values = member(schema, schema.contains("const") ? "const" : "enum");
     padding.hasPattern |= hasPattern;
     padding.admitsAnyText |= member(schema, "type") == "string" && !hasPattern && values.is_null();

@@ -2,6 +2,7 @@
 
 #include "support/Error.h"
 #include "text/grammar/Complaints.h"
+#include "text/grammar/FreeFormats.h"
 #include "text/grammar/Regex.h"
 #include "text/grammar/SchemaMerge.h"
 
@@ -29,8 +30,6 @@ const std::map<std::string_view, std::string> kFormatPatterns = {{"date", kDate}
 const std::set<std::string_view> kBuiltInFormats = {
     "duration", "email",         "hostname",     "ipv6", "json-pointer", "relative-json-pointer",
     "uri",      "uri-reference", "uri-template", "uuid"};
-/// Any string is one of these.
-const std::set<std::string_view> kFreeFormats = {"binary", "directory-path", "file-path", "password", "path"};
 
 /// Where a schema stands.
 struct Place {
@@ -295,7 +294,7 @@ private:
   OrderedJson rewriteString(OrderedJson schema, const Place &place) const {
     if (schema.value("minLength", 1) == 0)
       schema.erase("minLength");
-    if (kFreeFormats.contains(schema.value("format", "")))
+    if (isFreeFormat(schema.value("format", "")))
       schema.erase("format");
     if (schema.contains("format") && schema.value("minLength", 0) == 1 && schema["format"] != "uri-reference" &&
         schema["format"] != "uri-template" && schema["format"] != "json-pointer")
