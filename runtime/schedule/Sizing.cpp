@@ -22,8 +22,8 @@ constexpr int kShortPages = 4;
 /// Kernels number the cache's tokens with an int.
 constexpr int64_t kMaxCacheTokens = int64_t{std::numeric_limits<int>::max() / kPageTokens} * kPageTokens;
 
-/// An engine keeps up to 50 CUDA graphs. This allows each 10 KiB for a launch, which is an estimate.
-constexpr int64_t kGraphBytesPerLaunch = 500 * kKiB;
+/// An engine keeps about 65 CUDA graphs at most. This allows each 10 KiB for a launch, which is an estimate.
+constexpr int64_t kGraphBytesPerLaunch = 650 * kKiB;
 
 /// Bytes for scratch, logits and cache.
 struct Room {
