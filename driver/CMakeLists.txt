@@ -41,3 +41,5 @@ target_link_libraries(mlac-driver PUBLIC mlac-codegen mlac-dumps mlac-hub mlac-p
 # Whoever compiles needs the families, and objects do not pass through an archive.
 target_link_libraries(mlac-driver INTERFACE $<TARGET_OBJECTS:mlac-families>)
 mlac_use_dialects(mlac-driver)
+
+add_subdirectory(store)

@@ -1,5 +1,3 @@
-add_subdirectory(${PROJECT_SOURCE_DIR}/driver/store ${PROJECT_BINARY_DIR}/driver/store)
-
 add_library(mlac-tool-main STATIC ModelName.cpp ToolMain.cpp Usage.cpp)
 target_link_libraries(mlac-tool-main PUBLIC CLI11::CLI11 PRIVATE mlac-runtime mlac-store)
 target_compile_definitions(mlac-tool-main PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
