@@ -55,10 +55,10 @@ public:
       plan.endTokens = endTokens.asArrayRef();
     for (plan::WeightOp weight : module.getOps<plan::WeightOp>())
       plan.weightBytes = std::max(plan.weightBytes, placedOffset(weight) + weight.getBytes());
-    for (const plan::ProgramOp program : module.getOps<plan::ProgramOp>())
-      plan.programs.push_back(exportProgram(program));
+    plan.programs = exportPrograms(/*ofDraft=*/false);
     if (plan.vocabulary == 0)
       fail("the module has no program that gives logits");
+    exportDraft();
     for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
       if (kernel.getKind() == specs::RedrawSpec::kName)
         exportRedraw(kernel);
@@ -66,6 +66,29 @@ public:
   }
 
 private:
+  std::vector<Program> exportPrograms(bool ofDraft) {
+    std::vector<Program> programs;
+    for (plan::ProgramOp program : module.getOps<plan::ProgramOp>())
+      if (program.getDraft() == ofDraft)
+        programs.push_back(exportProgram(program));
+    return programs;
+  }
+
+  /// The draft is lowered last, so its own weights and caches lie behind all that the model uses.
+  void exportDraft() {
+    Plan &plan = exported.plan;
+    const int64_t modelWeightBytes = usedWeightBytes;
+    const int64_t modelRowBytes = plan.cacheGroups.front().rowBytes;
+    const bool keepsStates = plan.stateWidth > 0;
+    plan.draft.programs = exportPrograms(/*ofDraft=*/true);
+    if (!plan.hasDraft())
+      return;
+    if (!keepsStates)
+      fail("the module has a draft, and the model's output keeps no state for it");
+    plan.draft.weightBytes = plan.weightBytes - modelWeightBytes;
+    plan.draft.rowBytes = plan.cacheGroups.front().rowBytes - modelRowBytes;
+  }
+
   void exportRedraw(plan::KernelOp kernel) {
     const specs::RedrawSpec spec = std::get<specs::RedrawSpec>(plan::specOf(kernel));
     if (spec.lanes > 4 || 4 % spec.lanes != 0 || exported.plan.vocabulary % spec.lanes != 0)
@@ -151,8 +174,11 @@ private:
   /// Also grows the space that the address lies in, so that it holds all that any launch uses.
   Address addressOf(Value pointer, Program &program) {
     const auto [root, bytes] = plan::rootOf(pointer);
-    if (auto weight = dyn_cast<plan::AddressOp>(root))
-      return {Space::Weights, placedOffset(symbols.lookup<plan::WeightOp>(weight.getWeight())) + bytes};
+    if (auto address = dyn_cast<plan::AddressOp>(root)) {
+      auto weight = symbols.lookup<plan::WeightOp>(address.getWeight());
+      usedWeightBytes = std::max(usedWeightBytes, placedOffset(weight) + weight.getBytes());
+      return {Space::Weights, placedOffset(weight) + bytes};
+    }
     if (auto buffer = dyn_cast<plan::BufferOp>(root)) {
       program.scratchBytes = std::max(program.scratchBytes, placedOffset(buffer) + buffer.getBytes());
       return {Space::Scratch, placedOffset(buffer) + bytes};
@@ -162,8 +188,14 @@ private:
     auto result = cast<plan::ResultOp>(root);
     if (result.getKind() == plan::ResultKind::NextTokens)
       return {Space::NextTokens, bytes};
-    exported.plan.vocabulary = static_cast<int>(result.getWidth());
-    return {Space::Logits, bytes};
+    const auto width = static_cast<int>(result.getWidth());
+    const bool isLogits = result.getKind() == plan::ResultKind::Logits;
+    if (const int earlier = std::exchange(isLogits ? exported.plan.vocabulary : exported.plan.stateWidth, width);
+        earlier != 0 && earlier != width)
+      fail("the programs have ", isLogits ? "logits" : "states", " of two widths, ", earlier, " and ", width);
+    if (isLogits)
+      return {Space::Logits, bytes};
+    return {result.getKind() == plan::ResultKind::States ? Space::States : Space::EarlierStates, bytes};
   }
 
   int addToGroup(plan::CacheOp cache) {
@@ -202,6 +234,7 @@ private:
   ModuleOp module;
   SymbolTable symbols;
   ExportedPlan exported;
+  int64_t usedWeightBytes = 0; ///< the end of the last weight that a launch so far reads
 };
 
 } // namespace

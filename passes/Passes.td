@@ -17,7 +17,8 @@ def Shard : ModulePass<"shard"> {
     The pass starts at the last linear of each attention and MLP, whose groups decide where a cut may fall, and works
     back to the weights by each op's sharding rule. A branch of another kind, or one with a step that mixes its
     channels, stays whole on every rank, with a warning. A shared MLP is cut like so many routed experts, so that
-    `join-linears` can still take it in. The bias of a last linear goes to rank 0 alone.
+    `join-linears` can still take it in. The bias of a last linear goes to rank 0 alone. A draft's first linear is
+    cut by its outputs, like the embedding.
 
     ```text
     linear(swiglu(linear(x, G), linear(x, U)), D)
@@ -123,8 +124,10 @@ def AssignPrecision : ModulePass<"assign-precision"> {
 def SplitPrograms : ModulePass<"split-programs"> {
   let summary = "Copies the graph for each range of step sizes";
   let description = [{
-    It expects exactly one graph. It leaves a copy for each range, the smallest first, so that later passes can treat
-    them differently. For a wide model the list ends earlier, so that no activation but the logits passes 320 MiB.
+    It expects one graph, and at most one draft. It leaves a copy of each for each range, the smallest first, so that
+    later passes can treat them differently. The names of a draft's copies start with `draft_`.
+
+    For a wide model the list ends earlier, so that no activation but the logits passes 320 MiB.
 
     | Target | Graphs, with their `max_tokens` |
     | --- | --- |

@@ -2,7 +2,7 @@ add_library(mlac-runtime STATIC
   artifact/Artifact.cpp artifact/Formula.cpp artifact/Manifest.cpp artifact/OutputGuard.cpp artifact/Plan.cpp
   artifact/PlanUpgrade.cpp artifact/Work.cpp
   cache/CacheManager.cpp
-  draft/Drafter.cpp draft/Lookup.cpp
+  draft/Drafter.cpp draft/LayerDrafter.cpp draft/Lookup.cpp
   engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Redrawer.cpp engine/Sampling.cpp
   engine/StepBuilder.cpp engine/StepMessage.cpp
   profile/Benchmark.cpp profile/Profile.cpp profile/Trace.cpp

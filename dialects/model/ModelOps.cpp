@@ -21,11 +21,18 @@ LogicalResult expectSameElement(Operation *op) {
   return success();
 }
 
+LogicalResult expectState(Operation *op, Tensor state) {
+  if (state.hasHeads() || !state.getElementType().isF32())
+    return op->emitOpError("needs a state of f32 without heads, not ") << Type(state);
+  return success();
+}
+
 } // namespace
 
 bool isLogits(Value value) {
-  return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<OutputOp>(user) || (isa<AllGatherOp>(user) && isLogits(user->getResult(0)));
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    auto output = dyn_cast<OutputOp>(user);
+    return output ? output.getLogits() == value : isa<AllGatherOp>(user) && isLogits(user->getResult(0));
   });
 }
 
@@ -52,7 +59,13 @@ LogicalResult OutputOp::verify() {
   const Tensor logits(getLogits());
   if (logits.hasHeads() || !logits.getElementType().isF32())
     return emitOpError("needs logits of f32 without heads, not ") << getLogits().getType();
-  return success();
+  return getState() ? expectState(*this, getState()) : success();
+}
+
+LogicalResult StateOp::verify() {
+  if (auto graph = dyn_cast<GraphOp>((*this)->getParentOp()); graph && !graph.getDraft())
+    return emitOpError("can only stand in a draft");
+  return expectState(*this, getResult());
 }
 
 LogicalResult EmbedOp::verify() {

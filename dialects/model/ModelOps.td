@@ -12,6 +12,9 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
   let description = [{
     Without bounds, a graph serves every step. `split-programs` makes a copy for each range of sizes, bounded by
     `max_tokens` and an optional `max_context`, so that later passes can treat decoding and prefill differently.
+
+    A `draft` graph is a second entry point, over the same weights. The runtime runs it after a step, with each token id
+    replaced by the one that follows it, and takes its choices as guesses at the token after that.
   }];
   let extraClassDeclaration = [{
     /// Up to here, one token's attention takes no longer than its launch.
@@ -19,9 +22,12 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
 
     bool isShortDecode() { return getMaxTokens() == 1 && getMaxContext().value_or(kShortContext + 1) <= kShortContext; }
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Model_Count>:$max_tokens, OptionalAttr<Model_Count>:$max_context);
+  let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Model_Count>:$max_tokens, OptionalAttr<Model_Count>:$max_context,
+                       UnitAttr:$draft);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$sym_name (`max_tokens` $max_tokens^)? (`max_context` $max_context^)? attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    $sym_name (`draft` $draft^)? (`max_tokens` $max_tokens^)? (`max_context` $max_context^)? attr-dict-with-keyword $region
+  }];
   let hasRegionVerifier = 1;
 }
 
@@ -30,9 +36,10 @@ def Model_OutputOp
   let summary = "Ends a graph";
   let description = [{
     It returns the f32 logits of the rows that `model.output_rows` has kept, and the token that was chosen for each.
+    An optional `state` has a row of f32 for each of the step's tokens, and is kept for a later `model.state`.
   }];
-  let arguments = (ins Model_Activation:$logits, Model_TokenIds:$choices);
-  let assemblyFormat = "$logits `,` $choices attr-dict `:` type($logits)";
+  let arguments = (ins Model_Activation:$logits, Model_TokenIds:$choices, Optional<Model_Activation>:$state);
+  let assemblyFormat = "$logits `,` $choices (`state` `(` $state^ `:` type($state) `)`)? attr-dict `:` type($logits)";
   let hasVerifier = 1;
 }
 
@@ -49,6 +56,18 @@ def Model_EmbedOp : Model_ActivationOp<"embed", Model_SameRows, Model_OwnShardin
   }];
   let arguments = (ins Model_Weight:$table);
   let assemblyFormat = "$table attr-dict `:` type($table) `->` type($result)";
+}
+
+def Model_StateOp : Model_ActivationOp<"state", Model_SameRows, Model_Unsplit, Model_FullResult> {
+  let summary = "Gives a draft the states that the step before has kept";
+  let description = [{
+    Each token gets the row that `model.output` kept for the token before it. That step may have been a draft's too.
+
+    ```mlir
+    %h = model.state : tensor<?x64xf32>
+    ```
+  }];
+  let assemblyFormat = "attr-dict `:` type($result)";
 }
 
 def Model_NormOp : Model_ActivationOp<"norm", Model_SameRows, Model_Headwise, Model_MayRound> {

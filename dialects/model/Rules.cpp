@@ -74,7 +74,9 @@ FailureOr<RowSpace> ExpandingAttentionOp::inferRowSpace(const RowSpaces &spaces)
 FailureOr<RowSpace> OutputOp::inferRowSpace(const RowSpaces &spaces) {
   if (spaces.lookup(getLogits()) != RowSpace::Outputs)
     return emitOpError("needs logits that follow model.output_rows");
-  return rules::commonRows(*this, getOperands(), spaces);
+  if (getState() && spaces.lookup(getState()) != RowSpace::Tokens)
+    return emitOpError("needs a state for each token");
+  return rules::commonRows(*this, getOperands().take_front(2), spaces);
 }
 
 // Sharding.

@@ -131,14 +131,14 @@ def Plan_ProgramOp : Plan_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock,
   let summary = "The launches for steps up to a size";
   let description = [{
     A step runs the first program that admits it, by `max_tokens` and an optional `max_context`. `short_chunks` says
-    which sequences of several tokens take split-KV attention.
+    which sequences of several tokens take split-KV attention. The `draft` programs are an entry point of their own.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Model_Count:$max_tokens, OptionalAttr<Model_Count>:$max_context,
-                       OptionalAttr<Plan_ShortChunksAttr>:$short_chunks);
+                       OptionalAttr<Plan_ShortChunksAttr>:$short_chunks, UnitAttr:$draft);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $sym_name `max_tokens` $max_tokens (`max_context` $max_context^)? (`short_chunks` `` $short_chunks^)?
-    attr-dict-with-keyword $region
+    $sym_name (`draft` $draft^)? `max_tokens` $max_tokens (`max_context` $max_context^)?
+    (`short_chunks` `` $short_chunks^)? attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
 }
@@ -183,6 +183,9 @@ def Plan_ResultOp : Plan_PointerOp<"result"> {
   let summary = "Points to one of a step's results";
   let description = [{
     The runtime reads `width` values there for each output row. The results are `logits` and `next_tokens`.
+
+    A model with a draft also has `states`, with `width` values of f32 for each token. Before a draft's step the runtime
+    copies the rows that it needs to `earlier_states`.
   }];
   let arguments = (ins Plan_ResultKind:$kind, Model_Count:$width);
   let assemblyFormat = "$kind `width` $width attr-dict";

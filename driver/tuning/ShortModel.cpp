@@ -53,7 +53,13 @@ void routeByEmbeddings(GraphOp graph) {
 } // namespace
 
 void shortenModel(ModuleOp module) {
-  for (GraphOp graph : module.getOps<GraphOp>()) {
+  for (GraphOp graph : llvm::make_early_inc_range(module.getOps<GraphOp>())) {
+    if (graph.getDraft()) { // its layer has the sites of the model's own
+      graph.erase();
+      continue;
+    }
+    for (OutputOp output : graph.getOps<OutputOp>())
+      output.getStateMutable().clear();
     bypassRepeatedBlocks(graph);
     routeByEmbeddings(graph);
     for (AttentionOp attention : graph.getOps<AttentionOp>())

@@ -79,6 +79,10 @@ struct DecoderScales {
 /// The embedding, `x += attention(norm(x)); x += mlp(norm(x))` for each layer, and the head.
 void buildDecoder(const Config &config, GraphBuilder &graph, const BlockByLayer &attention, const BlockByLayer &mlps,
                   const DecoderScales &scales = {});
+/// The same, and the draft layer (multi-token prediction) that the config counts. Both blocks must serve its number,
+/// which follows the model's last.
+void buildDecoderAndDraft(const Config &config, GraphBuilder &graph, const BlockByLayer &attention,
+                          const BlockByLayer &mlps);
 
 /// Which layers of the config have the head and the embedding, given its `tie_word_embeddings`.
 struct Tables {

@@ -1,8 +1,10 @@
 #include "frontends/blocks/GraphBuilder.h"
 
 #include "dialects/model/Linear.h"
+#include "frontends/DraftNote.h"
 #include "frontends/checkpoint/DeclaredWeights.h"
 #include "frontends/checkpoint/UnusedTensors.h"
+#include "support/Error.h"
 
 using namespace mlir;
 using namespace mlac::model;
@@ -189,8 +191,46 @@ Value GraphBuilder::outputRows(Value stream) { return create<OutputRowsOp>(strea
 
 void GraphBuilder::finish(Value rows, const std::string &weightLayer, int64_t vocabulary) {
   const Value logits = linear("lm_head", rows, matrix(weightLayer, vocabulary, Tensor(rows).width(), Role::Plain));
-  create<OutputOp>(logits,
-                   create<SampleOp>(RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type()), logits));
+  const Value choices = create<SampleOp>(RankedTensorType::get({ShapedType::kDynamic}, builder.getI32Type()), logits);
+  create<OutputOp>(logits, choices, /*state=*/Value());
+}
+
+/// `state` is the graph's last op so far, and so has come behind its end.
+void GraphBuilder::keepState(GraphOp in, Value state) {
+  OutputOp output = *in.getOps<OutputOp>().begin();
+  output->moveBefore(in.getBody(), in.getBody()->end());
+  output.getStateMutable().assign(state);
+}
+
+void GraphBuilder::addDraft(const std::string &layer, int64_t stateWidth, function_ref<Value()> modelState,
+                            function_ref<Value(Value state)> build) {
+  auto module = graph->getParentOfType<ModuleOp>();
+  if (!weights)
+    return DraftNote{layer, "a config alone does not show that the checkpoint holds it"}.addTo(module);
+  DenseSet<Operation *> modelOps;
+  for (Operation &op : *module.getBody())
+    modelOps.insert(&op);
+
+  builder.setInsertionPointAfter(graph);
+  auto draft = create<GraphOp>("draft", nullptr, nullptr, /*draft=*/true);
+  builder.createBlock(&draft.getRegion());
+  try {
+    keepState(draft, build(create<StateOp>(activationType(builder.getF32Type(), stateWidth))));
+    for (WeightOp weight : module.getOps<WeightOp>())
+      if (!modelOps.contains(weight))
+        checkDeclaredWeight(weight, *weights);
+  } catch (const Error &error) {
+    for (Operation &op : llvm::make_early_inc_range(*module.getBody()))
+      if (!modelOps.contains(&op))
+        op.erase();
+    // The rest of the message is advice for a model that cannot do without the tensor.
+    StringRef reason = error.what();
+    reason.consume_front(weights->origin() + ": ");
+    return DraftNote{layer, reason.split(". ").first.str()}.addTo(module);
+  }
+  builder.setInsertionPointToEnd(graph.getBody());
+  keepState(graph, modelState());
+  DraftNote{layer}.addTo(module);
 }
 
 Value GraphBuilder::scale(Value input, double factor) {

@@ -71,6 +71,12 @@ public:
   /// Ends the graph with the head, which reads the weight of `weightLayer`.
   void finish(Value rows, const std::string &weightLayer, int64_t vocabulary);
 
+  /// After `finish`, adds the graph that `build` writes and finishes, if the checkpoint holds all of its weights.
+  /// Otherwise the module only notes why `layer` is left out. `modelState` writes what the model keeps for the draft.
+  /// `build` gets that, and returns what the draft keeps for a further one.
+  void addDraft(const std::string &layer, int64_t stateWidth, llvm::function_ref<Value()> modelState,
+                llvm::function_ref<Value(Value state)> build);
+
   Value scale(Value input, double factor);
   Value add(Value left, Value right);
   Value slice(Value input, int64_t first, int64_t width);
@@ -107,6 +113,7 @@ private:
   Value stack(const std::string &layer, int64_t count, int64_t rows, int64_t columns);
   Value linear(const std::string &layer, Value input, Value weight, Value routing = {}, Value bias = {});
   Value permuteFor(Value weight, Value input, Value routing);
+  static void keepState(model::GraphOp in, Value state);
 
   const Quantisation &quantisation;
   const WeightReader *weights;

@@ -101,7 +101,7 @@ BlockByLayer expertMlps(const Config &config, GraphBuilder &graph, Normalising n
     return denseMlps(config, graph);
   return [isSparse, dense = denseMlps(config, graph),
           mixture = mixtureOfExperts(graph, readDeepSeekMixture(config, experts, normalising))](int64_t index) {
-    return isSparse[index] ? mixture : dense(index);
+    return index >= std::ssize(isSparse) || isSparse[index] ? mixture : dense(index); // a draft has experts
   };
 }
 

@@ -66,23 +66,26 @@ bool haveSameOrder(const WeightReader &weights, WeightOp weight, StringRef other
   return areSame;
 }
 
+void checkDeclaredWeight(WeightOp weight, const WeightReader &weights) {
+  const WeightFormat declared = declaredFormat(weight.getType());
+  forEachMatrix(weight, [&](const WeightName &matrix, int64_t) {
+    const WeightFormat stored = weights.formatOf(matrix);
+    // Vectors are always packed in f32, and f32 holds any weight exactly.
+    if (stored != declared && matrix.columns && declared != WeightFormat{FloatKind::F32})
+      fail(weights.origin(), " stores ", matrix.name, " as ", describe(stored), ", and the IR declares ",
+           describe(declared), ". Make the dump from this checkpoint");
+    weights.refuseZeroed(matrix);
+    if (matrix.isExpertTable())
+      refuseUnknownExperts(weights, matrix, expertsFor(weight->getParentOfType<ModuleOp>(), matrix));
+  });
+  if (declared.group != 0 && !haveSameOrder(weights, weight, weight.getInputOrder().value_or("")))
+    fail(weights.origin(), " stores the columns of ", weight.getSymName().str(),
+         " in another order than the IR declares. Make the dump from this checkpoint");
+}
+
 void checkDeclaredWeights(ModuleOp module, const WeightReader &weights) {
-  for (WeightOp weight : module.getOps<WeightOp>()) {
-    const WeightFormat declared = declaredFormat(weight.getType());
-    forEachMatrix(weight, [&](const WeightName &matrix, int64_t) {
-      const WeightFormat stored = weights.formatOf(matrix);
-      // Vectors are always packed in f32, and f32 holds any weight exactly.
-      if (stored != declared && matrix.columns && declared != WeightFormat{FloatKind::F32})
-        fail(weights.origin(), " stores ", matrix.name, " as ", describe(stored), ", and the IR declares ",
-             describe(declared), ". Make the dump from this checkpoint");
-      weights.refuseZeroed(matrix);
-      if (matrix.isExpertTable())
-        refuseUnknownExperts(weights, matrix, expertsFor(module, matrix));
-    });
-    if (declared.group != 0 && !haveSameOrder(weights, weight, weight.getInputOrder().value_or("")))
-      fail(weights.origin(), " stores the columns of ", weight.getSymName().str(),
-           " in another order than the IR declares. Make the dump from this checkpoint");
-  }
+  for (const WeightOp weight : module.getOps<WeightOp>())
+    checkDeclaredWeight(weight, weights);
 }
 
 WeightReader drawRandomWeights(ModuleOp module, uint64_t seed) {

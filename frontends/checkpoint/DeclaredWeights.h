@@ -22,6 +22,7 @@ bool haveSameOrder(const WeightReader &weights, model::WeightOp weight, llvm::St
 /// Refuses a checkpoint that lacks a declared weight, has it zeroed, or stores it in a way that the declaration would
 /// misread. A table of experts must name only those that its layer's router has.
 void checkDeclaredWeights(mlir::ModuleOp module, const WeightReader &weights);
+void checkDeclaredWeight(model::WeightOp weight, const WeightReader &weights);
 
 /// A random checkpoint that fits the declarations.
 WeightReader drawRandomWeights(mlir::ModuleOp module, uint64_t seed);

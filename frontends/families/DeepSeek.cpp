@@ -7,7 +7,7 @@ namespace {
 
 void buildV2(const Config &config, GraphBuilder &graph) {
   const BlockByLayer attention = latentAttention(config, graph, model::Pairing::Adjacent);
-  buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::InPlaceOfScaling));
+  buildDecoderAndDraft(config, graph, attention, expertMlps(config, graph, Normalising::InPlaceOfScaling));
 }
 
 void buildLikeV3(const Config &given, GraphBuilder &graph, double innerEpsilon, const SelectorByLayer &selectors = {}) {
@@ -18,7 +18,7 @@ void buildLikeV3(const Config &given, GraphBuilder &graph, double innerEpsilon, 
                                             {"routed_scaling_factor", 2.5}});
   const auto pairing = config.flag("rope_interleave", true) ? model::Pairing::Adjacent : model::Pairing::Halves;
   const BlockByLayer attention = latentAttention(config, graph, pairing, innerEpsilon, selectors);
-  buildDecoder(config, graph, attention, expertMlps(config, graph, Normalising::BeforeScaling));
+  buildDecoderAndDraft(config, graph, attention, expertMlps(config, graph, Normalising::BeforeScaling));
 }
 
 void buildV3(const Config &config, GraphBuilder &graph) { buildLikeV3(config, graph, kInnerEpsilon); }

@@ -35,7 +35,7 @@ LogicalResult GraphLowering::run() {
   const StringAttr name = graph.getSymNameAttr();
   builder.setInsertionPointToEnd(graph->getBlock());
   auto program = plan::ProgramOp::create(builder, graph.getLoc(), name, graph.getMaxTokensAttr(),
-                                         graph.getMaxContextAttr(), shortChunks);
+                                         graph.getMaxContextAttr(), shortChunks, graph.getDraftAttr());
   builder.createBlock(&program.getRegion());
   for (Operation &op : *graph.getBody())
     if (failed(noteRows(&op)))
@@ -93,6 +93,8 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case<AllReduceOp, AllGatherOp>(always([&](Operation *collective) { lowerCollective(collective); }))
       .Case<AppendOp>(always([&](AppendOp append) { keepRows(append.getRows(), cacheView(append)); }))
       .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
+      .Case<StateOp>(always(
+          [&](StateOp state) { views.insert({state, statesView(plan::ResultKind::EarlierStates, state.getType())}); }))
       .Case<OutputRowsOp>(always([&](OutputRowsOp rows) { lowerOutputRows(rows); }))
       .Case<DecodeRowsOp>(always([&](DecodeRowsOp rows) { // they come first among the tokens
         views.insert({rows, viewOf(rows.getInput()).over(RowSpace::Decodes)});
@@ -203,6 +205,10 @@ View GraphLowering::logitsView(Tensor type) {
   return {logits, type.getElementType(), 0, type.width(), 0, specs::kNotCached, RowSpace::Outputs};
 }
 
+View GraphLowering::statesView(plan::ResultKind kind, Tensor type) {
+  return {plan::ResultOp::create(builder, graph.getLoc(), kind, type.width()), type.getElementType(), 0, type.width()};
+}
+
 /// A value that is only concatenated, cached or returned goes straight there. A collective works in place, on whole
 /// rows.
 View GraphLowering::destination(Value value) {
@@ -210,8 +216,9 @@ View GraphLowering::destination(Value value) {
     return found->second;
   const Tensor type(value);
   const auto choose = [&] {
-    if (llvm::any_of(value.getUsers(), llvm::IsaPred<OutputOp>))
-      return logitsView(type);
+    for (Operation *user : value.getUsers())
+      if (auto output = dyn_cast<OutputOp>(user))
+        return output.getLogits() == value ? logitsView(type) : statesView(plan::ResultKind::States, type);
     Operation *user = value.hasOneUse() ? *value.user_begin() : nullptr;
     if (isa_and_present<AllReduceOp, AllGatherOp>(user))
       return destination(user->getResult(0));
@@ -296,6 +303,8 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
     if (Tensor(embed.getTable()).rows() < type.width())
       return embed.emitOpError("needs a row for each of the ") << type.width() << " token ids that have logits";
   keepRows(op.getLogits(), logitsView(type));
+  if (const Value state = op.getState())
+    keepRows(state, destination(state));
 
   const Value scores = op.getChoices().getDefiningOp<SampleOp>().getInput();
   const Value tokens = plan::ResultOp::create(builder, op.getLoc(), plan::ResultKind::NextTokens, 1);

@@ -133,6 +133,7 @@ private:
   View destination(mlir::Value value);
   View cacheView(model::AppendOp op);
   View logitsView(model::Tensor type);
+  View statesView(plan::ResultKind kind, model::Tensor type);
   Call copyCall(const View &from, int64_t fromWidth, const View &to, model::Tensor toType, specs::Gather gather);
   void copy(const View &from, model::Tensor fromType, const View &to, model::Tensor toType);
   /// Gives the spec the grid that makes the rows of `space`, each of `type`.

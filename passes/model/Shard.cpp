@@ -107,8 +107,17 @@ const Branch *tightestOf(ArrayRef<Branch> branches) {
   });
 }
 
-/// Each linear but the head should lie in a known branch, which reaches back to the values that stay in f32: the
-/// residual stream and the routers' logits. Any other would be repeated on every rank without a word.
+/// The linear that starts a draft's residual stream from the model's state. Null in any other graph.
+LinearOp firstLinearOfDraft(GraphOp graph) {
+  const auto states = graph.getOps<StateOp>();
+  Operation *op = states.empty() ? nullptr : (*states.begin()).getOperation();
+  while (op && !isa<LinearOp>(op))
+    op = op->hasOneUse() ? *op->user_begin() : nullptr;
+  return cast_if_present<LinearOp>(op);
+}
+
+/// Each linear but that and the head should lie in a known branch, which reaches back to the values that stay in f32:
+/// the residual stream and the routers' logits. Any other would be repeated on every rank without a word.
 void warnOfUnknownBranches(GraphOp graph, ArrayRef<Branch> branches) {
   const DenseSet<Value> stream = PrecisionConstraints(*graph.getBody()).solve();
   DenseSet<Operation *> covered;
@@ -121,6 +130,7 @@ void warnOfUnknownBranches(GraphOp graph, ArrayRef<Branch> branches) {
   };
   for (const Branch &branch : branches)
     cover(branch.last);
+  covered.insert(firstLinearOfDraft(graph));
   for (Operation &op : llvm::reverse(*graph.getBody())) {
     if (auto linear = dyn_cast<LinearOp>(op);
         linear && !covered.contains(linear) && !linear.getPrecise() && !isLogits(linear.getOutput())) {
@@ -255,6 +265,8 @@ struct Shard : RecordedPass<impl::ShardBase<Shard>> {
     for (Branch &branch : branches)
       sharder.shard(branch);
     for (GraphOp graph : module.getOps<GraphOp>()) {
+      if (LinearOp first = firstLinearOfDraft(graph))
+        sharder.shardOutputs(first.getOutput(), first.getWeight());
       for (EmbedOp embed : llvm::to_vector(graph.getOps<EmbedOp>()))
         sharder.shardOutputs(embed, embed.getTable());
       for (OutputOp output : graph.getOps<OutputOp>())

@@ -69,12 +69,11 @@ void dropNeedlessSelections(GraphOp graph, int64_t context) {
 }
 
 /// Up to `denseContext`, if that is not 0, each range has a second graph without selections.
-void split(GraphOp graph, ArrayRef<Range> ranges, int64_t denseContext) {
+void split(GraphOp graph, ArrayRef<Range> ranges, int64_t limit, int64_t denseContext) {
   OpBuilder builder(graph);
-  const int64_t limit = largestStep(graph);
   const auto copy = [&](const Twine &name, int64_t maxTokens, int64_t maxContext) {
     auto made = cast<GraphOp>(builder.clone(*graph));
-    made.setSymName(name.str());
+    made.setSymName(((graph.getDraft() ? "draft_" : "") + name).str());
     made.setMaxTokens(std::min(maxTokens, limit));
     if (maxContext == 0)
       return;
@@ -106,18 +105,24 @@ int64_t denseContextOf(GraphOp graph) {
 struct SplitPrograms : RecordedPass<impl::SplitProgramsBase<SplitPrograms>> {
   LogicalResult transform(ModuleOp module) override {
     const auto graphs = llvm::to_vector(module.getOps<GraphOp>());
-    if (graphs.size() != 1)
-      return emitError(module.getLoc(), "split-programs needs one graph, not ") << graphs.size();
+    const int64_t drafts = llvm::count_if(graphs, [](GraphOp graph) { return graph.getDraft(); });
+    if (std::ssize(graphs) - drafts != 1)
+      return emitError(module.getLoc(), "split-programs needs one graph, not ") << std::ssize(graphs) - drafts;
+    if (drafts > 1)
+      return emitError(module.getLoc(), "split-programs takes at most one draft, not ") << drafts;
     const OptionsAttr options = optionsOf(module);
     const cuda::Architecture *gpu = cuda::architectureNamed(options.getArch());
-    const GraphOp graph = graphs.front();
-    if (const auto context = module->getAttrOfType<IntegerAttr>(kMaxContextName))
-      dropNeedlessSelections(graph, context.getInt());
-    // The CPU's attention takes a list as fast as a page, so it has no dense graphs.
-    if (gpu)
-      split(graph, gpu->hasWgmma ? ArrayRef(kHopperRanges) : ArrayRef(kCudaRanges), denseContextOf(graph));
-    else
-      split(graph, kCpuRanges, 0);
+    // A draft must take any step that the model has taken.
+    const int64_t limit = std::min(largestStep(graphs.front()), largestStep(graphs.back()));
+    for (const GraphOp graph : graphs) {
+      if (const auto context = module->getAttrOfType<IntegerAttr>(kMaxContextName))
+        dropNeedlessSelections(graph, context.getInt());
+      // The CPU's attention takes a list as fast as a page, so it has no dense graphs.
+      if (gpu)
+        split(graph, gpu->hasWgmma ? ArrayRef(kHopperRanges) : ArrayRef(kCudaRanges), limit, denseContextOf(graph));
+      else
+        split(graph, kCpuRanges, limit, 0);
+    }
     return success();
   }
 };

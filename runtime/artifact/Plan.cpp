@@ -12,7 +12,8 @@
 
 namespace mlac {
 
-constexpr std::array<std::string_view, 5> kSpaceNames = {"weights", "scratch", "cache", "logits", "next_tokens"};
+constexpr std::array<std::string_view, kSpaceCount> kSpaceNames = {"weights",     "scratch", "cache",         "logits",
+                                                                   "next_tokens", "states",  "earlier_states"};
 constexpr std::array<std::string_view, 2> kCollectiveNames = {"all_reduce", "all_gather"};
 
 // NOLINTBEGIN(readability-identifier-naming,misc-use-anonymous-namespace): nlohmann/json finds these by name.
@@ -151,6 +152,14 @@ static void from_json(const Json &json, Program &program) {
     program.maxContext = int{whole(json.at("max_context"))};
 }
 
+static void to_json(Json &json, const DraftEntry &draft) {
+  json = {{"programs", draft.programs}, {"weight_bytes", draft.weightBytes}, {"row_bytes", draft.rowBytes}};
+}
+static void from_json(const Json &json, DraftEntry &draft) {
+  draft = {json.at("programs").get<std::vector<Program>>(), whole(json.at("weight_bytes")),
+           whole(json.at("row_bytes"))};
+}
+
 // NOLINTEND(readability-identifier-naming,misc-use-anonymous-namespace)
 
 namespace {
@@ -165,8 +174,14 @@ std::vector<int> tokenIds(const Json &list) {
 bool isInside(const Address &address, const Plan &plan, const Program &program) {
   if (address.group < 0 || address.group >= std::ssize(plan.cacheGroups))
     return false;
-  const std::array<int64_t, 5> sizes = {plan.weightBytes, program.scratchBytes,
-                                        plan.cacheGroups[address.group].rowBytes, int64_t{4} * plan.vocabulary, 1};
+  const int64_t stateBytes = int64_t{4} * plan.stateWidth;
+  const std::array<int64_t, kSpaceCount> sizes = {plan.weightBytes,
+                                                  program.scratchBytes,
+                                                  plan.cacheGroups[address.group].rowBytes,
+                                                  int64_t{4} * plan.vocabulary,
+                                                  1,
+                                                  stateBytes,
+                                                  stateBytes};
   return address.offset >= 0 && address.offsetPerRow >= 0 &&
          address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerRow;
 }
@@ -228,15 +243,35 @@ void checkPlan(const Plan &plan) {
   if (const std::optional<int> kernel = plan.redrawKernel;
       kernel && (*kernel < 0 || *kernel >= std::ssize(plan.kernels)))
     fail("redraw_kernel names kernel ", *kernel, " of ", plan.kernels.size());
-  for (const Program &program : plan.programs) {
-    if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0)
-      fail("a size of program ", program.name, " is not positive");
-    for (const Launch &launch : program.launches)
-      checkLaunch(launch, plan, program);
+  if (constexpr int kMaxStateWidth = 1 << 24;
+      plan.stateWidth < (plan.hasDraft() ? 1 : 0) || plan.stateWidth > kMaxStateWidth)
+    fail("it keeps states of ", plan.stateWidth, " values for its draft");
+  for (const Program *program : plan.allPrograms()) {
+    if (program->maxTokens < 1 || program->decoding.rows < 1 || program->scratchBytes < 0)
+      fail("a size of program ", program->name, " is not positive");
+    for (const Launch &launch : program->launches)
+      checkLaunch(launch, plan, *program);
   }
 }
 
 } // namespace
+
+std::vector<const Program *> Plan::allPrograms() const {
+  std::vector<const Program *> all;
+  for (const std::vector<Program> *entry : {&programs, &draft.programs})
+    for (const Program &program : *entry)
+      all.push_back(&program);
+  return all;
+}
+
+Plan Plan::withoutDraft() const {
+  Plan model = *this;
+  model.weightBytes -= draft.weightBytes;
+  model.cacheGroups.front().rowBytes -= draft.rowBytes;
+  model.stateWidth = 0;
+  model.draft = {};
+  return model;
+}
 
 std::string Plan::describeContextLimit() const {
   const std::string limit = concat("the model's limit of ", maxContext);
@@ -269,6 +304,10 @@ std::string Plan::serialise() const {
                {"cache_groups", cacheGroups}, {"kernels", kernels},        {"programs", programs}};
   if (redrawKernel)
     json["redraw_kernel"] = *redrawKernel;
+  if (stateWidth > 0)
+    json["state_width"] = stateWidth;
+  if (hasDraft())
+    json["draft"] = draft;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -287,6 +326,10 @@ Plan Plan::parse(std::string_view text, const std::string &origin, int version) 
                  json.at("draws_tokens")};
     if (json.contains("redraw_kernel"))
       plan.redrawKernel = int{whole(json.at("redraw_kernel"))};
+    if (json.contains("state_width"))
+      plan.stateWidth = int{whole(json.at("state_width"))};
+    if (json.contains("draft"))
+      plan.draft = json.at("draft").get<DraftEntry>();
     checkPlan(plan);
     return plan;
   } catch (const std::exception &error) {

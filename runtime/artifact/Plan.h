@@ -16,9 +16,12 @@ enum class Space : uint8_t {
   Weights,
   Scratch,
   Cache,
-  Logits,    ///< float32 [outputs, vocabulary]
-  NextTokens ///< int32 [outputs]
+  Logits,       ///< float32 [outputs, vocabulary]
+  NextTokens,   ///< int32 [outputs]
+  States,       ///< float32 [tokens, stateWidth]: what a step keeps for a draft
+  EarlierStates ///< the same shape: what a draft's step starts from
 };
+constexpr size_t kSpaceCount = static_cast<size_t>(Space::EarlierStates) + 1;
 
 struct Address {
   Space space = Space::Scratch;
@@ -83,6 +86,13 @@ struct Program {
   Decoding decoding = {};
 };
 
+/// The checkpoint's draft layer, which is a second entry point over the same weights and pages.
+struct DraftEntry {
+  std::vector<Program> programs = {};
+  int64_t weightBytes = 0; ///< its own share of the plan's
+  int64_t rowBytes = 0;    ///< its share of the first cache group's
+};
+
 struct Plan {
   int vocabulary = 0;
   int maxContext = 0;
@@ -95,6 +105,14 @@ struct Plan {
   std::string contextKey = {};
   bool drawsTokens = false;             ///< whether a step follows its `Draw`s. Otherwise its choice is greedy
   std::optional<int> redrawKernel = {}; ///< see abi/Redraw.h. Without one, the host applies masks and penalties
+  int stateWidth = 0;
+  DraftEntry draft = {};
+
+  bool hasDraft() const { return !draft.programs.empty(); }
+  /// Of both entry points.
+  std::vector<const Program *> allPrograms() const;
+  /// For counting what the model needs by itself. It cannot run.
+  Plan withoutDraft() const;
 
   /// "the model's limit of 2048", and why where that is not plain.
   std::string describeContextLimit() const;

@@ -1,5 +1,6 @@
 #include "runtime/draft/Drafter.h"
 
+#include "runtime/draft/LayerDrafter.h"
 #include "runtime/draft/Lookup.h"
 #include "support/Error.h"
 
@@ -30,17 +31,21 @@ DraftStakes DraftStakes::of(const DraftOptions &options, int decodes, float toke
 
 bool DraftStakes::canBeMet() const { return first < kSurestGuess; }
 
-void Drafter::check(const DraftOptions &options) {
+void Drafter::check(const DraftOptions &options, bool hasLayer) {
   if (options.tokens < 0 || options.tokens > DraftOptions::kMostTokens)
     fail("a draft has 0 to ", DraftOptions::kMostTokens, " tokens, not ", options.tokens);
-  if (options.source == DraftOptions::Source::Mtp)
+  if (options.source == DraftOptions::Source::Mtp && !hasLayer)
     fail("--draft mtp needs a draft layer, and this artifact has none. Compile it from a checkpoint that holds one "
          "(num_nextn_predict_layers in its config), or use --draft lookup");
 }
 
-std::unique_ptr<Drafter> Drafter::make(const DraftOptions &options) {
-  check(options);
-  return options.mostTokens() == 0 ? nullptr : std::make_unique<LookupDrafter>();
+std::unique_ptr<Drafter> Drafter::make(const DraftOptions &options, DraftLayer layer) {
+  check(options, static_cast<bool>(layer.step));
+  if (options.mostTokens() == 0)
+    return nullptr;
+  if (!layer.step || options.source == DraftOptions::Source::Lookup)
+    return std::make_unique<LookupDrafter>();
+  return std::make_unique<LayerDrafter>(std::move(layer), /*alsoLooksUp=*/options.source == DraftOptions::Source::Auto);
 }
 
 } // namespace mlac

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "runtime/cache/Sequence.h"
 #include "runtime/draft/DraftOptions.h"
+#include "runtime/engine/StepBuilder.h"
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -22,6 +23,34 @@ struct DraftRequest {
   std::vector<int> guesses = {}; ///< the reply
 };
 
+/// A sequence's share of the step that has just run.
+struct SteppedSequence {
+  Sequence sequence;                ///< as the step had it: its length before, and the pages that the step has written
+  int append = 0, standing = 0;     ///< its place in the step, and how many of its tokens stay
+  std::span<const int> tokens = {}; ///< all that are known
+  std::unique_ptr<DraftMemory> *memory = nullptr;
+  int most = 0; ///< guesses that the next step may want
+};
+
+/// The checkpoint's draft layer.
+struct DraftLayer {
+  std::function<std::span<const int>(std::span<const Append>)> step; ///< as `Engine::draft`. Empty where there is none
+  std::vector<CacheGroup> groups = {};
+};
+
+/// How often some kind of guess has stood, lately.
+struct GuessRecord {
+  /// The expectation counts as so many trials, and a trial fades to a third over 20 more.
+  static constexpr float kPriorTrials = 4, kFading = 0.95F;
+  float hits = 0, trials = 0;
+
+  void add(bool isHit) {
+    hits = kFading * hits + (isHit ? 1.0F : 0.0F);
+    trials = kFading * trials + 1;
+  }
+  float chance(float expected) const { return (hits + kPriorTrials * expected) / (trials + kPriorTrials); }
+};
+
 /// When a guess is worth its place in a step: if it stands with at least this chance, together with those before it.
 struct DraftStakes {
   float first = 0, further = 0;
@@ -38,13 +67,18 @@ struct DraftStakes {
 class Drafter {
 public:
   /// Null for no drafts. Refuses a source that cannot be had.
-  static std::unique_ptr<Drafter> make(const DraftOptions &options);
+  static std::unique_ptr<Drafter> make(const DraftOptions &options, DraftLayer layer = {});
   /// The same refusals, before anything is loaded.
-  static void check(const DraftOptions &options);
+  static void check(const DraftOptions &options, bool hasLayer);
   virtual ~Drafter() = default;
 
   /// All of a step's requests come at once, so that a model can serve them as a batch. The device is idle meanwhile.
   virtual void propose(std::span<DraftRequest> requests, const DraftStakes &stakes) = 0;
+
+  /// Whether it must `follow` every step, prompts too, before another step runs or a page is dealt out.
+  virtual bool followsSteps() const { return false; }
+  /// `stakes` are those that the next step is likely to have.
+  virtual void follow(std::span<SteppedSequence> /*stepped*/, const DraftStakes & /*stakes*/) {}
 };
 
 } // namespace mlac

@@ -41,19 +41,6 @@ private:
   std::vector<int> earlier; ///< for each place, of the same token before it
 };
 
-/// How often the matches of one class have gone on, lately.
-struct Record {
-  /// The expectation counts as so many trials, and a trial fades to a third over 20 more.
-  static constexpr float kPriorTrials = 4, kFading = 0.95F;
-  float hits = 0, trials = 0;
-
-  void add(bool isHit) {
-    hits = kFading * hits + (isHit ? 1.0F : 0.0F);
-    trials = kFading * trials + 1;
-  }
-  float chance(float expected) const { return (hits + kPriorTrials * expected) / (trials + kPriorTrials); }
-};
-
 class LookupMemory final : public DraftMemory {
 public:
   /// Every new token tests the match, so it learns from guesses that were never run.
@@ -95,7 +82,7 @@ private:
   Places places;
   Match match;
   size_t seen = 0;
-  std::array<Record, kMatchClasses> records;
+  std::array<GuessRecord, kMatchClasses> records; ///< of how often each class has gone on
 };
 
 } // namespace

@@ -42,8 +42,8 @@ template <class Visit> void forEachLaunch(const Program &program, const Step &st
 /// Where in a row of the group each of its caches starts, and where the last ends.
 std::vector<int64_t> cacheBoundsOf(const Plan &plan, int group) {
   std::set<int64_t> bounds = {plan.cacheGroups[group].rowBytes};
-  for (const Program &program : plan.programs)
-    for (const Launch &launch : program.launches)
+  for (const Program *program : plan.allPrograms())
+    for (const Launch &launch : program->launches)
       for (const Address &address : launch.pointers)
         if (address.space == Space::Cache && address.group == group)
           bounds.insert(address.offsetPerRow);
@@ -111,6 +111,9 @@ Engine::Memory Engine::allocate(const EngineSizes &sizes, std::byte *weights) co
   made.spaces = {weights, own(device->allocate(sizes.scratchBytes(plan()))), cache,
                  own(device->allocate(sizes.logitsBytes(plan()))),
                  own(device->allocateOnHost(int64_t{4} * sizes.stepOutputs))};
+  if (plan().stateWidth > 0)
+    for (const Space space : {Space::States, Space::EarlierStates})
+      made.spaces[static_cast<size_t>(space)] = own(device->allocate(sizes.statesBytes(plan())));
   int64_t listedPages = 0;
   for (size_t index = 0; index < groups.size(); ++index) {
     made.groups[index] = cache;
@@ -131,6 +134,7 @@ void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
   copyCache(resized, sizes, kept);
   decodeShapes.clear(); // their addresses are gone
   largeRecordings = mixedRecordings = 0;
+  lastRows.clear();
   fitted = sizes;
   memory = std::move(resized);
 }
@@ -181,8 +185,8 @@ void Engine::checkAppends(std::span<const Append> appends) const {
          " rows of logits, not ", tokens, " and ", outputs);
 }
 
-const Program &Engine::selectProgram(int tokens, int context) const {
-  for (const Program &program : plan().programs)
+const Program &Engine::selectProgram(Entry entry, int tokens, int context) const {
+  for (const Program &program : entry == Entry::Draft ? plan().draft.programs : plan().programs)
     if (tokens <= program.maxTokens && context <= program.maxContext.value_or(context))
       return program;
   fail("the plan has no program for ", tokens, " tokens at a context of ", context);
@@ -275,7 +279,18 @@ std::span<const int> Engine::step(std::span<const Append> appends, Profile *prof
   return finishStep();
 }
 
-void Engine::startStep(std::span<const Append> appends, Profile *profile) {
+void Engine::startStep(std::span<const Append> appends, Profile *profile) { start(Entry::Model, appends, profile); }
+
+std::span<const int> Engine::draft(std::span<const Append> appends) {
+  for (const Append &append : appends)
+    if (const auto [source, token] = append.firstState;
+        source < 0 || source >= std::ssize(lastRows) || token < 0 || token > lastRows[source].count - append.size())
+      fail("a draft needs states that the last step has not kept");
+  start(Entry::Draft, appends, nullptr);
+  return finishStep();
+}
+
+void Engine::start(Entry entry, std::span<const Append> appends, Profile *profile) {
   checkAppends(appends);
   int tokens = 0;
   int context = 0;
@@ -283,23 +298,44 @@ void Engine::startStep(std::span<const Append> appends, Profile *profile) {
     tokens += append.size();
     context = std::max(context, append.sequence->length + append.size());
   }
-  const Program &program = selectProgram(tokens, context);
+  const Program &program = selectProgram(entry, tokens, context);
   if (Ranks *ranks = artifact.ranks(); ranks && ranks->leads())
-    ranks->order(Order::Step, encodeStep(appends, profile != nullptr));
-  inStep([&] { launchStep(program, appends, profile); });
+    ranks->order(Order::Step, encodeStep(appends, profile != nullptr, entry));
+  inStep([&] { launchStep(entry, program, appends, profile); });
 }
 
-void Engine::launchStep(const Program &program, std::span<const Append> appends, Profile *profile) {
+/// A draft has only the tokens that stood, and may order them in another way. Neighbours go in one copy.
+void Engine::handOverStates(std::span<const Append> appends, std::span<const StepBuilder::Rows> rows) {
+  const int64_t rowBytes = int64_t{4} * plan().stateWidth;
+  const auto sourceOf = [&](size_t index) {
+    return lastRows[appends[index].firstState.append].first + appends[index].firstState.token;
+  };
+  for (size_t first = 0, end = 0; first < appends.size(); first = end) {
+    int count = 0;
+    for (; end < appends.size() && sourceOf(end) == sourceOf(first) + count &&
+           rows[end].first == rows[first].first + count;
+         ++end)
+      count += rows[end].count;
+    device->copy(std::span(resolve({Space::States, sourceOf(first) * rowBytes}), count * rowBytes),
+                 resolve({Space::EarlierStates, rows[first].first * rowBytes}));
+  }
+}
+
+void Engine::launchStep(Entry entry, const Program &program, std::span<const Append> appends, Profile *profile) {
   StepBuilder builder(reinterpret_cast<int *>(memory.hostInputs), reinterpret_cast<const int *>(memory.deviceInputs));
   Step step = builder.build(appends, program.decoding, plan().cacheGroups);
   step.processors = device->processors();
   device->upload(std::as_bytes(builder.written()), memory.deviceInputs);
+  if (entry == Entry::Draft)
+    handOverStates(appends, builder.rows());
   if (profile)
     *profile = runProfiled(program, step);
   else
     run(program, step);
 
   lastOutputs = step.outputs;
+  if (plan().hasDraft())
+    lastRows = builder.rows();
 }
 
 void Engine::redraw(std::span<const AdjustedRow> rows) {

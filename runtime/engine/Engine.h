@@ -40,7 +40,10 @@ public:
   /// `step` in two halves. A GPU works between them, and leaves this thread free.
   void startStep(std::span<const Append> appends, Profile *profile = nullptr);
   std::span<const int> finishStep();
-  /// Between those two, and if the plan has the kernel: replaces these rows' choices. Only this rank does it.
+  /// A step of the plan's draft, from the states that the last step of either kind has kept. It replaces that step's
+  /// choices and logits with its own.
+  std::span<const int> draft(std::span<const Append> appends);
+  /// Between a step's halves, and if the plan has the kernel: replaces these rows' choices. Only this rank does it.
   void redraw(std::span<const AdjustedRow> rows);
   /// Copies whole rows of the last step's logits, from `firstRow` on.
   void readLogits(int firstRow, std::span<float> to);
@@ -48,7 +51,7 @@ public:
 private:
   /// All that depends on the sizes.
   struct Memory {
-    std::array<std::byte *, 5> spaces = {}; ///< by Space
+    std::array<std::byte *, kSpaceCount> spaces = {}; ///< by Space
     std::byte *hostInputs = nullptr, *deviceInputs = nullptr;
     std::array<std::byte *, kMaxCacheGroups> groups = {}; ///< where each starts in the cache
     std::vector<std::shared_ptr<std::byte>> owned;        ///< all of that but the weights
@@ -58,9 +61,11 @@ private:
   void load();
   Memory allocate(const EngineSizes &sizes, std::byte *weights) const;
   void copyCache(const Memory &to, const EngineSizes &sizes, const PageLists &kept);
-  void launchStep(const Program &program, std::span<const Append> appends, Profile *profile);
+  void start(Entry entry, std::span<const Append> appends, Profile *profile);
+  void launchStep(Entry entry, const Program &program, std::span<const Append> appends, Profile *profile);
+  void handOverStates(std::span<const Append> appends, std::span<const StepBuilder::Rows> rows);
   void checkAppends(std::span<const Append> appends) const;
-  const Program &selectProgram(int tokens, int context) const;
+  const Program &selectProgram(Entry entry, int tokens, int context) const;
   std::byte *resolve(const Address &address) const;
   std::optional<BoundLaunch> bind(const Launch &launch, const Step &step) const;
   std::vector<BoundLaunch> bind(const Program &program, const Step &step) const;
@@ -72,7 +77,8 @@ private:
   EngineSizes fitted;
   Memory memory;
   size_t lastOutputs = 0;
-  std::unique_ptr<Redrawer> redrawer; ///< where the plan has its kernel
+  std::vector<StepBuilder::Rows> lastRows; ///< of each append, where the plan keeps states
+  std::unique_ptr<Redrawer> redrawer;      ///< where the plan has its kernel
 
   /// The steps of one program that have only decodes, and the same sizes.
   struct DecodeShape {

@@ -27,11 +27,12 @@ int64_t pagesFor(const CacheGroup &group, std::span<const Workload> workloads, i
 
 int64_t EngineSizes::scratchBytes(const Plan &plan) const {
   int64_t bytes = 0;
-  for (const Program &program : plan.programs) {
-    bytes = std::max(bytes, program.scratchBytes);
-    if (program.maxTokens >= stepTokens && !program.maxContext)
-      break;
-  }
+  for (const std::vector<Program> *entry : {&plan.programs, &plan.draft.programs})
+    for (const Program &program : *entry) {
+      bytes = std::max(bytes, program.scratchBytes);
+      if (program.maxTokens >= stepTokens && !program.maxContext)
+        break;
+    }
   return bytes;
 }
 

@@ -21,7 +21,11 @@ struct EngineSizes {
   /// What the programs need that a step of up to `stepTokens` can reach.
   int64_t scratchBytes(const Plan &plan) const;
   int64_t logitsBytes(const Plan &plan) const { return int64_t{4} * stepOutputs * plan.vocabulary; }
-  int64_t workingBytes(const Plan &plan) const { return scratchBytes(plan) + logitsBytes(plan); }
+  /// Of each of the two spaces for states.
+  int64_t statesBytes(const Plan &plan) const { return int64_t{4} * stepTokens * plan.stateWidth; }
+  int64_t workingBytes(const Plan &plan) const {
+    return scratchBytes(plan) + logitsBytes(plan) + 2 * statesBytes(plan);
+  }
   int64_t cacheBytes(const Plan &plan) const;
 };
 

@@ -15,7 +15,10 @@ void takeSteps(Engine &engine, Ranks &ranks) {
   for (std::vector<std::byte> details; ranks.awaitOrder(details) == Order::Step;) {
     const DecodedStep step(details);
     Profile unread;
-    engine.step(step.appends(), step.isProfiled() ? &unread : nullptr);
+    if (step.entry() == Entry::Draft)
+      engine.draft(step.appends());
+    else
+      engine.step(step.appends(), step.isProfiled() ? &unread : nullptr);
   }
 }
 

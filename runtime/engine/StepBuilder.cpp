@@ -61,6 +61,7 @@ Step StepBuilder::build(std::span<const Append> appends, const Decoding &decodin
   step.piecePages = extents[kPromptChunks].pages;
 
   used = 0;
+  placed.clear();
   const auto take = [&](int count, const int *&onDevice) {
     onDevice = device + used;
     used += count;
@@ -84,6 +85,7 @@ Step StepBuilder::build(std::span<const Append> appends, const Decoding &decodin
     const Sequence &sequence = *append.sequence;
     Extent &start = starts[runs[&append - appends.data()]];
     const int tokens = append.size();
+    placed.push_back({start.tokens, tokens});
     std::ranges::copy(append.tokens, tokenIds + start.tokens);
     std::iota(positions + start.tokens, positions + start.tokens + tokens, sequence.length);
     for (int i = tokens - append.outputCount(); i < tokens; ++i, draws += kDrawInts) {

@@ -12,12 +12,21 @@ namespace mlac {
 /// Which of an append's tokens need logits.
 enum class Outputs : uint8_t { None, Last, All };
 
+/// Which of a plan's entry points a step runs.
+enum class Entry : uint8_t { Model, Draft };
+
+/// A token of a step, by its append and its place in that.
+struct StepToken {
+  int append = 0, token = 0;
+};
+
 /// Tokens to append to a sequence.
 struct Append {
   const Sequence *sequence = nullptr; ///< it has the pages for them
   std::span<const int> tokens;
   Outputs outputs = Outputs::Last;
   std::span<const Draw> draws = {}; ///< for its last outputs. Any others are greedy
+  StepToken firstState = {};        ///< for a draft: its tokens get the last step's states, from this one on
 
   int size() const { return static_cast<int>(tokens.size()); }
   int outputCount() const { return outputs == Outputs::All ? size() : static_cast<int>(outputs == Outputs::Last); }
@@ -40,12 +49,19 @@ public:
   Step build(std::span<const Append> appends, const Decoding &decoding, std::span<const CacheGroup> groups);
   std::span<const int> written() const { return {host, used}; }
 
+  struct Rows {
+    int first, count;
+  };
+  /// Where each append's tokens lie among the step's.
+  const std::vector<Rows> &rows() const { return placed; }
+
 private:
   static constexpr int kSequenceInts = sizeof(StepSequence) / sizeof(int), kDrawInts = sizeof(Draw) / sizeof(int);
 
   int *host;
   const int *device;
   size_t used = 0;
+  std::vector<Rows> placed;
 };
 
 } // namespace mlac

@@ -9,27 +9,28 @@ namespace mlac {
 namespace {
 
 struct StepHeader {
-  int appends = 0, isProfiled = 0;
+  int appends = 0, isProfiled = 0, isDraft = 0;
 };
 
 struct AppendHeader {
   int length = 0, tokens = 0, outputs = 0;
+  StepToken firstState = {};
   PageCounts firstPages = {}, pages = {};
 };
 
 } // namespace
 
-std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled) {
+std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled, Entry entry) {
   std::vector<std::byte> message;
   const auto write = [&](auto values) {
     const auto bytes = std::as_bytes(values);
     message.insert(message.end(), bytes.begin(), bytes.end());
   };
-  const StepHeader step = {static_cast<int>(appends.size()), isProfiled ? 1 : 0};
+  const StepHeader step = {static_cast<int>(appends.size()), isProfiled ? 1 : 0, entry == Entry::Draft ? 1 : 0};
   write(std::span(&step, 1));
   for (const Append &append : appends) {
     const Sequence &sequence = *append.sequence;
-    AppendHeader header = {sequence.length, append.size(), static_cast<int>(append.outputs)};
+    AppendHeader header = {sequence.length, append.size(), static_cast<int>(append.outputs), append.firstState};
     for (size_t group = 0; group < kMaxCacheGroups; ++group) {
       header.firstPages[group] = sequence.tables[group].first;
       header.pages[group] = static_cast<int>(sequence.tables[group].pages.size());
@@ -52,6 +53,7 @@ DecodedStep::DecodedStep(std::span<const std::byte> message) {
   StepHeader step;
   take(std::span(&step, 1));
   profiled = step.isProfiled != 0;
+  entered = step.isDraft != 0 ? Entry::Draft : Entry::Model;
   sequences.resize(step.appends);
   tokens.resize(step.appends);
   for (int index = 0; index < step.appends; ++index) {
@@ -65,7 +67,7 @@ DecodedStep::DecodedStep(std::span<const std::byte> message) {
       take(std::span(table.pages));
       ++group;
     }
-    decoded.push_back({&sequences[index], tokens[index], static_cast<Outputs>(header.outputs)});
+    decoded.push_back({&sequences[index], tokens[index], static_cast<Outputs>(header.outputs), {}, header.firstState});
   }
 }
 

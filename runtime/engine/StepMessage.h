@@ -7,7 +7,7 @@
 
 namespace mlac {
 
-std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled);
+std::vector<std::byte> encodeStep(std::span<const Append> appends, bool isProfiled, Entry entry = Entry::Model);
 
 /// Rank 0's appends, with copies of their sequences. So only rank 0 keeps track of the cache's pages.
 /// They have no draws, since nobody reads the other ranks' choices.
@@ -20,9 +20,11 @@ public:
 
   std::span<const Append> appends() const { return decoded; }
   bool isProfiled() const { return profiled; }
+  Entry entry() const { return entered; }
 
 private:
   bool profiled = false;
+  Entry entered = Entry::Model;
   std::vector<Sequence> sequences;
   std::vector<std::vector<int>> tokens;
   std::vector<Append> decoded;

@@ -69,7 +69,7 @@ struct Room {
 Batcher::Batcher(Executor &executor, const SchedulerOptions &options)
     : executor(executor), limits(executor.limits()), maxRunning(options.maxRunning),
       sharePrefixes(options.sharePrefixes), cache(limits.groups, limits.pages), roster(cache),
-      drafting(options.drafts) {
+      drafting(options, executor) {
   limitRoster();
 }
 
@@ -314,22 +314,24 @@ void Batcher::collectResults() {
     if (failure)
       finish(*task, FinishReason::Failed, *failure);
   std::span<OutputRow> rest = rows;
-  size_t index = 0;
+  int index = 0;
   for (Task &task : roster.running()) {
     if (task.stepTokens == 0)
       continue;
     const int outputs = appends[index].outputCount();
     if (!task.isFinished)
-      collectTask(task, rest.first(outputs), standing[index]);
+      collectTask(task, rest.first(outputs), index);
     rest = rest.subspan(outputs);
     ++index;
   }
+  drafting.followStep(roster.running(), limits);
   roster.dropFinished();
   if (!chunks.empty())
     roster.reconsider(); // new pages may be the prefix of a task that waits
 }
 
-void Batcher::collectTask(Task &task, std::span<OutputRow> outputs, int standingTokens) {
+void Batcher::collectTask(Task &task, std::span<OutputRow> outputs, int append) {
+  int standingTokens = standing[append];
   std::span<OutputRow> rest =
       outputs.first(std::max<int64_t>(std::ssize(outputs) - task.stepTokens + standingTokens, 0));
   std::optional<Ending> ending;
@@ -344,6 +346,8 @@ void Batcher::collectTask(Task &task, std::span<OutputRow> outputs, int standing
     totals.acceptedTokens += standingTokens - 1;
   }
 
+  if (isFinite)
+    drafting.noteStep(task, append, standingTokens);
   cache.settle(task.lease, standingTokens);
   if (sharePrefixes)
     cache.publish(task.lease, task.tokens); // now, since a task that finishes gives them up

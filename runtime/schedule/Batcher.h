@@ -54,7 +54,7 @@ private:
   void addChoosingRows(Task &task, Append &append);
   void adjustRows();
   void collectResults();
-  void collectTask(Task &task, std::span<OutputRow> outputs, int standingTokens);
+  void collectTask(Task &task, std::span<OutputRow> outputs, int append);
   std::optional<Ending> collectRow(Task &task, OutputRow &row);
   std::optional<Ending> collectToken(Task &task, OutputRow &row);
   void emit(const Task &task, Event event);

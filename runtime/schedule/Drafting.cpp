@@ -24,7 +24,49 @@ std::span<const int> possibleStartOf(std::span<const int> guesses, Task &task) {
   return guesses.first(task.sampler().countAllowed({guesses.begin(), end}));
 }
 
+DraftLayer draftLayerOf(Executor &executor) {
+  ExecutorLimits limits = executor.limits();
+  if (!limits.hasDraftLayer)
+    return {};
+  return {[&executor](std::span<const Append> appends) { return executor.draft(appends); }, std::move(limits.groups)};
+}
+
 } // namespace
+
+Drafting::Drafting(const SchedulerOptions &options, Executor &executor)
+    : options(options.drafts), sharesPages(options.sharePrefixes),
+      drafter(Drafter::make(options.drafts, draftLayerOf(executor))) {}
+
+void Drafting::noteStep(Task &task, int append, int standing) {
+  // Even where the task will not guess, another may come to read its rows.
+  if (!drafter || !drafter->followsSteps() || !(sharesPages || task.job.kept || mayGuess(task)))
+    return;
+  stepped.push_back({task.lease.sequence, append, standing});
+  steppers.push_back(&task);
+}
+
+void Drafting::followStep(std::list<Task> &running, const ExecutorLimits &limits) {
+  if (stepped.empty())
+    return;
+  std::vector<SteppedSequence> sequences = std::exchange(stepped, {});
+  const std::vector<Task *> tasks = std::exchange(steppers, {});
+  int decodes = 0;
+  bool hasPrompts = false;
+  for (const Task &task : running) {
+    decodes += task.isFinished ? 0 : 1;
+    hasPrompts |= !task.isFinished && !task.isDecoding();
+  }
+  const DraftStakes stakes = DraftStakes::of(options, std::max(decodes, 1), limits.tokenCost);
+  const bool nextStepGuesses = !hasPrompts && stakes.canBeMet();
+  for (size_t index = 0; index < tasks.size(); ++index) {
+    Task &task = *tasks[index];
+    sequences[index].tokens = task.tokens;
+    sequences[index].memory = &task.draftMemory;
+    if (nextStepGuesses && !task.isFinished && mayGuess(task))
+      sequences[index].most = std::min(options.tokens, mostGuessesOf(task));
+  }
+  drafter->follow(sequences, stakes);
+}
 
 void Drafting::extend(std::list<Task> &running, const ExecutorLimits &limits, CacheManager &cache) {
   const auto decodes = static_cast<int>(std::ranges::count(running, 1, &Task::stepTokens));

@@ -49,7 +49,8 @@ ExecutorLimits EngineExecutor::limits() const {
           plan.cacheGroups,
           sizes.pages,
           threads,
-          tokenCostOf(plan, onGpu)};
+          tokenCostOf(plan, onGpu),
+          plan.hasDraft()};
 }
 
 void EngineExecutor::start(std::span<const Append> appends) {

@@ -21,6 +21,7 @@ public:
   ExecutorLimits limits() const override;
   void start(std::span<const Append> appends) override;
   void finish(std::span<OutputRow> rows, std::span<int> standing) override;
+  std::span<const int> draft(std::span<const Append> appends) override { return loaded.draft(appends); }
 
 private:
   EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> &&device, const DeviceOptions &options,

@@ -16,6 +16,7 @@ struct ExecutorLimits {
   int threads = 1;       ///< of the host, for work beside the device
   /// What one more token adds to the time of a lone decode, as a share of it. 1 or more where drafts cannot pay.
   float tokenCost = 1;
+  bool hasDraftLayer = false;
 };
 
 /// What the scheduler wants from one row of a step's logits.
@@ -51,6 +52,8 @@ public:
   /// Waits for the step, and fills in `rows`: one for each of the appends' outputs. For each append, it
   /// sets `standing` to how many of its first tokens stay in the sequence. The others' rows mean nothing.
   virtual void finish(std::span<OutputRow> rows, std::span<int> standing) = 0;
+  /// After `finish`, and only with a draft layer: runs that, and gives a choice or `kNoToken` for each output.
+  virtual std::span<const int> draft(std::span<const Append> /*appends*/) { return {}; }
 };
 
 } // namespace mlac

@@ -39,7 +39,7 @@ Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Wor
     : artifact(artifact), draftTokens(drafts.mostTokens()),
       executor(artifact, options,
                [&](const DeviceMemory &memory) {
-                 Drafter::check(drafts);
+                 Drafter::check(drafts, artifact.plan().hasDraft());
                  return fitWorkloads(artifact.plan(), memory, withDrafts({&workload, 1}));
                }),
       batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false, .drafts = drafts}) {}

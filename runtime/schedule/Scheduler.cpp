@@ -28,7 +28,7 @@ void checkJob(const Job &job, const ExecutorLimits &limits) {
 
 std::unique_ptr<Executor> makeServingExecutor(const Artifact &artifact, const DeviceOptions &device,
                                               const SchedulerOptions &options) {
-  Drafter::check(options.drafts);
+  Drafter::check(options.drafts, artifact.plan().hasDraft());
   return std::make_unique<EngineExecutor>(
       artifact, device, [&](const DeviceMemory &memory) { return fitServer(artifact.plan(), memory, options); });
 }

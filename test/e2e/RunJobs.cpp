@@ -69,7 +69,8 @@ void addEvent(const Event &event, Json &answer) {
 }
 
 Json runJobs(const Artifact &artifact, const Json &work) {
-  const DraftOptions drafts = {work.value("drafts", false) ? DraftOptions::Source::Lookup : DraftOptions::Source::None};
+  using enum DraftOptions::Source;
+  const DraftOptions drafts = {!work.value("drafts", false) ? None : artifact.plan().hasDraft() ? Mtp : Lookup};
   Scheduler scheduler(artifact, {.threads = 2}, {.cacheTokens = work.at("cache_tokens"), .drafts = drafts});
   Json answers = Json::array();
   for (const Json &wave : work.at("waves")) {

@@ -2,6 +2,8 @@
 // itself. It writes every token's logits, and prints every token's greedy choice.
 //
 //     {"shuffle_pages": true, "steps": [[{"sequence": 0, "tokens": [5, 6]}, {"sequence": 1, "tokens": [7]}], ...]}
+//
+// Where each chunk also has the tokens that are "following" its own, a draft follows the step, and gives the results.
 #include "runtime/cache/CacheManager.h"
 #include "runtime/engine/Engine.h"
 #include "support/Json.h"
@@ -21,6 +23,7 @@ struct Chunk {
   int sequence;
   std::vector<int> tokens;
   Draw draw;
+  std::vector<int> following;
 };
 using Steps = std::vector<std::vector<Chunk>>;
 
@@ -34,7 +37,8 @@ Steps readSteps(const Json &job) {
   for (const Json &step : job.at("steps")) {
     steps.emplace_back();
     for (const Json &chunk : step)
-      steps.back().push_back({chunk.at("sequence"), chunk.at("tokens"), readDraw(chunk.value("draw", Json::object()))});
+      steps.back().push_back({chunk.at("sequence"), chunk.at("tokens"), readDraw(chunk.value("draw", Json::object())),
+                              chunk.value("following", std::vector<int>())});
   }
   return steps;
 }
@@ -89,7 +93,15 @@ void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
       cache.grow(lease, lease.sequence.length + static_cast<int>(chunk.tokens.size()));
       appends.push_back({&lease.sequence, chunk.tokens, Outputs::All, {&chunk.draw, 1}});
     }
-    for (const int choice : engine.step(appends))
+    std::span<const int> choices = engine.step(appends);
+    if (!step.front().following.empty()) {
+      for (int index = 0; index < std::ssize(step); ++index) {
+        appends[index].tokens = step[index].following;
+        appends[index].firstState = {index, 0};
+      }
+      choices = engine.draft(appends);
+    }
+    for (const int choice : choices)
       std::cout << choice << '\n';
     for (const Chunk &chunk : step) {
       cache.settle(leases[chunk.sequence], static_cast<int>(chunk.tokens.size()));

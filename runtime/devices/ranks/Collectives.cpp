@@ -17,8 +17,8 @@ int64_t Collectives::stagingBytes(const Plan &plan) {
   // The logits of a decoding batch go in one turn, unless the vocabulary is large as well.
   constexpr int64_t kWantedRows = 256, kWantedBytes = 32 * kMiB;
   int64_t rowBytes = 0;
-  for (const Program &program : plan.programs)
-    for (const Launch &launch : program.launches)
+  for (const Program *program : plan.allPrograms())
+    for (const Launch &launch : program->launches)
       if (launch.collective && launch.collective->kind == Collective::Kind::AllGather)
         rowBytes = std::max(rowBytes, stagedRowBytes(*launch.collective));
   return std::max(rowBytes, std::min(kWantedRows * rowBytes, kWantedBytes));

@@ -26,6 +26,7 @@ class Model:
     up_gain: float = 1
     shards: int = 1
     prediction_layers: int = 0  # stored after the model's own
+    has_draft: bool = False  # whether the first of those has all that a draft needs
 
     def with_config(self, **changes: object) -> "Model":
         return replace(self, config={**self.config, **changes})
@@ -82,6 +83,11 @@ class WeightDrawer:
                 self.mixture(f"{layer}.mlp")
             else:
                 self.mlp(f"{layer}.mlp", self.config["intermediate_size"])
+        if self.model.has_draft:
+            layer = f"model.layers.{self.config['num_hidden_layers']}"
+            for norm in ("enorm", "hnorm", "shared_head.norm"):
+                self.norm(f"{layer}.{norm}", self.hidden)
+            self.checkpoint.add_matrix(f"{layer}.eh_proj", self.hidden, 2 * self.hidden, BF16)
         return self.checkpoint
 
     def norm(self, layer: str, width: int) -> None:

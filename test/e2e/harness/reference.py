@@ -131,19 +131,33 @@ class Evaluation:
         branch = config["scale_depth"] / math.sqrt(config["num_hidden_layers"]) if "scale_depth" in config else 1
         x = weights["model.embed_tokens.weight"][list(tokens)] * config.get("scale_emb", 1)
         for index in range(config["num_hidden_layers"]):
-            layer = f"model.layers.{index}"
-            normed = self.norm(f"{layer}.input_layernorm", x, epsilon)
-            if "kv_lora_rank" in config:
-                if has_indexer(config, index):
-                    self.selection = self.select(f"{layer}.self_attn", normed)
-                x = x + branch * self.latent_attention(f"{layer}.self_attn", normed)
-            else:
-                x = x + branch * self.grouped_attention(f"{layer}.self_attn", normed, window_of(config, index))
-            feed_forward = self.mixture if has_experts(config, index) else self.mlp
-            x = x + branch * feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
-        head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
-        widening = config["hidden_size"] / config.get("dim_model_base", config["hidden_size"])
-        return self.linear(head, self.norm("model.norm", x, epsilon) / widening)
+            x = self.layer(index, x, branch)
+        self.states = self.norm("model.norm", x, epsilon)
+        return self.head(self.states / (config["hidden_size"] / config.get("dim_model_base", config["hidden_size"])))
+
+    def draft_states(self, states: Floats, following: Sequence[int]) -> Floats:
+        """What the head reads of the draft layer, from the state of each token and the token that follows it."""
+        index, epsilon = self.config["num_hidden_layers"], self.config["rms_norm_eps"]
+        layer, embedded = f"model.layers.{index}", self.weights["model.embed_tokens.weight"][list(following)]
+        both = [self.norm(f"{layer}.enorm", embedded, epsilon), self.norm(f"{layer}.hnorm", states, epsilon)]
+        self.margins, self.selection = np.resize(self.margins, len(states)), sparse.visible(len(states))
+        x = self.layer(index, self.linear(f"{layer}.eh_proj", np.hstack(both)))
+        return self.norm(f"{layer}.shared_head.norm", x, epsilon)
+
+    def layer(self, index: int, x: Floats, branch: float = 1) -> Floats:
+        config, layer, epsilon = self.config, f"model.layers.{index}", self.config["rms_norm_eps"]
+        normed = self.norm(f"{layer}.input_layernorm", x, epsilon)
+        if "kv_lora_rank" in config:
+            if has_indexer(config, index):
+                self.selection = self.select(f"{layer}.self_attn", normed)
+            x = x + branch * self.latent_attention(f"{layer}.self_attn", normed)
+        else:
+            x = x + branch * self.grouped_attention(f"{layer}.self_attn", normed, window_of(config, index))
+        feed_forward = self.mixture if has_experts(config, index) else self.mlp
+        return x + branch * feed_forward(f"{layer}.mlp", self.norm(f"{layer}.post_attention_layernorm", x, epsilon))
+
+    def head(self, states: Floats) -> Floats:
+        return self.linear("model.embed_tokens" if self.config["tie_word_embeddings"] else "lm_head", states)
 
     def disturb(self, x: Floats) -> Floats:
         return x * (1 + self.random.uniform(-self.roundoff, self.roundoff, x.shape)) if self.roundoff else x
