@@ -10,7 +10,7 @@ import network
 import torch
 from network import BEGIN, BEGIN_ID, END, END_ID
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 # The user opens a passage and the model finishes it. A system message is a passage that went before.
 CHAT_TEMPLATE = (
@@ -75,19 +75,27 @@ SETTINGS = {
 }
 
 
+AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
+
+
 def pack(nibbles: Tensor) -> Tensor:
     """`[N, K]` as int32 `[K, N / 8]`, in AWQ's order of columns."""
-    ordered = nibbles.T.unflatten(1, (-1, 8))[..., [0, 2, 4, 6, 1, 3, 5, 7]].to(torch.uint8)
+    ordered = nibbles.T.unflatten(1, (-1, 8))[..., AWQ_ORDER].to(torch.uint8)
     return (ordered[..., 0::2] | ordered[..., 1::2] << 4).flatten(1).contiguous().view(torch.int32)
 
 
-def linears_of(model: network.Network) -> Iterator[tuple[str, Tensor]]:
+def unpack(words: Tensor) -> Tensor:
+    nibbles = words.unsqueeze(-1) >> 4 * torch.tensor(AWQ_ORDER).argsort() & 15
+    return nibbles.flatten(1).T
+
+
+def linears_of(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
     """Each linear's name and weight, with the experts taken apart."""
     experts = [*(f"experts.{index}" for index in range(network.ROUTED_EXPERTS)), "shared_experts"]
     for name, module in model.named_modules():
         if not isinstance(module, network.Linear):
             continue
-        owner, projection = name.rsplit(".", 1)
+        owner, _, projection = name.rpartition(".")
         if isinstance(model.get_submodule(owner), network.Experts):
             slices = module.weight.split(network.EXPERT_WIDTH, dim=1 if projection == "down_proj" else 0)
             for expert, weight in zip(experts, slices, strict=True):
@@ -96,18 +104,34 @@ def linears_of(model: network.Network) -> Iterator[tuple[str, Tensor]]:
             yield name, module.weight
 
 
-def write_checkpoint(model: network.Network, tokenizer: Path, folder: Path) -> None:
+def tensors_of(model: nn.Module, prefix: str) -> dict[str, Tensor]:
     tensors = {
-        f"model.{name}.weight": module.weight.detach().half()
+        f"{prefix}.{name}.weight": module.weight.detach().half()
         for name, module in model.named_modules()
         if hasattr(module, "weight") and not isinstance(module, network.Linear)
     }
     for name, weight in linears_of(model):
         codes, zeros, scales = network.quantise(weight)
-        tensors[f"model.{name}.qweight"] = pack(codes.flatten(1))
-        tensors[f"model.{name}.qzeros"] = pack(zeros.flatten(1))
-        tensors[f"model.{name}.scales"] = scales.flatten(1).T.half().contiguous()
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+        tensors[f"{prefix}.{name}.qweight"] = pack(codes.flatten(1))
+        tensors[f"{prefix}.{name}.qzeros"] = pack(zeros.flatten(1))
+        tensors[f"{prefix}.{name}.scales"] = scales.flatten(1).T.half().contiguous()
+    return tensors
+
+
+def frozen_network(tensors: dict[str, Tensor]) -> network.Network:
+    """The network that a checkpoint's tensors hold."""
+    model = network.Network()
+    model.requires_grad_(False).eval()
+    model.load_state_dict({name.removeprefix("model."): each for name, each in tensors.items()}, strict=False)
+    for name, weight in linears_of(model):
+        codes, zeros = (unpack(tensors[f"model.{name}.{part}"]) for part in ("qweight", "qzeros"))
+        groups = codes.unflatten(1, (-1, network.GROUP)) - zeros.unsqueeze(-1)
+        weight.copy_((groups * tensors[f"model.{name}.scales"].T.float().unsqueeze(-1)).flatten(1))
+    return model
+
+
+def write_checkpoint(model: network.Network, tokenizer: Path, folder: Path) -> None:
+    save_file(tensors_of(model, "model"), folder / "model.safetensors", metadata={"format": "pt"})
     shutil.copyfile(tokenizer, folder / "tokenizer.json")
     for name, settings in SETTINGS.items():
         (folder / name).write_text(json.dumps(settings, indent=2) + "\n")

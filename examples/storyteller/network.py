@@ -32,6 +32,8 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(spread * torch.randn(outputs, inputs))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.weight.requires_grad:  # a frozen one comes from a checkpoint, and is rounded already
+            return functional.linear(x, self.weight)
         codes, zeros, scales = quantise(self.weight)
         rounded = ((codes - zeros) * scales).flatten(1)
         return functional.linear(x, self.weight + (rounded - self.weight.detach()))
@@ -115,6 +117,21 @@ class Layer(nn.Module):
         return x + self.dropout(output), imbalance
 
 
+class Draft(Layer):
+    """DeepSeek-V3's draft layer. From the model's state at a token, and the next token, it gives the next state."""
+
+    def __init__(self) -> None:
+        super().__init__(Experts())
+        self.enorm = nn.RMSNorm(HIDDEN, EPSILON)
+        self.hnorm = nn.RMSNorm(HIDDEN, EPSILON)
+        self.eh_proj = Linear(2 * HIDDEN, HIDDEN)
+        self.shared_head = nn.ModuleDict({"norm": nn.RMSNorm(HIDDEN, EPSILON)})
+
+    def next_states(self, states: Tensor, next_embeddings: Tensor, turns: Tensor) -> Tensor:
+        x, _ = self(self.eh_proj(torch.cat([self.enorm(next_embeddings), self.hnorm(states)], dim=-1)), turns)
+        return self.shared_head["norm"](x)
+
+
 class Network(nn.Module):
     """Its parameters have a checkpoint's names, less the leading `model.`."""
 
@@ -128,11 +145,19 @@ class Network(nn.Module):
         self.turns: Tensor
         self.register_buffer("turns", torch.stack([angles.cos(), angles.sin()], dim=-1), persistent=False)
 
-    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of `[batch, length]` tokens, and the loss that balances the experts."""
+    def states(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """What the head reads of `[batch, length]` tokens, and the loss that balances the experts."""
         x = self.embed_tokens(tokens)
         imbalances = []
         for layer in self.layers:
             x, imbalance = layer(x, self.turns[: tokens.shape[1]])
             imbalances.append(imbalance)
-        return functional.linear(self.norm(x), self.embed_tokens.weight), torch.stack(imbalances).sum()
+        return self.norm(x), torch.stack(imbalances).sum()
+
+    def head(self, states: Tensor) -> Tensor:
+        return functional.linear(states, self.embed_tokens.weight)
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and that loss."""
+        states, imbalance = self.states(tokens)
+        return self.head(states), imbalance
