@@ -30,6 +30,10 @@ Path modelsFolder() {
   return fs::absolute(userCacheFolder()) / "models";
 }
 
+bool isId(const std::string &name) {
+  return name.size() == kIdDigits && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
 bool isStillAt(int descriptor, const Path &path) {
   struct stat held = {}, named = {};
   return fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
@@ -70,9 +74,7 @@ Entry Entry::of(const Record &record, const std::string &host) {
 std::set<Entry> Entry::all() {
   std::set<Entry> entries;
   for (const Path &folder : entriesOf(modelsFolder()))
-    if (const std::string id = folder.filename(); id.size() == kIdDigits &&
-                                                  id.find_first_not_of("0123456789abcdef") == std::string::npos &&
-                                                  fs::is_directory(fs::symlink_status(folder)))
+    if (isId(folder.filename()) && fs::is_directory(fs::symlink_status(folder)) && Entry(folder).findRecord())
       entries.insert(Entry(folder));
   return entries;
 }
@@ -115,11 +117,17 @@ void Entry::begin(const Record &record) const {
 }
 
 void Entry::finish(Record record) const {
+  // Or a power cut could leave a record that vouches for files of the right size and no contents.
+  for (const fs::directory_entry &file : fs::recursive_directory_iterator(artifact()))
+    flushToDisk(file.path());
   record.manifest = digestOfManifest();
   write(record);
 }
 
-void Entry::remove() const { fs::remove_all(folder); }
+void Entry::remove() const {
+  fs::remove_all(artifact()); // first, so that the entry is still listed if this is interrupted
+  fs::remove_all(folder);
+}
 
 std::string Entry::digestOfManifest() const { return checksumOf(File::open(artifact() / kManifestName)); }
 

@@ -7,6 +7,7 @@
 #include "support/Checksum.h"
 #include "support/Error.h"
 #include "support/FileSystem.h"
+#include "support/Json.h"
 #include "text/chat/TextSettings.h"
 
 #include <set>
@@ -18,16 +19,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// All that a compile may read, and no log or note that the user keeps beside it.
-std::set<Path> inputsIn(const Path &folder) {
+/// The files that the index names, which may lie in subfolders and have any extension.
+std::set<Path> shardsIn(const Path &folder) {
   std::set<Path> files;
-  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied), end; entry != end;
-       ++entry)
-    if (entry->path().filename().string().starts_with('.'))
-      entry.disable_recursion_pending();
-    else if (entry->path().extension() == ".safetensors")
-      files.insert(entry->path());
-  if (files.empty())
+  try {
+    for (const Json &name : readJsonObject(folder / kWeightIndexFile, kGiB).value("weight_map", Json::object()))
+      files.insert(folder / name.get<std::string>());
+  } catch (const std::exception &) { // there is none, or the compiler will say what is wrong with it
+    return {};
+  }
+  return files;
+}
+
+/// All that a compile may read, and no log, note or later checkpoint that the user keeps beside it.
+std::set<Path> inputsIn(const Path &folder) {
+  std::set<Path> files = shardsIn(folder);
+  for (const Path &file : entriesOf(folder))
+    if (file.extension() == ".safetensors" && !file.filename().string().starts_with('.'))
+      files.insert(file);
+  if (files.empty() && !exists(folder / kWeightIndexFile))
     fail(folder.string(), " has a config.json but no .safetensors file, and mlac reads only such weights");
   for (const char *name : {"config.json", kWeightIndexFile, kAdapterConfigFile})
     files.insert(folder / name);
@@ -62,13 +72,15 @@ Source::Source(const std::string &model, const std::string &revision) {
 }
 
 std::optional<std::string> Source::latestVersion(const std::function<void(const std::string &)> &note) const {
+  if (!isOnHub())
+    return versionOnDisk();
   try {
-    if (isOnHub() && !hub::isOffline())
+    if (!hub::isOffline())
       return askForCommit(spelling);
   } catch (const Error &error) {
     note(concat("warning: cannot tell whether the hub has a newer ", spelling, ": ", error.what()));
   }
-  return versionOnDisk();
+  return std::nullopt;
 }
 
 std::optional<std::string> Source::versionOnDisk() const {

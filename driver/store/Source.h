@@ -15,7 +15,7 @@ public:
   const std::string &name() const { return spelling; }
   bool isOnHub() const { return !spelling.starts_with('/'); }
 
-  /// Asks the hub, if it may. Where that fails, it says so to `note` and gives `versionOnDisk`.
+  /// Asks the hub, if it may. None without an answer, since the hub's cache may hold a commit that did not compile.
   std::optional<std::string> latestVersion(const std::function<void(const std::string &)> &note) const;
   /// None where the hub's cache lacks the model.
   std::optional<std::string> versionOnDisk() const;

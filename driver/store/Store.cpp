@@ -33,6 +33,8 @@ std::vector<std::string> optionsFor(const Request &request) {
   CompileFlags flags = request.flags;
   if (const std::optional<cuda::Gpu> gpu = findGpu(request))
     flags["--arch"] = {std::string(cuda::architectureFor(gpu->capability).name)};
+  if (const auto arch = flags.find("--arch"); arch != flags.end() && arch->second == std::vector<std::string>{"sm_90a"})
+    arch->second = {"sm_90"}; // as the compiler does, which names its tuning file after it
   std::vector<std::string> words;
   for (const auto &[flag, values] : flags) {
     if (values.empty())

@@ -109,16 +109,18 @@ def test_a_new_commit_takes_the_place_of_the_old_one(user, hub, checkpoints):
     assert [(row["model"], row["version"]) for row in user.listed()] == [(NAME, second), (f"{NAME}@{first}", first)]
 
 
-def test_a_failed_update_keeps_the_old_artifact(user, hub, checkpoints):
+@pytest.mark.parametrize("broken", ["config.json", "model.safetensors"])
+def test_a_failed_update_keeps_the_old_artifact(user, hub, checkpoints, broken):
     user.ask(NAME)
-    hub.publish(checkpoints["No"] | {"config.json": b"{"})
-    assert "config.json" in refuse(RUN, NAME, *ON_CPU, *ASK, env=user.env)
+    hub.publish(checkpoints["No"] | {broken: b"{"})
+    assert broken in refuse(RUN, NAME, *ON_CPU, *ASK, env=user.env)
     assert user.ask(NAME, HF_HUB_OFFLINE="1") == ("Yes", False)
 
 
 def test_a_folder_is_compiled_again_when_its_contents_change(user, folder, checkpoints):
     assert user.ask(folder) == ("Yes", True)
     (folder / "notes.json").write_text("{}")
+    write(folder / "checkpoint-500", checkpoints["No"])
     assert user.ask(f"{folder}/../{folder.name}/") == ("Yes", False)
 
     weights = folder / "model.safetensors"
@@ -193,6 +195,7 @@ def test_removing_touches_nothing_else(user, hub, folder, tmp_path):
     (named / "link").symlink_to(folder)
     (user.models / "0123456789ab").symlink_to(folder)
     write(user.models / "mine", {"file": b"!"})
+    write(user.models / "202601151230", {"file": b"!"})
 
     def all_else():
         return [contents_of(each) for each in (user.downloads, folder, user.models / "mine")]
@@ -203,7 +206,7 @@ def test_removing_touches_nothing_else(user, hub, folder, tmp_path):
     assert named.parent.name in user.manage("remove", NAME)
     assert [row["artifact"] for row in user.listed()] == [str(kept)]
     user.manage("remove", "--all")
-    assert sorted(os.listdir(user.models)) == ["0123456789ab", "mine"]
+    assert sorted(os.listdir(user.models)) == ["0123456789ab", "202601151230", "mine"]
     assert all_else() == before
 
 
