@@ -2,6 +2,7 @@
 
 #include "runtime/devices/ranks/Ranks.h"
 #include "tools/Usage.h"
+#include "tools/Visible.h"
 
 #include <csignal>
 #include <iostream>
@@ -15,7 +16,7 @@ int toolMain(CLI::App &app, int argc, char **argv, const std::function<void()> &
   app.set_version_flag("--version", app.get_name() + " " MLAC_VERSION);
   usePlainHelp(app);
   const auto complain = [&](std::string_view message) {
-    std::cerr << app.get_name() + ": error: " + std::string(message) + '\n'; // in one piece, among other ranks' lines
+    std::cerr << app.get_name() + ": error: " + visible(message) + '\n'; // in one piece, among other ranks' lines
   };
   // Under mpirun all ranks have the same command line, and the first one speaks about it.
   const bool speaks = !Ranks::isLaunchedAsFollower();

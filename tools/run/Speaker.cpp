@@ -1,12 +1,20 @@
 #include "tools/run/Speaker.h"
 
 #include "support/Error.h"
+#include "tools/Visible.h"
 #include "tools/run/Stats.h"
 #include "tools/run/Terminal.h"
 
 #include <algorithm>
 
+#include <unistd.h>
+
 namespace mlac {
+namespace {
+
+void show(const std::string &text) { print(isatty(STDOUT_FILENO) != 0 ? visible(text) : text); }
+
+} // namespace
 
 Speaker::Speaker(const RunArguments &arguments, const Artifact &artifact, const ModelText &text,
                  const Workload &workload)
@@ -19,10 +27,10 @@ void Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancel
   const int allowed = std::min(maxTokens, context - static_cast<int>(prompt.size()) + 1);
   const Answer answer = session.answer(prompt, {allowed, sampling, arguments.stops, arguments.ignoreEos},
                                        [&](int token, const std::string &piece) {
-                                         screen ? screen->show(token, piece) : print(piece);
+                                         screen ? screen->show(token, piece) : show(piece);
                                          return !cancelled || !cancelled();
                                        });
-  screen ? screen->finish(answer.heldBack) : print(answer.heldBack + "\n");
+  screen ? screen->finish(answer.heldBack) : show(answer.heldBack + "\n");
 
   writeStats(arguments, runner);
   const bool ended = answer.end != Answer::End::Length;

@@ -2,6 +2,7 @@
 
 #include "support/Error.h"
 #include "support/File.h"
+#include "tools/Visible.h"
 
 #include <atomic>
 #include <csignal>
@@ -21,7 +22,7 @@ void print(std::string_view text) {
     fail("cannot write to standard output");
 }
 
-void warn(std::string_view message) { std::cerr << "mlac-run: warning: " << message << '\n'; }
+void warn(std::string_view message) { std::cerr << "mlac-run: warning: " << visible(message) << '\n'; }
 
 std::optional<std::string> readLine() {
   std::string line;
