@@ -182,7 +182,11 @@ class Model:
             session, opened.idle = opened.idle, None
         try:
             if not session or session.context < min(tokens, self.max_context):
-                session = self._open_session(tokens + min(tokens, _ANSWER_TOKENS))  # with room for further turns
+                try:
+                    session = self._open_session(tokens + min(tokens, _ANSWER_TOKENS))  # with room for further turns
+                except (c.Error, MemoryError):
+                    session = self._open_session(1)  # gives up the old cache, and keeps the weights
+                    session = self._open_session(tokens)
             yield session
         finally:
             opened.idle = session
@@ -202,7 +206,7 @@ class Model:
             try:
                 while free.qsize() < min(batch, len(prompts)):
                     free.put(self._open_session(needed))
-            except c.Error:
+            except (c.Error, MemoryError):
                 pass  # the device holds no more of them
             stopped = threading.Event()
 
