@@ -27,7 +27,7 @@ std::optional<Plan> planWith(ModuleOp unsharded, model::OptionsAttr options) {
     manager.addPass(std::move(pass));
   if (failed(manager.run(*module)))
     return std::nullopt;
-  return exportPlan(*module).plan;
+  return exportPlan(*module).plan.withoutDraft();
 }
 
 int64_t batchScratchBytes(const Plan &plan) { return EngineSizes{.stepTokens = kStepTokens}.workingBytes(plan); }

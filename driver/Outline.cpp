@@ -2,6 +2,7 @@
 
 #include "dialects/plan/Plan.h"
 #include "driver/dumps/Layers.h"
+#include "frontends/DraftNote.h"
 #include "support/Error.h"
 #include "support/Units.h"
 
@@ -116,7 +117,10 @@ Outline::Outline(ModuleOp module) : linears(findLinearKinds(module)) {
         picks[linear] = *count;
   });
   const SmallVector<WeightOp> weights = parametersOf(module);
+  const DraftNote draft = DraftNote::of(module);
   for (WeightOp weight : weights) {
+    if (draft.covers(weight.getSymName()))
+      continue;
     const auto type = cast<ShapedType>(weight.getType());
     const int64_t picked = type.getRank() == 3 ? picks.lookup(weight.getSymName().rsplit('.').first) : 0;
     parameters += sizeOf(weight);

@@ -25,7 +25,7 @@ struct Outline {
   /// Takes a module that has been lowered.
   explicit Outline(mlir::ModuleOp module);
 
-  int64_t parameters = 0;       ///< of all ranks together
+  int64_t parameters = 0;       ///< of all ranks together, without a draft layer
   int64_t activeParameters = 0; ///< without the experts that a token leaves out
   std::vector<LayerKind> layers;
   std::vector<LinearKind> linears;

@@ -1,6 +1,7 @@
 #include "driver/Report.h"
 
 #include "driver/Outline.h"
+#include "frontends/DraftNote.h"
 #include "support/Error.h"
 #include "support/Json.h"
 #include "support/Units.h"
@@ -91,6 +92,14 @@ void summariseShares(std::ostream &out, mlir::ModuleOp module) {
                  .str();
 }
 
+void summariseDraft(std::ostream &out, const DraftNote &note, const DraftEntry &draft) {
+  if (!draft.programs.empty())
+    out << "Draft     " << note.layer << " adds " << formatBytes(draft.weightBytes) << " of weights, and "
+        << formatCount(draft.rowBytes) << " bytes of cache a token\n";
+  else if (!note.whyLeftOut.empty())
+    out << "Draft     " << note.layer << " is left out: " << note.whyLeftOut << '\n';
+}
+
 void summariseFit(std::ostream &out, const Fit &fit) {
   const auto room = [](const Footprint &footprint) {
     return "room for a cache of " + formatCount(footprint.cacheTokens) + " tokens";
@@ -123,7 +132,9 @@ std::string Report::json() const {
                                    {"weight_bytes", plan.weightBytes},
                                    {"scratch_bytes", scratchBytes(plan)},
                                    {"cache_bytes_per_token", plan.cacheBytesPerToken()},
-                                   {"cache_bytes_per_sequence", plan.cacheBytesPerSequence()}};
+                                   {"cache_bytes_per_sequence", plan.cacheBytesPerSequence()},
+                                   {"draft_weight_bytes", draft.weightBytes},
+                                   {"draft_cache_bytes_per_token", draft.rowBytes}};
   if (cacheBytes) {
     report["cache_tokens"] = plan.cacheTokensIn(*cacheBytes);
     report["concurrency"] = concurrency(plan, *cacheBytes);
@@ -135,18 +146,20 @@ std::string Report::json() const {
   if (!rounding.empty())
     report["rounding_error"] = rounded(totalOf(rounding));
   report["linears"] = Json::array();
+  const DraftNote note = DraftNote::of(module);
   for (ChoiceOp choice : mlir::ModuleOp(module).getOps<ChoiceOp>()) {
     const std::optional<int64_t> group = choice.getGroup();
-    report["linears"].push_back({{"name", choice.getLayer().str()},
-                                 {"k", choice.getK()},
-                                 {"n", choice.getN()},
-                                 {"group", group ? Json(*group) : Json()},
-                                 {"kernel", stringifyKernelKind(choice.getKernel()).str()},
-                                 {"reason", choice.getReason().str()}});
+    auto &linears = report[note.covers(choice.getLayer()) ? "draft_linears" : "linears"];
+    linears.push_back({{"name", choice.getLayer().str()},
+                       {"k", choice.getK()},
+                       {"n", choice.getN()},
+                       {"group", group ? Json(*group) : Json()},
+                       {"kernel", stringifyKernelKind(choice.getKernel()).str()},
+                       {"reason", choice.getReason().str()}});
     if (const std::optional<llvm::ArrayRef<int64_t>> shares = choice.getShares())
-      report["linears"].back()["shares"] = shares->vec();
+      linears.back()["shares"] = shares->vec();
     if (const auto error = rounding.find(choice.getLayer().str() + ".weight"); error != rounding.end())
-      report["linears"].back()["rounding_error"] = rounded(error->second);
+      linears.back()["rounding_error"] = rounded(error->second);
   }
   for (const KernelUsage &kernel : kernels)
     report["cuda_kernels"].push_back({{"name", kernel.name},
@@ -184,6 +197,7 @@ void Report::summarise(std::ostream &out) const {
         << " at " << formatCount(plan.maxContext) << " tokens each\n";
   if (fit)
     summariseFit(out, *fit);
+  summariseDraft(out, DraftNote::of(module), draft);
 }
 
 } // namespace mlac

@@ -12,7 +12,8 @@ namespace mlac {
 struct Report {
   std::string name; ///< the model's
   mlir::ModuleOp module;
-  const Plan &plan;
+  Plan plan; ///< without its draft
+  const DraftEntry &draft;
   llvm::ArrayRef<KernelUsage> kernels;
   const std::map<std::string, RoundingError> &rounding; ///< of the weights that --quantize has rounded
   std::optional<int64_t> cacheBytes;                    ///< from --cache-memory

@@ -125,11 +125,12 @@ std::string Explanation::page(const std::string &modelName, ModuleOp lowered, co
                               const CompileObserver &observer) const {
   const Outline outline(lowered);
   Texts texts;
-  Json data = {{"model", describeModel(modelName, lowered, exported.plan, outline)}};
+  const Plan modelPlan = exported.plan.withoutDraft();
+  Json data = {{"model", describeModel(modelName, lowered, modelPlan, outline)}};
   if (trace)
     data["profile"] = describeTrace(*trace, arguments.profile, lowered, exported, texts);
   data["layers"] = describeLayers(stages, outline, texts);
-  data["capacity"] = describeCapacity(*stages.front().module, exported.plan, arguments.gpuBytes, observer);
+  data["capacity"] = describeCapacity(*stages.front().module, modelPlan, arguments.gpuBytes, observer);
   data["texts"] = texts.all();
   return assemble(data);
 }
