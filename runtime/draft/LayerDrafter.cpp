@@ -9,6 +9,8 @@ namespace {
 constexpr float kFirstChance = 0.7F, kFurtherShare = 0.75F;
 /// Each further guess takes a step of the layer and the head. This is an estimate of that, as a share of the model's.
 constexpr float kFurtherCost = 0.1F;
+/// A guess reads the whole head. Where guesses are not worth running, one in so many tokens tells when that changes.
+constexpr size_t kProbeSpacing = 8;
 
 struct LayerMemory final : DraftMemory {
   /// The new tokens test the guesses, so it also learns from those that were never run.
@@ -26,6 +28,10 @@ struct LayerMemory final : DraftMemory {
   float firstChance() const { return first.chance(kFirstChance); }
 
   bool isFirstWorthRunning(const DraftStakes &stakes) const { return !stakes.adapts || firstChance() >= stakes.first; }
+
+  bool isFirstWorthMaking(const DraftStakes &stakes) const {
+    return isFirstWorthRunning(stakes) || known % kProbeSpacing == 0;
+  }
 
   bool isAnotherWorthMaking(const DraftStakes &stakes) const {
     float chance = firstChance();
@@ -49,9 +55,11 @@ LayerMemory &layerMemoryIn(std::unique_ptr<DraftMemory> &memory) {
 /// One sequence's way through the draft's steps. It writes only to pages that the model's step has just written.
 class Chain {
 public:
-  Chain(SteppedSequence &stepped, std::span<const CacheGroup> groups)
+  Chain(SteppedSequence &stepped, std::span<const CacheGroup> groups, const DraftStakes &stakes)
       : stepped(&stepped), memory(&layerMemoryIn(*stepped.memory)), groups(groups), firstState{stepped.append, 0} {
     memory->learnFrom(stepped.tokens);
+    if (!memory->isFirstWorthMaking(stakes))
+      stepped.most = 0;
     const std::span<const int> following = stepped.tokens.subspan(stepped.sequence.length + 1);
     tokens.assign(following.begin(), following.begin() + std::min<int64_t>(stepped.standing, std::ssize(following)));
     tokens.resize(stepped.standing); // a job may end with no token after its last, and others may still read that row
@@ -97,7 +105,7 @@ void LayerDrafter::follow(std::span<SteppedSequence> stepped, const DraftStakes 
   std::vector<Chain> chains;
   chains.reserve(stepped.size());
   for (SteppedSequence &each : stepped)
-    chains.emplace_back(each, layer.groups);
+    chains.emplace_back(each, layer.groups, stakes);
   while (!chains.empty()) {
     std::vector<Append> appends(chains.size());
     std::ranges::transform(chains, appends.begin(), &Chain::append);

@@ -233,6 +233,9 @@ void Engine::run(const Program &program, const Step &step) {
   device->run(launches);
   const bool isMixed = step.sequences > 1 && step.decodes != step.tokens;
   const bool isLarge = step.tokens > kSmallBatch || isMixed;
+  // The few launches of a draft gain least from a recording, so it leaves the scarce ones to the model.
+  if (isLarge && std::ranges::any_of(plan().draft.programs, [&](const Program &each) { return &each == &program; }))
+    return;
   if (++shape.steps <= (isLarge ? kLargeStepsUnrecorded : kSmallStepsUnrecorded) ||
       (isLarge && largeRecordings == kMaxLargeRecordings) || (isMixed && mixedRecordings == kMaxMixedRecordings))
     return;
