@@ -16,7 +16,7 @@ struct CompileArguments {
   std::vector<std::string> ignoreTensors;
 
   std::string target, arch, precision, marlinRule, quantise;
-  bool noAbsorb = false;
+  bool noAbsorb = false, noDraft = false;
   std::optional<int> ranks;
   std::vector<std::string> forceFallback;
   std::string nvrtc, kernelFolder;

@@ -1,6 +1,7 @@
 #include "driver/ArtifactParts.h"
 
 #include "codegen/weights/WeightFile.h"
+#include "frontends/DraftNote.h"
 #include "support/Error.h"
 
 namespace mlac {
@@ -27,8 +28,15 @@ void addWeights(ArtifactWriter &writer, mlir::ModuleOp lowered, const Plan &plan
   names.reserve(writer.manifest().ranks.size());
   for (Manifest::Rank &rank : writer.manifest().ranks)
     names.push_back(rank.weights.emplace(concat("weights-", names.size(), ".bin")));
-  writer.add(names, plan.weightBytes,
-             [&](std::span<const File *const> files) { writeWeights(lowered, source, files, progress); });
+  try {
+    writer.add(names, plan.weightBytes,
+               [&](std::span<const File *const> files) { writeWeights(lowered, source, files, progress); });
+  } catch (const Error &error) {
+    if (const std::string layer = DraftNote::of(lowered).layer;
+        !layer.empty() && llvm::StringRef(error.what()).contains(layer + "."))
+      fail(error.what(), ". It is a part of the draft layer, which --no-draft leaves out");
+    throw;
+  }
 }
 
 } // namespace mlac

@@ -4,6 +4,7 @@
 #include "driver/TextFiles.h"
 #include "driver/WithoutWarnings.h"
 #include "driver/hub/Hub.h"
+#include "frontends/DraftNote.h"
 #include "frontends/Frontend.h"
 #include "frontends/checkpoint/DeclaredWeights.h"
 #include "frontends/checkpoint/UnusedTensors.h"
@@ -221,6 +222,9 @@ private:
 
   Input readDump(StringRef text) {
     Input input = {parseDump(context, arguments, text), std::nullopt};
+    if (const DraftNote draft = DraftNote::of(*input.module);
+        arguments.noDraft && !draft.layer.empty() && draft.whyLeftOut.empty())
+      fail("--no-draft conflicts with ", arguments.model, ", which was made without it");
     fetchWeights([&](const Path &folder, bool hasIndex, const CompileArguments &local) {
       const WithoutWarnings quiet(context);
       const OwningOpRef<ModuleOp> copy = input.module->clone();
@@ -252,7 +256,8 @@ private:
     }
     if (input.weights && arguments.randomSeed)
       fail(arguments.model, " has weights of its own. For --random-weights, name its config.json");
-    input.module = files.import(context, input.weights ? &*input.weights : nullptr);
+    const WeightReader *weights = input.weights ? &*input.weights : nullptr;
+    input.module = (arguments.noDraft ? files.withoutDraft() : files).import(context, weights);
     input.module.get()->setAttr(model::kOptionsName, chooseOptions(context, arguments));
     if (failed(verify(*input.module)))
       fail(arguments.model, " describes a model that mlac cannot take");

@@ -95,7 +95,7 @@ void summariseShares(std::ostream &out, mlir::ModuleOp module) {
 void summariseDraft(std::ostream &out, const DraftNote &note, const DraftEntry &draft) {
   if (!draft.programs.empty())
     out << "Draft     " << note.layer << " adds " << formatBytes(draft.weightBytes) << " of weights, and "
-        << formatCount(draft.rowBytes) << " bytes of cache a token\n";
+        << formatCount(draft.rowBytes) << " bytes of cache a token to the figures above. --no-draft leaves it out\n";
   else if (!note.whyLeftOut.empty())
     out << "Draft     " << note.layer << " is left out: " << note.whyLeftOut << '\n';
 }

@@ -39,6 +39,12 @@ std::optional<WeightReader> ModelFiles::openWeights(const Path &weightsFolder) c
   return openFolder(weightsFolder, quantisation.hints(), quantisation.layerHints());
 }
 
+ModelFiles ModelFiles::withoutDraft() const {
+  ModelFiles files = *this;
+  files.textConfig = textConfig.without("num_nextn_predict_layers");
+  return files;
+}
+
 std::vector<int> ModelFiles::endTokens() const {
   llvm::SetVector<int, std::vector<int>> tokens;
   tokens.insert_range(config.tokenIds("eos_token_id"));

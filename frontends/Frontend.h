@@ -23,6 +23,8 @@ public:
   mlir::OwningOpRef<mlir::ModuleOp> import(mlir::MLIRContext &context, const WeightReader *weights) const;
   /// For weights that are still to be downloaded. `index` has their names, where those are known.
   mlir::OwningOpRef<mlir::ModuleOp> importAhead(mlir::MLIRContext &context, const TensorStore *index) const;
+  /// The same model, as if its config counted no draft layer.
+  ModelFiles withoutDraft() const;
   int64_t vocabulary() const { return textConfig.size("vocab_size"); }
 
 private:

@@ -24,6 +24,7 @@ constexpr Flag kFlags[] = {
     {"--quantize", "int4", "Round unquantised or FP8 layers to 4 bits"},
     {"--marlin-rule", "strict|pad", "CUDA: pad widens a layer that misses the rule (default: strict)"},
     {"--no-absorb", "", "Keep attention expanded, with a cache for each head"},
+    {"--no-draft", "", "Leave out the checkpoint's draft layer, to save its memory"},
     {"--ignore-tensors", "GLOB", "Allow the checkpoint's matching tensors to go unused; may repeat"},
     {"--nvrtc", "PATH", "The NVRTC library, or a folder that holds it"},
 };

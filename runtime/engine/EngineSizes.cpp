@@ -82,7 +82,8 @@ EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span
   }
   if (modelBytes > memory.freeBytes)
     fail("the model is too large for the ", memory.name, ": it needs ", formatBytes(modelBytes), " of memory, and ",
-         formatBytes(memory.freeBytes), " are free");
+         formatBytes(memory.freeBytes), " are free",
+         plan.hasDraft() ? ". Compiling with --no-draft saves " + formatBytes(plan.draft.weightBytes) : "");
   fail("the context is too large for the ", memory.name, ": the cache for ", workload.sequences, " x ",
        workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
        formatBytes(memory.freeBytes - modelBytes), ". Use a shorter context or a smaller batch");

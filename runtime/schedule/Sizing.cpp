@@ -97,7 +97,8 @@ void stockWindows(const Plan &plan, EngineSizes &sizes, int64_t bytes) {
   const int64_t pageBytes = plan.cacheBytesFor(kPageTokens);
   if (left < pageBytes)
     fail("the model is too large for ", place, ": it needs at least ",
-         formatBytes(plan.weightBytes + least.workingBytes(plan) + pageBytes));
+         formatBytes(plan.weightBytes + least.workingBytes(plan) + pageBytes),
+         plan.hasDraft() ? ". Compiling with --no-draft saves " + formatBytes(plan.draft.weightBytes) : "");
   fail("the ", options.cacheTokens > 0 ? "cache" : "context", " is too large for ", place, ": ",
        formatCount(least.cacheTokens), " tokens need ", formatBytes(least.cacheBytes(plan)), ", and the model leaves ",
        formatBytes(left), ". Ask for fewer tokens, or leave the size out");

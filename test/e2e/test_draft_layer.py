@@ -11,7 +11,7 @@ from harness.models import SAFE_MARGIN, V3_MIXED, V32
 from harness.numbers import assert_close
 from harness.ranks import Sharded
 from harness.reference import rms
-from harness.tools import COMPILE, ROOT, contents_of, succeed
+from harness.tools import COMPILE, ROOT, contents_of, refuse, succeed
 from test_scheduler import serve
 
 V3_DRAFT = replace(V3_MIXED, name="v3_draft", format_of=lambda _: awq(32, "bf16"), has_draft=True, shards=1)
@@ -97,8 +97,7 @@ def test_the_report_counts_it_apart(tmp_path):
     assert 2 * 256 * 128 < report.pop("draft_weight_bytes") < report["weight_bytes"]
     assert "model.layers.2.eh_proj" in [linear["name"] for linear in report.pop("draft_linears")]
 
-    (folder / "config.json").write_text(json.dumps({**V32_DRAFT.config, "num_nextn_predict_layers": 0}))
-    without, _ = compile_report(folder, tmp_path, "--cache-memory", "1GiB")
+    without, _ = compile_report(folder, tmp_path, "--cache-memory", "1GiB", "--no-draft")
     assert (without.pop("draft_weight_bytes"), without.pop("draft_cache_bytes_per_token")) == (0, 0)
     assert report == without
 
@@ -113,6 +112,16 @@ def test_a_part_of_it_is_left_out_with_the_reason(tmp_path, lost):
     assert "warning: model.layers.2" not in summary
     (folder / "config.json").write_text(json.dumps({**model.config, "num_nextn_predict_layers": 0}))
     assert compile_report(folder, tmp_path)[0] == report
+
+
+def test_damage_in_it_names_the_way_around(tmp_path):
+    model = replace(V3_DRAFT)
+    name = "model.layers.2.hnorm.weight"
+    tensors = model.checkpoint.tensors
+    tensors[name] = replace(tensors[name], data=b"\xff" * len(tensors[name].data))
+    folder = model.write(tmp_path / "checkpoint")
+    assert "--no-draft" in refuse(COMPILE, folder, "--target", "cpu", "-o", tmp_path / "out")
+    succeed(COMPILE, folder, "--target", "cpu", "-o", tmp_path / "out", "--no-draft")
 
 
 def test_a_config_alone_has_none(tmp_path):

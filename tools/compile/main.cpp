@@ -58,6 +58,7 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
       ->type_name("N")
       ->check(CLI::Range(1, 1 << 20).description(""));
   app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
+  app.add_flag("--no-draft", arguments.noDraft, "Leave out the checkpoint's draft layer, to save its memory");
   app.add_option("--force-fallback", arguments.forceFallback,
                  "Send the matching linears to the fallback kernel; may repeat")
       ->type_name("GLOB")
