@@ -122,7 +122,7 @@ class WeightDrawer:
         self.index_queries(layer)
         self.projection(f"{layer}.wk", width, self.hidden)
         self.norm(f"{layer}.k_norm", width)
-        self.checkpoint.add(f"{layer}.k_norm.bias", self.random.normal(0, 0.3, width), "f32")
+        self.checkpoint.add(f"{layer}.k_norm.bias", self.random.normal(0, 0.3, (width,)), "f32")
 
     def latent_attention(self, layer: str) -> None:
         heads, bias = self.config["num_attention_heads"], self.config["attention_bias"]

@@ -60,4 +60,4 @@ def stream_mixture(logits: Floats, scale: Floats, base: Floats, iterations: int,
 
 
 def mix_streams(streams: Floats, branch: Floats, mixture: Floats) -> Floats:
-    return mixture @ np.concatenate([streams, branch[..., None, :]], axis=-2)
+    return np.asarray(mixture @ np.concatenate([streams, branch[..., None, :]], axis=-2))

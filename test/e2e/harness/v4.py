@@ -42,7 +42,7 @@ class V4Evaluation(Evaluation):
         frequencies = theta ** (-np.arange(0, width, 2) / width)
         if ratio:
             frequencies = yarn_settings(self.config["rope_scaling"], frequencies, theta)[0]
-        angles = np.outer(stride * np.arange(len(x)), frequencies)
+        angles = np.outer(stride * np.arange(len(x)), frequencies).astype(np.float64)
         end = rotate(x[..., -width:], angles[:, None] if x.ndim == 3 else angles, adjacent=True)
         return self.disturb(np.concatenate([x[..., :-width], end], axis=-1))
 
