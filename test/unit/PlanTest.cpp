@@ -38,7 +38,9 @@ Plan samplePlan() {
           .programs = {{"token", 1, 1024, 4096, {launch}}, {"prompt", 512, std::nullopt, 8192, {}, {300, 64, 2}}},
           .contextKey = "index_topk",
           .drawsTokens = true,
-          .redrawKernel = 1};
+          .redrawKernel = 1,
+          .stateWidth = 24,
+          .draft = {{{"draft", 8, std::nullopt, 2048, {}}}, 4000, 32}};
 }
 
 auto parsing(const std::string &text) {
@@ -68,13 +70,15 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                 1, 32, testing::Eq(std::nullopt));
   EXPECT_THAT(
       parsing(samplePlan().serialise())(),
-      FieldsAre(100, 2048, ElementsAre(2, 99), kWeightBytes, ElementsAre(FieldsAre(96, 4, 0), FieldsAre(1152, 1, 128)),
-                ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
-                            FieldsAre("matmul", 256, 49152, 64,
-                                      ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11, 13)))),
-                ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0)),
-                            FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2))),
-                "index_topk", true, 1));
+      FieldsAre(
+          100, 2048, ElementsAre(2, 99), kWeightBytes, ElementsAre(FieldsAre(96, 4, 0), FieldsAre(1152, 1, 128)),
+          ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
+                      FieldsAre("matmul", 256, 49152, 64,
+                                ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11, 13)))),
+          ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0)),
+                      FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2))),
+          "index_topk", true, 1, 24,
+          FieldsAre(ElementsAre(FieldsAre("draft", 8, std::nullopt, 2048, testing::IsEmpty(), testing::_)), 4000, 32)));
 }
 
 TEST(Plan, AFileCutAnywhereIsRefused) {

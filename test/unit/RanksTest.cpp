@@ -59,15 +59,16 @@ TEST(StepMessage, CarriesAllThatAStepDependsOn) {
   const Sequence second = {0, {PageTable{{2}}}};
   const std::vector<int> one = {11};
   const std::vector<int> three = {5, 6, 7};
-  const std::vector<Append> appends = {{&first, one, Outputs::Last}, {&second, three, Outputs::None}};
-  const std::vector<std::byte> message = encodeStep(appends, /*isProfiled=*/true);
+  const std::vector<Append> appends = {{&first, one, Outputs::Last}, {&second, three, Outputs::None, {}, {2, 5}}};
+  const std::vector<std::byte> message = encodeStep(appends, /*isProfiled=*/true, Entry::Draft);
 
   const DecodedStep step(message);
+  EXPECT_EQ(step.entry(), Entry::Draft);
   EXPECT_TRUE(step.isProfiled());
-  EXPECT_THAT(step.appends()[0],
-              FieldsAre(testing::Pointee(FieldsAre(70, testing::_)), ElementsAre(11), Outputs::Last, testing::_));
-  EXPECT_THAT(step.appends()[1],
-              FieldsAre(testing::Pointee(FieldsAre(0, testing::_)), ElementsAre(5, 6, 7), Outputs::None, testing::_));
+  EXPECT_THAT(step.appends()[0], FieldsAre(testing::Pointee(FieldsAre(70, testing::_)), ElementsAre(11), Outputs::Last,
+                                           testing::_, FieldsAre(0, 0)));
+  EXPECT_THAT(step.appends()[1], FieldsAre(testing::Pointee(FieldsAre(0, testing::_)), ElementsAre(5, 6, 7),
+                                           Outputs::None, testing::_, FieldsAre(2, 5)));
   EXPECT_THAT(step.appends()[0].sequence->tables[0], FieldsAre(ElementsAre(4, 9), 0));
   EXPECT_THAT(step.appends()[0].sequence->tables[1], FieldsAre(ElementsAre(3), 1));
   EXPECT_THAT(step.appends()[1].sequence->tables[0], FieldsAre(ElementsAre(2), 0));
