@@ -102,7 +102,7 @@ TEST(CacheManager, AHitIsTheFurthestBoundaryAtWhichEveryGroupHasItsPages) {
 
 TEST(CacheManager, AHitEndsWithAPageOfTheSparsestGroup) {
   const std::vector<int> tokens(7 * kPage, 1);
-  const std::array<CacheGroup, 2> groups = {{{}, {.tokensPerRow = 4}}};
+  const std::array<CacheGroup, 2> groups = {{{}, {.tokensPerRow = 4 * kPage}}};
   CacheManager cache(groups, {{7, 2}});
   Lease lease;
   advance(cache, lease, 7 * kPage, tokens);

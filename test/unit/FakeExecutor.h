@@ -233,7 +233,7 @@ inline Transcript alone(const Job &job) {
       made.reason = FinishReason::EndToken;
     else if (job.stopsAfter && job.stopsAfter(token))
       made.reason = FinishReason::Stopped;
-    sum += fakeEntry(sum, token);
+    sum += fakeEntry(sum, made.tokens.size() <= job.script.size() ? job.script[made.tokens.size() - 1] : token);
   }
   made.reason = made.reason.value_or(FinishReason::Length);
   return made;

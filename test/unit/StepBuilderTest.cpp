@@ -68,15 +68,16 @@ TEST_F(StepBuilderTest, ShortChunksFollowTheSinglesWhileTheyAreDeepAndFit) {
 
 TEST_F(StepBuilderTest, EachGroupHasItsOwnSlotsAndSequences) {
   groups = {{.tokensPerRow = 4}, {.window = 10}};
-  const Sequence deep = {4 * kPageTokens - 1, {PageTable{{8, 9}}, PageTable{{5, 6}, 3}}};
+  const Sequence deep = {4 * kPageTokens - 1, {PageTable{{4, 7, 3, 8, 9}}, PageTable{{5, 6}, 3}}};
   const Sequence fresh = {0, {PageTable{{1}}, PageTable{{2}}}};
   const Step step = build({{&deep, two}, {&fresh, one}});
-  EXPECT_THAT(listOf(step.slots, 6), ElementsAre(kPageTokens, 9 * kPageTokens - 1, 9 * kPageTokens, 2 * kPageTokens,
+  constexpr int kPageRows = kPageTokens / 4;
+  EXPECT_THAT(listOf(step.slots, 6), ElementsAre(kPageRows, 9 * kPageRows - 1, 9 * kPageRows, 2 * kPageTokens,
                                                  6 * kPageTokens - 1, 6 * kPageTokens));
-  EXPECT_THAT(listOf(step.pages, 6), ElementsAre(1, 8, 9, 5, 6, 2));
+  EXPECT_THAT(listOf(step.pages, 9), ElementsAre(1, 4, 7, 3, 8, 9, 5, 6, 2));
   EXPECT_THAT(listOf(step.sequenceList, 4), ElementsAre(FieldsAre(0, 1, 1, 0), FieldsAre(1, 2, 257, 1),
-                                                        FieldsAre(0, 1, 1, 5), FieldsAre(1, 2, 257, 0)));
-  EXPECT_LE(std::ssize(builder.written()), StepBuilder::capacity(3, 2, 6));
+                                                        FieldsAre(0, 1, 1, 8), FieldsAre(1, 2, 257, 3)));
+  EXPECT_LE(std::ssize(builder.written()), StepBuilder::capacity(3, 2, 9));
 }
 
 TEST_F(StepBuilderTest, OutputsKeepTheOrderOfTheAppends) {
