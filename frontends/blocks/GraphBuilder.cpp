@@ -216,7 +216,7 @@ void GraphBuilder::addDraft(const std::string &layer, int64_t stateWidth, functi
   builder.createBlock(&draft.getRegion());
   try {
     keepState(draft, build(create<StateOp>(activationType(builder.getF32Type(), stateWidth))));
-    for (WeightOp weight : module.getOps<WeightOp>())
+    for (const WeightOp weight : module.getOps<WeightOp>())
       if (!modelOps.contains(weight))
         checkDeclaredWeight(weight, *weights);
   } catch (const Error &error) {

@@ -117,7 +117,8 @@ CudaLowering::Partials CudaLowering::attendOneToken(const Attention &attention) 
   decode.name = "decode_attention";
   decode.site = site;
   decode.work.rows = WorkRows::Singles;
-  const int64_t maxSplits = graph.getMaxContext() ? ceilDiv(*graph.getMaxContext(), tile.keys) : EvenSplits::kMaxBlocks;
+  const std::optional<int64_t> maxContext = graph.getMaxContext();
+  const int64_t maxSplits = maxContext ? ceilDiv(*maxContext, tile.keys) : EvenSplits::kMaxBlocks;
   decode.blocks = {sizes.processors * tile.blocksPerProcessor + splits.units,
                    builder.getAffineConstantExpr(splits.units * maxSplits)};
   launch(decode);

@@ -70,7 +70,9 @@ public:
   }
 
 private:
-  static int classOf(int length) { return std::bit_width(static_cast<unsigned>(std::min(length, kLongestMatch))) - 1; }
+  static int classOf(int length) {
+    return static_cast<int>(std::bit_width(static_cast<unsigned>(std::min(length, kLongestMatch)))) - 1;
+  }
 
   /// Before any trial, 1 in 4 after one token, 1 in 2 after three, and 9 in 10 after 27.
   float chanceAfter(int length, bool adapts) const {

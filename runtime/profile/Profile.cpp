@@ -17,7 +17,7 @@ void printLine(std::ostream &out, std::string line) {
     size_t end = kColumns - kCut.size();
     while (end > 0 && (line[end] & 0xC0) == 0x80) // within a character of UTF-8
       --end;
-    line.replace(end, std::string::npos, kCut);
+    line.erase(end).append(kCut);
   }
   out << line << '\n';
 }

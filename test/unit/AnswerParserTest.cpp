@@ -9,7 +9,8 @@
 
 namespace mlac {
 
-static void PrintTo(const ChatEvent &event, std::ostream *out) { // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming,misc-use-anonymous-namespace): GoogleTest finds it by name.
+static void PrintTo(const ChatEvent &event, std::ostream *out) {
   *out << static_cast<int>(event.kind) << ' ' << spacedJson(event.text);
 }
 

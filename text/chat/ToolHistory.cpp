@@ -184,7 +184,7 @@ void fitToolsToTemplate(Conversation &conversation, const ModelText &model) {
       OrderedJson &arguments = call["function"]["arguments"];
       if (!traits.wantsArgumentsAsText)
         arguments = argumentsAsObject(std::move(arguments));
-      else if (!arguments.is_string() || arguments == "")
+      else if (!arguments.is_string() || arguments.get_ref<const std::string &>().empty())
         arguments = spacedJson(argumentsAsObject(std::move(arguments)));
     }
     if (isTaught)

@@ -7,6 +7,7 @@ namespace mlac {
 
 struct GrammarCompiler::Parts {};
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps them.
 GrammarCompiler::GrammarCompiler(Tokenizer, int, std::vector<int>, GrammarLimits) {}
 GrammarCompiler::~GrammarCompiler() = default;
 

@@ -228,7 +228,7 @@ private:
     const auto typesOf = [](const OrderedJson &flat) {
       return flat.contains("type") ? OrderedJson{{"type", flat["type"]}} : OrderedJson::object();
     };
-    OrderedJson shared = mergeAssertions(typesOf(own), typesOf(other), place.pointer)["type"];
+    const OrderedJson shared = mergeAssertions(typesOf(own), typesOf(other), place.pointer)["type"];
     if (shared.is_array() && shared.empty())
       return true;
     if (shared != OrderedJson::array({"object"}) || !own.contains("properties") || own.contains("anyOf") ||

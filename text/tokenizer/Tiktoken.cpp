@@ -52,6 +52,7 @@ std::vector<std::string> readTokens(std::string_view file, const std::string &or
   if (byId.empty() || byId.rbegin()->first >= std::ssize(byId))
     fail(origin, " has ", byId.size(), " tokens, and they must have all the ids from 0 on. Download it again");
   std::vector<std::string> tokens;
+  tokens.reserve(byId.size());
   for (auto &[id, bytes] : byId)
     tokens.push_back(std::move(bytes));
   return tokens;

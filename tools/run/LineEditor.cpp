@@ -237,7 +237,7 @@ std::wstring LineEditor::readPaste() {
   for (wchar_t character = 0, last = 0; !text.ends_with(kEnd); last = character) {
     if (!readCharacter(character) || character == kCtrlC)
       return {};
-    if (character != 0 && !(last == L'\r' && character == L'\n'))
+    if (character != 0 && (last != L'\r' || character != L'\n'))
       text += character == L'\r' ? L'\n' : character;
   }
   return text.substr(0, text.size() - kEnd.size());
