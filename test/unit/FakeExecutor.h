@@ -216,7 +216,7 @@ inline Transcript alone(const Job &job) {
   const auto add = [&](Event::Kind kind, int token, std::optional<int> topCount) {
     made.add({kind, 0, token, topCount ? logprobsOf(fakeLogits(sum), token, *topCount) : Logprobs()});
   };
-  const std::span<const int> prompt = job.prompt;
+  const std::span<const int> prompt = job.prompt, script = job.script;
   for (size_t i = 0; i < prompt.size(); ++i) {
     if (i > 0 && job.promptLogprobs)
       add(Event::Kind::PromptToken, prompt[i], job.promptLogprobs);
@@ -233,7 +233,7 @@ inline Transcript alone(const Job &job) {
       made.reason = FinishReason::EndToken;
     else if (job.stopsAfter && job.stopsAfter(token))
       made.reason = FinishReason::Stopped;
-    sum += fakeEntry(sum, made.tokens.size() <= job.script.size() ? job.script[made.tokens.size() - 1] : token);
+    sum += fakeEntry(sum, made.tokens.size() <= script.size() ? script[made.tokens.size() - 1] : token);
   }
   made.reason = made.reason.value_or(FinishReason::Length);
   return made;
