@@ -25,7 +25,7 @@ def test_help_is_plain(command, line):
     tool, *words = command.split()
     text = succeed(RUN.with_name(tool), *words, "--help").stdout
     assert re.search(line, text)
-    assert not re.search(r"Needs:|Excludes:|REQUIRED|INT\b|FLOAT|TEXT:", text)
+    assert not re.search(r"Needs:|Excludes:|REQUIRED|\bU?INT\b|FLOAT|TEXT:", text)
     assert [each for each in text.splitlines() if len(each) > 100 and len(each.split()) > 2] == []  # which could wrap
 
 
