@@ -23,6 +23,7 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_file(XXHASH_HEADER xxhash.h REQUIRED)
+include(cmake/Embed.cmake)
 include(cmake/Mlir.cmake)
 
 include_directories(${PROJECT_SOURCE_DIR})

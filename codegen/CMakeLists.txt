@@ -9,11 +9,7 @@ foreach(path IN LISTS specs)
   file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${path})
   list(APPEND embedded ${name}=${path})
 endforeach()
-add_custom_command(
-  OUTPUT EmbeddedKernels.inc
-  COMMAND ${CMAKE_COMMAND} "-DFILES=${embedded}" -DOUTPUT=EmbeddedKernels.inc -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
-  DEPENDS ${templates} ${specs}
-  VERBATIM)
+mlac_embed(EmbeddedKernels.inc ${embedded})
 
 add_library(mlac-codegen STATIC
   ArtifactWriter.cpp PlanExport.cpp

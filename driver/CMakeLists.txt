@@ -8,24 +8,13 @@ target_include_directories(mlac-hub SYSTEM PRIVATE ${CURL_INCLUDE_DIR} ${OPENSSL
 target_compile_definitions(mlac-hub PRIVATE MLAC_VERSION="${PROJECT_VERSION}")
 mlac_use_support(mlac-hub)
 
-add_custom_command(
-  OUTPUT EmbeddedTuning.inc
-  COMMAND ${CMAKE_COMMAND} "-DFILES=h100.json=${CMAKE_CURRENT_SOURCE_DIR}/tuning/h100.json" -DOUTPUT=EmbeddedTuning.inc
-          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
-  DEPENDS tuning/h100.json
-  VERBATIM)
+mlac_embed(EmbeddedTuning.inc h100.json=${CMAKE_CURRENT_SOURCE_DIR}/tuning/h100.json)
 
 # The scripts run in this order.
 set(page_files page.html page.css common.js fit.js layout.js layer.js profile.js main.js)
 list(TRANSFORM page_files REPLACE "(.+)" "\\1=${CMAKE_CURRENT_SOURCE_DIR}/explain/page/\\1"
   OUTPUT_VARIABLE page_entries)
-list(TRANSFORM page_files PREPEND explain/page/)
-add_custom_command(
-  OUTPUT EmbeddedPage.inc
-  COMMAND ${CMAKE_COMMAND} "-DFILES=${page_entries}" -DOUTPUT=EmbeddedPage.inc
-          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
-  DEPENDS ${page_files}
-  VERBATIM)
+mlac_embed(EmbeddedPage.inc ${page_entries})
 
 # Apart from the driver, since mlac-opt prints too.
 add_library(mlac-dumps STATIC dumps/Layers.cpp dumps/Listing.cpp)
