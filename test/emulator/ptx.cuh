@@ -2,7 +2,7 @@
 // include path.
 #pragma once
 
-#include "codegen/cuda/kernels/types.cuh"
+#include "codegen/cuda/kernels/float8.cuh"
 #include "support/Floats.h"
 #include "test/emulator/Emulator.h"
 #include "test/emulator/WarpOperations.h"
@@ -83,6 +83,23 @@ inline unsigned fmaPairs(unsigned a, unsigned b, unsigned c) {
     return fromBFloat16(a >> shift) * fromBFloat16(b >> shift) + fromBFloat16(c >> shift);
   };
   return roundPair<BFloat16>(half(0), half(16));
+}
+
+inline unsigned roundBytePair(float low, float high) {
+  return Float8<3>::nearest(bitsOf(low)) | Float8<3>::nearest(bitsOf(high)) << 8;
+}
+
+constexpr bool kWidensBytes = true;
+inline unsigned widenBytePair(unsigned short bytes) {
+  const auto widen = [](uint8_t code) { return (code & 0x7f) == 0x7f ? NAN : fromFloat8(code); };
+  return roundPair<Float16>(widen(bytes), widen(bytes >> 8));
+}
+
+inline unsigned pickBytes(unsigned word, unsigned picks) {
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i)
+    picked |= (word >> 8 * (picks >> 4 * i & 3) & 0xff) << 8 * i;
+  return picked;
 }
 
 inline float widen(Float16 value) { return fromFloat16(value.bits); }

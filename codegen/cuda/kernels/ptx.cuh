@@ -2,7 +2,7 @@
 // built-in, so test/emulator/ptx.cuh can stand in for this one and run the same kernels on the host.
 #pragma once
 
-#include "types.cuh"
+#include "float8.cuh"
 
 #define MLAC_DEVICE __device__ __forceinline__
 #define MLAC_KERNEL(name, threads, blocksPerSm)                                                                        \
@@ -180,6 +180,28 @@ template <class Half> MLAC_DEVICE unsigned roundPair(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
+
+/// Two e4m3 bytes in the low half, rounded to nearest and saturating.
+MLAC_DEVICE unsigned roundBytePair(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return Float8<3>::nearest(bitsOf(low)) | Float8<3>::nearest(bitsOf(high)) << 8;
+#endif
+}
+
+/// Whether the GPU has `widenBytePair`, which makes a pair of f16 from two e4m3 bytes.
+constexpr bool kWidensBytes = __CUDA_ARCH__ >= 890;
+MLAC_DEVICE unsigned widenBytePair(unsigned short bytes) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
+  return pair;
+}
+
+/// Byte i of the result is the byte of `word` that nibble i of `picks` names.
+MLAC_DEVICE unsigned pickBytes(unsigned word, unsigned picks) { return __byte_perm(word, 0, picks); }
 
 MLAC_DEVICE float widen(Float16 value) {
   float wide;
