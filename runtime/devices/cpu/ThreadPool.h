@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -10,6 +11,7 @@ namespace mlac {
 
 /// Shares out the blocks of one launch after another. Each thread starts on its own run of neighbouring blocks, whose
 /// weights are neighbours too, and then helps with the others'. Between launches the workers spin briefly, then sleep.
+/// A launch ends with its last block, and does not wait for a worker that took none.
 class ThreadPool {
 public:
   /// The calling thread counts as one of `threads`.
@@ -23,20 +25,27 @@ public:
   void run(int blocks, const std::function<void(int)> &work);
 
 private:
-  /// The blocks that are left of one thread's run, in a cache line of their own.
-  struct alignas(64) Share {
-    std::atomic<int> next = 0;
-    int end = 0;
+  /// The blocks that are left of one thread's run, in a cache line of their own. Both ends are in one word, so a thread
+  /// that is late for a launch either finds nothing or takes a block of the next.
+  class alignas(64) Share {
+  public:
+    void assign(int64_t first, int64_t end) { ends.store(end << 32 | first, std::memory_order_release); }
+    /// Its owner takes from the front, and the others from the back, which leaves the owner's stream whole.
+    std::optional<int> take(bool isOwner);
+
+  private:
+    std::atomic<int64_t> ends = 0;
   };
 
   void serve(int thread);
   void drain(int thread);
   void stop();
 
-  const std::function<void(int)> *job = nullptr; ///< null tells the workers to leave
+  const std::function<void(int)> *job = nullptr;
   std::vector<Share> shares;
-  std::atomic<uint32_t> busyWorkers = 0;
-  std::atomic<uint32_t> round = 0;
+  std::atomic<bool> isStopping = false;
+  alignas(64) std::atomic<uint32_t> round = 0;
+  alignas(64) std::atomic<uint32_t> unfinishedBlocks = 0;
   std::vector<std::jthread> workers;
 };
 
