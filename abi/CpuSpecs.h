@@ -10,7 +10,8 @@ constexpr Int kLongRun = 64, kShortRun = 32, kShortestRun = 16;
 /// A run of an input in bytes has three more words, which codegen/cpu/ByteProduct.cpp describes.
 constexpr Int wordsOfByteRun(Int columns) { return columns / 4 + 3; }
 
-/// A block takes a tile of rows and a few strips of 16 channels.
+/// A block takes a tile of rows and a few strips of 16 channels. Where a launch has blocks to spare, one with many rows
+/// takes its neighbours' strips too.
 struct CpuLinearSpec {
   static constexpr auto kName = "cpu_linear";
   Int depth = 1, channels = 1;
@@ -19,18 +20,22 @@ struct CpuLinearSpec {
   bool floatCodes = false;        ///< for 8 bits
   Microscaling microscaling = Microscaling::None;
   bool takesBytes = false; ///< its input comes from round_to_bytes
+  bool mayRound = false;   ///< its FP8 or 16-bit weights and its input, to 16 bits
   Int runColumns = 0;      ///< 0 where it takes any shape, and no runs
   Int tileRows = 1, blockStrips = 1;
   Int fewRows = 1; ///< up to so many rows, a weight is decoded again for each
   Int streams = 1; ///< the places that it then reads from at once
   Int chains = 1;  ///< of sums, which do not wait for each other
+  /// How many bytes ahead of its reading it asks for weights, into the first cache and the second. 0 is not at all.
+  Int nearPrefetch = 0, farPrefetch = 0;
   RowSpace space = RowSpace::Tokens;
   Int slots = 0; ///< of each token, or 0 without experts
   Epilogue epilogue = {};
   RowLayout input = {}, output = {};
   Optional<RowLayout> residual = {};
-  MLAC_FIELDS(depth, channels, element, bits, group, floatCodes, microscaling, takesBytes, runColumns, tileRows,
-              blockStrips, fewRows, streams, chains, space, slots, epilogue, input, output, residual)
+  MLAC_FIELDS(depth, channels, element, bits, group, floatCodes, microscaling, takesBytes, mayRound, runColumns,
+              tileRows, blockStrips, fewRows, streams, chains, nearPrefetch, farPrefetch, space, slots, epilogue, input,
+              output, residual)
 
   template <template <class> class To> using Pointers = MatmulSpec::Pointers<To>;
   constexpr Pointers<Flag> unused() const {
@@ -39,7 +44,7 @@ struct CpuLinearSpec {
   constexpr Int channelTiles() const { return ceilDiv(channels, blockStrips * kStripChannels); }
 };
 
-/// A block takes a row.
+/// A block takes a head of a row.
 struct RoundToBytesSpec {
   static constexpr auto kName = "round_to_bytes";
   Int heads = 1, depth = 1;

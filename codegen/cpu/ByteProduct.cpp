@@ -30,15 +30,6 @@ using enum Processor::ByteProducts;
 enum RunWord : uint8_t { kScaleWord, kSumWord, kStartWord };
 constexpr int64_t kMiddleCode = 8;
 
-/// The result has the type of `model`.
-Number intrinsic(StringRef name, Number model, const Numbers &operands) {
-  OpBuilder &builder = model.builder();
-  const auto values = llvm::map_to_vector(operands, [](Number operand) { return operand.value(); });
-  return {builder, LLVM::CallIntrinsicOp::create(builder, builder.getUnknownLoc(), model.value().getType(),
-                                                 builder.getStringAttr(name), values)
-                       ->getResult(0)};
-}
-
 /// As fp4Levels, in one instruction where the processor can look bytes up in a table of 16.
 Number lookUpLevels(Processor::ByteProducts kind, Number codes) {
   if (kind == Portable)
@@ -125,6 +116,16 @@ public:
     forCodes([&](int64_t step, int64_t part, Number codes) { (to + (step * kLanes + part * lanes)).store(codes); });
   }
 
+  /// The same without the zero points, where a register holds the whole strip. Gives the scales.
+  Number unpackSigned(Pointer to) const {
+    const Type i8 = kernel.builder.getI8Type();
+    const Number zeroBytes = (zeros.front() * 0x01010101).recut(i8);
+    forCodes([&](int64_t step, int64_t, Number codes) {
+      (to + step * kLanes).store((codes.recut(i8) - zeroBytes).recut(i32));
+    });
+    return scales.front();
+  }
+
   void addRows(Pointer unpacked, Pointer inputs, Pointer sums, int64_t height) const {
     const auto inputOf = [&](int64_t row) { return inputs + row * wordsOfByteRun(4 * steps); };
     SmallVector<ByteSum> products;
@@ -149,8 +150,8 @@ private:
     (record + kPrefetchGroups * 3 * kLanes).prefetch();
     for (int64_t first = 0; first < kLanes; first += lanes) {
       scales.push_back((record.as(typeOf(kernel.builder.getContext(), kernel.spec.element)) + first).load(lanes));
-      const Number zeros = (record + (2 * kLanes + first)).load(lanes).as(f32);
-      offsets.push_back((zeros.like(static_cast<double>(middle)) - zeros) * scales.back());
+      zeros.push_back((record + (2 * kLanes + first)).load(lanes).as(i32));
+      offsets.push_back((kernel.real(static_cast<double>(middle)) - zeros.back().as(f32)) * scales.back());
     }
   }
 
@@ -159,6 +160,7 @@ private:
       kernel.reject("takes bytes for FP4 weights, and so needs 'run_columns' of at most 32");
     for (int64_t first = 0; first < kLanes; first += lanes) {
       scales.push_back(fp4Steps(kernel, strip, group, first, lanes));
+      zeros.push_back(kernel.index(kFp4ZeroLevel).as(i32).spread(lanes));
       offsets.push_back(scales.back() * (middle - kFp4ZeroLevel));
     }
   }
@@ -167,7 +169,7 @@ private:
   void forCodes(function_ref<void(int64_t step, int64_t part, Number codes)> visit) const {
     for (int64_t step = 0; step < steps; step += 2) {
       const Pointer line = words + step / 2 * kLanes;
-      (line + kPrefetchBytes / 4).prefetch();
+      prefetchWeights(kernel, line, kLineBytes);
       for (int64_t part = 0; part < parts; ++part) {
         const Number packed = (line + part * lanes).load(lanes);
         for (const int64_t half : {0, 1}) {
@@ -196,7 +198,7 @@ private:
   Type f32, i32;
   int64_t steps, lanes, parts;
   Pointer words;
-  Numbers scales, offsets;
+  Numbers scales, zeros, offsets;
 };
 
 void roundRun(Pointer input, int64_t columns, Pointer output) {
@@ -239,14 +241,23 @@ RunProduct unpackForBytes(LinearKernel &kernel, const Strip &strip, Number run) 
   return [=](Pointer inputs, Pointer sums, int64_t height) { weights.addRows(unpacked, inputs, sums, height); };
 }
 
+Number unpackSignedBytes(LinearKernel &kernel, const Strip &strip, Number run, Pointer to) {
+  return ByteRun(kernel, strip, run).unpackSigned(to);
+}
+
+Number scaleOfByteRun(Pointer run, int64_t columns) {
+  const Pointer words = run + columns / 4;
+  return (words + kScaleWord).load() + (words + kSumWord).load() * 0;
+}
+
 void emit(Kernel<RoundToBytesSpec> &kernel) {
   const int64_t columns = runColumnsOf(kernel, kernel.spec.runColumns, kernel.spec.depth);
-  repeat(kernel.index(kernel.spec.heads), [&](Number head) {
-    const Pointer input = kernel.rowOf(kernel.pointers.input, kernel.block(), head);
-    const Pointer output = kernel.rowOf(kernel.pointers.output, kernel.block(), head);
-    repeat(kernel.index(kernel.spec.depth / columns),
-           [&](Number run) { roundRun(input + run * columns, columns, output + run * wordsOfByteRun(columns)); });
-  });
+  const Number row = kernel.block() / kernel.spec.heads;
+  const Number head = kernel.block() % kernel.spec.heads;
+  const Pointer input = kernel.rowOf(kernel.pointers.input, row, head);
+  const Pointer output = kernel.rowOf(kernel.pointers.output, row, head);
+  repeat(kernel.index(kernel.spec.depth / columns),
+         [&](Number run) { roundRun(input + run * columns, columns, output + run * wordsOfByteRun(columns)); });
 }
 
 } // namespace mlac::cpu

@@ -37,10 +37,12 @@ std::vector<std::string> featuresOf(StringRef arch) {
   if (hostMachine() != "x86_64")
     fail("--arch ", arch.str(), " is for x86_64, and this machine is ", hostMachine());
   std::vector<std::string> features = {"avx2", "fma", "f16c"};
-  if (arch.starts_with("avx512"))
+  if (arch != "avx2")
     features.insert(features.end(), {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
-  if (arch.ends_with("vnni"))
+  if (arch == "avx512vnni" || arch == "amx")
     features.emplace_back("avx512vnni");
+  if (arch == "amx")
+    features.insert(features.end(), kAmxFeatures.begin(), kAmxFeatures.end());
   return features;
 }
 
@@ -48,7 +50,7 @@ Processor processorWith(const std::vector<std::string> &features) {
   using enum Processor::ByteProducts;
   const auto has = [&](const char *feature) { return llvm::is_contained(features, feature); };
   return {has("avx512bw") ? (has("avx512vnni") ? Vnni : Avx512) : (has("avx2") ? Avx2 : Portable),
-          has("f16c") || hostMachine() == "aarch64"};
+          has("f16c") || hostMachine() == "aarch64", has("amx-tile")};
 }
 
 template <class Printable> std::string printed(const Printable &printable) {

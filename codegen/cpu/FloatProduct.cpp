@@ -3,6 +3,8 @@
 #include "codegen/cpu/Product.h"
 #include "dialects/plan/Layouts.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
 using namespace mlir;
 using namespace mlac::specs;
 using namespace mlac::plan;
@@ -10,25 +12,21 @@ using namespace mlac::plan;
 namespace mlac::cpu {
 namespace {
 
-/// As fromFloat8. No f32 on the way is subnormal, which would be slow.
-Number widenFloat8(Number bytes) {
-  const Type f32 = bytes.builder().getF32Type();
-  const Number bits = bytes.as(bytes.builder().getI32Type());
-  const Number magnitude = bits & 0x7f;
-  const Number normal = ((magnitude << 20) + ((127 - 7) << 23)).bitsAs(f32);
-  const Number value = choose(magnitude < 8, magnitude.as(f32) * 0x1p-9, normal);
-  return (value.bitsAs(bits.element()) | (bits & 0x80) << 24).bitsAs(f32);
+Number widenSigned(Number bytes, Type element) {
+  return bytes.make<arith::ExtSIOp>(VectorType::get({bytes.lanes()}, element), bytes.value());
 }
 
-/// The same in fewer instructions. With a 0 before its exponent, a code is an f16 of 1/256 of its value.
-Number widenFloat8ByHalves(Number bytes) {
-  OpBuilder &builder = bytes.builder();
-  const Number bits = shiftSigned(bytes.as(builder.getI16Type()) << 8, 1) & ~0x4000;
-  return bits.bitsAs(builder.getF16Type()).as(builder.getF32Type()) * 256;
-}
+/// What the codes stand for is `factor` times what `widen` gives.
+struct ByteCoding {
+  std::function<Number(Number codes)> widen;
+  int64_t factor;
+};
 
-Number widenInt8(Number bytes) {
-  return shiftSigned(bytes.as(bytes.builder().getI32Type()) << 24, 24).as(bytes.builder().getF32Type());
+ByteCoding byteCodingOf(LinearKernel &kernel) {
+  if (codingOf(kernel) == Coding::Fp8)
+    return {[&](Number codes) { return fp8Fractions(kernel, codes); }, kFp8Factor};
+  return {[&](Number codes) { return widenSigned(codes, kernel.builder.getI32Type()).as(kernel.builder.getF32Type()); },
+          1};
 }
 
 class FloatProduct {
@@ -46,9 +44,10 @@ public:
   Number addRun(Number run, Number sum) {
     const int64_t columns = runColumnsOf(kernel);
     Numbers start(chains, kernel.real(0, kLanes));
-    if (codingOf(kernel) == Coding::Int8) { // scaling each weight would be slower than the memory
+    // Scaling each weight would be slower than the memory.
+    if (codingOf(kernel) == Coding::Int8 || (codingOf(kernel) == Coding::Fp8 && kernel.spec.mayRound)) {
       const Pointer codes = strip.values + run * (columns * kLanes);
-      return sum + byteScales(run * columns / group) *
+      return sum + scalesOf(run * columns / group) *
                        totalsOf(multiplyRun(start, run * columns, columns, decodeCodes(codes))).front();
     }
     start.front() = sum;
@@ -110,10 +109,9 @@ private:
   }
 
   /// The start of a word of `bytes`, which is a whole number of cache lines.
-  static Pointer wordAt(Pointer run, Number word, int64_t bytes) {
+  Pointer wordAt(Pointer run, Number word, int64_t bytes) const {
     const Pointer start = run + word * bytes;
-    for (int64_t line = 0; line < bytes; line += kLineBytes)
-      (start + (kPrefetchBytes + line)).prefetch();
+    prefetchWeights(kernel, start, bytes);
     return start;
   }
 
@@ -164,24 +162,18 @@ private:
     };
   }
 
-  Number byteScales(Number index) const {
-    const Pointer scales = strip.groups.as(element) + index * kLanes;
-    (scales + kPrefetchGroups * kLanes).prefetch();
-    return scales.load(kLanes);
-  }
+  Number scalesOf(Number index) const { return byteScales(kernel, strip, index) * byteCodingOf(kernel).factor; }
 
-  /// FP8 or int8 codes, without their scale.
+  /// FP8 or int8 codes, without what `scalesOf` gives.
   RunDecoder decodeCodes(Pointer first) const {
-    const auto widenFp8 = kernel.processor.convertsHalves ? widenFloat8ByHalves : widenFloat8;
-    const auto widen = codingOf(kernel) == Coding::Fp8 ? widenFp8 : widenInt8;
-    return [=](Number word) -> WordDecoder {
+    return [=, this](Number word) -> WordDecoder {
       const Pointer codes = wordAt(first, word, kCodesPerWord * kLanes);
-      return [=](int64_t offset) { return widen((codes + offset * kLanes).load(kLanes)); };
+      return [=, this](int64_t offset) { return byteCodingOf(kernel).widen((codes + offset * kLanes).load(kLanes)); };
     };
   }
 
   RunDecoder decodeBytes(Number index) const {
-    const Number scales = byteScales(index);
+    const Number scales = scalesOf(index);
     const RunDecoder codesOf = decodeCodes(strip.values + index * (group * kLanes));
     return [=](Number word) -> WordDecoder {
       return [scales, decode = codesOf(word)](int64_t offset) { return decode(offset) * scales; };
@@ -197,6 +189,25 @@ private:
 };
 
 } // namespace
+
+/// No f32 on the way is subnormal, which would be slow.
+Number fp8Fractions(const LinearKernel &kernel, Number codes) {
+  OpBuilder &builder = codes.builder();
+  const Type f32 = builder.getF32Type();
+  if (kernel.processor.convertsHalves) // with a 0 before its exponent, a code is that fraction in f16
+    return (widenSigned(codes, builder.getI16Type()) << 7 & ~0x4000).bitsAs(builder.getF16Type()).as(f32);
+  const Number bits = codes.as(builder.getI32Type());
+  const Number magnitude = bits & 0x7f;
+  const Number normal = ((magnitude << 20) + ((127 - 15) << 23)).bitsAs(f32);
+  const Number value = choose(magnitude < 8, magnitude.as(f32) * 0x1p-17, normal);
+  return (value.bitsAs(bits.element()) | (bits & 0x80) << 24).bitsAs(f32);
+}
+
+Number byteScales(LinearKernel &kernel, const Strip &strip, Number group) {
+  const Pointer scales = strip.groups.as(typeOf(kernel.builder.getContext(), kernel.spec.element)) + group * kLanes;
+  (scales + kPrefetchGroups * kLanes).prefetch();
+  return scales.load(kLanes);
+}
 
 Number fp4Levels(Number codes) {
   const Number bytes = codes.recut(codes.builder().getI8Type());

@@ -70,8 +70,8 @@ void Pointer::storePointer(Pointer value) const {
   LLVM::StoreOp::create(kernel->builder, address.getLoc(), value.address, address);
 }
 
-void Pointer::prefetch() const {
-  LLVM::Prefetch::create(kernel->builder, address.getLoc(), address, /*rw=*/0, /*hint=*/3, /*cache=*/1);
+void Pointer::prefetch(int level) const {
+  LLVM::Prefetch::create(kernel->builder, address.getLoc(), address, /*rw=*/0, /*hint=*/4 - level, /*cache=*/1);
 }
 
 KernelBuilder::KernelBuilder(Block &body, const EntryPoint::Part &part, Processor processor)

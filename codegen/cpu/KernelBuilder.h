@@ -17,6 +17,7 @@ struct Processor {
 
   ByteProducts byteProducts;
   bool convertsHalves; ///< between f16 and f32
+  bool hasAmx;
 
   bool hasWideRegisters() const { return byteProducts >= ByteProducts::Avx512; }
 };
@@ -30,14 +31,15 @@ public:
   Pointer operator+(Number elements) const;
   Pointer operator+(int64_t elements) const;
   Pointer as(mlir::Type other) const { return {*kernel, address, other}; }
+  mlir::Value value() const { return address; }
 
   /// A scalar where `lanes` is 0. A scalar integer becomes an index.
   Number load(int64_t lanes = 0) const;
   Pointer loadPointer(mlir::Type pointee) const;
   void store(Number value) const;
   void storePointer(Pointer value) const;
-  /// Asks for the cache line here. The address need not be valid.
-  void prefetch() const;
+  /// Asks for the line here, into the cache of this `level`. The address need not be valid.
+  void prefetch(int level = 1) const;
 
 private:
   KernelBuilder *kernel;

@@ -1,6 +1,8 @@
 // A linear's tiles and its epilogue. A block takes a tile of rows and a few strips.
-#include "codegen/cpu/Product.h"
+#include "codegen/cpu/Panel.h"
 #include "dialects/plan/Layouts.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 #include <numeric>
 
@@ -33,13 +35,14 @@ public:
     if (slots == 0) {
       const Number rowTiles = (kernel.rowCount(kernel.spec.space) + (tileRows - 1)) / tileRows;
       const Number first = index % rowTiles * tileRows;
-      emitTile({index / rowTiles, first, lesser(kernel.rowCount(kernel.spec.space) - first, tileRows)});
+      emitTile({index / rowTiles, first, lesser(kernel.rowCount(kernel.spec.space) - first, tileRows)}, rowTiles);
       return;
     }
     const Pointer table = kernel.ints(kernel.pointers.tiles);
-    onlyIf(index < (table + 2).load(), [&] {
+    const Number tiles = (table + 2).load();
+    onlyIf(index < tiles, [&] {
       const Pointer tile = table + (index + 1) * (sizeof(ExpertTile) / sizeof(int));
-      emitTile({tile.load(), (tile + 1).load(), (tile + 2).load()});
+      emitTile({tile.load(), (tile + 1).load(), (tile + 2).load()}, tiles);
     });
   }
 
@@ -68,22 +71,34 @@ private:
             matrix + geometry.bands * geometry.valueBytes + number * geometry.groupBytes};
   }
 
-  void emitTile(const Tile &tile) {
-    if (!takesBytes && kernel.spec.runColumns == 0) {
-      emitAnyShape(tile);
-    } else if (tileRows == 1) {
-      emitFewRows({tile.matrix, tile.first, kernel.index(1)});
-    } else {
-      onlyIf(tile.count < kernel.spec.fewRows + 1, [&] { emitFewRows(tile); });
-      onlyIf(tile.count > kernel.spec.fewRows, [&] { emitPanel(tile); });
-    }
+  /// The launch has at least so many `tiles`.
+  void emitTile(const Tile &tile, Number tiles) {
+    if (!takesBytes && kernel.spec.runColumns == 0)
+      return emitAnyShape(tile);
+    if (tileRows == 1)
+      return emitFewRows({tile.matrix, tile.first, kernel.index(1)});
+    const std::unique_ptr<Panel> panel = createPanel(kernel);
+    loop(kernel.index(0), tile.count, panel->rows(), {}, [&](Number done, const Numbers &) {
+      const Tile part = {tile.matrix, tile.first + done, lesser(tile.count - done, panel->rows())};
+      onlyIf(part.count < kernel.spec.fewRows + 1, [&] { emitFewRows(part); });
+      onlyIf(part.count > kernel.spec.fewRows, [&] { emitPanel(part, *panel, panelStrips(tiles)); });
+      return Numbers();
+    });
+  }
+
+  /// Filling a panel pays off over many strips. So it takes those of several blocks, while each thread keeps a few.
+  Number panelStrips(Number tiles) {
+    constexpr int64_t kMostStrips = 32, kPanelsPerThread = 4;
+    const Number threads = greater(kernel.parameter(offsetof(KernelParameters, step.processors)), 1);
+    const Number blocks = tiles * tileBlocks / (threads * kPanelsPerThread);
+    return greater(lesser(blocks, kMostStrips / blockStrips), 1) * blockStrips;
   }
 
   void emitAnyShape(const Tile &tile) {
     SmallVector<Pointer> inputs;
     for (int64_t row = 0; row < tileRows; ++row) // rows past the end repeat the last
       inputs.push_back(inputOf(tile, lesser(tile.count - 1, row)));
-    forStrips(tile, [&](const Strip &strip, Pointer sums) {
+    forStrips(tile, kernel.index(blockStrips), [&](const Strip &strip, Pointer sums) {
       const Numbers results = multiplyFloats(kernel, strip, inputs);
       for (int64_t row = 0; row < tileRows; ++row)
         (sums + row * kLanes).store(results[row]);
@@ -119,31 +134,19 @@ private:
     });
   }
 
-  /// Copies the inputs to a panel of [run, row, word], which each strip then reads from end to end.
-  void emitPanel(const Tile &tile) {
-    const int64_t columns = runColumnsOf(kernel);
-    const int64_t runs = kernel.spec.depth / columns;
-    const int64_t words = takesBytes ? wordsOfByteRun(columns) : columns;
-    const Pointer panel = kernel.stackArray(kernel.builder.getF32Type(), runs * tileRows * words);
-    const auto placeOf = [&](Number run, Number row) { return panel + (run * tile.count + row) * words; };
-    repeat(tile.count, [&](Number row) {
-      const Pointer input = inputOf(tile, row);
-      repeat(kernel.index(runs), [&](Number run) { placeOf(run, row).store((input + run * words).load(words)); });
-    });
-    forStrips(tile, [&](const Strip &strip, Pointer sums) {
-      repeat(tile.count, [&](Number row) { (sums + row * kLanes).store(kernel.real(0, kLanes)); });
-      repeat(kernel.index(runs), [&](Number run) {
-        const RunProduct add = (takesBytes ? unpackForBytes : unpackForFloats)(kernel, strip, run);
-        kernel.forRegisterTiles(
-            tile.count, [&](Number row, int64_t height) { add(placeOf(run, row), sums + row * kLanes, height); });
-      });
+  void emitPanel(const Tile &tile, Panel &panel, Number strips) {
+    onlyIf(equals(firstStrip % strips, 0), [&] {
+      repeat(tile.count, [&](Number row) { panel.fill(inputOf(tile, row), row, tile.count); });
+      panel.open();
+      forStrips(tile, strips, [&](const Strip &strip, Pointer sums) { panel.multiply(strip, tile.count, sums); });
+      panel.close();
     });
   }
 
   /// `multiply` leaves the sums of a strip for each row of the tile.
-  void forStrips(const Tile &tile, function_ref<void(const Strip &strip, Pointer sums)> multiply) {
-    const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), tileRows * kLanes);
-    repeat(lesser(kernel.index(geometry.bands) - firstStrip, blockStrips), [&](Number index) {
+  void forStrips(const Tile &tile, Number strips, function_ref<void(const Strip &strip, Pointer sums)> multiply) {
+    const Pointer sums = kernel.stackArray(kernel.builder.getF32Type(), roundUp(tileRows, kAmxRows) * kLanes);
+    repeat(lesser(kernel.index(geometry.bands) - firstStrip, strips), [&](Number index) {
       const Number number = firstStrip + index;
       repeat(tile.count, [&](Number row) { // the rows lie far apart, and their stores would each wait for memory
         const auto [token, head] = locate(tile, row);
@@ -194,6 +197,24 @@ private:
 };
 
 } // namespace
+
+void prefetchWeights(const LinearKernel &kernel, Pointer start, int64_t bytes) {
+  const Pointer first = start.as(IntegerType::get(kernel.builder.getContext(), 8));
+  for (int64_t line = 0; line < bytes; line += kLineBytes) {
+    if (kernel.spec.nearPrefetch != 0)
+      (first + (line + kernel.spec.nearPrefetch)).prefetch(1);
+    if (kernel.spec.farPrefetch != 0)
+      (first + (line + kernel.spec.farPrefetch)).prefetch(2);
+  }
+}
+
+Number intrinsic(StringRef name, Number model, const Numbers &operands) {
+  OpBuilder &builder = model.builder();
+  const auto values = llvm::map_to_vector(operands, [](Number operand) { return operand.value(); });
+  return {builder, LLVM::CallIntrinsicOp::create(builder, builder.getUnknownLoc(), model.value().getType(),
+                                                 builder.getStringAttr(name), values)
+                       ->getResult(0)};
+}
 
 Coding codingOf(const LinearKernel &kernel) {
   if (kernel.spec.microscaling != Microscaling::None)

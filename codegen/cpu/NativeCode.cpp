@@ -60,6 +60,8 @@ NativeCompiler::NativeCompiler(const std::vector<std::string> &features) {
   std::string list;
   for (const std::string &feature : features)
     list += (list.empty() ? "+" : ",+") + feature;
+  if (is_contained(features, "avx512vnni")) // or LLVM would take vpdpwssd apart
+    list += ",+fast-dpwssd";
   machine.reset(target->createTargetMachine(triple, "generic", list, {}, Reloc::PIC_, CodeModel::Small));
 }
 

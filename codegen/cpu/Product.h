@@ -13,10 +13,13 @@ struct Strip {
   Pointer values, groups;
 };
 
-/// How far ahead of its reading a kernel asks for weights. The processor alone would wait at the start of every page.
-constexpr int64_t kPrefetchBytes = 1024;
-/// The same for scales, in groups.
+/// How far ahead of its reading a kernel asks for scales.
 constexpr int64_t kPrefetchGroups = 4;
+/// Asks for the weights that lie as far beyond these `bytes` as the spec says.
+void prefetchWeights(const LinearKernel &kernel, Pointer start, int64_t bytes);
+
+/// Calls one of LLVM's intrinsics. The result has the type of `model`.
+Number intrinsic(llvm::StringRef name, Number model, const Numbers &operands);
 
 Coding codingOf(const LinearKernel &kernel);
 /// The columns in a run, which lies within one group of the weights.
@@ -30,6 +33,12 @@ constexpr int64_t kFp4ZeroLevel = 12;
 Number fp4Levels(Number codes);
 /// What a level is worth in one `group`, for so many `lanes` of the strip's channels from `first` on.
 Number fp4Steps(LinearKernel &kernel, const Strip &strip, Number group, int64_t first, int64_t lanes);
+
+/// FP8 codes as f32, but only `1 / kFp8Factor` of their values, which takes fewer instructions.
+Number fp8Fractions(const LinearKernel &kernel, Number codes);
+constexpr int64_t kFp8Factor = 256;
+/// The scales of one `group` of FP8 or int8 weights.
+Number byteScales(LinearKernel &kernel, const Strip &strip, Number group);
 
 /// Gives a vector of sums for each of the `rows`, whatever the shape. It decodes each weight in a register.
 Numbers multiplyFloats(LinearKernel &kernel, const Strip &strip, llvm::ArrayRef<Pointer> rows);
@@ -45,6 +54,17 @@ using RunProduct = std::function<void(Pointer inputs, Pointer sums, int64_t heig
 /// Decodes the run to the stack, once for any number of rows.
 RunProduct unpackForFloats(LinearKernel &kernel, const Strip &strip, Number run);
 RunProduct unpackForBytes(LinearKernel &kernel, const Strip &strip, Number run);
+/// This one needs FP8 weights, and inputs from `roundToWords`.
+RunProduct unpackForWords(LinearKernel &kernel, const Strip &strip, Number run);
+
+/// Rounds a run of an input to 16-bit integers, in `wordsOfWordRun` words.
+void roundToWords(Pointer input, int64_t columns, Pointer output);
+constexpr int64_t wordsOfWordRun(int64_t columns) { return columns / 2 + 1; }
+
+/// Stores a signed byte for each code less its zero point, as [4 columns, channel, 4], and gives their scales.
+Number unpackSignedBytes(LinearKernel &kernel, const Strip &strip, Number run, Pointer to);
+/// Of an input's run in bytes. It is NaN if one of its values was.
+Number scaleOfByteRun(Pointer run, int64_t columns);
 
 /// A matrix of f32 whose entry (row, step) is at `start + row * rowStride + step * stepStride`.
 struct Scalars {

@@ -120,7 +120,7 @@ SmallVector<StringRef> architecturesOf(Target target) {
   if (target == Target::Cuda)
     return llvm::map_to_vector(cuda::kArchitectures,
                                [](const cuda::Architecture &each) { return StringRef(each.name); });
-  return {"native", "generic", "avx2", "avx512", "avx512vnni"};
+  return {"native", "generic", "avx2", "avx512", "avx512vnni", "amx"};
 }
 
 OptionsAttr optionsOf(Operation *op) {

@@ -12,6 +12,12 @@ namespace {
 
 /// The places from which a block of few rows reads at once. On Zen 3, two are faster than one or four.
 constexpr int64_t kStreams = 2;
+/// The least weights in a block.
+constexpr int64_t kBlockBytes = 32 * kKiB;
+/// The processor alone would wait at the start of every page.
+constexpr int64_t kNearPrefetch = kKiB, kFarPrefetch = 4 * kKiB;
+/// Whole tiles of registers and of AMX.
+constexpr int64_t kTileRows = 96;
 
 /// What attention may keep on a thread's stack.
 constexpr int64_t kMaxStackValues = 1 << 17;
@@ -31,20 +37,21 @@ int64_t runColumnsFor(AnyLinear op) {
   return isa<FallbackLinearOp>(op) || columns < kShortRun ? 0 : columns;
 }
 
-Tiling tilingFor(AnyLinear op, bool takesBytes, int64_t maxTokens) {
-  const Tensor weight(op.getWeight());
+Tiling tilingFor(AnyLinear op, int64_t maxTokens) {
   const int64_t run = runColumnsFor(op);
-  const plan::Geometry geometry = plan::geometryOf(plan::Layout::Strips, weight);
-  if (maxTokens == 1) // blocks that are short, so that the threads finish together
-    return {run, 1, kStreams * divideUp(64 * kKiB, kStreams * geometry.valueBytes)};
+  // Blocks are short, so that the threads finish together.
+  const int64_t stripBytes = plan::geometryOf(plan::Layout::Strips, op.getWeight()).valueBytes;
+  const int64_t strips = kStreams * divideUp(kBlockBytes, kStreams * stripBytes);
+  if (maxTokens == 1)
+    return {run, 1, strips};
   if (run == 0) // four rows of sums, and the decoding, fit the registers of AVX2
     return {run, 4, 8};
-  // A tile's inputs should take half of a small second cache, in whole register tiles, and must fit a thread's stack.
-  // Each block copies them, so a block has more strips where the experts give enough blocks.
-  constexpr int64_t kRegisterRows = 12;
-  const int64_t rowBytes = 4 * (takesBytes ? weight.columns() / run * wordsOfByteRun(run) : weight.columns());
-  const int64_t wanted = kRegisterRows * std::clamp<int64_t>(256 * kKiB / (kRegisterRows * rowBytes), 1, 8);
-  return {run, std::clamp<int64_t>(kMiB / rowBytes, 1, wanted), op.getRouting() ? 32 : 8};
+  return {run, kTileRows, strips};
+}
+
+/// The head has been rounded once already, and weights in f32 ask for their precision.
+bool isFp8OrHalf(Tensor weight) {
+  return weight.isQuantised() ? weight.coding() == Coding::Fp8 : !weight.getElementType().isF32();
 }
 
 /// Enough to make widening a page cheap, as far as they fit beside it with their sums.
@@ -66,7 +73,7 @@ View CpuLowering::roundToBytes(Value value, int64_t runColumns) {
       RoundToBytesSpec{
           .heads = type.heads(), .depth = type.width(), .runColumns = runColumns, .input = input, .output = output},
       {.input = input, .output = output});
-  round.blocks = {rowCount(input.space)};
+  round.blocks = {rowCount(input.space) * type.heads()};
   launch(round);
   return output;
 }
@@ -76,7 +83,8 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
     return op.emitOpError("has a kernel or a fused step that only the cuda target has");
   const Tensor weight(op.getWeight());
   const bool takesBytes = isFast && isa<TiledLinearOp>(op) && weight.hasFourBits();
-  const auto [runColumns, tileRows, blockStrips] = tilingFor(op, takesBytes, maxTokens);
+  const auto [runColumns, tileRows, blockStrips] = tilingFor(op, maxTokens);
+  const bool mayRound = isFast && runColumns != 0 && !op.getPrecise() && isFp8OrHalf(weight);
   const View input = takesBytes ? roundToBytes(op.getInput(), runColumns) : viewOf(op.getInput());
 
   const Value weights = packed(op.getWeight(), plan::Layout::Strips);
@@ -92,12 +100,15 @@ LogicalResult CpuLowering::lowerLinear(AnyLinear op) {
                               .floatCodes = weight.coding() == Coding::Fp8,
                               .microscaling = plan::microscalingOf(weight.coding()),
                               .takesBytes = takesBytes,
+                              .mayRound = mayRound,
                               .runColumns = runColumns,
                               .tileRows = tileRows,
                               .blockStrips = blockStrips,
-                              .fewRows = decodesCheaply ? 3 : 1,
+                              .fewRows = decodesCheaply ? 3 : (mayRound ? 2 : 1),
                               .streams = kStreams,
                               .chains = isFast && (tileRows == 1 || runColumns != 0) ? 4 : 1,
+                              .nearPrefetch = kNearPrefetch,
+                              .farPrefetch = kFarPrefetch,
                               .space = end.output.space,
                               .slots = op.getRouting() ? op.getRouting().getType().getSlots() : 0,
                               .epilogue = end.epilogue,

@@ -1,6 +1,6 @@
 """The kernels of the CPU's `fast` precision, and the processors that they run on.
 
-Their inputs round without loss, so the results are held to float32's tolerance.
+Where their operands round without loss, the results are held to float32's tolerance.
 """
 
 import itertools
@@ -12,18 +12,18 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from harness.checkpoint import BF16, MXFP4, NVFP4, Checkpoint, awq, fp8
-from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, require_cpu_architecture
+from harness.checkpoint import BF16, F16, MXFP4, NVFP4, Checkpoint, awq, fp8
+from harness.devices import CPU, CPU_ARCHITECTURES, CPU_FAST, cpu_has, require_cpu_architecture
 from harness.models import V2_LITE
-from harness.numbers import FLOAT32_ROUNDOFF, assert_close
+from harness.numbers import BFLOAT16_ROUNDOFF, FLOAT32_ROUNDOFF, assert_close
 from harness.routing import Router
-from harness.suite import Suite, cut_to_fit, steps_of
+from harness.suite import ALL_BUT_THE_LAST, Suite, cut_to_fit, steps_of
 from harness.tools import RUN, refuse
 from test_attention_kernels import expanded, latent, mixed_steps
 from test_windows import SLIDING_QWEN2, WINDOWS
 
-# Every mix of register tiles, and more rows than a block takes.
-COUNTS = (1, 1, 2, 3, 4, 5, 6, 11, 12, 17, 33, 97)
+# Every mix of register tiles and of AMX's, and more rows than a panel or a block takes.
+COUNTS = (1, 1, 2, 3, 4, 5, 6, 11, 12, 16, 17, 33, 65, 97)
 
 
 def exact_bytes(graph, width, heads=0, fill=None, run=64):
@@ -33,6 +33,10 @@ def exact_bytes(graph, width, heads=0, fill=None, run=64):
     runs[..., 5] = np.where(runs[..., 5] < 0, -127, 127)
     flat = graph.input((runs * 2.0 ** graph.random.integers(-9, -5, (*shape[:-1], 1))).reshape(*graph.rows, -1))
     return graph.reshape(flat, heads, width) if heads else flat
+
+
+def noise(graph, width):
+    return graph.input(graph.random.normal(size=(*graph.rows, width)))
 
 
 def plain(depth, channels, form, run=64, **steps):
@@ -64,15 +68,24 @@ def largest_fp4_sums(fill):
     return case
 
 
+def largest_fp8_sums(graph):
+    """The same for 32 bits. Codes of 448 and of 240, whose mantissa is larger, take turns by channel."""
+    x = exact_bytes(graph, 128, fill=127)
+    draws = [np.tile([[126], [119]], (8, 128)), np.repeat([[0], [1]], 8, axis=0)]
+    random = mock.Mock(**{"integers.side_effect": draws, "uniform.return_value": np.ones((1, 1))})
+    with mock.patch.object(graph.checkpoint, "random", random):
+        return graph.linear(x, 16, fp8(128))
+
+
 def gated(graph):
     x = exact_bytes(graph, 64)
     return graph.swiglu(graph.linear(x, 48, awq(64)), graph.linear(x, 48, awq(64)))
 
 
-def experts(heads):
+def experts(heads, form=None):
     def case(graph):
-        route = graph.route(graph.input(graph.random.normal(size=(*graph.rows, 5))), Router("greedy", 2))
-        return graph.combine(graph.linear(exact_bytes(graph, 64, heads, run=32), 32, awq(32), route), route)
+        route = graph.route(noise(graph, 5), Router("greedy", 2))
+        return graph.combine(graph.linear(exact_bytes(graph, 64, heads, run=32), 32, form or awq(32), route), route)
 
     return case
 
@@ -86,16 +99,32 @@ LINEARS = Suite(
         "largest_sums": largest_sums(127),
         "largest_sums_of_negatives": largest_sums(-127),
         "for_each_head": lambda graph: graph.linear(exact_bytes(graph, 128, 3), 16, awq(64)),
-        "fp8": plain(256, 32, fp8(128)),
+        "enough_blocks_to_join": plain(1088, 592, awq(64)),
         "mxfp4": plain(96, 48, MXFP4, run=32),
         "nvfp4": plain(96, 48, NVFP4, run=16),
         "largest_fp4_sums": largest_fp4_sums(127),
         "largest_fp4_sums_of_negatives": largest_fp4_sums(-127),
         "bf16_with_a_partial_strip": plain(96, 21, BF16, run=32),
+        "precise": lambda graph: graph.linear(noise(graph, 64), 16, BF16, precise=True),
         "zeros": lambda graph: graph.linear(graph.input(np.zeros(64)), 16, awq(64), bias=True),
         "gated": gated,
         "experts_of_one_input": experts(0),
         "experts_with_an_input_each": experts(2),
+    },
+    steps_of(*COUNTS),
+    length=sum(COUNTS),
+)
+
+# These weights are rounded to 16 bits.
+ROUNDED_LINEARS = Suite(
+    {
+        "fp8": plain(256, 32, fp8(128)),
+        "fp8_in_short_runs": plain(96, 48, fp8(32), run=32),
+        "largest_fp8_sums": largest_fp8_sums,
+        "fp8_experts": experts(2, fp8(64)),
+        "fp8_of_any_input": lambda graph: graph.linear(noise(graph, 128), 16, fp8(64)),
+        "fp8_of_zeros": lambda graph: graph.linear(graph.input(np.zeros(64)), 16, fp8(64), bias=True),
+        "f16": plain(128, 40, F16),
     },
     steps_of(*COUNTS),
     length=sum(COUNTS),
@@ -141,16 +170,45 @@ GROUPED = Suite(
     shuffle_pages=True,
 )
 SUITES = {"linears": LINEARS, "attention": ATTENTION, "long_context": LONG, "grouped": GROUPED, "windows": WINDOWS}
+SUITES |= {"rounded_linears": ROUNDED_LINEARS}
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("suite", SUITES.values(), ids=SUITES)
-@pytest.mark.parametrize("arch", CPU_ARCHITECTURES)
-def test_kernels(tmp_path, arch, suite):
-    require_cpu_architecture(arch)
-    outcome = suite.run(replace(CPU_FAST, flags=(*CPU_FAST.flags, "--arch", arch), roundoff=CPU.roundoff), tmp_path)
+@pytest.mark.parametrize(
+    ("arch", "name"),
+    [(arch, name) for arch in CPU_ARCHITECTURES for name in SUITES if arch != "amx" or "linears" in name],
+)
+def test_kernels(tmp_path, monkeypatch, arch, name):
+    require_cpu_architecture(arch, monkeypatch)
+    suite = SUITES[name]
+    roundoff = BFLOAT16_ROUNDOFF if suite is ROUNDED_LINEARS else CPU.roundoff
+    outcome = suite.run(replace(CPU_FAST, flags=(*CPU_FAST.flags, "--arch", arch), roundoff=roundoff), tmp_path)
     for case in suite.cases:
         outcome.check(case)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("arch", ["avx2", "amx"])
+def test_a_nan_reaches_the_sums_of_its_own_row_alone(tmp_path, monkeypatch, arch):
+    def case(form):
+        def linear_of_nan(graph):
+            """One entry of the third row is 0 times a product that overflows."""
+            zero, huge = (graph.input(np.where(np.arange(320) == 131, x, 1).reshape(1, 5, 64)) for x in (0, 1e3))
+            for _ in range(4):
+                huge = graph.swiglu(huge, huge)
+            return graph.linear(graph.swiglu(zero, huge), 16, form)
+
+        return linear_of_nan
+
+    require_cpu_architecture(arch, monkeypatch)
+    suite = Suite(
+        {"int4": case(awq(64)), "fp8": case(fp8(64)), "bf16": case(BF16)},
+        steps_of(5),
+        length=5,
+        left_out=ALL_BUT_THE_LAST,
+    )
+    (run,) = suite.run(replace(CPU_FAST, flags=(*CPU_FAST.flags, "--arch", arch)), tmp_path).runs
+    np.testing.assert_array_equal(np.isnan(run.logits), np.repeat([[0], [0], [1], [0], [0]], 48, axis=1))
 
 
 @pytest.mark.cpu
@@ -207,7 +265,7 @@ def test_the_head_is_rounded_to_bytes_with_a_scale_for_each_128(tmp_path, width)
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("feature", ["amx-int8", "avx10.2"])
+@pytest.mark.parametrize("feature", ["amx-fp16", "avx10.2"])
 def test_an_artifact_for_another_processor_is_refused_with_the_way_out(artifact, feature):
     path = artifact.path / "manifest.json"
     manifest = json.loads(path.read_text())
@@ -215,6 +273,17 @@ def test_an_artifact_for_another_processor_is_refused_with_the_way_out(artifact,
     message = refuse(RUN, artifact.path, "--tokens", artifact.token_file([1, 2]), "--generate", 1)
     assert f"a processor with {feature}" in message
     assert "--arch native" in message
+
+
+@pytest.mark.cpu
+def test_native_has_amx_where_the_processor_does(checkpoint, tmp_path, monkeypatch):
+    require_cpu_architecture("amx", monkeypatch)
+    artifact = CPU_FAST.compile(checkpoint, tmp_path / "artifact", "--dump-ir", tmp_path / "dump")
+    assert "tdpbssd" in (tmp_path / "dump/kernels.s").read_text()
+    if not cpu_has("amx_tile"):
+        monkeypatch.delenv("LD_PRELOAD")
+        message = refuse(RUN, artifact.path, "--tokens", artifact.token_file([1, 2]), "--generate", 1)
+        assert "amx-tile, which this one lacks or its Linux withholds" in message
 
 
 @pytest.mark.cpu
@@ -226,11 +295,11 @@ def test_an_artifact_for_another_processor_is_refused_with_the_way_out(artifact,
         ("avx2", r"%[tz]mm|%k\d|vpdpbusd"),
         ("avx512", "%tmm|vpdpbusd"),
         ("avx512vnni", "%tmm"),
+        ("amx", "vcvtne|vdpbf16ps"),
     ],
     ids=CPU_ARCHITECTURES,
 )
 def test_the_code_keeps_to_the_features_that_the_runner_checks(checkpoint, tmp_path, arch, foreign):
-    """None has AMX's tile registers, which Linux would have to be asked for."""
     CPU_FAST.compile(checkpoint, tmp_path / "artifact", "--arch", arch, "--dump-ir", tmp_path / "dump")
     assembly = (tmp_path / "dump/kernels.s").read_text()
     assert "mulps" in assembly

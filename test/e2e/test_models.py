@@ -92,8 +92,8 @@ def test_an_artifact_is_complete_and_can_be_moved(checkpoint, tmp_path):
 
 @pytest.mark.parametrize("precision", [CPU, CPU_FAST], ids=["exact", "fast"])
 @pytest.mark.parametrize("arch", CPU_ARCHITECTURES)
-def test_cpu_architectures(compiled, precision, arch):
-    require_cpu_architecture(arch)
+def test_cpu_architectures(compiled, monkeypatch, precision, arch):
+    require_cpu_architecture(arch, monkeypatch)
     # Each model meets each architecture and each precision.
     model = (V2_RAGGED, V3_MIXED)[(list(CPU_ARCHITECTURES).index(arch) + (precision is CPU_FAST)) % 2]
     model.check(compiled(precision, model, "--arch", arch).logits(model.prompt, *PREFILL), precision.roundoff)

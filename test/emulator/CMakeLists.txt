@@ -16,3 +16,7 @@ add_library(mlac-fake-nccl SHARED FakeNccl.cpp)
 target_link_libraries(mlac-fake-nccl PRIVATE mlac-fake-driver ${CMAKE_DL_LIBS})
 set_target_properties(mlac-fake-nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 mlac_use_vendor_headers(mlac-fake-nccl FakeNccl.cpp)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_library(mlac-fake-amx SHARED FakeAmx.cpp)
+endif()

@@ -45,7 +45,7 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
       ->check(CLI::IsMember({"cuda", "cpu"}));
   app.add_option("--arch", arguments.arch,
                  "CUDA: sm_80 to sm_121 (default: the GPU's own, else sm_80). CPU: native (default), generic, avx2, "
-                 "avx512, avx512vnni")
+                 "avx512, avx512vnni, amx")
       ->type_name("NAME");
   app.add_option("--precision", arguments.precision, "CPU: exact is float32 throughout (default: fast)")
       ->check(CLI::IsMember({"fast", "exact"}));

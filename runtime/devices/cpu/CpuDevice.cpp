@@ -27,8 +27,9 @@ void checkProcessor(const Artifact &artifact) {
   const std::vector<std::string> present = hostCpuFeatures();
   for (const std::string &feature : manifest.cpuFeatures)
     if (std::ranges::find(present, feature) == present.end())
-      fail(artifact.folder().string(), " was built for a processor with ", feature,
-           ", which this one lacks. Compile the model again here with --arch native");
+      fail(artifact.folder().string(), " was built for a processor with ", feature, ", which this one lacks",
+           feature.starts_with("amx") ? " or its Linux withholds" : "",
+           ". Compile the model again here with --arch native");
 }
 
 /// Ranks that mpirun has not bound to processors of their own divide the host's.

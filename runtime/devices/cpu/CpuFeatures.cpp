@@ -2,6 +2,8 @@
 
 #include <sys/utsname.h>
 
+extern "C" int arch_prctl(int request, unsigned long argument); // NOLINT(readability-identifier-naming): glibc's
+
 namespace mlac {
 
 std::string hostMachine() {
@@ -26,6 +28,10 @@ std::vector<std::string> hostCpuFeatures() {
   MLAC_PROBE("avx512vl");
   MLAC_PROBE("avx512vnni");
 #undef MLAC_PROBE
+  // Linux grants the tiles' state only where the processor has tiles, and all of those multiply bytes and bf16.
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  if (__builtin_cpu_supports("avx512vnni") && arch_prctl(kRequestPermission, kTileData) == 0)
+    features.insert(features.end(), kAmxFeatures.begin(), kAmxFeatures.end());
 #endif
   return features;
 }

@@ -28,13 +28,25 @@ FRESH_SOURCES: Environment = {"CCACHE_SLOPPINESS": "include_file_mtime,include_f
 TokenSteps = Sequence[dict[int, list[int]]]
 
 
-CPU_ARCHITECTURES = {"generic": None, "avx2": "avx2", "avx512": "avx512vl", "avx512vnni": "avx512_vnni"}
+# What each needs of the processor. AMX itself can be emulated.
+CPU_ARCHITECTURES = {
+    "generic": None,
+    "avx2": "avx2",
+    "avx512": "avx512vl",
+    "avx512vnni": "avx512_vnni",
+    "amx": "avx512_vnni",
+}
 
 
-def require_cpu_architecture(arch: str) -> None:
-    feature = CPU_ARCHITECTURES[arch]
-    if feature and (platform.machine() != "x86_64" or feature not in Path("/proc/cpuinfo").read_text().split()):
+def cpu_has(feature: str) -> bool:
+    return platform.machine() == "x86_64" and feature in Path("/proc/cpuinfo").read_text().split()
+
+
+def require_cpu_architecture(arch: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    if (feature := CPU_ARCHITECTURES[arch]) and not cpu_has(feature):
         pytest.skip(f"needs a CPU with {feature}")
+    if arch == "amx" and not cpu_has("amx_tile"):
+        monkeypatch.setenv("LD_PRELOAD", str(EMULATOR / "libmlac-fake-amx.so"))
 
 
 @functools.cache
