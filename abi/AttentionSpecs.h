@@ -4,7 +4,7 @@
 // those rows are too few to fill the GPU, blocks also split the context (split-KV), and a merge joins their results.
 #pragma once
 
-#include "abi/Spec.h"
+#include "abi/CacheSpecs.h"
 
 namespace mlac::specs {
 
@@ -12,9 +12,12 @@ struct AttentionShape {
   Int heads = 1, cachedHeads = 1;
   Int keyWidth = 1, valueOffset = 0, valueWidth = 1;
   Int window = 0; ///< the keys that a token sees, its own included. 0 is all
-  MLAC_FIELDS(heads, cachedHeads, keyWidth, valueOffset, valueWidth, window)
+  Optional<RowCodes> codes = {};
+  MLAC_FIELDS(heads, cachedHeads, keyWidth, valueOffset, valueWidth, window, codes)
 
   constexpr Int groupHeads() const { return heads / cachedHeads; }
+  /// Of 16 entries. Among codes, these start with the piece of 16 bytes in which the value does.
+  constexpr Int valueSteps() const { return ceilDiv(valueWidth + (codes.exists ? valueOffset % 16 : 0), 16); }
 };
 
 /// The first key that a token at `position` sees.
@@ -51,7 +54,9 @@ struct AttentionTile {
 
   /// The pieces of 16 bytes that whole steps of 16 entries read from a cached row.
   static constexpr Int readPieces(const AttentionShape &shape) {
-    return greater(2 * ceilDiv(shape.keyWidth, 16), shape.valueOffset / 8 + 2 * ceilDiv(shape.valueWidth, 16));
+    if (shape.codes.exists)
+      return shape.codes.bytes() / 16;
+    return greater(2 * ceilDiv(shape.keyWidth, 16), shape.valueOffset / 8 + 2 * shape.valueSteps());
   }
   /// An odd pitch spreads the same piece of 8 rows over all banks.
   static constexpr Int pitch(const AttentionShape &shape) { return readPieces(shape) | 1; }
@@ -161,7 +166,8 @@ struct ScheduleSpec {
 /// A latent that is expanded piece by piece. The key's first `ownWidth` entries and the value then lie in scratch rows.
 struct Expansion {
   Int ownWidth = 1;
-  MLAC_FIELDS(ownWidth)
+  bool isDecoded = false; ///< so does the rest of the key, where the cache holds codes
+  MLAC_FIELDS(ownWidth, isDecoded)
 };
 
 /// Causal flash attention over the paged cache. It takes the decodes that `splits` or `gangs` share out, or with a

@@ -116,11 +116,12 @@ struct LatentAttentionSpec {
   static constexpr auto kName = "latent_attention";
   LatentSplits splits = {};
   Int keyWidth = 1, valueOffset = 0;
+  Optional<RowCodes> codes = {};
   float scale = 1;
   Optional<KeyList> list = {};
   RowLayout query = {}, cache = {}, output = {};
   Optional<RowLayout> recent = {};
-  MLAC_FIELDS(splits, keyWidth, valueOffset, scale, list, query, cache, output, recent)
+  MLAC_FIELDS(splits, keyWidth, valueOffset, codes, scale, list, query, cache, output, recent)
 
   template <template <class> class To> using Pointers = CpuAttentionPointers<To>;
   constexpr Pointers<Flag> unused() const { return unusedWith(list, /*isSplit=*/true); }

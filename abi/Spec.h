@@ -52,7 +52,8 @@ struct EnumNames {
 
 MLAC_ENUM(Element, F32, F16, BF16)
 /// What the rows of an activation stand for. A piece's rows are those of the cached tokens that it expands.
-MLAC_ENUM(RowSpace, Tokens, Outputs, Decodes, Piece)
+/// A linear finds them in the cache's pages, or those of a decoded piece one after another.
+MLAC_ENUM(RowSpace, Tokens, Outputs, Decodes, Piece, DecodedPiece)
 
 /// Constants that a kernel may do without.
 template <class T> struct Optional : T {

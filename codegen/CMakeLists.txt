@@ -13,9 +13,9 @@ mlac_embed(EmbeddedKernels.inc ${embedded})
 
 add_library(mlac-codegen STATIC
   ArtifactWriter.cpp PlanExport.cpp
-  cpu/AmxPanels.cpp cpu/Attention.cpp cpu/ByteProduct.cpp cpu/Compress.cpp cpu/CpuBackend.cpp cpu/FloatProduct.cpp
-  cpu/KernelBuilder.cpp cpu/LatentAttention.cpp cpu/Linear.cpp cpu/NativeCode.cpp cpu/Number.cpp cpu/Panel.cpp
-  cpu/Routing.cpp cpu/RowKernels.cpp cpu/Selection.cpp cpu/Streams.cpp cpu/WordProduct.cpp
+  cpu/AmxPanels.cpp cpu/Attention.cpp cpu/ByteProduct.cpp cpu/CachedRows.cpp cpu/Compress.cpp cpu/CpuBackend.cpp
+  cpu/FloatProduct.cpp cpu/KernelBuilder.cpp cpu/LatentAttention.cpp cpu/Linear.cpp cpu/NativeCode.cpp cpu/Number.cpp
+  cpu/Panel.cpp cpu/Routing.cpp cpu/RowKernels.cpp cpu/Selection.cpp cpu/Streams.cpp cpu/WordProduct.cpp
   cuda/CudaBackend.cpp cuda/KernelCache.cpp cuda/Nvrtc.cpp cuda/Source.cpp cuda/Templates.cpp EmbeddedKernels.inc
   weights/Folding.cpp weights/Packing.cpp weights/Rounding.cpp weights/WeightFile.cpp)
 target_link_libraries(mlac-codegen PUBLIC mlac-frontends mlac-runtime)

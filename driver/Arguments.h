@@ -15,7 +15,7 @@ struct CompileArguments {
   std::optional<uint64_t> randomSeed;
   std::vector<std::string> ignoreTensors;
 
-  std::string target, arch, precision, marlinRule, quantise;
+  std::string target, arch, precision, marlinRule, quantise, cacheType;
   bool noAbsorb = false, noDraft = false;
   std::optional<int> ranks;
   std::vector<std::string> forceFallback;

@@ -217,6 +217,8 @@ void warnOfIdleFlags(ModuleOp module, const CompileArguments &arguments) {
   if (model::optionsOf(module).getTarget() == model::Target::Cpu &&
       (!arguments.nvrtc.empty() || !arguments.kernelFolder.empty() || arguments.marlinRule == "pad"))
     emitWarning(nowhere, "--nvrtc, --kernel-dir and --marlin-rule have no effect on the cpu target");
+  if (model::optionsOf(module).getPrecision() == model::Precision::Exact && arguments.cacheType == "bf16")
+    emitWarning(nowhere, "--cache-type bf16 has no effect with --precision exact, which keeps the cache in f32");
 }
 
 /// Opened early, so that a path that cannot be written shows before the long work.

@@ -51,7 +51,8 @@ OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &argument
                             " target has ", llvm::join(architecturesOf(target), ", ")));
   return OptionsAttr::get(&context, target, arch, precision,
                           symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict), !arguments.noAbsorb,
-                          globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1));
+                          globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1),
+                          symbolizeCacheType(arguments.cacheType).value_or(CacheType::Bf16));
 }
 
 void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
@@ -64,6 +65,7 @@ void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
   check("--arch", givenArchitecture(arguments), recorded.getArch());
   check("--precision", arguments.precision, stringifyPrecision(recorded.getPrecision()));
   check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
+  check("--cache-type", arguments.cacheType, stringifyCacheType(recorded.getCacheType()));
   check("--tp", arguments.ranks ? concat(*arguments.ranks) : "", concat(recorded.getRanks()));
   if (arguments.gpuBytes && recorded.getTarget() == Target::Cpu && chooseTarget(arguments) == Target::Cuda)
     fail("--gpu-memory conflicts with ", arguments.model,

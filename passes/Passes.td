@@ -60,6 +60,19 @@ def QuantiseWeights : ModulePass<"quantise-weights"> {
   }];
 }
 
+def EncodeCaches : ModulePass<"encode-caches"> {
+  let summary = "Gives the KV caches rows of 8-bit floats";
+  let description = [{
+    It runs only with `--cache-type fp8`, after `absorb-mla`. It leaves an `fp8` encoding on each cache that only
+    attention reads, so an indexer's keys and a compressor's pending rows stay as they are. A key and a value that lie
+    apart are a run each, unless the value is the wider. Any other head is one run.
+
+    ```text
+    model.cache @layer  ->  model.cache @layer encoding<fp8, group = 128>
+    ```
+  }];
+}
+
 def SelectKernels : ModulePass<"select-kernels"> {
   let summary = "Gives each quantised linear the fast kernel or the fallback";
   let description = [{

@@ -19,6 +19,8 @@ SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
     passes.push_back(createAbsorbMla());
   if (options.getQuantise())
     passes.push_back(createQuantiseWeights());
+  if (options.getCacheType() == model::CacheType::Fp8)
+    passes.push_back(createEncodeCaches());
   passes.push_back(createSelectKernels());
   passes.push_back(createJoinLinears());
   passes.push_back(createAssignPrecision());

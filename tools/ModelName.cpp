@@ -22,6 +22,7 @@ constexpr Flag kFlags[] = {
     {"--arch", "NAME", "The GPU's or the CPU's architecture (default: this machine's)"},
     {"--precision", "fast|exact", "CPU: exact is float32 throughout (default: fast)"},
     {"--quantize", "int4", "Round unquantised or FP8 layers to 4 bits"},
+    {"--cache-type", "bf16|fp8", "fp8 nearly halves the KV cache, and rounds it more (default: bf16)"},
     {"--marlin-rule", "strict|pad", "CUDA: pad widens a layer that misses the rule (default: strict)"},
     {"--no-absorb", "", "Keep attention expanded, with a cache for each head"},
     {"--no-draft", "", "Leave out the checkpoint's draft layer, to save its memory"},

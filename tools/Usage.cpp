@@ -68,6 +68,7 @@ constexpr std::pair<std::string_view, std::string_view> kVllmFlags[] = {
     {"--enforce-eager", "leave it out, since kernels are compiled ahead of time"},
     {"--gpu-memory-utilization", "mlac has --gpu-memory SIZE, such as 20GiB"},
     {"--hf-token", "set HF_TOKEN"},
+    {"--kv-cache-dtype", "mlac has --cache-type bf16|fp8"},
     {"--max-model-len", "mlac-run and mlac-serve have --context N"},
     {"--max-num-seqs", "mlac-serve has --max-running N"},
     {"--max-tokens", "mlac-run has --generate N"},

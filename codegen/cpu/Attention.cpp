@@ -1,4 +1,5 @@
 // Attention for heads that share their cached rows in groups: a token at a time, or in tiles of a chunk's queries.
+#include "codegen/cpu/CachedRows.h"
 #include "codegen/cpu/ListedKeys.h"
 #include "codegen/cpu/Product.h"
 #include "codegen/cpu/WeightedSums.h"
@@ -19,10 +20,12 @@ struct Place {
       : token(kernel.block() * kernel.spec.blockHeads / kernel.spec.shape.heads),
         firstHead(kernel.block() * kernel.spec.blockHeads % kernel.spec.shape.heads),
         cachedHead(firstHead * kernel.spec.shape.cachedHeads / kernel.spec.shape.heads),
-        chunk(kernel.chunkOf(kernel.pointers.cache, token)) {}
+        chunk(kernel.chunkOf(kernel.pointers.cache, token)),
+        cached(kernel, kernel.pointers.cache, kernel.spec.shape.codes) {}
 
   Number token, firstHead, cachedHead;
   Chunk chunk;
+  CachedRows cached;
 };
 
 /// The first key that a token at `position` sees. The pages before it may be gone.
@@ -106,7 +109,7 @@ private:
     repeat(count, [&](Number key) {
       const Pointer row = rowAt(key);
       const Numbers products = kernel.sumVectors(kernel.spec.shape.keyWidth, heads, [&](Number column, int64_t lanes) {
-        const Number entries = (row + column).load(lanes);
+        const Number entries = cached.load(row, CachedRows::Part::Key, column, lanes);
         return llvm::map_to_vector<4>(queries, [&](Pointer query) { return entries * (query + column).load(lanes); });
       });
       for (int64_t head = 0; head < heads; ++head)
@@ -120,7 +123,8 @@ private:
       for (int64_t head = 0; head < heads; ++head)
         start.push_back((sums + head * valueWidth + column).load(lanes) * kept[head]);
       const Numbers added = loop(kernel.index(0), count, 1, start, [&](Number key, const Numbers &sofar) {
-        const Number entries = (rowAt(key) + (column + kernel.spec.shape.valueOffset)).load(lanes);
+        const Number entries =
+            cached.load(rowAt(key), CachedRows::Part::Value, column + kernel.spec.shape.valueOffset, lanes);
         Numbers next;
         for (int64_t head = 0; head < heads; ++head)
           next.push_back(sofar[head] + entries * (weights + head * kLanes + key).load());
@@ -213,18 +217,14 @@ private:
   void widen(Number firstSlot, Number keys) const {
     repeat(keys, [&](Number key) {
       const Pointer row = kernel.rowAt(kernel.pointers.cache, firstSlot + key, cachedHead);
-      kernel.forVectors(kernel.spec.usedWidth(), [&](Number column, int64_t width) {
-        (page + (key * pageStride + column)).store((row + column).load(width));
-      });
+      cached.widen(row, kernel.spec.usedWidth(), page + key * pageStride);
     });
   }
 
   void prefetch(Number firstSlot, int64_t keys) const {
-    const int64_t lineColumns = 8 * kLineBytes / kernel.pointers.cache.rows.getElement().getIntOrFloatBitWidth();
     repeat(kernel.index(keys), [&](Number key) {
       const Pointer row = kernel.rowAt(kernel.pointers.cache, firstSlot + key, cachedHead);
-      for (int64_t column = 0; column < kernel.spec.usedWidth(); column += lineColumns)
-        (row + column).prefetch();
+      cached.prefetch(row, kernel.index(0), kernel.spec.usedWidth());
     });
   }
 

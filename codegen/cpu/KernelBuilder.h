@@ -145,6 +145,7 @@ void emit(Kernel<specs::RopeSpec> &kernel);
 void emit(Kernel<specs::JoinStreamsSpec> &kernel);
 void emit(Kernel<specs::StreamMixtureSpec> &kernel);
 void emit(Kernel<specs::MixStreamsSpec> &kernel);
+void emit(Kernel<specs::EncodeRowsSpec> &kernel);
 void emit(Kernel<specs::CompressSpec> &kernel);
 void emit(Kernel<specs::IndexScoresSpec> &kernel);
 void emit(Kernel<specs::IndexMergeSpec> &kernel);

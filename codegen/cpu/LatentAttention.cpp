@@ -1,6 +1,7 @@
 // Attention for many heads over one cached row. The heads lie across the lanes, so both products multiply a vector by
 // one cached value at a time, and the softmax needs nothing across lanes. The products take a page of keys by a few
 // columns, which are widened once for all heads and stay in the first cache.
+#include "codegen/cpu/CachedRows.h"
 #include "codegen/cpu/ListedKeys.h"
 #include "codegen/cpu/Product.h"
 #include "codegen/cpu/WeightedSums.h"
@@ -137,17 +138,15 @@ private:
     });
   }
 
-  /// Widens `width` columns of the page from `offset` on, a patch at a time, and calls `visit(first, columns)` for
-  /// each.
-  void forPatches(const Page &page, int64_t offset, int64_t width, function_ref<void(Number, int64_t)> visit) const {
-    const RowsAttr cache = kernel.pointers.cache.rows;
+  /// Widens the page's keys or values, a patch at a time, and calls `visit(first, columns)` for each.
+  void forPatches(const Page &page, CachedRows::Part part, function_ref<void(Number, int64_t)> visit) const {
+    const CachedRows cached(kernel, kernel.pointers.cache, kernel.spec.codes);
+    const int64_t offset = part == CachedRows::Part::Key ? 0 : kernel.spec.valueOffset;
+    const int64_t width = part == CachedRows::Part::Key ? keyWidth : valueWidth;
     const auto take = [&](Number first, int64_t columns) {
       repeat(page.keys, [&](Number key) {
-        const Pointer next = page.nextRowAt(key) + (first + offset);
-        for (int64_t column = 0; column < columns;
-             column += 8 * kLineBytes / cache.getElement().getIntOrFloatBitWidth())
-          (next + column).prefetch();
-        (patch + key * kPatchColumns).store((page.rowAt(key) + (first + offset)).load(columns));
+        cached.prefetch(page.nextRowAt(key), first + offset, columns);
+        (patch + key * kPatchColumns).store(cached.load(page.rowAt(key), part, first + offset, columns));
       });
       visit(first, columns);
     };
@@ -158,7 +157,7 @@ private:
 
   void score(const Page &page) const {
     kernel.fill(weights, headRuns * kPageTokens * kLanes, 0);
-    forPatches(page, 0, keyWidth, [&](Number first, int64_t columns) {
+    forPatches(page, CachedRows::Part::Key, [&](Number first, int64_t columns) {
       forHeadRuns([&](Number run, Pointer) {
         kernel.forRegisterTiles(page.keys, [&](Number key, int64_t height) {
           addProducts(weightsOf(run) + key * kLanes, height, queries + (run * keyWidth + first) * kLanes,
@@ -169,7 +168,7 @@ private:
   }
 
   void weigh(const Page &page) const {
-    forPatches(page, kernel.spec.valueOffset, valueWidth, [&](Number first, int64_t columns) {
+    forPatches(page, CachedRows::Part::Value, [&](Number first, int64_t columns) {
       forHeadRuns([&](Number run, Pointer state) {
         kernel.forRegisterTiles(kernel.index(columns), [&](Number column, int64_t height) {
           addProducts(state + (first + column) * kLanes, height, weightsOf(run), {patch + column, 1, kPatchColumns},

@@ -15,10 +15,12 @@ def Model_CacheOp : Model_Op<"cache", [Symbol, HasParent<"::mlir::ModuleOp">]> {
     | --- | --- |
     | `every T` | The cache has a row for every T tokens, which `model.compress` makes. |
     | `window N` | It keeps the last N rows, so attention to it is sliding-window attention. |
-    | `encoding<...>` | Its rows are quantised. |
+    | `encoding<...>` | Its rows are rounded to `fp8` as they are appended, in one or two runs for each head. |
 
-    Caches with the same `every` and `window` form a cache group, and share their pages. No op serves
-    `encoding` yet, so `lower-to-plan` refuses it.
+    Caches with the same `every` and `window` form a cache group, and share their pages.
+
+    A run's f32 scale makes its largest entry the largest code. One run has e4m3 codes. Two runs must be a key and its
+    value, and have e3m4 codes, from 2^-6 to 31. Only attention reads an encoded cache.
 
     ```mlir
     model.cache @model.layers.0.self_attn window 4096

@@ -72,8 +72,8 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   let summary = "What a module is being compiled for";
   let description = [{
     The fields mirror the flags of `mlac-compile`. Passes read them from the module's `model.options`, so a dump
-    compiles on as it began. `force_fallback = ["GLOB"]`, `quantise = true` and `ranks = N` are optional. In `mlac-opt`,
-    a module without options gets these:
+    compiles on as it began. `force_fallback = ["GLOB"]`, `quantise = true`, `ranks = N` and `cache_type = fp8` are
+    optional. In `mlac-opt`, a module without options gets these:
 
     ```mlir
     #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true>
@@ -82,11 +82,12 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   let parameters = (ins
     "Target":$target, StringRefParameter<>:$arch, "Precision":$precision, "MarlinRule":$marlin_rule, "bool":$absorb,
     OptionalParameter<"::mlir::ArrayAttr">:$force_fallback, DefaultValuedParameter<"bool", "false">:$quantise,
-    DefaultValuedParameter<"int64_t", "1">:$ranks);
+    DefaultValuedParameter<"int64_t", "1">:$ranks, DefaultValuedParameter<"CacheType", "CacheType::Bf16">:$cache_type);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     OptionsAttr withRanks(int64_t ranks) const;
+    OptionsAttr withCacheType(CacheType type) const;
   }];
 }
 
@@ -109,7 +110,8 @@ def Model_EncodingAttr : AttrDef<Model_Dialect, "Encoding"> {
     each row, and an NVFP4 matrix its factor, so that rows can be cut, joined and interleaved like any others. No
     checkpoint has `int8`: the CPU's `fast` precision rounds the output head to it.
 
-    No kernel reads a quantised activation or cache yet, so `lower-to-plan` refuses those.
+    No kernel reads a quantised activation yet, so `lower-to-plan` refuses those. A cache may be `fp8`, as `model.cache`
+    describes.
 
     ```mlir
     tensor<2048x10944xf16, #model.encoding<int4, group = 64>>

@@ -128,16 +128,22 @@ OptionsAttr optionsOf(Operation *op) {
   if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName))
     return options;
   return OptionsAttr::get(op->getContext(), Target::Cuda, cuda::kOldestArchitecture.name, Precision::Fast,
-                          MarlinRule::Strict, true, nullptr, false, 1);
+                          MarlinRule::Strict, true, nullptr, false, 1, CacheType::Bf16);
 }
 
 OptionsAttr OptionsAttr::withRanks(int64_t ranks) const {
   return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
-             getQuantise(), ranks);
+             getQuantise(), ranks, getCacheType());
+}
+
+OptionsAttr OptionsAttr::withCacheType(CacheType type) const {
+  return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
+             getQuantise(), getRanks(), type);
 }
 
 LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Target target, StringRef arch,
-                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool, int64_t ranks) {
+                                  Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool, int64_t ranks,
+                                  CacheType) {
   if (!llvm::is_contained(architecturesOf(target), arch))
     return emitError() << "the " << stringifyTarget(target) << " target has no architecture '" << arch << "'";
   if (target == Target::Cuda && precision == Precision::Exact)

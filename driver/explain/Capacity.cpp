@@ -44,8 +44,9 @@ constexpr Remedy kRemedies[] = {
      [](OptionsAttr from) {
        return OptionsAttr::get(from.getContext(), from.getTarget(), from.getArch(), from.getPrecision(),
                                from.getMarlinRule(), from.getAbsorb(), from.getForceFallback(), /*quantise=*/true,
-                               from.getRanks());
+                               from.getRanks(), from.getCacheType());
      }},
+    {"--cache-type fp8", [](OptionsAttr from) { return from.withCacheType(CacheType::Fp8); }},
 };
 
 std::vector<int> contextsOf(const Plan &plan) {

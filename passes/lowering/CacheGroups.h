@@ -1,5 +1,6 @@
 #pragma once
 
+#include "abi/CacheSpecs.h"
 #include "dialects/model/Model.h"
 
 namespace mlac {
@@ -10,7 +11,9 @@ public:
   struct Place {
     int64_t group, window, tokensPerRow;
     int64_t offset, bytes; ///< within one row of the group
-    int64_t headStride;    ///< in elements
+    mlir::Type element;
+    int64_t headStride; ///< in elements
+    specs::Optional<specs::RowCodes> codes;
   };
 
   /// Places the caches that the module's graphs append to. Reports a policy that no op can serve.

@@ -174,6 +174,7 @@ void CpuLowering::lowerLatentAttention(AttentionOp op) {
   const LatentAttentionSpec spec = {.splits = splits,
                                     .keyWidth = shape.keyWidth,
                                     .valueOffset = shape.valueOffset,
+                                    .codes = shape.codes,
                                     .scale = op.getScale().convertToFloat(),
                                     .list = list,
                                     .query = query,

@@ -234,6 +234,23 @@ void CudaLowering::shapePromptGrid(Call &call, const AttentionSpec &spec) const 
     call.blocks.push_back(sizes.processors);
 }
 
+/// The call that decodes a piece of the cache's codes, and the rows that it makes.
+std::pair<Call, View> CudaLowering::decodePiece(Value history, int64_t pages) {
+  const RowCodes &codes = codesOf(history);
+  const View rows =
+      allocate(activationType(builder.getBF16Type(), codes.width), RowSpace::DecodedPiece, pages * kPageTokens);
+  const DecodeRowsSpec spec = {.grid = {.space = rows.space, .width = codes.width, .lanes = 8, .threads = 256},
+                               .codes = codes,
+                               .input = viewOf(history),
+                               .output = rows};
+  Call decode = call(spec, {.input = viewOf(history), .output = rows});
+  decode.layers = labelOfCache(history);
+  decode.work.rows = WorkRows::Piece;
+  decode.work.rowBytes = codes.bytes() + 2 * codes.width;
+  decode.blocks = {spec.grid.blocks(rowCount(rows.space), headThreadsOf(spec))};
+  return {decode, rows};
+}
+
 LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const Tensor own(op.getOwnQuery());
   const Tensor result(op.getType());
@@ -255,25 +272,34 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const ArrayAttr layers = labelOfCache(op.getHistory());
   View latents = viewOf(op.getHistory()).over(RowSpace::Piece);
   latents.headStride = 0;
+  std::vector<Call> calls;
+  const bool isDecoded = codesOf(op.getHistory()).exists;
+  if (isDecoded) {
+    const auto [decode, rows] = decodePiece(op.getHistory(), piecePages);
+    calls.push_back(decode);
+    latents = rows;
+    latents.cacheGroup = viewOf(op.getHistory()).cacheGroup; // the attention finds its sequences by this
+  }
   const auto expand = [&](Value weight) {
     const View expanded =
-        allocate(activationType(bf16, own.heads(), Tensor(weight).rows()), RowSpace::Piece, piecePages * kPageTokens);
+        allocate(activationType(bf16, own.heads(), Tensor(weight).rows()), latents.space, piecePages * kPageTokens);
     const Product product = {WeightKind::Dense, weight, {}};
     Call matmul = matmulCall(product, pickProductTile(product, maxTokens), latents, {.output = expanded});
     describeProduct(matmul, weight, expanded);
     matmul.name = "expand_" + matmul.name;
     matmul.layers = layers;
-    return std::pair(matmul, expanded);
+    calls.push_back(matmul);
+    return expanded;
   };
-  const auto [expandKeys, keys] = expand(op.getKeyWeight());
-  const auto [expandValues, values] = expand(op.getValueWeight());
+  const View keys = expand(op.getKeyWeight());
+  const View values = expand(op.getValueWeight());
 
   const View query = alignedView(op.getOwnQuery(), bf16);
   const View sharedQuery = alignedView(op.getSharedQuery(), bf16);
   const AttentionSpec spec = {.shape = shape,
                               .scale = op.getScale().convertToFloat(),
                               .tile = cuda::chooseChunkTile(shape, *gpu),
-                              .expansion = present(Expansion{own.width()}),
+                              .expansion = present(Expansion{own.width(), isDecoded}),
                               .query = query,
                               .cache = latents.from(rank),
                               .sharedQuery = sharedQuery,
@@ -296,7 +322,8 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   prompts.work.keyBytes = pageBytes / kPageTokens + 2 * (keyWidth - own.width());
   prompts.work.pairOperations = 2 * own.heads() * (keyWidth + result.width());
 
-  const std::array launches = {launch(expandKeys), launch(expandValues), launch(prompts)};
+  calls.push_back(prompts);
+  const auto launches = llvm::map_to_vector(calls, [&](const Call &each) { return launch(each); });
   Block &body = plan::ForPiecesOp::create(builder, op.getLoc(), piecePages).getRegion().emplaceBlock();
   for (const plan::LaunchOp each : launches)
     each->moveBefore(&body, body.end());

@@ -67,6 +67,7 @@ private:
   Schedule scheduleOf(const specs::ScheduleSpec &spec, mlir::AffineExpr rows);
   void attendDecodes(const Attention &attention, specs::Decodes decodes, const View &output);
   void attendToLists(const Attention &attention, const View &output);
+  std::pair<Call, View> decodePiece(mlir::Value history, int64_t pages);
   void shapePromptGrid(Call &call, const specs::AttentionSpec &spec) const;
 
   llvm::DenseMap<mlir::Value, Partials> unmerged;

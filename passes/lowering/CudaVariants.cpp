@@ -133,6 +133,9 @@ std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, Attention
     if (const auto tile = fitAttentionTile(shape, {1, 2, kPageTokens, 3, 2}, halfRoomOn(gpu));
         tile && tile->stages == 3)
       addIfNew(tiles, tile);
+  // Codes take more instructions for each byte, which a second block hides.
+  if (shape.codes.exists && portable && portable->blocksPerProcessor == 2)
+    addIfNew(tiles, portable);
   // One block with a third stage keeps more bytes in flight than two blocks, and leaves half as many splits to merge.
   if (gpu.hasWgmma && portable && use == AttentionUse::Decodes && portable->stages < 3)
     addIfNew(tiles,
@@ -186,8 +189,8 @@ std::string nameOfMatrices(Tensor weight, RoutingType routing) {
 }
 
 std::string nameOf(const AttentionShape &shape) {
-  return concat("attention ", shape.keyWidth, "x", shape.valueWidth, ", ", shape.heads, " heads on ",
-                shape.cachedHeads);
+  return concat("attention ", shape.keyWidth, "x", shape.valueWidth, ", ", shape.heads, " heads on ", shape.cachedHeads,
+                shape.codes.exists ? ", fp8" : "");
 }
 
 } // namespace mlac::cuda

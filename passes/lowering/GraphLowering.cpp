@@ -62,8 +62,8 @@ LogicalResult GraphLowering::noteRows(Operation *op) {
 }
 
 AffineExpr GraphLowering::rowCount(RowSpace space) const {
-  return std::array{sizes.tokens, sizes.outputs, sizes.decodeRows,
-                    sizes.piecePages * kPageTokens}[static_cast<size_t>(space)];
+  const AffineExpr piece = sizes.piecePages * kPageTokens;
+  return std::array{sizes.tokens, sizes.outputs, sizes.decodeRows, piece, piece}[static_cast<size_t>(space)];
 }
 
 LogicalResult GraphLowering::lower(Operation *op) {
@@ -91,7 +91,7 @@ LogicalResult GraphLowering::lower(Operation *op) {
       })
       .Case([&](OutputOp output) { return lowerOutput(output); })
       .Case<AllReduceOp, AllGatherOp>(always([&](Operation *collective) { lowerCollective(collective); }))
-      .Case<AppendOp>(always([&](AppendOp append) { keepRows(append.getRows(), cacheView(append)); }))
+      .Case<AppendOp>(always([&](AppendOp append) { lowerAppend(append); }))
       .Case<EmbedOp>(always([&](EmbedOp embed) { lowerEmbed(embed); }))
       .Case<StateOp>(always(
           [&](StateOp state) { views.insert({state, statesView(plan::ResultKind::EarlierStates, state.getType())}); }))
@@ -191,7 +191,7 @@ View GraphLowering::cacheView(AppendOp op) {
     const CacheGroups::Place &cache = declarations.caches.placeOf(op);
     view = {.base = plan::CacheOp::create(builder, op.getLoc(), op.getCache(), cache.bytes, cache.offset, cache.group,
                                           cache.tokensPerRow, cache.window),
-            .element = rows.getElementType(),
+            .element = cache.element,
             .stride = rows.heads() * cache.headStride,
             .headStride = rows.hasHeads() ? cache.headStride : 0,
             .cacheGroup = cache.group};
@@ -224,7 +224,7 @@ View GraphLowering::destination(Value value) {
       return destination(user->getResult(0));
     if (isa<AllReduceOp, AllGatherOp>(value.getDefiningOp()))
       return allocate(type, spaces.lookup(value));
-    if (auto append = dyn_cast_if_present<AppendOp>(user))
+    if (auto append = dyn_cast_if_present<AppendOp>(user); append && !codesOf(append).exists)
       return cacheView(append);
     if (auto concat = dyn_cast_if_present<ConcatOp>(user); concat && concat.getType().getRank() == type.getRank())
       return destination(concat).from(startOf(*value.use_begin()));
@@ -323,7 +323,7 @@ LogicalResult GraphLowering::lowerOutput(OutputOp op) {
 
 void GraphLowering::describeProduct(Call &call, Tensor weight, const View &output) {
   call.name += ("_" + Twine(weight.columns()) + "x" + Twine(weight.rows())).str();
-  call.work.rows = static_cast<WorkRows>(output.space);
+  call.work.rows = static_cast<WorkRows>(std::min(output.space, RowSpace::Piece));
   call.work.rowBytes = (weight.columns() + weight.matrices() * weight.rows()) * output.elementBytes();
   call.work.rowOperations = 2 * weight.getNumElements();
 }
@@ -349,21 +349,28 @@ void GraphLowering::launchLinear(Call call, AnyLinear op) {
   launch(call);
 }
 
-specs::AttentionShape GraphLowering::shapeOf(AttentionOp op) {
+const specs::Optional<specs::RowCodes> &GraphLowering::codesOf(Value history) const {
+  return declarations.caches.placeOf(history.getDefiningOp<AppendOp>()).codes;
+}
+
+specs::AttentionShape GraphLowering::shapeOf(AttentionOp op) const {
   const Tensor query(op.getQuery());
   return {.heads = query.heads(),
           .cachedHeads = op.getHistory().getType().getHeads(),
           .keyWidth = query.width(),
           .valueOffset = op.getValueOffset(),
           .valueWidth = Tensor(op.getType()).width(),
-          .window = op.listsKeys() ? 0 : cacheOf(op.getHistory()).getWindow()};
+          .window = op.listsKeys() ? 0 : cacheOf(op.getHistory()).getWindow(),
+          .codes = codesOf(op.getHistory())};
 }
 
 void GraphLowering::describeAttention(Call &call, AttentionOp op, const specs::KeyList &list) {
   call.layers = labelOfCache(op.getHistory());
   const Tensor result(op.getType());
   call.work.rowBytes = rowBytes(op.getQuery()) + rowBytes(result);
-  call.work.keyBytes = rowBytes(op.getHistory().getDefiningOp<AppendOp>().getRows());
+  const Tensor rows(op.getHistory().getDefiningOp<AppendOp>().getRows());
+  const auto &codes = codesOf(op.getHistory());
+  call.work.keyBytes = codes.exists ? rows.heads() * codes.bytes() : rowBytes(rows);
   call.work.pairOperations = 2 * result.heads() * (Tensor(op.getQuery()).width() + result.width());
   call.work.window = cacheOf(op.getHistory()).getWindow();
   if (list.tokensPerRow == 0)

@@ -81,7 +81,8 @@ protected:
   static void describeProduct(Call &call, model::Tensor weight, const View &output);
   LinearEnd endOf(model::AnyLinear op);
   void launchLinear(Call call, model::AnyLinear op);
-  static specs::AttentionShape shapeOf(model::AttentionOp op);
+  const specs::Optional<specs::RowCodes> &codesOf(mlir::Value history) const;
+  specs::AttentionShape shapeOf(model::AttentionOp op) const;
   /// Empty where it has no list.
   Listed listOf(model::AttentionOp op);
   /// Labels the launch, and counts its work.
@@ -110,6 +111,7 @@ private:
   mlir::LogicalResult noteRows(mlir::Operation *op);
   mlir::LogicalResult lowerOutput(model::OutputOp op);
   void lowerCollective(mlir::Operation *op);
+  void lowerAppend(model::AppendOp op);
   void lowerEmbed(model::EmbedOp op);
   void lowerOutputRows(model::OutputRowsOp op);
   void lowerReshape(model::ReshapeOp op);

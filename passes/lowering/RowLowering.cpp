@@ -46,6 +46,21 @@ void GraphLowering::copy(const View &from, Tensor fromType, const View &to, Tens
   launch(copyCall(from, fromType.width(), to, toType, Gather::SameRow));
 }
 
+void GraphLowering::lowerAppend(AppendOp op) {
+  const View output = cacheView(op);
+  const CacheGroups::Place &cache = declarations.caches.placeOf(op);
+  if (!cache.codes.exists)
+    return keepRows(op.getRows(), output);
+  const Tensor type(op.getRows());
+  const View input = gpu ? alignedView(op.getRows(), type.getElementType()) : viewOf(op.getRows());
+  Call encode = rowCall(
+      EncodeRowsSpec{.codes = cache.codes, .tokensPerRow = cache.tokensPerRow, .input = input, .output = output},
+      {.input = input, .output = output}, type, RowSpace::Tokens);
+  encode.layers = labelOfCache(op);
+  encode.work.rowBytes = type.heads() * type.width() * input.elementBytes() + cache.bytes;
+  launch(encode);
+}
+
 void GraphLowering::lowerEmbed(EmbedOp op) {
   const Tensor table(op.getTable());
   const View rows = {packed(op.getTable(), plan::Layout::Plain), table.getElementType(), 0, table.columns()};

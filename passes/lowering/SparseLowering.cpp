@@ -123,7 +123,8 @@ LogicalResult GraphLowering::checkCaches(AttentionOp op) const {
   if (cache.getWindow() != 0 && (op.getRecent() || op.getSelection()))
     return op.emitOpError("has recent rows or a selection, and so needs all rows of ") << cache.getSymName();
   if (op.getRecent() &&
-      (cacheOf(op.getRecent()).getTokensPerRow() != 1 || elementOf(op.getRecent()) != elementOf(op.getHistory())))
+      (cacheOf(op.getRecent()).getTokensPerRow() != 1 || elementOf(op.getRecent()) != elementOf(op.getHistory()) ||
+       cacheOf(op.getRecent()).getEncoding() != cache.getEncoding()))
     return op.emitOpError("needs a recent row for each token, of the same type as its others");
   if (op.getSelection()) {
     const Value keys = op.getSelection().getDefiningOp<SelectOp>().getKeys();

@@ -25,7 +25,7 @@ bool canExpand(AttentionOp op) {
   if (!hasOnly(op, 2, {op.getScaleAttrName(), op.getValueOffsetAttrName(), op.getOperandSegmentSizesAttrName()}))
     return false;
   CacheOp cache = op.getHistory().getDefiningOp<AppendOp>() ? cacheOf(op.getHistory()) : nullptr;
-  return cache && cache.getWindow() == 0 && cache.getTokensPerRow() == 1 && !cache.getEncoding();
+  return cache && cache.getWindow() == 0 && cache.getTokensPerRow() == 1;
 }
 
 /// linear(attention(concat(linear(own), shared), latents)), as absorb-mla leaves it. That stays for the decoding

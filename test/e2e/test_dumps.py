@@ -70,6 +70,7 @@ def test_a_dump_gives_the_group_size_where_the_weights_have_no_config(tmp_path):
         ("--precision", "exact"),
         ("--marlin-rule", "pad"),
         ("--no-absorb",),
+        ("--cache-type", "fp8"),
         ("--force-fallback", "*"),
         ("--stop-after", "frontend"),
     ],

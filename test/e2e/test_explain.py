@@ -85,7 +85,8 @@ def test_the_users_that_fit_are_those_of_the_report(explain, tmp_path):
         assert cells(page, "devices", "--gpu-memory")[4] == "It fits"
         page.fill("#users", str(tokens // 8192 + 1))
         assert "--context 4096" in cells(page, "devices", "--gpu-memory")[4]
-        assert page.is_hidden("#variant"), "4-bit weights have nothing to gain from --quantize"
+        # 4-bit weights have nothing to gain from --quantize.
+        assert page.locator("#variant option").all_inner_texts() == ["as compiled", "--cache-type fp8"]
 
         # A decode step reads 1.72 GB of weights, and the cache.
         rate = float(cells(page, "devices", "H100")[3].strip("≤ ").replace(",", ""))

@@ -32,6 +32,11 @@ def test_figures(report_of):
     assert "12.59" in result.stdout
 
 
+def test_an_fp8_cache_has_a_byte_for_each_entry_and_16_for_the_scales(report_of):
+    report, _ = report_of("--cache-memory", "59.75GiB", "--cache-type", "fp8")
+    assert (report["cache_bytes_per_token"], report["concurrency"]) == (27 * (576 + 16), 24.5)
+
+
 def test_the_summary_names_the_model_and_equal_layers_share_a_row(report_of):
     report, result = report_of("--force-fallback", "*.[13579].*.o_proj", "--force-fallback", "*.q_proj")
     unused = 26 * (64 - 6) * 3 * 2048 * 1408

@@ -90,9 +90,9 @@ inline unsigned roundBytePair(float low, float high) {
 }
 
 constexpr bool kWidensBytes = true;
-inline unsigned widenBytePair(unsigned short bytes) {
+inline Vector<unsigned, 2> widenBytes(unsigned word) {
   const auto widen = [](uint8_t code) { return (code & 0x7f) == 0x7f ? NAN : fromFloat8(code); };
-  return roundPair<Float16>(widen(bytes), widen(bytes >> 8));
+  return {roundPair<Float16>(widen(word), widen(word >> 8)), roundPair<Float16>(widen(word >> 16), widen(word >> 24))};
 }
 
 inline unsigned pickBytes(unsigned word, unsigned picks) {

@@ -54,6 +54,9 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
       ->check(CLI::IsMember({"strict", "pad"}));
   app.add_option("--quantize", arguments.quantise, "Round unquantised or FP8 layers to 4 bits")
       ->check(CLI::IsMember({"int4"}));
+  app.add_option("--cache-type", arguments.cacheType,
+                 "fp8 nearly halves the KV cache, and rounds it more (default: bf16)")
+      ->check(CLI::IsMember({"bf16", "fp8"}));
   app.add_option("--tp", arguments.ranks, "Shard the model over this many ranks, for mpirun -n N (default: 1)")
       ->type_name("N")
       ->check(CLI::Range(1, 1 << 20).description(""));

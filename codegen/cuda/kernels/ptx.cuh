@@ -192,12 +192,14 @@ MLAC_DEVICE unsigned roundBytePair(float low, float high) {
 #endif
 }
 
-/// Whether the GPU has `widenBytePair`, which makes a pair of f16 from two e4m3 bytes.
+/// Whether the GPU has `widenBytes`, which makes two pairs of f16 from four e4m3 bytes.
 constexpr bool kWidensBytes = __CUDA_ARCH__ >= 890;
-MLAC_DEVICE unsigned widenBytePair(unsigned short bytes) {
-  unsigned pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
-  return pair;
+MLAC_DEVICE Vector<unsigned, 2> widenBytes(unsigned word) {
+  Vector<unsigned, 2> pairs; // a shift in place of the mov would be an instruction of its own
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(pairs.at[0]), "=r"(pairs.at[1])
+      : "r"(word));
+  return pairs;
 }
 
 /// Byte i of the result is the byte of `word` that nibble i of `picks` names.

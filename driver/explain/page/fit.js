@@ -27,14 +27,14 @@ function shortenedFor(device, setting, otherFlags) {
   return [{ label: `${otherFlags} --context ${contexts[context]}`.trim(), setting: { ...setting, context } }];
 }
 
-/** A shorter context, and the fewest ranks for the plain variant and for each that needs fewer. Failing those, both. */
+/** A shorter context, and each variant's fewest ranks unless fewer of its flags do as well. Failing those, both. */
 function remediesFor(device, setting) {
   const remedies = shortenedFor(device, setting, "");
-  let plainRanks = Infinity;
+  const offered = [];
   for (const variant of variants) {
     const plan = variant.plans.find((plan) => fits({ ...setting, plan }, device));
-    if (!plan || plan.ranks >= plainRanks) continue;
-    if (!variant.flags) plainRanks = plan.ranks;
+    if (!plan || offered.some(({ flags, ranks }) => variant.flags.includes(flags) && ranks <= plan.ranks)) continue;
+    offered.push({ flags: variant.flags, ranks: plan.ranks });
     remedies.push({ label: flagsFor(variant, plan), setting: { ...setting, variant, plan } });
   }
   if (remedies.length > 0) return remedies;

@@ -6,13 +6,13 @@ carries the variance of its rounding error, to first order, so that tolerances f
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from harness import sparse
 from harness.checkpoint import Checkpoint, Format, word_tensor
-from harness.numbers import FLOAT32_ROUNDOFF, Floats, rounded
+from harness.numbers import FLOAT32_ROUNDOFF, Floats, cached_in_8_bits, rounded
 from harness.reference import pair_slices, rms, rotate
 from harness.routing import Router, Routing, sigmoid
 
@@ -70,8 +70,8 @@ def literal(number: float) -> str:
 
 
 class Graph:
-    def __init__(self, roundoff: float, texts: int, length: int, noise_width: int) -> None:
-        self.roundoff, self.rows = roundoff, (texts, length)
+    def __init__(self, roundoff: float, texts: int, length: int, noise_width: int, cache_type: str = "") -> None:
+        self.roundoff, self.rows, self.cache_type = roundoff, (texts, length), cache_type
         self.checkpoint = Checkpoint()
         self.random = self.checkpoint.random
         self.declarations: list[str] = []
@@ -274,6 +274,17 @@ class Graph:
             name, history_type, exact[:, kept], variance[:, kept], sparse.visible(self.rows[1], every, window)
         )
 
+    def encoded(self, history: History, key_width: int, value_offset: int) -> History:
+        """The rows as `--cache-type fp8` leaves them, and as a kernel may round them again."""
+        if self.cache_type != "fp8":
+            return history
+        seams = [value_offset] if key_width <= value_offset >= history.rows.shape[-1] / 2 else []
+        runs = [cached_in_8_bits(run, 4 if seams else 3) for run in np.split(history.rows, seams, axis=-1)]
+        rows, steps = (np.concatenate(parts, axis=-1) for parts in zip(*runs, strict=True))
+        if history.variance.any():  # any error could tip a code
+            return replace(history, variance=history.variance + steps**2 / 12)
+        return replace(history, rows=rows, variance=self.rounding(rows))
+
     def attention(
         self, query: Value, rows: Value, value_offset: int, value_width: int, scale: float, window: int = 0
     ) -> Value:
@@ -292,6 +303,7 @@ class Graph:
         sinks: Floats | None = None,
     ) -> Value:
         queries, histories = query.exact.swapaxes(1, 2), [history, recent] if recent else [history]
+        histories = [self.encoded(each, query.width, value_offset) for each in histories]
 
         def keys_and_values(parts: Sequence[Floats]) -> tuple[Floats, Floats]:
             rows = np.concatenate(parts, axis=1).swapaxes(1, 2)

@@ -29,6 +29,16 @@ def rounded(values: Floats, element: str) -> Floats:
     return values.astype({"f32": np.float32, "f16": np.float16}[element]).astype(np.float64)
 
 
+def cached_in_8_bits(run: Floats, mantissa_bits: int) -> tuple[Floats, Floats]:
+    """Each row as a cache holds it in e4m3 or e3m4, and the distance between the values that each entry could take."""
+    largest, least = {3: (448, 2.0**-9), 4: (31, 2.0**-6)}[mantissa_bits]
+    entries = run.astype(np.float32)
+    scales = np.maximum(np.abs(entries).max(axis=-1, keepdims=True) / np.float32(largest), np.float32(2.0**-100))
+    ratios = (entries / scales).astype(np.float64)
+    steps = np.maximum(np.ldexp(1.0, np.frexp(ratios)[1] - 1 - mantissa_bits), least)
+    return np.rint(ratios / steps) * steps * scales, steps * scales
+
+
 def assert_close(actual: Floats, exact: Floats, deviation: Floats, context: str = "") -> None:
     assert actual.shape == exact.shape, f"{context}: the shape is {actual.shape}, not {exact.shape}"
     tolerance = np.broadcast_to(DEVIATIONS * deviation, exact.shape)

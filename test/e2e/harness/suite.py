@@ -74,9 +74,10 @@ class Suite:
     piece_pages: int = 0  # in place of the plan's own, which only very long contexts would fill
     left_out: frozenset[str] = frozenset()  # programs whose kernels the others, or another suite, cover
     spreads_variants: bool = False  # gives each case another of the tiles that tuning may choose
+    cache_type: str = ""
 
     def run(self, device: Device, folder: Path) -> Outcome:
-        graph = Graph(device.roundoff, self.texts, self.length, self.noise_width)
+        graph = Graph(device.roundoff, self.texts, self.length, self.noise_width, self.cache_type)
         expected, first = {}, 0
         for name, case in self.cases.items():
             value = case(graph)
@@ -86,7 +87,8 @@ class Suite:
         (folder / "graph.mlir").write_text(graph.finish([value for _, value in expected.values()]))
         graph.checkpoint.write(folder)
 
-        module = SplitModule(folder / "graph.mlir", device.flags)
+        cache_flags = ("--cache-type", self.cache_type) if self.cache_type else ()
+        module = SplitModule(folder / "graph.mlir", (*device.flags, *cache_flags))
         programs = [each for each in module.programs[:-1] if each.name not in self.left_out] + module.programs[-1:]
         if self.spreads_variants:
             # Hopper has all of the portable variants but those for prompts, and some programs repeat others'.

@@ -221,12 +221,27 @@ model.graph @step max_tokens 4 {
 // -----
 
 model.weight @table : tensor<8x64xbf16>
-// expected-error @below {{layer has the encoding #model.encoding<fp8, group = 64>}}
-model.cache @layer encoding<fp8, group = 64>
+// expected-error @below {{layer has the encoding #model.encoding<fp8, group = 16>, and the kernels take fp8 in one or two runs}}
+model.cache @layer encoding<fp8, group = 16>
 model.graph @step max_tokens 4 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
   %history = model.append @layer %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  "test.use"() : () -> ()
+}
+
+// -----
+
+model.weight @table : tensor<8x64xbf16>
+// expected-error @below {{whose two runs must be a key and its value}}
+model.cache @layer encoding<fp8, group = 32>
+model.graph @step max_tokens 4 {
+  %table = model.weight.load @table : tensor<8x64xbf16>
+  %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
+  %history = model.append @layer %x : tensor<?x64xbf16> -> !model.history<heads = 1, width = 64>
+  %q = model.reshape %x : tensor<?x64xbf16> -> tensor<?x1x64xbf16>
+  %o = model.attention %q, %history scale 0.125 value_offset 0
+      : tensor<?x1x64xbf16>, !model.history<heads = 1, width = 64> -> tensor<?x1x64xbf16>
   "test.use"() : () -> ()
 }
 

@@ -10,6 +10,26 @@ namespace mlac {
 /// It guards the queries, which stand apart so that its barriers do not take a whole KiB.
 using QueryRing = Ring<NoShared, 1>;
 
+/// wgmma takes no codes, so the producer decodes a page of them on its way into `panelAt(panel)`. Eight threads take a
+/// row, which starts at `rowAt(row)`.
+template <const auto &S, int kPanels, class RowAt, class PanelAt>
+MLAC_DEVICE void decodePage(int thread, int firstColumn, RowAt rowAt, PanelAt panelAt) {
+  // As many rows are in flight as the producer's few registers hold.
+  constexpr int kRowsAtOnce = kGroupThreads / 8, kHeld = kPanels <= 4 ? 4 : 2;
+#pragma unroll 1
+  for (int first = thread / 8; first < kPageTokens; first += kHeld * kRowsAtOnce) {
+    CodedPieces<S.shape.codes, kPanels> rows[kHeld];
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i)
+      rows[i] = {rowAt(first + i * kRowsAtOnce), firstColumn + thread % 8 * 8};
+#pragma unroll
+    for (int i = 0; i < kHeld * kPanels; ++i)
+      panelAt(i % kPanels)[first + i / kPanels * kRowsAtOnce][(thread ^ thread / 8) % 8] =
+          rows[i / kPanels].decode(i % kPanels);
+  }
+  ptx::showToTensorCores();
+}
+
 /// Starts the product of 64 rows of queries with the keys, both `kPanels` wide.
 template <int kPanels, int kCount>
 MLAC_DEVICE void startScores(float (&scores)[kCount], const Panel &queries, const Panel &keys, int pages) {

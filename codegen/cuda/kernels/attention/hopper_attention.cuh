@@ -91,12 +91,17 @@ private:
         }
       }
     };
-    const auto fetchKeys = [&](int firstKey) {
-      fetch(cursors.keys.awaitFree(), firstKey, 0);
-      cursors.keys.finishFilling();
+    const auto fill = [&](auto &cursor, int firstKey, int firstColumn) {
+      if constexpr (S.shape.codes.exists) {
+        decode(step, pointers, tile, thread, cursor.awaitFree(), firstKey, firstColumn);
+        cursor.finishWriting();
+      } else {
+        fetch(cursor.awaitFree(), firstKey, firstColumn);
+        cursor.finishFilling();
+      }
     };
 
-    fetchKeys(tile.firstKey);
+    fill(cursors.keys, tile.firstKey, 0);
     cursors.queries.awaitFree();
 #pragma unroll 2
     for (int row = firstRow; row < Tile::kRows; row += kRowsAtOnce)
@@ -109,10 +114,27 @@ private:
 #pragma unroll 1
     for (int firstKey = tile.firstKey; firstKey < tile.endKey; firstKey += kKeys) {
       if (firstKey + kKeys < tile.endKey)
-        fetchKeys(firstKey + kKeys);
-      fetch(cursors.values.awaitFree(), firstKey, S.shape.keyWidth);
-      cursors.values.finishFilling();
+        fill(cursors.keys, firstKey + kKeys, 0);
+      fill(cursors.values, firstKey, S.shape.keyWidth);
     }
+  }
+
+  /// Keys past the end repeat the last. The loads are waited for, so the rows of the next stage are asked for ahead.
+  template <int kPanels>
+  static MLAC_DEVICE void decode(const Step &step, const Pointers &pointers, const Tile &tile, int thread,
+                                 Stage<kPanels> &stage, int firstKey, int firstColumn) {
+    const auto rowAt = [&](int key) {
+      const int slot = cacheSlot<1>(step, tile.sequence.firstPage, lesser(key, tile.endKey - 1));
+      return RowsOf<S.cache>::from(pointers.cache, slot, tile.cachedHead);
+    };
+    constexpr int kRowBytes = S.shape.codes.bytes();
+    if (firstColumn == 0 && thread < kKeys)
+      prefetchBytes(rowAt(firstKey + kKeys + thread), kRowBytes, 0, 1);
+#pragma unroll 1
+    for (int part = 0; part < kPages; ++part)
+      decodePage<S, kPanels>(
+          thread, firstColumn, [&](int row) { return rowAt(firstKey + part * kPageTokens + row); },
+          [&](int panel) -> Panel & { return stage.panels[panel][part]; });
   }
 
   static MLAC_DEVICE void consume(const Place &place, const Pointers &pointers, const TasksOf<S> &tasks, int group,

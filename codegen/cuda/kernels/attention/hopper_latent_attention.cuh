@@ -80,6 +80,7 @@ private:
 
   /// Eight of the producer's threads take a row.
   static constexpr int kRowsAtOnce = kGroupThreads / 8;
+  static constexpr int kRowBytes = S.shape.codes.exists ? S.shape.codes.bytes() : 2 * S.shape.keyWidth;
 
   static MLAC_DEVICE void fetchRow(Stage &stage, int thread, int row, const BFloat16 *start) {
     const int piece = thread % 8;
@@ -94,6 +95,13 @@ private:
 #pragma unroll 2
     for (int row = thread / 8; row < kRows; row += kRowsAtOnce)
       fetchRow(stage, thread, row, rowAt(row));
+  }
+
+  /// Fills the next stage of keys.
+  template <class RowAt> static MLAC_DEVICE void decode(Cursors &cursors, int thread, RowAt rowAt) {
+    Stage &stage = cursors.keys.awaitFree();
+    decodePage<S, kPanels>(thread, 0, rowAt, [&](int panel) -> Panel & { return stage.panels[panel]; });
+    cursors.keys.finishWriting();
   }
 
   static MLAC_DEVICE void produceQuery(const Pointers &pointers, const Tile &tile, int thread, Stage &query,
@@ -115,12 +123,16 @@ private:
       for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
         rows[i] = listedRow<S>(step, pointers, tile, key + i * kRowsAtOnce + thread / 8);
       for (const BFloat16 *row : rows)
-        prefetchBytes(row, 2 * S.shape.keyWidth, thread % 8, 8);
-      Stage &stage = cursors.keys.awaitFree();
+        prefetchBytes(row, kRowBytes, thread % 8, 8);
+      if constexpr (S.shape.codes.exists) {
+        decode(cursors, thread, [&](int row) { return listedRow<S>(step, pointers, tile, key + row); });
+      } else {
+        Stage &stage = cursors.keys.awaitFree();
 #pragma unroll
-      for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
-        fetchRow(stage, thread, i * kRowsAtOnce + thread / 8, rows[i]);
-      cursors.keys.finishFilling();
+        for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
+          fetchRow(stage, thread, i * kRowsAtOnce + thread / 8, rows[i]);
+        cursors.keys.finishFilling();
+      }
     }
   }
 
@@ -133,7 +145,7 @@ private:
     // A stage is free only one turn before it is needed, which is too late to go to the memory.
     const auto prefetch = [&](int key) {
       if (key < tile.endKey && S.shape.cachedHeads == 1)
-        prefetchBytes(rowsAt(key), sizeof(Stage), thread, kGroupThreads);
+        prefetchBytes(rowsAt(key), kKeys * kRowBytes, thread, kGroupThreads);
     };
     prefetch(tile.firstKey);
     produceQuery(pointers, tile, thread, query, cursors);
@@ -142,10 +154,15 @@ private:
     for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
       const BFloat16 *rows = rowsAt(key);
       // Keys past the end repeat the last, since their weight of 0 would not cancel a NaN in an unused slot.
-      fetch(cursors.keys.awaitFree(), thread,
-            [&](int row) { return rows + lesser(row, tile.endKey - 1 - key) * RowsOf<S.cache>::kStride; });
-      cursors.keys.finishFilling();
-      prefetch(key + kKeys);
+      const auto rowAt = [&](int row) { return rows + lesser(row, tile.endKey - 1 - key) * RowsOf<S.cache>::kStride; };
+      if constexpr (S.shape.codes.exists) {
+        prefetch(key + kKeys);
+        decode(cursors, thread, rowAt);
+      } else {
+        fetch(cursors.keys.awaitFree(), thread, rowAt);
+        cursors.keys.finishFilling();
+        prefetch(key + kKeys);
+      }
     }
   }
 

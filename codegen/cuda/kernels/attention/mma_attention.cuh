@@ -4,19 +4,20 @@
 // the key, they add their scores through shared memory, and each then weighs a part of the value.
 #pragma once
 
-#include "attention/softmax.cuh"
+#include "attention/code_products.cuh"
 
 namespace mlac {
 
 template <const auto &S> class MmaAttention {
 public:
   static constexpr int kKeyOctets = S.tile.keys / 8;
-  static constexpr int kKeySteps = ceilDiv(S.shape.keyWidth, 16), kValueSteps = ceilDiv(S.shape.valueWidth, 16);
+  static constexpr int kKeySteps = ceilDiv(S.shape.keyWidth, 16), kValueSteps = S.shape.valueSteps();
   static constexpr int kWarpKeySteps = ceilDiv(kKeySteps, S.tile.columnWarps),
                        kWarpValueSteps = ceilDiv(kValueSteps, S.tile.columnWarps);
   // A cached row in pieces of 16 bytes: those that it has, and those that whole steps of 16 entries read.
-  static constexpr int kStoredPieces = greater(S.shape.keyWidth, S.shape.valueOffset + S.shape.valueWidth) / 8;
   static constexpr int kReadPieces = AttentionTile::readPieces(S.shape);
+  static constexpr int kStoredPieces =
+      S.shape.codes.exists ? kReadPieces : greater(S.shape.keyWidth, S.shape.valueOffset + S.shape.valueWidth) / 8;
   static_assert(kPageTokens % S.tile.keys == 0, "a stage lies within a page");
 
   using Stage = Vector<unsigned, 4>[S.tile.keys][AttentionTile::pitch(S.shape)];
@@ -67,9 +68,13 @@ private:
         fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
               [&](int key) { return key < oldKeys || key >= tile.endKey; });
     }
+    CodeProducts<S, kWarpKeySteps, kWarpValueSteps> codes(columnWarp, place.lane); // if the cache holds them
     const QuerySource<S> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
     ptx::awaitPrevious();
-    queries.load(query);
+    if constexpr (S.shape.codes.exists)
+      codes.loadQuery(pointers, tile, laneRow);
+    else
+      queries.load(query);
 #pragma unroll
     for (int i = 0; i < S.tile.stages; ++i) {
       fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
@@ -86,20 +91,27 @@ private:
       ptx::awaitCopies<S.tile.stages - 1>();
       ptx::syncBlock();
       Scores scores = {};
-      unsigned weights[kKeyOctets / 2][4];
-      score(scores, shared.stages[i]);
-      softmax.weigh(weights, scores, tile, key, laneRow, place.lane);
-      addValues(weights, shared.stages[i]);
+      if constexpr (S.shape.codes.exists) {
+        codes.score(scores, shared.stages[i]);
+        if constexpr (S.tile.columnWarps > 1)
+          addAcrossWarps(scores);
+        const Floats<2> kept = softmax.exponentiate(scores, tile, key, laneRow, place.lane);
+        codes.addValues(softmax, scores, kept, shared.stages[i]);
+      } else {
+        unsigned weights[kKeyOctets / 2][4];
+        score(scores, shared.stages[i]);
+        softmax.weigh(weights, scores, tile, key, laneRow, place.lane);
+        addValues(weights, shared.stages[i]);
+      }
       if (nextKey < tile.endKey)
         ptx::syncBlock();
       fetch(shared.stages[i], nextKey, nextPage, [](int) { return true; });
       ptx::commitCopies();
     }
+    if constexpr (S.shape.codes.exists)
+      codes.finish(softmax);
   }
 
-  static MLAC_DEVICE Fragment &fragment(float *sums, int octet) {
-    return *reinterpret_cast<Fragment *>(sums + 4 * octet);
-  }
   MLAC_DEVICE int pageOf(int key) const {
     return S.list.exists ? 0 : step.pages[tile.sequence.firstPage + lesser(key, tile.endKey - 1) / kPageTokens];
   }
@@ -136,8 +148,8 @@ private:
         unsigned keys[4];
         ptx::loadMatrices(keys,
                           &stage[8 * (octet + place.lane / 16) + place.lane % 8][2 * keyStep + place.lane / 8 % 2]);
-        ptx::mma<BFloat16>(fragment(scores, octet), query[i], keys[0], keys[1]);
-        ptx::mma<BFloat16>(fragment(scores, octet + 1), query[i], keys[2], keys[3]);
+        ptx::mma<BFloat16>(fragmentOf(scores, octet), query[i], keys[0], keys[1]);
+        ptx::mma<BFloat16>(fragmentOf(scores, octet + 1), query[i], keys[2], keys[3]);
       }
     }
     if constexpr (S.tile.columnWarps > 1)
@@ -148,14 +160,14 @@ private:
   MLAC_DEVICE void addAcrossWarps(Scores &scores) const {
 #pragma unroll
     for (int octet = 0; octet < kKeyOctets; ++octet) {
-      const Fragment &mine = fragment(scores, octet);
+      const Fragment &mine = fragmentOf(scores, octet);
       shared.scores[place.warp * kKeyOctets + octet][place.lane] = {mine[0], mine[1], mine[2], mine[3]};
     }
     ptx::syncBlock();
 #pragma unroll
     for (int i = 0; i < S.tile.columnWarps * kKeyOctets; ++i) {
       const Floats<4> part = shared.scores[(place.warp - columnWarp) * kKeyOctets + i][place.lane];
-      Fragment &total = fragment(scores, i % kKeyOctets);
+      Fragment &total = fragmentOf(scores, i % kKeyOctets);
 #pragma unroll
       for (int j = 0; j < 4; ++j)
         total[j] = i < kKeyOctets ? part.at[j] : total[j] + part.at[j];
@@ -173,8 +185,8 @@ private:
         unsigned values[4];
         ptx::loadMatricesTransposed(
             values, &stage[16 * keyStep + place.lane % 16][S.shape.valueOffset / 8 + 2 * valueStep + place.lane / 16]);
-        ptx::mma<BFloat16>(fragment(softmax.sums, 2 * i), weights[keyStep], values[0], values[1]);
-        ptx::mma<BFloat16>(fragment(softmax.sums, 2 * i + 1), weights[keyStep], values[2], values[3]);
+        ptx::mma<BFloat16>(fragmentOf(softmax.sums, 2 * i), weights[keyStep], values[0], values[1]);
+        ptx::mma<BFloat16>(fragmentOf(softmax.sums, 2 * i + 1), weights[keyStep], values[2], values[3]);
       }
   }
 

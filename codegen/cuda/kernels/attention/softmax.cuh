@@ -3,8 +3,12 @@
 #pragma once
 
 #include "attention/tasks.cuh"
+#include "codes.cuh"
 
 namespace mlac {
+
+/// The four sums of one mma.
+MLAC_DEVICE float (&fragmentOf(float *sums, int octet))[4] { return *reinterpret_cast<float (*)[4]>(sums + 4 * octet); }
 
 /// Where a lane's two rows have their queries, from `firstColumn` on.
 template <const auto &S> class QuerySource {
@@ -80,6 +84,8 @@ template <const auto &S> struct KeyRow {
       const int row = (tile.sequence.firstPage - step.pieceStart) * kPageTokens + pageKey + own;
       ownKey = RowsOf<S.keys>::from(pointers.keys, row, tile.cachedHead);
       value = RowsOf<S.values>::from(pointers.values, row, tile.cachedHead);
+      if constexpr (S.expansion.isDecoded)
+        cached = RowsOf<S.cache>::from(pointers.cache, row, tile.cachedHead);
     }
   }
 
@@ -159,12 +165,16 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
       if (!tile.hasRow(row))
         continue;
       const float factor = S.gangs.exists && total == 0 ? 0 : ptx::reciprocal(total); // a row may see none of a split
-      auto *to = ptx::settled(locate(row) + firstColumn + lane % 4 * 2);
+      if constexpr (S.shape.codes.exists && !S.tile.usesWgmma) {
+        storeNeighbours<kAlign>(locate(row), firstColumn + lane % 4 * 4 - S.shape.valueOffset % 16, half, factor);
+      } else {
+        auto *to = ptx::settled(locate(row) + firstColumn + lane % 4 * 2);
 #pragma unroll
-      for (int octet = 0; octet < kValueOctets; ++octet)
-        if (firstColumn < S.shape.valueWidth - 8 * octet)
-          storeAligned<kAlign>(to + 8 * octet,
-                               Floats<2>{sums[4 * octet + 2 * half] * factor, sums[4 * octet + 2 * half + 1] * factor});
+        for (int octet = 0; octet < kValueOctets; ++octet)
+          if (firstColumn < S.shape.valueWidth - 8 * octet)
+            storeAligned<kAlign>(to + 8 * octet, Floats<2>{sums[4 * octet + 2 * half] * factor,
+                                                           sums[4 * octet + 2 * half + 1] * factor});
+      }
       if (firstColumn == 0 && lane % 4 == 0)
         note(row, tops[half] * kFactor + ptx::log2(total));
     }
@@ -200,6 +210,15 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
   }
 
 private:
+  /// For the sums of CodeProducts, where one octet has the even ones of 16 columns and the next the odd ones.
+  template <int kAlign, class T> MLAC_DEVICE void storeNeighbours(T *row, int first, int half, float factor) const {
+#pragma unroll
+    for (int i = 0; i < kValueOctets; ++i)
+      if (const int column = first + i / 2 * 16 + i % 2 * 2, sum = i / 2 * 8 + 2 * half + i % 2;
+          column >= 0 && column < S.shape.valueWidth)
+        storeAligned<kAlign>(row + column, Floats<2>{sums[sum] * factor, sums[sum + 4] * factor});
+  }
+
   /// Those that a row does not see. Only a tile of more than a page can pass the end of a split.
   template <int kCount>
   static MLAC_DEVICE void hideKeys(float (&scores)[kCount], const Tile &tile, int firstKey, int laneRow, int lane) {

@@ -149,7 +149,7 @@ plan.kernel @k = "scale" {grid = {space = "tokens", heads = 1, width = 8, lanes 
 // -----
 
 #rows = #plan.rows<f32, stride = 8, head_stride = 0, align = 8>
-// expected-error @below {{needs one of "tokens", "outputs", "decodes", "piece" for its constant 'grid.space'}}
+// expected-error @below {{needs one of "tokens", "outputs", "decodes", "piece", "decoded_piece" for its constant 'grid.space'}}
 plan.kernel @k = "scale" {grid = {space = "a; b", heads = 1, width = 8, lanes = 4, threads = 32}, input = #rows, output = #rows, factor = 2.0 : f32}
 
 // -----
