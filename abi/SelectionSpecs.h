@@ -1,6 +1,7 @@
 // The kernels that choose: each token's experts, and each row's next token. Both targets have them.
 #pragma once
 
+#include "abi/HandOver.h"
 #include "abi/Spec.h"
 
 namespace mlac::specs {
@@ -41,19 +42,28 @@ struct RouteSpec {
   static auto blocks(auto tokens) { return tokens.ceilDiv(kWarps); }
 };
 
+/// Where the experts are offloaded, a GPU makes tiles only for those that it holds, and names them by their places. The
+/// host makes tiles for the others.
+struct Pooling {
+  bool streams = false; ///< the GPU has the others too, each at the place of its own number
+  MLAC_FIELDS(streams)
+};
+
 /// Sorts the (token, slot) pairs by expert, and cuts them into tiles that each have one expert. The CPU has one block.
 struct SortSpec {
   static constexpr auto kName = "sort", kHeader = "selection/sort.cuh";
   static constexpr Int kBlockPairs = 4096;
   Int experts = 1, shared = 0, slots = 1, tileRows = 1;
-  MLAC_FIELDS(experts, shared, slots, tileRows)
+  Optional<Pooling> pool = {};
+  MLAC_FIELDS(experts, shared, slots, tileRows, pool)
 
   template <template <class> class To> struct Pointers {
-    To<const int> slotExperts = {};
+    To<const int> slotExperts = {}, places = {};
     To<int> order = {};
     To<ExpertTile> tiles = {};
-    MLAC_FIELDS(slotExperts, order, tiles)
+    MLAC_FIELDS(slotExperts, places, order, tiles)
   };
+  constexpr Pointers<Flag> unused() const { return {.places = !pool.exists}; }
   static constexpr Int threads() { return 1024; }
   constexpr Int matrices() const { return experts + shared; }
 };

@@ -37,6 +37,10 @@ template <class Op> int64_t placedOffset(Op op) {
   fail("a ", Op::getOperationName().str(), " has no offset; run plan-memory first");
 }
 
+void extend(int64_t &bytes, plan::WeightOp weight) {
+  bytes = std::max(bytes, placedOffset(weight) + weight.getBytes());
+}
+
 class Exporter {
 public:
   explicit Exporter(ModuleOp module) : module(module), symbols(module) {}
@@ -54,7 +58,9 @@ public:
     if (const auto endTokens = module->getAttrOfType<DenseI32ArrayAttr>(model::kEndTokensName))
       plan.endTokens = endTokens.asArrayRef();
     for (plan::WeightOp weight : module.getOps<plan::WeightOp>())
-      plan.weightBytes = std::max(plan.weightBytes, placedOffset(weight) + weight.getBytes());
+      extend(weight.getHost() ? plan.offload.weightBytes : plan.weightBytes, weight);
+    for (const plan::ExpertsOp experts : module.getOps<plan::ExpertsOp>())
+      exportExperts(experts);
     plan.programs = exportPrograms(/*ofDraft=*/false);
     if (plan.vocabulary == 0)
       fail("the module has no program that gives logits");
@@ -69,7 +75,7 @@ private:
   std::vector<Program> exportPrograms(bool ofDraft) {
     std::vector<Program> programs;
     for (plan::ProgramOp program : module.getOps<plan::ProgramOp>())
-      if (program.getDraft() == ofDraft)
+      if (program.getDraft() == ofDraft && !program.getHost())
         programs.push_back(exportProgram(program));
     return programs;
   }
@@ -77,7 +83,7 @@ private:
   /// The draft is lowered last, so its own weights and caches lie behind all that the model uses.
   void exportDraft() {
     Plan &plan = exported.plan;
-    const int64_t modelWeightBytes = usedWeightBytes;
+    const int64_t modelWeightBytes = usedWeightBytes, modelHostBytes = usedHostBytes;
     const int64_t modelRowBytes = plan.cacheGroups.front().rowBytes;
     const bool keepsStates = plan.stateWidth > 0;
     plan.draft.programs = exportPrograms(/*ofDraft=*/true);
@@ -86,6 +92,7 @@ private:
     if (!keepsStates)
       fail("the module has a draft, and the model's output keeps no state for it");
     plan.draft.weightBytes = plan.weightBytes - modelWeightBytes;
+    plan.draft.hostWeightBytes = plan.offload.weightBytes - modelHostBytes;
     plan.draft.rowBytes = plan.cacheGroups.front().rowBytes - modelRowBytes;
   }
 
@@ -93,11 +100,46 @@ private:
     const specs::RedrawSpec spec = std::get<specs::RedrawSpec>(plan::specOf(kernel));
     if (spec.lanes > 4 || 4 % spec.lanes != 0 || exported.plan.vocabulary % spec.lanes != 0)
       fail("the lanes of @", kernel.getSymName().str(), " must divide 4 and the vocabulary");
-    const std::string name = "mlac_" + kernel.getSymName().str();
-    exported.plan.redrawKernel = static_cast<int>(exported.entryPoints.size());
-    exported.entryPoints.push_back({name, {{kernel, {"logits", "tokens", "list"}}}});
-    exported.plan.kernels.push_back(
-        {name, static_cast<int>(specs::RedrawSpec::threads()), 0, 0, {plan::workOf(kernel)}});
+    exported.plan.redrawKernel = entryPointFor({{kernel, {"logits", "tokens", "list"}}}, /*onHost=*/false);
+  }
+
+  plan::WeightOp stackOf(plan::ExpertsOp experts, int64_t index) const {
+    return symbols.lookup<plan::WeightOp>(cast<FlatSymbolRefAttr>(experts.getStacks()[index]).getAttr());
+  }
+
+  /// Adds the layer to the pool of its kind.
+  void exportExperts(plan::ExpertsOp op) {
+    ExpertPool own = {0, static_cast<int>(op.getPicks()), {}, {}};
+    std::vector<int64_t> starts;
+    for (const auto [index, name] : llvm::enumerate(op.getRepack().getAsValueRange<FlatSymbolRefAttr>())) {
+      plan::WeightOp stack = stackOf(op, static_cast<int64_t>(index));
+      const model::Tensor type(stack.getValue());
+      const plan::Geometry fragments = plan::geometryOf(plan::Layout::Fragments, type);
+      const EntryPoint::Part repack = {symbols.lookup<plan::KernelOp>(name), {"strips", "places", "fragments"}};
+      own.layerExperts = static_cast<int>(type.matrices());
+      own.matrices.push_back({entryPointFor({repack}, /*onHost=*/false), static_cast<int>(fragments.bands),
+                              stack.getBytes() / type.matrices(), fragments.matrixBytes()});
+      starts.push_back(placedOffset(stack));
+    }
+    Offload &offload = exported.plan.offload;
+    auto pool = llvm::find_if(offload.pools, [&](const ExpertPool &other) {
+      return other.layerExperts == own.layerExperts && other.picks == own.picks && other.matrices == own.matrices;
+    });
+    if (pool == offload.pools.end())
+      pool = offload.pools.insert(pool, own);
+    expertLayers[op.getSymName()] = {static_cast<int>(pool - offload.pools.begin()),
+                                     static_cast<int>(pool->layers.size())};
+    pool->layers.push_back(starts);
+    offload.mailboxBytes = std::max<int64_t>(offload.mailboxBytes, kMailboxRoutingOffset);
+  }
+
+  int hostProgramFor(StringRef name) {
+    std::vector<HostProgram> &programs = exported.plan.offload.programs;
+    const auto [entry, isNew] = hostPrograms.try_emplace(name, static_cast<int>(programs.size()));
+    const int index = entry->second;
+    if (auto op = symbols.lookup<plan::ProgramOp>(name); isNew)
+      programs.push_back({expertLayers.lookup(op.getHostAttr().getValue()), exportProgram(op)});
+    return index;
   }
 
   Program exportProgram(plan::ProgramOp op) {
@@ -134,7 +176,11 @@ private:
 
   void exportGrid(ArrayRef<plan::LaunchOp> parts, Program &program) {
     Launch launch;
-    launch.kernel = entryPointFor(parts);
+    const auto partOf = [&](plan::LaunchOp part) -> EntryPoint::Part {
+      return {symbols.lookup<plan::KernelOp>(part.getKernel()), part.getPointerNames()};
+    };
+    const bool onHost = parts.front()->getParentOfType<plan::ProgramOp>().getHost().has_value();
+    launch.kernel = entryPointFor(llvm::map_to_vector(parts, partOf), onHost);
     llvm::SetVector<StringRef> layers;
     for (plan::LaunchOp part : parts) {
       launch.blocks.push_back(toFormula(part.getBlocks()));
@@ -142,18 +188,23 @@ private:
         launch.pointers.push_back(addressOf(pointer, program));
       layers.insert_range(part.getLayers().getAsValueRange<StringAttr>());
       countWeights(part, launch, program);
+      if (const std::optional<StringRef> host = part.getStarts(); host && !onHost)
+        launch.starts = hostProgramFor(*host);
+      if (const std::optional<StringRef> experts = part.getStreams()) {
+        launch.streams = expertLayers.lookup(*experts);
+        program.streams = true;
+      }
     }
     launch.label = llvm::join(layers, ", ");
     program.launches.push_back(std::move(launch));
   }
 
-  int entryPointFor(ArrayRef<plan::LaunchOp> launches) {
-    EntryPoint entry;
-    for (plan::LaunchOp launch : launches) {
-      entry.parts.push_back({symbols.lookup<plan::KernelOp>(launch.getKernel()), launch.getPointerNames()});
-      entry.name += (entry.name.empty() ? "mlac_" : "_and_") + launch.getKernel().str();
-    }
-    std::vector<EntryPoint> &entries = exported.entryPoints;
+  int entryPointFor(ArrayRef<EntryPoint::Part> parts, bool onHost) {
+    EntryPoint entry = {"", llvm::to_vector<1>(parts)};
+    for (EntryPoint::Part &part : entry.parts)
+      entry.name += (entry.name.empty() ? "mlac_" : "_and_") + part.kernel.getSymName().str();
+    std::vector<EntryPoint> &entries = onHost ? exported.hostEntryPoints : exported.entryPoints;
+    std::vector<Kernel> &kernels = onHost ? exported.plan.offload.kernels : exported.plan.kernels;
     const auto found = llvm::find_if(entries, [&](const EntryPoint &other) { return other.parts == entry.parts; });
     if (found != entries.end())
       return static_cast<int>(found - entries.begin());
@@ -162,11 +213,11 @@ private:
     if (entry.name.size() > kMaxName ||
         llvm::any_of(entries, [&](const EntryPoint &other) { return other.name == entry.name; }))
       entry.name = concat(entry.name.substr(0, kMaxName), "_entry", entries.size());
-    const bool isCuda = model::optionsOf(module).getTarget() == model::Target::Cuda;
+    const bool isCuda = !onHost && model::optionsOf(module).getTarget() == model::Target::Cuda;
     const int64_t threads = isCuda ? plan::threadsOf(plan::specOf(entry.parts.front().kernel)) : 1;
-    exported.plan.kernels.push_back({entry.name, static_cast<int>(threads), 0, 0});
-    for (const auto [part, launch] : llvm::zip(entry.parts, launches))
-      exported.plan.kernels.back().work.push_back(plan::workOf(part.kernel));
+    kernels.push_back({entry.name, static_cast<int>(threads), 0, 0});
+    for (const EntryPoint::Part &part : parts)
+      kernels.back().work.push_back(plan::workOf(part.kernel));
     entries.push_back(std::move(entry));
     return static_cast<int>(entries.size()) - 1;
   }
@@ -176,8 +227,20 @@ private:
     const auto [root, bytes] = plan::rootOf(pointer);
     if (auto address = dyn_cast<plan::AddressOp>(root)) {
       auto weight = symbols.lookup<plan::WeightOp>(address.getWeight());
-      usedWeightBytes = std::max(usedWeightBytes, placedOffset(weight) + weight.getBytes());
-      return {Space::Weights, placedOffset(weight) + bytes};
+      extend(weight.getHost() ? usedHostBytes : usedWeightBytes, weight);
+      return {weight.getHost() ? Space::HostWeights : Space::Weights, placedOffset(weight) + bytes};
+    }
+    if (auto pool = dyn_cast<plan::PoolOp>(root)) {
+      if (bytes != 0)
+        fail("a plan.offset points into a pool, whose matrices move");
+      return {Space::Pool, pool.getStack(), 0, expertLayers.lookup(pool.getExperts()).pool};
+    }
+    Offload &offload = exported.plan.offload;
+    if (auto places = dyn_cast<plan::PlacesOp>(root))
+      return {Space::Places, int64_t{4} * offload.firstExpertOf(expertLayers.lookup(places.getExperts())) + bytes};
+    if (auto mailbox = dyn_cast<plan::MailboxOp>(root)) {
+      offload.mailboxBytes = std::max(offload.mailboxBytes, mailbox.getOffset() + mailbox.getBytes());
+      return {Space::Mailbox, mailbox.getOffset() + bytes};
     }
     if (auto buffer = dyn_cast<plan::BufferOp>(root)) {
       program.scratchBytes = std::max(program.scratchBytes, placedOffset(buffer) + buffer.getBytes());
@@ -212,13 +275,20 @@ private:
     return index;
   }
 
+  /// Null for any other pointer. The kernel that reads a pool stands for both devices.
+  plan::WeightOp weightBehind(Value pointer) const {
+    if (auto pool = pointer.getDefiningOp<plan::PoolOp>())
+      return stackOf(symbols.lookup<plan::ExpertsOp>(pool.getExperts()), pool.getStack());
+    auto address = pointer.getDefiningOp<plan::AddressOp>();
+    return address ? symbols.lookup<plan::WeightOp>(address.getWeight()) : nullptr;
+  }
+
   void countWeights(plan::LaunchOp part, Launch &launch, Program &program) {
     const SmallVector<StringRef> names = part.getPointerNames();
     for (auto [name, pointer] : llvm::zip(names, part.getReads())) {
-      auto address = pointer.getDefiningOp<plan::AddressOp>();
-      if (!address || name == "input" || name == "order") // tables, of which a step reads a few rows
+      plan::WeightOp weight = weightBehind(pointer);
+      if (!weight || name == "input" || name == "order") // tables, of which a step reads a few rows
         continue;
-      auto weight = symbols.lookup<plan::WeightOp>(address.getWeight());
       const int64_t routed = name == "weights" ? part.getRoutedMatrices().value_or(0) : 0;
       const int64_t matrixBytes = weight.getBytes() / model::Tensor(weight.getValue()).matrices();
       launch.weightBytes += weight.getBytes() - routed * matrixBytes;
@@ -234,7 +304,9 @@ private:
   ModuleOp module;
   SymbolTable symbols;
   ExportedPlan exported;
-  int64_t usedWeightBytes = 0; ///< the end of the last weight that a launch so far reads
+  llvm::StringMap<ExpertLayer> expertLayers;
+  llvm::StringMap<int> hostPrograms;
+  int64_t usedWeightBytes = 0, usedHostBytes = 0; ///< the end of the last weight that a launch so far reads
 };
 
 } // namespace

@@ -19,8 +19,9 @@ struct EntryPoint {
 };
 
 struct ExportedPlan {
-  Plan plan;                           ///< a backend has yet to give its kernels their sizes and places
-  std::vector<EntryPoint> entryPoints; ///< one for each of the plan's kernels
+  Plan plan;                                    ///< a backend has yet to give its kernels their sizes and places
+  std::vector<EntryPoint> entryPoints;          ///< one for each of the plan's kernels
+  std::vector<EntryPoint> hostEntryPoints = {}; ///< the same for those of its offloaded experts
 };
 
 /// Turns the plan dialect into what the runtime executes.

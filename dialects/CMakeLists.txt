@@ -1,5 +1,6 @@
 add_library(mlac-dialects STATIC
-  model/Linear.cpp model/ModelDialect.cpp model/ModelOps.cpp model/Rules.cpp model/WeightOps.cpp
+  model/Linear.cpp model/ModelDialect.cpp model/ModelOps.cpp model/OffloadOps.cpp model/Rules.cpp
+  model/WeightOps.cpp
   plan/PlanDialect.cpp plan/PlanOps.cpp plan/Specs.cpp
   plan/WorkAttribute.cpp)
 target_link_libraries(mlac-dialects PUBLIC mlir mlac-support)

@@ -16,6 +16,7 @@ struct CompileArguments {
   std::vector<std::string> ignoreTensors;
 
   std::string target, arch, precision, marlinRule, quantise, cacheType;
+  std::string offload, hostArch;
   bool noAbsorb = false, noDraft = false;
   std::optional<int> ranks;
   std::vector<std::string> forceFallback;

@@ -21,7 +21,7 @@ add_library(mlac-dumps STATIC dumps/Layers.cpp dumps/Listing.cpp)
 mlac_use_dialects(mlac-dumps)
 
 add_library(mlac-driver STATIC
-  ArtifactParts.cpp Compile.cpp Fitting.cpp Input.cpp Options.cpp Outline.cpp Report.cpp TextFiles.cpp
+  ArtifactParts.cpp Compile.cpp Fitting.cpp Input.cpp Offloading.cpp Options.cpp Outline.cpp Report.cpp TextFiles.cpp
   explain/Capacity.cpp explain/Explanation.cpp explain/LayerViews.cpp
   tuning/Search.cpp tuning/ShortModel.cpp tuning/TrialBuilder.cpp tuning/TrialSteps.cpp tuning/Tuning.cpp
   tuning/TuningFile.cpp

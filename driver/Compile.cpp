@@ -320,8 +320,15 @@ CompileResult compile(const CompileRequest &request) {
       addWeights(*writer, module, exported.plan, {*input.weights, rounder}, observer.progress);
     observer.poll();
   }
-  const Report report = {name,    module,           exported.plan.withoutDraft(), exported.plan.draft,
-                         kernels, rounder.errors(), arguments.cacheBytes,         fit};
+  const Report report = {name,
+                         module,
+                         exported.plan.withoutDraft(),
+                         exported.plan.draft,
+                         kernels,
+                         rounder.errors(),
+                         arguments.cacheBytes,
+                         fit,
+                         input.whyOffloaded};
   if (reportFile) {
     reportFile->append(report.json());
     reportFile->commit();

@@ -17,7 +17,7 @@ constexpr int kStepTokens = 128, kCacheTokens = 4096;
 
 } // namespace
 
-std::optional<Plan> planWith(ModuleOp unsharded, model::OptionsAttr options) {
+std::optional<Plan> wholePlanWith(ModuleOp unsharded, model::OptionsAttr options) {
   const OwningOpRef<ModuleOp> module = unsharded.clone();
   module.get()->setAttr(model::kOptionsName, options);
   const WithoutWarnings quiet(*unsharded.getContext());
@@ -27,8 +27,15 @@ std::optional<Plan> planWith(ModuleOp unsharded, model::OptionsAttr options) {
     manager.addPass(std::move(pass));
   if (failed(manager.run(*module)))
     return std::nullopt;
-  return exportPlan(*module).plan.withoutDraft();
+  return exportPlan(*module).plan;
 }
+
+std::optional<Plan> planWith(ModuleOp unsharded, model::OptionsAttr options) {
+  const std::optional<Plan> plan = wholePlanWith(unsharded, options);
+  return plan ? std::optional(plan->withoutDraft()) : std::nullopt;
+}
+
+int64_t shortCacheBytes(const Plan &plan) { return plan.cacheBytesFor(std::min(kCacheTokens, plan.maxContext)); }
 
 int64_t batchScratchBytes(const Plan &plan) { return EngineSizes{.stepTokens = kStepTokens}.workingBytes(plan); }
 
@@ -45,10 +52,10 @@ Fit fitRanks(ModuleOp unsharded, int64_t gpuBytes, std::optional<int64_t> cacheB
       fail("--gpu-memory cannot plan the model for ", ranks, " ranks");
     const Plan &plan = *planned;
     const int64_t modelBytes = plan.weightBytes + batchScratchBytes(plan);
-    return {ranks, modelBytes + cacheBytes.value_or(plan.cacheBytesFor(std::min(kCacheTokens, plan.maxContext))),
+    return {ranks, modelBytes + cacheBytes.value_or(shortCacheBytes(plan)),
             plan.cacheTokensIn(std::max<int64_t>(gpuBytes - modelBytes, 0))};
   };
-  Fit fit = {gpuBytes, tryRanks(mostRanksFor(unsharded)), std::nullopt};
+  Fit fit = {gpuBytes, tryRanks(model::optionsOf(unsharded).offloads() ? 1 : mostRanksFor(unsharded)), std::nullopt};
   // More ranks never make the largest share larger, so this bisects.
   for (int64_t tooFew = 0; fit.holds(fit.fewest) && fit.fewest.ranks - tooFew > 1;) {
     const Footprint middle = tryRanks((tooFew + fit.fewest.ranks) / 2);

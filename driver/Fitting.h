@@ -27,6 +27,11 @@ struct Fit {
 
 /// The plan that other options would give the frontend's module. Nothing where a pass fails.
 std::optional<Plan> planWith(mlir::ModuleOp unsharded, model::OptionsAttr options);
+/// The same with its draft.
+std::optional<Plan> wholePlanWith(mlir::ModuleOp unsharded, model::OptionsAttr options);
+
+/// For a short conversation.
+int64_t shortCacheBytes(const Plan &plan);
 
 /// The working memory of a decoding batch, which is the least that a server should have.
 int64_t batchScratchBytes(const Plan &plan);

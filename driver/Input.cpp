@@ -1,5 +1,6 @@
 #include "driver/Input.h"
 
+#include "driver/Offloading.h"
 #include "driver/Options.h"
 #include "driver/TextFiles.h"
 #include "driver/WithoutWarnings.h"
@@ -181,6 +182,7 @@ private:
   OwningOpRef<ModuleOp> importAhead(const ModelFiles &files, const TensorStore *index) const {
     OwningOpRef<ModuleOp> module = files.importAhead(context, index);
     module.get()->setAttr(model::kOptionsName, chooseOptions(context, arguments));
+    checkHasExperts(*module, arguments);
     spareIgnoredTensors(*module, arguments);
     return module;
   }
@@ -261,6 +263,7 @@ private:
     input.module.get()->setAttr(model::kOptionsName, chooseOptions(context, arguments));
     if (failed(verify(*input.module)))
       fail(arguments.model, " describes a model that mlac cannot take");
+    input.whyOffloaded = offloadIfNeeded(*input.module, arguments);
     return input;
   }
 
@@ -287,6 +290,7 @@ Input readInput(MLIRContext &context, CompileArguments &arguments, const Compile
   Input input = Reader(context, arguments, observer, rehearse).read();
   if (!arguments.weights.empty() && !input.weights)
     fail("--weights ", arguments.weights, " holds no .safetensors file");
+  checkHasExperts(*input.module, arguments);
   spareIgnoredTensors(*input.module, arguments);
   if (const Path folder = arguments.weights.empty() ? arguments.model : arguments.weights;
       fs::is_directory(folder) && !arguments.randomSeed)

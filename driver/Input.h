@@ -12,6 +12,7 @@ namespace mlac {
 struct Input {
   mlir::OwningOpRef<mlir::ModuleOp> module; ///< verified, and with its options
   std::optional<WeightReader> weights;      ///< checked against the module; none for a config alone
+  std::string whyOffloaded = {};            ///< where no flag has asked for that
 };
 
 /// Gets a model as its small files describe it, with arguments that name their folder. It may refuse the compile.

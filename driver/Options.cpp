@@ -16,7 +16,7 @@ Target chooseTarget(const CompileArguments &arguments) {
     return *target;
   if (!arguments.arch.empty())
     return arguments.arch.starts_with("sm_") ? Target::Cuda : Target::Cpu;
-  const bool asksAboutGpus = arguments.gpuBytes || arguments.onlyPlans();
+  const bool asksAboutGpus = arguments.gpuBytes || arguments.onlyPlans() || arguments.offload == "experts";
   return arguments.precision != "exact" && (asksAboutGpus || cuda::Gpu::first()) ? Target::Cuda : Target::Cpu;
 }
 
@@ -38,7 +38,23 @@ StringRef givenArchitecture(const CompileArguments &arguments) {
   return arguments.arch == "sm_90a" ? "sm_90" : StringRef(arguments.arch);
 }
 
+void checkOffloading(const CompileArguments &arguments, Target target) {
+  if (!llvm::is_contained(architecturesOf(Target::Cpu), hostArchitecture(arguments)))
+    throw UsageError(concat("--host-arch ", arguments.hostArch, " is not supported. A host is one of ",
+                            llvm::join(architecturesOf(Target::Cpu), ", ")));
+  if (arguments.offload != "experts")
+    return;
+  if (target != Target::Cuda)
+    throw UsageError("--offload experts is for --target cuda");
+  if (arguments.ranks.value_or(1) > 1)
+    fail("--offload experts does not go with --tp ", arguments.ranks.value_or(1), ": a host serves one GPU");
+}
+
 } // namespace
+
+StringRef hostArchitecture(const CompileArguments &arguments) {
+  return arguments.hostArch.empty() ? "native" : StringRef(arguments.hostArch);
+}
 
 OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &arguments) {
   const Target target = chooseTarget(arguments);
@@ -49,10 +65,12 @@ OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &argument
   if (!llvm::is_contained(architecturesOf(target), arch))
     throw UsageError(concat("--arch ", arguments.arch, " is not supported. The ", stringifyTarget(target).str(),
                             " target has ", llvm::join(architecturesOf(target), ", ")));
-  return OptionsAttr::get(&context, target, arch, precision,
-                          symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict), !arguments.noAbsorb,
-                          globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1),
-                          symbolizeCacheType(arguments.cacheType).value_or(CacheType::Bf16));
+  checkOffloading(arguments, target);
+  return OptionsAttr::get(
+      &context, target, arch, precision, symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict),
+      !arguments.noAbsorb, globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1),
+      symbolizeCacheType(arguments.cacheType).value_or(CacheType::Bf16),
+      arguments.offload == "experts" ? StringAttr::get(&context, hostArchitecture(arguments)) : nullptr);
 }
 
 void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
@@ -66,6 +84,9 @@ void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
   check("--precision", arguments.precision, stringifyPrecision(recorded.getPrecision()));
   check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
   check("--cache-type", arguments.cacheType, stringifyCacheType(recorded.getCacheType()));
+  check("--offload", arguments.offload, recorded.offloads() ? "experts" : "none");
+  if (recorded.offloads())
+    check("--host-arch", arguments.hostArch, recorded.getHostArch().getValue());
   check("--tp", arguments.ranks ? concat(*arguments.ranks) : "", concat(recorded.getRanks()));
   if (arguments.gpuBytes && recorded.getTarget() == Target::Cpu && chooseTarget(arguments) == Target::Cuda)
     fail("--gpu-memory conflicts with ", arguments.model,

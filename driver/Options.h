@@ -12,4 +12,7 @@ model::OptionsAttr chooseOptions(mlir::MLIRContext &context, const CompileArgume
 /// Refuses a flag that contradicts the options of a dump.
 void checkAgainstDump(const CompileArguments &arguments, model::OptionsAttr recorded);
 
+/// Of the CPU that would run offloaded experts.
+llvm::StringRef hostArchitecture(const CompileArguments &arguments);
+
 } // namespace mlac

@@ -94,10 +94,19 @@ void summariseShares(std::ostream &out, mlir::ModuleOp module) {
 
 void summariseDraft(std::ostream &out, const DraftNote &note, const DraftEntry &draft) {
   if (!draft.programs.empty())
-    out << "Draft     " << note.layer << " adds " << formatBytes(draft.weightBytes) << " of weights, and "
+    out << "Draft     " << note.layer << " adds " << formatBytes(draft.weightBytes) << " of weights, "
+        << (draft.hostWeightBytes > 0 ? formatBytes(draft.hostWeightBytes) + " on the host, " : "") << "and "
         << formatCount(draft.rowBytes) << " bytes of cache a token to the figures above. --no-draft leaves it out\n";
   else if (!note.whyLeftOut.empty())
     out << "Draft     " << note.layer << " is left out: " << note.whyLeftOut << '\n';
+}
+
+void summariseOffload(std::ostream &out, const Offload &offload, const std::string &why) {
+  out << "Offload   " << formatBytes(offload.weightBytes)
+      << " of routed experts in the host's memory. Streaming them for "
+      << "long prompts takes " << formatBytes(offload.transferBytes(/*streams=*/true)) << " of the GPU's\n";
+  if (!why.empty())
+    out << "          --offload experts was chosen, since " << why << ". --offload none keeps them on the GPU\n";
 }
 
 void summariseFit(std::ostream &out, const Fit &fit) {
@@ -130,10 +139,12 @@ std::string Report::json() const {
                                    {"active_parameters", outline.activeParameters},
                                    {"max_context", plan.maxContext},
                                    {"weight_bytes", plan.weightBytes},
+                                   {"host_weight_bytes", plan.offload.weightBytes},
                                    {"scratch_bytes", scratchBytes(plan)},
                                    {"cache_bytes_per_token", plan.cacheBytesPerToken()},
                                    {"cache_bytes_per_sequence", plan.cacheBytesPerSequence()},
                                    {"draft_weight_bytes", draft.weightBytes},
+                                   {"draft_host_weight_bytes", draft.hostWeightBytes},
                                    {"draft_cache_bytes_per_token", draft.rowBytes}};
   if (cacheBytes) {
     report["cache_tokens"] = plan.cacheTokensIn(*cacheBytes);
@@ -183,7 +194,9 @@ void Report::summarise(std::ostream &out) const {
   summariseShares(out, module);
   summariseLayers(out, outline.layers);
   summariseLinears(out, outline.linears);
-  out << "Weights   " << formatBytes(plan.weightBytes) << '\n';
+  out << "Weights   " << formatBytes(plan.weightBytes) << (plan.offloads() ? " on the GPU\n" : "\n");
+  if (plan.offloads())
+    summariseOffload(out, plan.offload, whyOffloaded);
   if (!rounding.empty())
     summariseRounding(out, rounding);
   out << "Scratch   up to " << formatBytes(scratchBytes(plan)) << "\nCache     "

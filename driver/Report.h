@@ -18,6 +18,7 @@ struct Report {
   const std::map<std::string, RoundingError> &rounding; ///< of the weights that --quantize has rounded
   std::optional<int64_t> cacheBytes;                    ///< from --cache-memory
   std::optional<Fit> fit;                               ///< from --gpu-memory
+  std::string whyOffloaded;                             ///< where no flag has asked for that
 
   std::string json() const;
   void summarise(std::ostream &out) const;

@@ -105,7 +105,7 @@ def JoinLinears : ModulePass<"join-linears"> {
   let description = [{
     It expects selected kernels, and joins linears only where their kernel and their encoding agree. It leaves fewer
     linears, each with the names of all the layers in it. The second rewrite needs a shared MLP that is a whole number
-    of experts wide, and that can be cut between groups. The pass changes weights, so it runs before `split-programs`,
+    of experts wide, and that can be cut between groups, and is left out with `--offload`. The pass changes weights, so it runs before `split-programs`,
     and all programs share one packed copy.
 
     ```text
@@ -150,6 +150,23 @@ def SplitPrograms : ModulePass<"split-programs"> {
 
     A selection that would choose every row is dropped. On CUDA, a model with selections gets a second graph for each
     range, such as `few_dense`, for the contexts at which that holds for all of them.
+  }];
+}
+
+def OffloadExperts : ModulePass<"offload-experts"> {
+  let summary = "Places the routed experts in the host's memory";
+  let description = [{
+    It runs only with `--offload experts`, and expects split graphs whose shared experts are apart. It leaves each
+    layer's routed experts with a routing that makes them read the GPU's pool.
+
+    In a graph for over 128 tokens that gives an expert over 16 on average, the missing experts are streamed to the
+    GPU. In the others they are also outlined into a graph for the host, with the CPU's kernels and in f32. The sums
+    that follow the experts move before the wait, so that the shared experts run beside the host.
+
+    ```text
+    add(combine(experts(x, r)), shared(x))  ->  held = start @host(x, r); wait(experts(x, held)) residual(shared(x))
+                                            or  held = stream(r);      combine(experts(x, held)) residual(shared(x))
+    ```
   }];
 }
 
@@ -209,6 +226,7 @@ def LowerToPlan : ModulePass<"lower-to-plan"> {
     | attention of decodes and short chunks | split-KV `attention`, then a merge; a `schedule` comes first in steps of several tokens | `cpu_attention`; in `fast`, `latent_attention` for 8 or more heads on one cached row without a window, split and merged for up to 8 tokens |
     | attention of prompt chunks | `attention`, with `wgmma` on `sm_90` where the widths suit it | the same |
     | `route` | `route`, then `sort` to group the tokens by expert; `matvec` routes by itself | `route`, `sort` |
+    | `start`, `wait` | `copy` and `start`; `wait` and `collect` | |
     | `embed`, `convert`, `pad`, `output_rows` | `copy` | `copy` |
     | `add`, `swiglu` | `pairwise` | `pairwise` |
     | `norm`, `rope`, `scale`, `permute`, `combine`, `sample` | the template of that name | the same |
@@ -232,7 +250,7 @@ def PlanMemory : ModulePass<"plan-memory"> {
   let summary = "Places the weights, and the buffers so that they reuse memory";
   let description = [{
     It expects programs whose launches are final. It leaves an offset on every weight and buffer, each a multiple of
-    256. Weights lie end to end. A buffer lives from its first launch to its last, and a `plan.together` or a loop
+    256. Weights lie end to end, a host's apart from the others. A buffer lives from its first launch to its last, and a `plan.together` or a loop
     counts as one moment. The largest buffers are placed first, each at the lowest offset that is free for its whole
     life.
 

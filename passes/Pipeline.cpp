@@ -25,6 +25,8 @@ SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
   passes.push_back(createJoinLinears());
   passes.push_back(createAssignPrecision());
   passes.push_back(createSplitPrograms());
+  if (options.offloads())
+    passes.push_back(createOffloadExperts());
   passes.push_back(createExpandPrompts());
   passes.push_back(createFuse());
   passes.push_back(createLowerToPlan());

@@ -60,6 +60,11 @@ void describeScheduler(const SchedulerCounters &counters, Exposition &out) {
   out.family("generation_tokens_total", "counter", "Generated tokens.").sample(counters.generatedTokens);
   out.family("drafted_tokens_total", "counter", "Guesses that steps have verified.").sample(counters.draftedTokens);
   out.family("accepted_tokens_total", "counter", "Guesses that were right.").sample(counters.acceptedTokens);
+  out.family("offloaded_experts_total", "counter", "Tokens' picks of offloaded experts, by the device that ran them.")
+      .sample(counters.experts.hits, label("device", "gpu"))
+      .sample(counters.experts.misses, label("device", "host"));
+  out.family("expert_swaps_total", "counter", "Offloaded experts that took another's place on the GPU.")
+      .sample(counters.experts.swaps);
   out.family("preemptions_total", "counter", "Times that a sequence gave up its pages.").sample(counters.preemptions);
   out.family("steps_total", "counter", "Steps of the model.").sample(counters.steps);
 }

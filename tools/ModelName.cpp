@@ -24,6 +24,7 @@ constexpr Flag kFlags[] = {
     {"--quantize", "int4", "Round unquantised or FP8 layers to 4 bits"},
     {"--cache-type", "bf16|fp8", "fp8 nearly halves the KV cache, and rounds it more (default: bf16)"},
     {"--marlin-rule", "strict|pad", "CUDA: pad widens a layer that misses the rule (default: strict)"},
+    {"--offload", "experts|none", "CUDA: keep the routed experts in the host's memory (default: if only that fits)"},
     {"--no-absorb", "", "Keep attention expanded, with a cache for each head"},
     {"--no-draft", "", "Leave out the checkpoint's draft layer, to save its memory"},
     {"--ignore-tensors", "GLOB", "Allow the checkpoint's matching tensors to go unused; may repeat"},

@@ -144,7 +144,9 @@ void emit(Kernel<SortSpec> &kernel) {
         const Number firstPair = sofar[0];
         const Number firstTile = sofar[1];
         const Number count = (cursors + matrix).load();
-        const Number tiles = (count + (tileRows - 1)) / tileRows;
+        Number tiles = (count + (tileRows - 1)) / tileRows;
+        if (kernel.spec.pool.exists)
+          tiles = choose(equals((kernel.ints(kernel.pointers.places) + matrix).load(), kNotHeld), tiles, zero);
         (cursors + matrix).store(firstPair);
         repeat(tiles, [&](Number tile) {
           writeTile(firstTile + tile + 1, matrix, firstPair + tile * tileRows,

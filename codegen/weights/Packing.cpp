@@ -1,6 +1,8 @@
 // codegen/cuda/kernels/weights.cuh reads the fragments, and codegen/cpu/Linear.cpp the strips.
 #include "codegen/weights/Packing.h"
 
+#include "abi/Fragments.h"
+
 #include <bit>
 #include <cstring>
 
@@ -65,21 +67,6 @@ void packDenseFragments(const WeightRows &rows, FloatKind element, Cursor values
           next = std::copy_n(matrix[channel + lane / 4 * 2 + r % 2] + step + lane % 4 * 2 + r / 2 * 8, 2, next);
     values.putFloats(element, chunk);
   });
-}
-
-/// The codes of a lane's four registers for a step, each with a code at the start of either half.
-using StepCodes = std::array<uint32_t, 4>;
-
-/// Half h of register r goes to nibble r + 4h.
-uint32_t int4Word(const StepCodes &codes) { return codes[0] | codes[1] << 4 | codes[2] << 8 | codes[3] << 12; }
-
-/// Each register has its signs, exponents and mantissas where a bf16 does, and is then moved into the bits that the
-/// others leave free. codegen/cuda/kernels/linear/fp4.cuh draws that.
-uint32_t fp4Word(const StepCodes &codes) {
-  const auto placed = [&](int r) { return (codes[r] & 0x00080008U) << 12 | (codes[r] & 0x00070007U) << 6; };
-  constexpr uint32_t kMantissas = 0x00400040U;
-  return placed(0) | placed(1) >> 6 | std::rotl(placed(2), 6) | (placed(3) & ~kMantissas) >> 4 |
-         (placed(3) & kMantissas) << 4;
 }
 
 template <uint32_t (*kWordOf)(const StepCodes &)> void packNibbleFragments(const WeightRows &rows, Cursor values) {

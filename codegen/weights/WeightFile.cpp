@@ -61,12 +61,14 @@ private:
 
 } // namespace
 
-void writeWeights(ModuleOp module, const WeightSource &source, std::span<const File *const> files,
+void writeWeights(ModuleOp module, bool ofHost, const WeightSource &source, std::span<const File *const> files,
                   const Progress &progress) {
   std::vector<Pieces> weights;
   std::vector<int64_t> starts = {0}; // the number of each weight's first piece
   int64_t totalBytes = 0;
   for (WeightOp weight : module.getOps<WeightOp>()) {
+    if (weight.getHost() != ofHost)
+      continue;
     starts.push_back(starts.back() + weights.emplace_back(weight).count());
     totalBytes += weight.getBytes();
   }
@@ -76,7 +78,8 @@ void writeWeights(ModuleOp module, const WeightSource &source, std::span<const F
   std::atomic<int64_t> written = 0;
   parallelFor(starts.back(), std::min(availableThreads(), kMaxThreads), [&](int64_t piece, int) {
     const auto weight = llvm::upper_bound(starts, piece) - starts.begin() - 1;
-    progress("Packing weights", written += weights[weight].write(piece - starts[weight], source, files), totalBytes);
+    progress(ofHost ? "Packing experts" : "Packing weights",
+             written += weights[weight].write(piece - starts[weight], source, files), totalBytes);
   });
 }
 

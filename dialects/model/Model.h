@@ -40,6 +40,7 @@ constexpr llvm::StringLiteral kContextKeyName = "model.context_key"; ///< the co
 constexpr llvm::StringLiteral kEndTokensName = "model.end_tokens";   ///< the ids that end an answer
 
 /// The options of the module that is or holds `op`. Where it has none: CUDA, sm_80, and the flags' defaults.
+/// In a host's graph, they are those of its CPU.
 OptionsAttr optionsOf(mlir::Operation *op);
 
 /// The name of the first checkpoint tensor that a weight comes from; empty for a constant.
@@ -53,6 +54,13 @@ bool isWeightOp(mlir::Operation *op);
 
 /// Whether `value` is the step's logits, or a rank's part of them.
 bool isLogits(mlir::Value value);
+
+/// Whether `routing`, which may be null, is for experts that lie in the host's memory.
+bool isOffloaded(mlir::Value routing);
+
+/// What `model.combine` and `model.wait` ask of their operands.
+mlir::LogicalResult verifyCombination(mlir::Operation *op, mlir::Value slots, RoutingType routing,
+                                      mlir::Value residual);
 
 /// The values that `--arch` takes for a target.
 llvm::SmallVector<llvm::StringRef> architecturesOf(Target target);

@@ -78,16 +78,22 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
     ```mlir
     #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true>
     ```
+
+    `host_arch = "native"` stands for `--offload experts`, and names the architecture of the host's graphs.
   }];
   let parameters = (ins
     "Target":$target, StringRefParameter<>:$arch, "Precision":$precision, "MarlinRule":$marlin_rule, "bool":$absorb,
     OptionalParameter<"::mlir::ArrayAttr">:$force_fallback, DefaultValuedParameter<"bool", "false">:$quantise,
-    DefaultValuedParameter<"int64_t", "1">:$ranks, DefaultValuedParameter<"CacheType", "CacheType::Bf16">:$cache_type);
+    DefaultValuedParameter<"int64_t", "1">:$ranks, DefaultValuedParameter<"CacheType", "CacheType::Bf16">:$cache_type,
+    OptionalParameter<"::mlir::StringAttr">:$host_arch);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     OptionsAttr withRanks(int64_t ranks) const;
     OptionsAttr withCacheType(CacheType type) const;
+    /// With the routed experts on a CPU of this architecture. An empty name keeps them on the GPU.
+    OptionsAttr withHost(::llvm::StringRef arch) const;
+    bool offloads() const { return static_cast<bool>(getHostArch()); }
   }];
 }
 

@@ -86,6 +86,11 @@ bool holdsFloats(RankedTensorType type, ArrayRef<int64_t> staticSizes) {
          (staticSizes.size() < 3 || staticSizes.front() <= 1 << 16);
 }
 
+OptionsAttr defaultsFor(MLIRContext *context, Target target, StringRef arch) {
+  return OptionsAttr::get(context, target, arch, Precision::Fast, MarlinRule::Strict, true, nullptr, false, 1,
+                          CacheType::Bf16, nullptr);
+}
+
 bool isStringArray(Attribute attribute) {
   const auto array = dyn_cast<ArrayAttr>(attribute);
   return array && llvm::all_of(array, llvm::IsaPred<StringAttr>);
@@ -125,29 +130,39 @@ SmallVector<StringRef> architecturesOf(Target target) {
 
 OptionsAttr optionsOf(Operation *op) {
   Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
-  if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName))
-    return options;
-  return OptionsAttr::get(op->getContext(), Target::Cuda, cuda::kOldestArchitecture.name, Precision::Fast,
-                          MarlinRule::Strict, true, nullptr, false, 1, CacheType::Bf16);
+  if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName)) {
+    auto graph = isa<GraphOp>(op) ? cast<GraphOp>(op) : op->getParentOfType<GraphOp>();
+    return options.offloads() && graph && graph.getHost()
+               ? defaultsFor(op->getContext(), Target::Cpu, options.getHostArch())
+               : options;
+  }
+  return defaultsFor(op->getContext(), Target::Cuda, cuda::kOldestArchitecture.name);
 }
 
 OptionsAttr OptionsAttr::withRanks(int64_t ranks) const {
   return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
-             getQuantise(), ranks, getCacheType());
+             getQuantise(), ranks, getCacheType(), getHostArch());
 }
 
 OptionsAttr OptionsAttr::withCacheType(CacheType type) const {
   return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
-             getQuantise(), getRanks(), type);
+             getQuantise(), getRanks(), type, getHostArch());
+}
+
+OptionsAttr OptionsAttr::withHost(StringRef arch) const {
+  return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
+             getQuantise(), getRanks(), getCacheType(), arch.empty() ? nullptr : StringAttr::get(getContext(), arch));
 }
 
 LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Target target, StringRef arch,
                                   Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool, int64_t ranks,
-                                  CacheType) {
+                                  CacheType, StringAttr hostArch) {
   if (!llvm::is_contained(architecturesOf(target), arch))
     return emitError() << "the " << stringifyTarget(target) << " target has no architecture '" << arch << "'";
   if (target == Target::Cuda && precision == Precision::Exact)
     return emitError() << "only the cpu target has the precision 'exact'";
+  if (hostArch && (target != Target::Cuda || !llvm::is_contained(architecturesOf(Target::Cpu), hostArch.getValue())))
+    return emitError() << "host_arch is for the cuda target, and names an architecture of the cpu target";
   if (forceFallback && !isStringArray(forceFallback))
     return emitError() << "force_fallback must list strings";
   if (ranks < 1)

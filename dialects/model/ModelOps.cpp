@@ -43,6 +43,8 @@ CacheOp cacheOf(Value history) {
 
 /// An unregistered op stands in for others in a pass's tests. Lowering refuses it.
 LogicalResult GraphOp::verifyRegions() {
+  if (getHost() && (!optionsOf((*this)->getParentOp()).offloads() || !isa<ReceiveOp>(getBody()->front())))
+    return emitOpError("is the host's, and so needs options with a host_arch, and must begin with model.receive");
   DenseSet<Attribute> caches;
   for (Operation &op : *getBody()) {
     if (op.isRegistered() && !isWeightOp(&op) &&
@@ -262,14 +264,17 @@ LogicalResult RouteOp::verify() {
   return success();
 }
 
+LogicalResult verifyCombination(Operation *op, Value slots, RoutingType routing, Value residual) {
+  const Tensor input(slots);
+  if (!input.hasHeads() || input.heads() != routing.getSlots())
+    return op->emitOpError("needs an input for each of its ") << routing.getSlots() << " slots";
+  if (residual && Tensor(residual).getShape() != Tensor(op->getResult(0)).getShape())
+    return op->emitOpError("needs a residual of its result's shape");
+  return expectShape(op, activationType(input.getElementType(), input.width()));
+}
+
 LogicalResult CombineOp::verify() {
-  const Tensor input(getInput());
-  const int64_t slots = getRouting().getType().getSlots();
-  if (!input.hasHeads() || input.heads() != slots)
-    return emitOpError("needs an input for each of its ") << slots << " slots";
-  if (getResidual() && getResidual().getType().getShape() != getType().getShape())
-    return emitOpError("needs a residual of its result's shape");
-  return expectShape(*this, activationType(input.getElementType(), input.width()));
+  return verifyCombination(*this, getInput(), getRouting().getType(), getResidual());
 }
 
 LogicalResult JoinStreamsOp::verify() {

@@ -4,6 +4,7 @@
 
 include "dialects/model/AttentionOps.td"
 include "dialects/model/LinearOps.td"
+include "dialects/model/OffloadOps.td"
 include "dialects/model/StreamOps.td"
 include "dialects/model/WeightOps.td"
 
@@ -15,6 +16,9 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
 
     A `draft` graph is a second entry point, over the same weights. The runtime runs it after a step, with each token id
     replaced by the one that follows it, and takes its choices as guesses at the token after that.
+
+    A `host` graph is no entry point. It holds one layer's routed experts, is compiled for the CPU, and runs when a
+    `model.start` names it.
   }];
   let extraClassDeclaration = [{
     /// Up to here, one token's attention takes no longer than its launch.
@@ -23,10 +27,11 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
     bool isShortDecode() { return getMaxTokens() == 1 && getMaxContext().value_or(kShortContext + 1) <= kShortContext; }
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Model_Count>:$max_tokens, OptionalAttr<Model_Count>:$max_context,
-                       UnitAttr:$draft);
+                       UnitAttr:$draft, UnitAttr:$host);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $sym_name (`draft` $draft^)? (`max_tokens` $max_tokens^)? (`max_context` $max_context^)? attr-dict-with-keyword $region
+    $sym_name (`draft` $draft^)? (`host` $host^)? (`max_tokens` $max_tokens^)? (`max_context` $max_context^)?
+    attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
 }

@@ -78,6 +78,11 @@ public:
     if (auto together = dyn_cast<TogetherOp>(launch->getParentOp());
         together && threads.try_emplace(together, threadsOf(spec)).first->second != threadsOf(spec))
       return together.emitOpError("needs kernels with equal numbers of threads");
+    if (auto host = launch.getStarts() ? symbols.lookup<ProgramOp>(*launch.getStarts()) : nullptr;
+        launch.getStarts() && (!host || !host.getHost()))
+      return launch.emitOpError("finds no host's program ") << launch.getStartsAttr();
+    if (launch.getStreams() && !symbols.lookup<ExpertsOp>(*launch.getStreams()))
+      return launch.emitOpError("finds no experts ") << launch.getStreamsAttr();
     return checkWeights(launch, spec);
   }
 
@@ -213,6 +218,37 @@ LogicalResult AddressOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return success();
 }
 
+LogicalResult ExpertsOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (getStacks().empty() || getStacks().size() != getRepack().size())
+    return emitOpError("needs one or more stacks, each with a kernel");
+  std::optional<int64_t> experts;
+  for (const auto [stack, repack] :
+       llvm::zip(getStacks().getAsRange<SymbolRefAttr>(), getRepack().getAsRange<SymbolRefAttr>())) {
+    auto weight = symbols.lookupNearestSymbolFrom<WeightOp>(*this, stack);
+    const int64_t matrices = weight ? model::Tensor(weight.getValue()).matrices() : 0;
+    if (!weight || !weight.getHost() || weight.getLayout() != Layout::Strips || experts.value_or(matrices) != matrices)
+      return emitOpError("needs host weights in strips with a matrix for each expert, which ") << stack << " is not";
+    experts = matrices;
+    auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, repack);
+    if (!kernel || kernel.getKind() != specs::RepackSpec::kName || !describes(specOf(kernel), weight.getValue()))
+      return emitOpError("needs a kernel that repacks ") << stack << ", which " << repack << " is not";
+  }
+  return success();
+}
+
+LogicalResult PoolOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto experts = symbols.lookupNearestSymbolFrom<ExpertsOp>(*this, getExpertsAttr());
+  if (!experts || std::cmp_greater_equal(getStack(), experts.getStacks().size()))
+    return emitOpError("finds no stack ") << getStack() << " of " << getExpertsAttr();
+  return success();
+}
+
+LogicalResult PlacesOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<ExpertsOp>(*this, getExpertsAttr()))
+    return emitOpError("finds no experts ") << getExpertsAttr();
+  return success();
+}
+
 LogicalResult OffsetOp::verify() {
   const auto [root, bytes] = rootOf(getPointer());
   if (auto buffer = dyn_cast_if_present<BufferOp>(root); buffer && bytes >= buffer.getBytes())
@@ -245,6 +281,8 @@ LogicalResult ProgramOp::verifySymbolUses(SymbolTableCollection &symbols) {
   Block &module = *(*this)->getBlock();
   if (*module.op_begin<ProgramOp>() == *this && failed(verifyCacheGroups(module)))
     return failure();
+  if (getHost() && !symbols.lookupNearestSymbolFrom<ExpertsOp>(module.getParentOp(), getHostAttr()))
+    return emitOpError("finds no experts ") << getHostAttr();
   LaunchChecker checker(symbols, *this);
   return failure(walk([&](LaunchOp launch) { return WalkResult(checker.check(launch)); }).wasInterrupted());
 }

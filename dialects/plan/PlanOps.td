@@ -78,7 +78,8 @@ def Plan_WeightOp : Plan_Op<"weight", [Symbol, IsolatedFromAbove, SingleBlock, N
   let summary = "A weight as it lies in the packed file";
   let description = [{
     The region says how it follows from the checkpoint. `plain` is row-major; `fragments` is the order in which a
-    warp's tensor cores take it; `strips` is the order of the CPU's vectors.
+    warp's tensor cores take it; `strips` is the order of the CPU's vectors. A `host` weight stays in the memory of a
+    GPU's host, and has a file of its own.
 
     ```mlir
     plan.weight @lm_head.packed fragments at 4096 {
@@ -87,9 +88,9 @@ def Plan_WeightOp : Plan_Op<"weight", [Symbol, IsolatedFromAbove, SingleBlock, N
     }
     ```
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, Plan_Layout:$layout, OptionalAttr<Plan_Bytes>:$offset);
+  let arguments = (ins SymbolNameAttr:$sym_name, Plan_Layout:$layout, OptionalAttr<Plan_Bytes>:$offset, UnitAttr:$host);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$sym_name $layout (`at` $offset^)? attr-dict-with-keyword $region";
+  let assemblyFormat = "$sym_name $layout (`host` $host^)? (`at` $offset^)? attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     ::mlir::Value getValue();
@@ -126,18 +127,38 @@ def Plan_KernelOp : Plan_Op<"kernel", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let hasVerifier = 1;
 }
 
+def Plan_ExpertsOp : Plan_Op<"experts", [Symbol, HasParent<"::mlir::ModuleOp">, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "One layer's routed experts, which lie in the host's memory";
+  let description = [{
+    An expert is a matrix of each of the `stacks`, which are `host` weights in `strips`. A token `picks` so many. The
+    runtime copies some experts to a pool on the GPU, where each stack's `repack` kernel turns them into `fragments`.
+    Layers with the same kernels and sizes share a pool.
+
+    ```mlir
+    plan.experts @layer stacks [@gate_and_up, @down] repack [@repack, @repack_1] picks 6
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefArrayAttr:$stacks, FlatSymbolRefArrayAttr:$repack,
+                       Model_Count:$picks);
+  let assemblyFormat = "$sym_name `stacks` $stacks `repack` $repack `picks` $picks attr-dict";
+}
+
 def Plan_ProgramOp : Plan_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock, NoRegionArguments, NoTerminator,
                                          HasParent<"::mlir::ModuleOp">, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "The launches for steps up to a size";
   let description = [{
     A step runs the first program that admits it, by `max_tokens` and an optional `max_context`. `short_chunks` says
     which sequences of several tokens take split-KV attention. The `draft` programs are an entry point of their own.
+
+    A `host` program computes a `plan.experts` on the CPU, when a launch `starts` it. In its grids, `outputs` counts the
+    slots whose experts the GPU does not hold, and `sequences` those experts.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Model_Count:$max_tokens, OptionalAttr<Model_Count>:$max_context,
-                       OptionalAttr<Plan_ShortChunksAttr>:$short_chunks, UnitAttr:$draft);
+                       OptionalAttr<Plan_ShortChunksAttr>:$short_chunks, UnitAttr:$draft,
+                       OptionalAttr<FlatSymbolRefAttr>:$host);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $sym_name (`draft` $draft^)? `max_tokens` $max_tokens (`max_context` $max_context^)?
+    $sym_name (`draft` $draft^)? (`host` $host^)? `max_tokens` $max_tokens (`max_context` $max_context^)?
     (`short_chunks` `` $short_chunks^)? attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
@@ -204,6 +225,42 @@ def Plan_AddressOp : Plan_PointerOp<"address", [Pure, DeclareOpInterfaceMethods<
   let assemblyFormat = "$weight attr-dict";
 }
 
+def Plan_PoolOp : Plan_PointerOp<"pool", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Points to the GPU's pool of matrices for one stack of a `plan.experts`";
+  let description = [{
+    The runtime sizes and fills the pool, and `plan.places` says where each expert is.
+
+    ```mlir
+    %down = plan.pool @layer stack 1
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$experts, Model_Offset:$stack);
+  let assemblyFormat = "$experts `stack` $stack attr-dict";
+}
+
+def Plan_PlacesOp : Plan_PointerOp<"places", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Points to the places of a `plan.experts` in the GPU's pool";
+  let description = [{
+    Each expert has an int32, which is 2^30 if the GPU does not hold it. Each device has a copy, and they change only
+    between steps.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$experts);
+  let assemblyFormat = "$experts attr-dict";
+}
+
+def Plan_MailboxOp : Plan_PointerOp<"mailbox"> {
+  let summary = "Points to pinned memory that a GPU and its host both use";
+  let description = [{
+    The flags of the hand-over lie at 0, and the routing at 256.
+
+    ```mlir
+    %x = plan.mailbox 8192 bytes at 512
+    ```
+  }];
+  let arguments = (ins Plan_Bytes:$bytes, Plan_Bytes:$offset);
+  let assemblyFormat = "$bytes `bytes` `at` $offset attr-dict";
+}
+
 def Plan_OffsetOp : Plan_PointerOp<"offset", [Pure]> {
   let summary = "Points some bytes past another pointer";
   let description = [{
@@ -238,6 +295,9 @@ def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["P
     For a linear of experts, `routed_matrices` says how many matrices of its `weights` the routing picks from, and
     `picks` how many it takes for one token. They serve only the count of bytes that a step reads.
 
+    A launch of the template `start` names the host's program that it `starts`, which runs until a launch of `wait`.
+    Before a launch that `streams` a `plan.experts`, the runtime brings all of those to the pool.
+
     ```mlir
     plan.launch @norm_0 ["model.norm"] blocks(tokens ceildiv 4) reads(input = %x, norm = %w) writes(output = %y)
     ```
@@ -245,10 +305,11 @@ def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, ParentOneOf<["P
   let arguments = (ins FlatSymbolRefAttr:$kernel, StrArrayAttr:$layers, AffineMapAttr:$blocks,
                        Variadic<Plan_PointerType>:$reads, StrArrayAttr:$read_names,
                        Variadic<Plan_PointerType>:$writes, StrArrayAttr:$write_names,
-                       OptionalAttr<Model_Count>:$routed_matrices, OptionalAttr<Model_Count>:$picks);
+                       OptionalAttr<Model_Count>:$routed_matrices, OptionalAttr<Model_Count>:$picks,
+                       OptionalAttr<FlatSymbolRefAttr>:$starts, OptionalAttr<FlatSymbolRefAttr>:$streams);
   let assemblyFormat = [{
     $kernel $layers `blocks` `` custom<Blocks>($blocks) `reads` `` custom<NamedPointers>($reads, $read_names)
-    `writes` `` custom<NamedPointers>($writes, $write_names) attr-dict
+    `writes` `` custom<NamedPointers>($writes, $write_names) (`starts` $starts^)? (`streams` $streams^)? attr-dict
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

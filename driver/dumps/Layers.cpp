@@ -52,8 +52,9 @@ bool isPreparation(Operation *op) {
 }
 
 SmallVector<Operation *> programsOf(ModuleOp module) {
-  return llvm::filter_to_vector(llvm::make_pointer_range(*module.getBody()),
-                                llvm::IsaPred<model::GraphOp, plan::ProgramOp>);
+  return llvm::filter_to_vector(llvm::make_pointer_range(*module.getBody()), [](Operation *op) {
+    return isa<model::GraphOp, plan::ProgramOp>(op) && !op->hasAttr("host");
+  });
 }
 
 Layers::Layers(ModuleOp module) {

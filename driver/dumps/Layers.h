@@ -15,7 +15,7 @@ llvm::StringRef checkpointNameOf(mlir::Operation *op);
 /// Whether the op does no work in a step, and only gives another its weight or its pointer.
 bool isPreparation(mlir::Operation *op);
 
-/// The module's graphs, or the programs that they have become.
+/// The module's graphs, or the programs that they have become. A host's are left out, as parts of the others.
 llvm::SmallVector<mlir::Operation *> programsOf(mlir::ModuleOp module);
 
 class Layers {

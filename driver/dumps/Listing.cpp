@@ -76,10 +76,10 @@ void keep(Operation *op, const SymbolTable &symbols, DenseSet<Operation *> &kept
   if (!op || !kept.insert(op).second)
     return;
   keep(op->getParentOp(), symbols, kept);
-  for (const NamedAttribute attribute : op->getAttrDictionary())
-    if (const auto symbol = dyn_cast<FlatSymbolRefAttr>(attribute.getValue()))
-      if (Operation *declaration = symbols.lookup(symbol.getAttr()); declaration && !kept.contains(declaration))
-        declaration->walk([&](Operation *part) { keep(part, symbols, kept); });
+  op->getAttrDictionary().walk([&](FlatSymbolRefAttr symbol) {
+    if (Operation *declaration = symbols.lookup(symbol.getAttr()); declaration && !kept.contains(declaration))
+      declaration->walk([&](Operation *part) { keep(part, symbols, kept); });
+  });
 }
 
 } // namespace

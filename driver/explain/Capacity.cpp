@@ -44,9 +44,11 @@ constexpr Remedy kRemedies[] = {
      [](OptionsAttr from) {
        return OptionsAttr::get(from.getContext(), from.getTarget(), from.getArch(), from.getPrecision(),
                                from.getMarlinRule(), from.getAbsorb(), from.getForceFallback(), /*quantise=*/true,
-                               from.getRanks(), from.getCacheType());
+                               from.getRanks(), from.getCacheType(), from.getHostArch());
      }},
     {"--cache-type fp8", [](OptionsAttr from) { return from.withCacheType(CacheType::Fp8); }},
+    {"--offload experts",
+     [](OptionsAttr from) { return from.getTarget() == Target::Cuda ? from.withHost("native").withRanks(1) : from; }},
 };
 
 std::vector<int> contextsOf(const Plan &plan) {
@@ -96,12 +98,17 @@ public:
     Json variants = Json::array({variant("", given)});
     SmallVector<StringRef> helpful;
     OptionsAttr withAll = given;
-    for (const Remedy &remedy : kRemedies)
-      if (const Plan *plan = planOf(remedy.apply(given)); plan && fullBytes(*plan) < fullBytes(compiled)) {
-        variants.push_back(variant(remedy.flag, remedy.apply(given)));
-        helpful.push_back(remedy.flag);
-        withAll = remedy.apply(withAll);
-      }
+    for (const Remedy &remedy : kRemedies) {
+      const OptionsAttr options = remedy.apply(given);
+      const Plan *plan = planOf(options);
+      if (!plan || fullBytes(*plan) >= fullBytes(compiled) || plan->offloads() != options.offloads())
+        continue;
+      variants.push_back(variant(remedy.flag, options));
+      if (options.offloads() != given.offloads()) // it would rule out more ranks for the others
+        continue;
+      helpful.push_back(remedy.flag);
+      withAll = remedy.apply(withAll);
+    }
     if (helpful.size() > 1)
       variants.push_back(variant(llvm::join(helpful, " "), withAll));
     return variants;
@@ -113,7 +120,7 @@ private:
   /// Doubles the ranks until the weights leave half of the smallest device free.
   Json variant(const std::string &flags, OptionsAttr options) {
     std::set<int64_t> counts = {options.getRanks()};
-    const int64_t most = std::min(mostRanksFor(input), kMostRanks);
+    const int64_t most = options.offloads() ? 1 : std::min(mostRanksFor(input), kMostRanks);
     for (int64_t ranks = 1;; ranks = std::min(2 * ranks, most)) {
       counts.insert(ranks);
       if (const Plan *plan = planOf(options.withRanks(ranks));
@@ -147,6 +154,7 @@ private:
     }
     return {{"ranks", ranks},
             {"weights", plan.weightBytes},
+            {"hostWeights", plan.offload.weightBytes},
             {"scratch", batchScratchBytes(plan)},
             {"cache", cache},
             {"reads", reads}};

@@ -45,11 +45,13 @@ std::vector<std::string> optionsFor(const Request &request) {
   return words;
 }
 
-/// What a compile takes from its machine. Several kinds of machine may share one home folder.
+/// What a compile takes from its machine. Several kinds of machine may share one home folder. A GPU's memory decides
+/// whether experts are offloaded.
 std::string describeHost(const std::vector<std::string> &options) {
   const bool isForGpu = std::ranges::any_of(options, [](auto &word) { return word.starts_with("--arch=sm_"); });
   const std::optional<cuda::Gpu> gpu = isForGpu ? cuda::Gpu::first() : std::nullopt;
-  return Json{hostMachine(), hostCpuFeatures(), gpu ? gpu->driverVersion / 1000 : 0}.dump();
+  return Json{hostMachine(), hostCpuFeatures(), gpu ? gpu->driverVersion / 1000 : 0, gpu ? gpu->totalBytes() / kGiB : 0}
+      .dump();
 }
 
 /// `mlac-compile --tune` leaves its results for later compiles of the same architecture.

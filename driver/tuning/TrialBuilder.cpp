@@ -35,6 +35,8 @@ LaunchSites sitesOf(ModuleOp lowered) {
 
 TrialBuilder::TrialBuilder(ModuleOp model, Backend &backend, FinishPasses finishPasses, Progress progress)
     : shortened(model.clone()), backend(backend), finishPasses(std::move(finishPasses)), progress(std::move(progress)) {
+  // The short model fits the GPU, and a host would only blur its kernels' times.
+  shortened.get()->setAttr(model::kOptionsName, model::optionsOf(model).withHost(""));
   shortenModel(*shortened);
   clearVariants(*shortened);
   std::string name = std::filesystem::temp_directory_path() / "mlac-tune-XXXXXX";

@@ -92,7 +92,7 @@ WeightFormat formatOf(Tensor weight) {
 }
 
 bool usesMatvec(const Linear &linear, int64_t maxTokens) {
-  return maxTokens == 1 && !linear.precise &&
+  return maxTokens == 1 && !linear.precise && !isOffloaded(linear.routing) &&
          baseMatvecTile(linear).inputBytes(formatOf(linear.weight), summedSlots(linear)) <= kMaxMatvecInputBytes;
 }
 

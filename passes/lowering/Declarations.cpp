@@ -57,8 +57,8 @@ Attribute Declarations::identify(Value weight) {
   return builder.getArrayAttr(parts);
 }
 
-plan::WeightOp Declarations::weight(Value value, plan::Layout layout) {
-  plan::WeightOp &op = weights[{identify(value), layout}];
+plan::WeightOp Declarations::weight(Value value, plan::Layout layout, bool onHost) {
+  plan::WeightOp &op = weights[{identify(value), layout, onHost}];
   if (op)
     return op;
   const OpBuilder::InsertionGuard guard(builder);
@@ -67,11 +67,22 @@ plan::WeightOp Declarations::weight(Value value, plan::Layout layout) {
   StringRef source = model::sourceOf(value);
   source.consume_back(".weight");
   op = plan::WeightOp::create(builder, value.getLoc(),
-                              freshName(((source.empty() ? "constant" : source) + ".packed").str()), layout, nullptr);
+                              freshName(((source.empty() ? "constant" : source) + ".packed").str()), layout, nullptr,
+                              onHost);
   symbols.insert(op);
   builder.createBlock(&op.getRegion());
   IRMapping clones;
   plan::YieldOp::create(builder, value.getLoc(), cloneWithOperands(builder, value, clones));
+  return op;
+}
+
+plan::ExpertsOp Declarations::experts(ArrayAttr stacks, ArrayAttr repack, int64_t picks) {
+  plan::ExpertsOp &op = expertLayers[stacks];
+  if (op)
+    return op;
+  const StringRef name = stacks.empty() ? "experts" : cast<FlatSymbolRefAttr>(stacks[0]).getValue().split(".*").first;
+  op = plan::ExpertsOp::create(builder, builder.getUnknownLoc(), freshName(name), stacks, repack, picks);
+  symbols.insert(op);
   return op;
 }
 

@@ -12,7 +12,9 @@ public:
 
   plan::KernelOp kernel(const Call &call);
   /// `value` is the result of weight ops, which move into the declaration.
-  plan::WeightOp weight(mlir::Value value, plan::Layout layout);
+  plan::WeightOp weight(mlir::Value value, plan::Layout layout, bool onHost);
+  /// `stacks` and `repack` list symbols.
+  plan::ExpertsOp experts(mlir::ArrayAttr stacks, mlir::ArrayAttr repack, int64_t picks);
 
   const CacheGroups caches;
 
@@ -24,7 +26,8 @@ private:
   mlir::OpBuilder builder;
   plan::KernelOp firstKernel;
   llvm::DenseMap<mlir::Attribute, plan::KernelOp> kernels;
-  llvm::DenseMap<std::pair<mlir::Attribute, plan::Layout>, plan::WeightOp> weights;
+  llvm::DenseMap<std::tuple<mlir::Attribute, plan::Layout, int>, plan::WeightOp> weights;
+  llvm::DenseMap<mlir::Attribute, plan::ExpertsOp> expertLayers;
 };
 
 } // namespace mlac

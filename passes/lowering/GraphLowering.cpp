@@ -34,8 +34,9 @@ GraphLowering::GraphLowering(GraphOp graph, Declarations &declarations, plan::Sh
 LogicalResult GraphLowering::run() {
   const StringAttr name = graph.getSymNameAttr();
   builder.setInsertionPointToEnd(graph->getBlock());
-  auto program = plan::ProgramOp::create(builder, graph.getLoc(), name, graph.getMaxTokensAttr(),
-                                         graph.getMaxContextAttr(), shortChunks, graph.getDraftAttr());
+  auto program =
+      plan::ProgramOp::create(builder, graph.getLoc(), name, graph.getMaxTokensAttr(), graph.getMaxContextAttr(),
+                              shortChunks, graph.getDraftAttr(), /*host=*/nullptr);
   builder.createBlock(&program.getRegion());
   for (Operation &op : *graph.getBody())
     if (failed(noteRows(&op)))
@@ -116,6 +117,11 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case<SwigluOp>(
           always([&](SwigluOp swiglu) { lowerPair(specs::PairOperation::Swiglu, swiglu, swiglu.getLimitAttr()); }))
       .Case<CombineOp>(always([&](CombineOp combine) { lowerCombine(combine); }))
+      .Case<StartOp>(always([&](StartOp start) { lowerStart(start); }))
+      .Case<WaitOp>(always([&](WaitOp wait) { lowerWait(wait); }))
+      .Case<StreamOp>(always([&](StreamOp stream) { lowerStream(stream); }))
+      .Case<ReceiveOp>(always([&](ReceiveOp receive) { lowerReceive(receive); }))
+      .Case<ReplyOp>(always([&](ReplyOp reply) { keepRows(reply.getSlots(), destination(reply.getSlots())); }))
       .Case<JoinStreamsOp>(always([&](JoinStreamsOp join) { lowerJoinStreams(join); }))
       .Case<StreamMixtureOp>(always([&](StreamMixtureOp mixture) { lowerStreamMixture(mixture); }))
       .Case<MixStreamsOp>(always([&](MixStreamsOp mix) { lowerMixStreams(mix); }))
@@ -125,7 +131,10 @@ LogicalResult GraphLowering::lower(Operation *op) {
 Value GraphLowering::buffer(int64_t bytes) { return plan::BufferOp::create(builder, graph.getLoc(), bytes, nullptr); }
 
 Value GraphLowering::packed(Value weight, plan::Layout layout) {
-  return plan::AddressOp::create(builder, graph.getLoc(), declarations.weight(weight, layout).getSymName());
+  if (const Value pool = pools.lookup(weight))
+    return pool;
+  return plan::AddressOp::create(builder, graph.getLoc(),
+                                 declarations.weight(weight, layout, graph.getHost()).getSymName());
 }
 
 Value GraphLowering::packedVector(Value weight) {
@@ -160,9 +169,10 @@ plan::LaunchOp GraphLowering::launch(const Call &call) {
   };
   const SmallVector<Value> reads = pointers(call.reads);
   const SmallVector<Value> writes = pointers(call.writes);
-  auto op = plan::LaunchOp::create(builder, loc, declarations.kernel(call).getSymName(),
-                                   call.layers ? call.layers : builder.getArrayAttr({}), sizes.leastOf(call.blocks),
-                                   reads, names(call.reads), writes, names(call.writes), nullptr, nullptr);
+  auto op =
+      plan::LaunchOp::create(builder, loc, declarations.kernel(call).getSymName(),
+                             call.layers ? call.layers : builder.getArrayAttr({}), sizes.leastOf(call.blocks), reads,
+                             names(call.reads), writes, names(call.writes), nullptr, nullptr, nullptr, nullptr);
   if (call.site)
     op->setAttr(kSiteName, call.site);
   if (call.routing) {

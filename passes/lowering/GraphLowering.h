@@ -123,6 +123,11 @@ private:
   void lowerPermute(model::PermuteOp op);
   void lowerPair(specs::PairOperation operation, mlir::Operation *op, mlir::FloatAttr limit = {});
   void lowerCombine(model::CombineOp op);
+  plan::ExpertsOp placeExperts(mlir::Value routing);
+  void lowerStart(model::StartOp op);
+  void lowerWait(model::WaitOp op);
+  void lowerStream(model::StreamOp op);
+  void lowerReceive(model::ReceiveOp op);
   void lowerJoinStreams(model::JoinStreamsOp op);
   void lowerStreamMixture(model::StreamMixtureOp op);
   void lowerMixStreams(model::MixStreamsOp op);
@@ -147,7 +152,8 @@ private:
   llvm::DenseMap<mlir::Value, View> destinations; ///< chosen before the value's op is lowered
   model::RowSpaces spaces;
   llvm::DenseMap<mlir::Value, Routes> routes;
-  llvm::DenseMap<mlir::Value, mlir::Value> selections; ///< [tokens, rows] of slots
+  llvm::DenseMap<mlir::Value, mlir::Value> places, pools; ///< of offloaded experts: by routing, and by weight
+  llvm::DenseMap<mlir::Value, mlir::Value> selections;    ///< [tokens, rows] of slots
   llvm::DenseMap<std::pair<mlir::Value, int64_t>, Tiles> tiles;
   mlir::Value logits;
   mlir::Operation *currentOp = nullptr;

@@ -14,7 +14,6 @@ namespace {
 
 struct LowerToPlan : RecordedPass<impl::LowerToPlanBase<LowerToPlan>> {
   LogicalResult transform(ModuleOp module) override {
-    const bool isCuda = optionsOf(module).getTarget() == Target::Cuda;
     CacheGroups caches;
     if (failed(caches.assign(module)))
       return failure();
@@ -22,6 +21,7 @@ struct LowerToPlan : RecordedPass<impl::LowerToPlanBase<LowerToPlan>> {
     for (GraphOp graph : llvm::to_vector(module.getOps<GraphOp>())) {
       if (!graph.getMaxTokens())
         return graph.emitOpError("has no max_tokens to size its buffers by; run split-programs first");
+      const bool isCuda = optionsOf(graph).getTarget() == Target::Cuda;
       if (failed(isCuda ? CudaLowering(graph, declarations).run() : CpuLowering(graph, declarations).run()))
         return failure();
     }

@@ -246,13 +246,19 @@ GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
   // Every expert may end in a partial tile, and no tile is empty. The table has one more entry, for its header.
   const AffineExpr pairs = sizes.tokens * type.getSlots();
   const int64_t maxPairs = maxTokens * type.getSlots();
-  const Tiles made = {buffer(4 * maxPairs),
-                      buffer(int64_t{sizeof(ExpertTile)} * (1 + maxPairs / tileRows + type.getMatrices())),
-                      {pairs.floorDiv(tileRows) + type.getMatrices(), pairs}};
-  Call sort = call(
-      SortSpec{
-          .experts = type.getExperts(), .shared = type.getShared(), .slots = type.getSlots(), .tileRows = tileRows},
-      {.slotExperts = experts, .order = made.order, .tiles = made.table});
+  Tiles made = {buffer(4 * maxPairs),
+                buffer(int64_t{sizeof(ExpertTile)} * (1 + maxPairs / tileRows + type.getMatrices())),
+                {pairs.floorDiv(tileRows) + type.getMatrices(), pairs}};
+  if (graph.getHost()) // the sizes of its program count the slots and the experts that are left to it
+    made.bounds = {sizes.outputs.floorDiv(tileRows) + sizes.sequences, sizes.outputs};
+  const Pooling pooling = {.streams = isa<StreamOp>(routing.getDefiningOp())};
+  Call sort =
+      call(SortSpec{.experts = type.getExperts(),
+                    .shared = type.getShared(),
+                    .slots = type.getSlots(),
+                    .tileRows = tileRows,
+                    .pool = {pooling, isOffloaded(routing)}},
+           {.slotExperts = experts, .places = places.lookup(routing), .order = made.order, .tiles = made.table});
   sort.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 8 * type.getSlots()};
   sort.blocks = {gpu ? pairs.ceilDiv(SortSpec::kBlockPairs) : builder.getAffineConstantExpr(1)};
   launch(sort);

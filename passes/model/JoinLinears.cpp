@@ -183,7 +183,9 @@ private:
 struct JoinLinears : RecordedPass<impl::JoinLinearsBase<JoinLinears>> {
   LogicalResult transform(ModuleOp module) override {
     RewritePatternSet special(&getContext());
-    special.add<JoinGate, JoinSharedExperts>(&getContext());
+    special.add<JoinGate>(&getContext());
+    if (!optionsOf(module).offloads()) // the shared experts stay on the GPU
+      special.add<JoinSharedExperts>(&getContext());
     if (failed(rewriteGreedily(module, std::move(special))))
       return failure();
     // The general join comes last, or it would take the gates and the shared experts for itself.

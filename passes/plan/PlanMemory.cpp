@@ -76,8 +76,9 @@ void placeBuffers(ProgramOp program) {
 
 struct PlanMemory : RecordedPass<impl::PlanMemoryBase<PlanMemory>> {
   LogicalResult transform(ModuleOp module) override {
-    int64_t offset = 0;
+    int64_t deviceBytes = 0, hostBytes = 0;
     for (WeightOp weight : module.getOps<WeightOp>()) {
+      int64_t &offset = weight.getHost() ? hostBytes : deviceBytes;
       weight.setOffset(offset);
       offset += roundUp(weight.getBytes(), kAlignment);
     }

@@ -68,6 +68,9 @@ Artifact::Artifact(Path folder, Ranks *ranks, bool isAlone)
   weightsName = *rank.weights;
   if (entry(weightsName).bytes != rankPlan.weightBytes)
     failDamaged("the plan needs ", rankPlan.weightBytes, " bytes of weights, not ", entry(weightsName).bytes);
+  if (rankPlan.offloads() && (contents.target != "cuda" || contents.ranks.size() != 1 ||
+                              entry(std::string(kHostWeightsName)).bytes != rankPlan.offload.weightBytes))
+    failDamaged("the plan needs one GPU, and ", rankPlan.offload.weightBytes, " bytes of weights for its host");
 }
 
 const Manifest::Entry &Artifact::entry(const std::string &name) const {

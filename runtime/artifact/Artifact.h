@@ -30,6 +30,7 @@ public:
   /// The device reads the weights as suits it, and then reports their checksum.
   Path weightsPath() const { return root / weightsName; }
   void checkWeights(const std::string &checksum) const { check(weightsName, checksum); }
+  void checkHostWeights(const std::string &checksum) const { check(std::string(kHostWeightsName), checksum); }
   /// For a device that reads them in place. They last as long as the artifact, and all its engines share them.
   std::span<const std::byte> mapWeights() const;
   /// Refuses mapped weights whose file has changed. Any thread may ask.

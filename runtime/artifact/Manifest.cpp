@@ -23,7 +23,7 @@ Manifest fromJson(const Json &json) {
   manifest.model = json.value("model", "");
   manifest.target = json.at("target");
   manifest.arch = json.at("arch");
-  if (manifest.target == "cpu") {
+  if (manifest.target == "cpu" || json.contains("machine")) {
     manifest.machine = json.at("machine");
     manifest.cpuFeatures = json.at("cpu_features");
   }
@@ -68,7 +68,7 @@ std::string Manifest::serialise() const {
       {"format", kFormatName}, {"format_version", version}, {"target", target}, {"arch", arch}};
   if (!model.empty())
     json["model"] = model;
-  if (target == "cpu") {
+  if (target == "cpu" || !machine.empty()) {
     json["machine"] = machine;
     json["cpu_features"] = cpuFeatures;
   }

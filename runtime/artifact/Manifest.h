@@ -14,6 +14,8 @@ namespace mlac {
 /// The format that the compiler writes. The runtime reads every version from 1 to this.
 constexpr int kArtifactVersion = 2;
 constexpr std::string_view kManifestName = "manifest.json";
+/// Of the offloaded experts.
+constexpr std::string_view kHostWeightsName = "weights-host.bin";
 
 struct Manifest {
   struct Entry {
@@ -29,8 +31,8 @@ struct Manifest {
   std::string model;  ///< the checkpoint's name, where it has one
   std::string target; ///< "cuda" or "cpu"
   std::string arch;
-  std::string machine;                  ///< CPU: the instruction set, as `uname -m` prints it
-  std::vector<std::string> cpuFeatures; ///< CPU: the extensions that the code uses
+  std::string machine;                  ///< of a CPU's code: the instruction set, as `uname -m` prints it
+  std::vector<std::string> cpuFeatures; ///< the extensions that the code uses
   std::vector<Rank> ranks;
   std::map<std::string, Entry> files; ///< every other file, by its path inside the artifact
 

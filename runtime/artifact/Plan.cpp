@@ -12,8 +12,9 @@
 
 namespace mlac {
 
-constexpr std::array<std::string_view, kSpaceCount> kSpaceNames = {"weights",     "scratch", "cache",         "logits",
-                                                                   "next_tokens", "states",  "earlier_states"};
+constexpr std::array<std::string_view, kSpaceCount> kSpaceNames = {
+    "weights",        "scratch", "cache",  "logits", "next_tokens", "states",
+    "earlier_states", "mailbox", "places", "pool",   "host_weights"};
 constexpr std::array<std::string_view, 2> kCollectiveNames = {"all_reduce", "all_gather"};
 
 // NOLINTBEGIN(readability-identifier-naming,misc-use-anonymous-namespace): nlohmann/json finds these by name.
@@ -23,7 +24,7 @@ static void from_json(const Json &json, Formula &formula) { formula = Formula(js
 
 static void to_json(Json &json, const Address &address) {
   json = Json::array({kSpaceNames[static_cast<size_t>(address.space)], address.offset});
-  if (address.space == Space::Cache)
+  if (address.space == Space::Cache || address.space == Space::Pool)
     json.insert(json.end(), {Json(address.offsetPerRow), Json(address.group)});
 }
 static void from_json(const Json &json, Address &address) {
@@ -31,7 +32,7 @@ static void from_json(const Json &json, Address &address) {
   if (space == kSpaceNames.end())
     fail("the address ", excerpt(json), " is in no known space");
   address = {static_cast<Space>(space - kSpaceNames.begin()), whole(json.at(1))};
-  if (address.space == Space::Cache) {
+  if (address.space == Space::Cache || address.space == Space::Pool) {
     address.offsetPerRow = whole(json.at(2));
     address.group = whole(json.at(3));
   }
@@ -89,6 +90,9 @@ static void from_json(const Json &json, Selection &selection) {
     selection.counter = json.at("counter").get<Address>();
 }
 
+static void to_json(Json &json, const ExpertLayer &layer) { json = Json::array({layer.pool, layer.layer}); }
+static void from_json(const Json &json, ExpertLayer &layer) { layer = {whole(json.at(0)), whole(json.at(1))}; }
+
 static void to_json(Json &json, const Launch &launch) {
   if (const std::optional<Collective> &collective = launch.collective) {
     json = {{"collective", kCollectiveNames[static_cast<size_t>(collective->kind)]},
@@ -106,6 +110,10 @@ static void to_json(Json &json, const Launch &launch) {
           {"selections", launch.selections}};
   if (launch.loopLength > 0)
     json["loop"] = {{"length", launch.loopLength}, {"pages", launch.loopPages}};
+  if (launch.starts)
+    json["starts"] = *launch.starts;
+  if (launch.streams)
+    json["streams"] = *launch.streams;
 }
 static void from_json(const Json &json, Collective &collective) {
   const auto *kind = std::ranges::find(kCollectiveNames, json.at("collective").get<std::string>());
@@ -127,6 +135,10 @@ static void from_json(const Json &json, Launch &launch) {
     launch.loopLength = whole(json.at("loop").at("length"));
     launch.loopPages = whole(json.at("loop").at("pages"));
   }
+  if (json.contains("starts"))
+    launch.starts = int{whole(json.at("starts"))};
+  if (json.contains("streams"))
+    launch.streams = json.at("streams").get<ExpertLayer>();
 }
 
 static void to_json(Json &json, const Decoding &decoding) {
@@ -150,14 +162,58 @@ static void from_json(const Json &json, Program &program) {
              json.at("launches"), json.at("decoding")};
   if (json.contains("max_context"))
     program.maxContext = int{whole(json.at("max_context"))};
+  program.streams = std::ranges::any_of(program.launches, [](const Launch &each) { return each.streams.has_value(); });
+}
+
+static void to_json(Json &json, const ExpertMatrix &matrix) {
+  json = {{"kernel", matrix.kernel},
+          {"blocks", matrix.blocks},
+          {"host_bytes", matrix.hostBytes},
+          {"gpu_bytes", matrix.gpuBytes}};
+}
+static void from_json(const Json &json, ExpertMatrix &matrix) {
+  matrix = {whole(json.at("kernel")), whole(json.at("blocks")), whole(json.at("host_bytes")),
+            whole(json.at("gpu_bytes"))};
+}
+
+static void to_json(Json &json, const ExpertPool &pool) {
+  json = {{"experts", pool.layerExperts}, {"picks", pool.picks}, {"matrices", pool.matrices}, {"layers", pool.layers}};
+}
+static void from_json(const Json &json, ExpertPool &pool) {
+  pool = {whole(json.at("experts")), whole(json.at("picks")), json.at("matrices"), {}};
+  for (const Json &layer : json.at("layers").get_ref<const Json::array_t &>()) {
+    std::vector<int64_t> &starts = pool.layers.emplace_back();
+    for (const Json &start : layer.get_ref<const Json::array_t &>())
+      starts.push_back(whole(start));
+  }
+}
+
+static void to_json(Json &json, const HostProgram &host) {
+  json = host.program;
+  json["layer"] = host.layer;
+}
+static void from_json(const Json &json, HostProgram &host) { host = {json.at("layer"), json}; }
+
+static void to_json(Json &json, const Offload &offload) {
+  json = {{"weight_bytes", offload.weightBytes},
+          {"mailbox_bytes", offload.mailboxBytes},
+          {"pools", offload.pools},
+          {"kernels", offload.kernels},
+          {"programs", offload.programs}};
+}
+static void from_json(const Json &json, Offload &offload) {
+  offload = {whole(json.at("weight_bytes")), whole(json.at("mailbox_bytes")), json.at("pools"), json.at("kernels"),
+             json.at("programs")};
 }
 
 static void to_json(Json &json, const DraftEntry &draft) {
   json = {{"programs", draft.programs}, {"weight_bytes", draft.weightBytes}, {"row_bytes", draft.rowBytes}};
+  if (draft.hostWeightBytes > 0)
+    json["host_weight_bytes"] = draft.hostWeightBytes;
 }
 static void from_json(const Json &json, DraftEntry &draft) {
-  draft = {json.at("programs").get<std::vector<Program>>(), whole(json.at("weight_bytes")),
-           whole(json.at("row_bytes"))};
+  draft = {json.at("programs").get<std::vector<Program>>(), whole(json.at("weight_bytes")), whole(json.at("row_bytes")),
+           whole(json.value("host_weight_bytes", Json(0)))};
 }
 
 // NOLINTEND(readability-identifier-naming,misc-use-anonymous-namespace)
@@ -172,6 +228,9 @@ std::vector<int> tokenIds(const Json &list) {
 }
 
 bool isInside(const Address &address, const Plan &plan, const Program &program) {
+  if (address.space == Space::Pool)
+    return plan.offload.has({address.group, 0}) && address.offset >= 0 &&
+           address.offset < std::ssize(plan.offload.pools[address.group].matrices);
   if (address.group < 0 || address.group >= std::ssize(plan.cacheGroups))
     return false;
   const int64_t stateBytes = int64_t{4} * plan.stateWidth;
@@ -181,7 +240,11 @@ bool isInside(const Address &address, const Plan &plan, const Program &program) 
                                                   int64_t{4} * plan.vocabulary,
                                                   1,
                                                   stateBytes,
-                                                  stateBytes};
+                                                  stateBytes,
+                                                  plan.offload.mailboxBytes,
+                                                  int64_t{4} * plan.offload.experts(),
+                                                  0,
+                                                  plan.offload.weightBytes};
   return address.offset >= 0 && address.offsetPerRow >= 0 &&
          address.offset < sizes[static_cast<size_t>(address.space)] - address.offsetPerRow;
 }
@@ -197,12 +260,32 @@ void checkCollective(const Collective &collective, Address rows, const Plan &pla
     fail("a collective points outside its memory");
 }
 
-void checkLaunch(const Launch &launch, const Plan &plan, const Program &program) {
+/// A host shares only the mailbox and the places with its GPU.
+bool reaches(Space space, bool onHost) {
+  return onHost ? space == Space::Scratch || (space >= Space::Mailbox && space != Space::Pool)
+                : space != Space::HostWeights;
+}
+
+void checkHandOver(const Launch &launch, const Plan &plan, const Program &program, bool onHost) {
+  const std::vector<HostProgram> &hosts = plan.offload.programs;
+  if (const std::optional<int> host = launch.starts;
+      host && (*host < 0 || *host >= std::ssize(hosts) || hosts[*host].program.maxTokens < program.maxTokens))
+    fail("a launch starts the host's program ", *host, ", which is missing or takes too few tokens");
+  if (launch.streams && !plan.offload.has(*launch.streams))
+    fail("a launch streams a layer that no pool has");
+  if (!std::ranges::all_of(launch.pointers, [&](const Address &address) { return reaches(address.space, onHost); }) ||
+      (onHost && launch.collective))
+    fail("a launch of the program ", program.name, " is for another device");
+}
+
+void checkLaunch(const Launch &launch, const Plan &plan, const Program &program, bool onHost) {
+  const std::vector<Kernel> &kernels = onHost ? plan.offload.kernels : plan.kernels;
+  checkHandOver(launch, plan, program, onHost);
   if (launch.collective)
     return checkCollective(*launch.collective, launch.pointers.front(), plan, program);
   const auto inside = [&](const Address &address) { return isInside(address, plan, program); };
-  if (launch.kernel < 0 || launch.kernel >= std::ssize(plan.kernels))
-    fail("a launch names kernel ", launch.kernel, " of ", plan.kernels.size());
+  if (launch.kernel < 0 || launch.kernel >= std::ssize(kernels))
+    fail("a launch names kernel ", launch.kernel, " of ", kernels.size());
   if (launch.blocks.empty() || launch.blocks.size() > kMaxParts || launch.pointers.size() > kMaxPointers)
     fail("a launch has ", launch.blocks.size(), " parts and ", launch.pointers.size(), " pointers");
   if (launch.loopLength < 0 || launch.loopLength > program.launches.data() + program.launches.size() - &launch ||
@@ -210,7 +293,14 @@ void checkLaunch(const Launch &launch, const Plan &plan, const Program &program)
     fail("a loop has ", launch.loopLength, " launches and pieces of ", launch.loopPages, " pages");
   if (!std::ranges::all_of(launch.pointers, inside) ||
       !std::ranges::all_of(launch.selections, [&](const Selection &s) { return !s.counter || inside(*s.counter); }))
-    fail("a launch of ", plan.kernels[launch.kernel].name, " points outside its memory");
+    fail("a launch of ", kernels[launch.kernel].name, " points outside its memory");
+}
+
+void checkProgram(const Program &program, const Plan &plan, bool onHost) {
+  if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0)
+    fail("a size of program ", program.name, " is not positive");
+  for (const Launch &launch : program.launches)
+    checkLaunch(launch, plan, program, onHost);
 }
 
 void checkCacheGroups(const std::vector<CacheGroup> &groups) {
@@ -246,12 +336,10 @@ void checkPlan(const Plan &plan) {
   if (constexpr int kMaxStateWidth = 1 << 24;
       plan.stateWidth < (plan.hasDraft() ? 1 : 0) || plan.stateWidth > kMaxStateWidth)
     fail("it keeps states of ", plan.stateWidth, " values for its draft");
-  for (const Program *program : plan.allPrograms()) {
-    if (program->maxTokens < 1 || program->decoding.rows < 1 || program->scratchBytes < 0)
-      fail("a size of program ", program->name, " is not positive");
-    for (const Launch &launch : program->launches)
-      checkLaunch(launch, plan, *program);
-  }
+  for (const Program *program : plan.allPrograms())
+    checkProgram(*program, plan, /*onHost=*/false);
+  for (const HostProgram &host : plan.offload.programs)
+    checkProgram(host.program, plan, /*onHost=*/true);
 }
 
 } // namespace
@@ -268,6 +356,7 @@ Plan Plan::withoutDraft() const {
   Plan model = *this;
   model.weightBytes -= draft.weightBytes;
   model.cacheGroups.front().rowBytes -= draft.rowBytes;
+  model.offload.weightBytes -= draft.hostWeightBytes;
   model.stateWidth = 0;
   model.draft = {};
   return model;
@@ -308,6 +397,8 @@ std::string Plan::serialise() const {
     json["state_width"] = stateWidth;
   if (hasDraft())
     json["draft"] = draft;
+  if (offloads())
+    json["offload"] = offload;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -330,6 +421,10 @@ Plan Plan::parse(std::string_view text, const std::string &origin, int version) 
       plan.stateWidth = int{whole(json.at("state_width"))};
     if (json.contains("draft"))
       plan.draft = json.at("draft").get<DraftEntry>();
+    if (json.contains("offload")) {
+      plan.offload = json.at("offload").get<Offload>();
+      checkOffload(plan);
+    }
     checkPlan(plan);
     return plan;
   } catch (const std::exception &error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/artifact/CacheGroup.h"
+#include "runtime/artifact/ExpertPool.h"
 #include "runtime/artifact/Formula.h"
 #include "runtime/artifact/Work.h"
 
@@ -16,18 +17,23 @@ enum class Space : uint8_t {
   Weights,
   Scratch,
   Cache,
-  Logits,       ///< float32 [outputs, vocabulary]
-  NextTokens,   ///< int32 [outputs]
-  States,       ///< float32 [tokens, stateWidth]: what a step keeps for a draft
-  EarlierStates ///< the same shape: what a draft's step starts from
+  Logits,        ///< float32 [outputs, vocabulary]
+  NextTokens,    ///< int32 [outputs]
+  States,        ///< float32 [tokens, stateWidth]: what a step keeps for a draft
+  EarlierStates, ///< the same shape: what a draft's step starts from
+  // Only where the experts are offloaded.
+  Mailbox,
+  Places, ///< int32 for each expert, pool by pool
+  Pool,   ///< the address's group is the pool, and its offset the number of a matrix
+  HostWeights
 };
-constexpr size_t kSpaceCount = static_cast<size_t>(Space::EarlierStates) + 1;
+constexpr size_t kSpaceCount = static_cast<size_t>(Space::HostWeights) + 1;
 
 struct Address {
   Space space = Space::Scratch;
   int64_t offset = 0;
   int64_t offsetPerRow = 0; ///< in the cache: further bytes, for each row that its group can hold
-  int group = 0;            ///< in the cache
+  int group = 0;            ///< in the cache or a pool
 };
 
 struct Kernel {
@@ -68,6 +74,8 @@ struct Launch {
   int loopLength = 0, loopPages = 0;
   /// Runs in place of a kernel. The launch then has one pointer, to the rows, and its blocks count them.
   std::optional<Collective> collective = {};
+  std::optional<int> starts = {};          ///< the host's program that its kernel hands over to
+  std::optional<ExpertLayer> streams = {}; ///< the experts that must all be in their pool before it
 };
 
 /// Which of a step's sequences a program decodes. The others are prompt chunks.
@@ -84,6 +92,34 @@ struct Program {
   int64_t scratchBytes = 0;
   std::vector<Launch> launches;
   Decoding decoding = {};
+  bool streams = false; ///< whether any launch does
+};
+
+struct HostProgram {
+  ExpertLayer layer;
+  Program program;
+};
+
+/// Routed experts in the memory of a GPU's host.
+struct Offload {
+  /// The experts that may be on their way to the GPU during a step that does not stream.
+  static constexpr int kMostMoves = 4;
+
+  int64_t weightBytes = 0, mailboxBytes = 0;
+  std::vector<ExpertPool> pools = {};
+  std::vector<Kernel> kernels = {}; ///< the CPU's
+  std::vector<HostProgram> programs = {};
+
+  int experts() const;
+  /// Among those of all pools.
+  int firstExpertOf(const ExpertLayer &layer) const;
+  bool has(const ExpertLayer &layer) const;
+
+  // What a GPU needs: to hold a share of the experts; for those that come from the host; and for that together with
+  // the places of a streamed layer.
+  int64_t heldBytes(double share) const;
+  int64_t stagingBytes(bool streams) const;
+  int64_t transferBytes(bool streams) const;
 };
 
 /// The checkpoint's draft layer, which is a second entry point over the same weights and pages.
@@ -91,6 +127,7 @@ struct DraftEntry {
   std::vector<Program> programs = {};
   int64_t weightBytes = 0; ///< its own share of the plan's
   int64_t rowBytes = 0;    ///< its share of the first cache group's
+  int64_t hostWeightBytes = 0;
 };
 
 struct Plan {
@@ -107,7 +144,11 @@ struct Plan {
   std::optional<int> redrawKernel = {}; ///< see abi/Redraw.h. Without one, the host applies masks and penalties
   int stateWidth = 0;
   DraftEntry draft = {};
+  Offload offload = {};
 
+  bool offloads() const { return !offload.pools.empty(); }
+  /// Those of the image of the CPU's code.
+  const std::vector<Kernel> &cpuKernels() const { return offloads() ? offload.kernels : kernels; }
   bool hasDraft() const { return !draft.programs.empty(); }
   /// Of both entry points.
   std::vector<const Program *> allPrograms() const;
@@ -130,5 +171,8 @@ struct Plan {
   /// Refuses a plan whose numbers contradict each other. `version` is the format's.
   static Plan parse(std::string_view text, const std::string &origin, int version);
 };
+
+/// A part of `Plan::parse`. It leaves the launches to that.
+void checkOffload(const Plan &plan);
 
 } // namespace mlac

@@ -7,6 +7,9 @@
 #include "support/Checksum.h"
 #include "support/Error.h"
 
+#include <algorithm>
+#include <limits>
+
 namespace mlac {
 namespace {
 
@@ -21,6 +24,9 @@ void checkSameArtifact(const Artifact &artifact, Ranks &ranks) {
 
 std::unique_ptr<Device> openForTarget(const Artifact &artifact, const DeviceOptions &options) {
   const std::string &target = artifact.manifest().target;
+  if (options.gpuExperts && !artifact.plan().offloads())
+    fail("--gpu-experts is for a model whose experts are offloaded, and ", artifact.folder().string(),
+         " was compiled without --offload experts");
   if (target == "cuda")
     return openCudaDevice(artifact, options);
   if (target == "cpu")
@@ -29,6 +35,21 @@ std::unique_ptr<Device> openForTarget(const Artifact &artifact, const DeviceOpti
 }
 
 } // namespace
+
+std::optional<BoundLaunch> bindLaunch(const Launch &launch, const Step &step,
+                                      const std::function<std::byte *(const Address &)> &locate) {
+  BoundLaunch bound = {launch.kernel,           0,
+                       {step, {}, {}, nullptr}, launch.collective ? &*launch.collective : nullptr,
+                       launch.starts,           launch.streams};
+  for (size_t part = 0; part < launch.blocks.size(); ++part) {
+    const int64_t blocks = launch.blocks[part].evaluate(step);
+    if (blocks < 0 || blocks > std::numeric_limits<int>::max() - bound.blocks)
+      fail("the launch for ", launch.label, " would have ", blocks, " blocks");
+    bound.blocks += bound.parameters.blocks[part] = static_cast<int>(blocks);
+  }
+  std::ranges::transform(launch.pointers, bound.parameters.pointers, std::cref(locate));
+  return bound.blocks > 0 ? std::optional(bound) : std::nullopt;
+}
 
 std::unique_ptr<Device> Device::open(const Artifact &artifact, const DeviceOptions &options) {
   Ranks *ranks = artifact.ranks();

@@ -15,6 +15,7 @@
 namespace mlac {
 
 class Artifact;
+class OffloadedExperts;
 
 /// A launch with its grid and addresses worked out for one step.
 struct BoundLaunch {
@@ -22,12 +23,21 @@ struct BoundLaunch {
   int blocks = 0;
   KernelParameters parameters = {};
   const Collective *collective = nullptr; ///< runs in place of the kernel, on `blocks` rows at the first pointer
+  std::optional<int> starts = {};
+  std::optional<ExpertLayer> streams = {};
 };
+
+/// Nothing where the launch has no blocks in this step.
+std::optional<BoundLaunch> bindLaunch(const Launch &launch, const Step &step,
+                                      const std::function<std::byte *(const Address &)> &locate);
 
 struct DeviceOptions {
   int index = 0;       ///< which GPU; the further ranks on a host take the next ones
   int threads = 0;     ///< on a CPU; 0 is all that are available, or a rank's share of them
   bool serial = false; ///< on a GPU, start no kernel before the last has ended
+  /// The share of offloaded experts that a GPU holds. By default, as many as fit.
+  std::optional<double> gpuExperts = {};
+  int64_t memoryBytes = 0; ///< caps weights, held experts, scratch and cache together; 0 goes by the free memory
 };
 
 /// A GPU or the CPU, with one artifact's kernels loaded. Work happens in the order of the calls, but may lag behind
@@ -45,8 +55,10 @@ public:
   virtual int processors() const = 0;
   /// Of several ranks, the least that any has.
   virtual DeviceMemory memory() const = 0;
-  /// Measured anew, and on this rank alone.
+  /// Measured anew, and on this rank alone. Pools of experts count as free, since they give way.
   virtual int64_t freeBytesNow() const = 0;
+  /// Null unless the plan offloads them.
+  virtual OffloadedExperts *experts() const { return nullptr; }
   virtual DeviceLimits limits() const { return {}; }
 
   virtual std::byte *allocate(int64_t bytes) = 0;

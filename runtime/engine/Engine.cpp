@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <limits>
 #include <set>
 #include <utility>
 
@@ -95,6 +94,7 @@ void Engine::load() {
     memory = allocate(fitted, const_cast<std::byte *>(device->loadWeights(artifact)));
     if (const std::optional<int> kernel = plan().redrawKernel)
       redrawer = std::make_unique<Redrawer>(*device, *kernel, plan().vocabulary);
+    holdExperts();
   });
   if (ranks)
     ranks->awaitAll();
@@ -130,13 +130,23 @@ Engine::Memory Engine::allocate(const EngineSizes &sizes, std::byte *weights) co
 
 void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
   assert(!artifact.ranks());
+  decodeShapes.clear(); // their addresses will be gone
+  largeRecordings = mixedRecordings = 0;
+  if (OffloadedExperts *offloaded = device->experts())
+    offloaded->releasePools();
+  holdsExperts = false;
   Memory resized = allocate(sizes, memory.spaces[static_cast<size_t>(Space::Weights)]);
   copyCache(resized, sizes, kept);
-  decodeShapes.clear(); // their addresses are gone
-  largeRecordings = mixedRecordings = 0;
   lastRows.clear();
   fitted = sizes;
   memory = std::move(resized);
+}
+
+/// The pools take what all else leaves, so after a resize they wait for the next step.
+void Engine::holdExperts() {
+  if (OffloadedExperts *offloaded = device->experts(); offloaded && !holdsExperts)
+    offloaded->hold(fitted);
+  holdsExperts = true;
 }
 
 /// A group's caches lie one after the other, each with all its rows, so each of them moves by another distance.
@@ -196,19 +206,13 @@ std::byte *Engine::resolve(const Address &address) const {
   if (address.space == Space::Cache)
     return memory.groups[address.group] + address.offset +
            address.offsetPerRow * plan().cacheGroups[address.group].pageRows() * fitted.pages[address.group];
+  if (address.space >= Space::Mailbox)
+    return device->experts()->locate(address);
   return memory.spaces[static_cast<size_t>(address.space)] + address.offset;
 }
 
 std::optional<BoundLaunch> Engine::bind(const Launch &launch, const Step &step) const {
-  BoundLaunch bound = {launch.kernel, 0, {step, {}, {}, nullptr}, launch.collective ? &*launch.collective : nullptr};
-  for (size_t part = 0; part < launch.blocks.size(); ++part) {
-    const int64_t blocks = launch.blocks[part].evaluate(step);
-    if (blocks < 0 || blocks > std::numeric_limits<int>::max() - bound.blocks)
-      fail("the launch for ", launch.label, " would have ", blocks, " blocks");
-    bound.blocks += bound.parameters.blocks[part] = static_cast<int>(blocks);
-  }
-  std::ranges::transform(launch.pointers, bound.parameters.pointers, [&](const Address &at) { return resolve(at); });
-  return bound.blocks > 0 ? std::optional(bound) : std::nullopt;
+  return bindLaunch(launch, step, [&](const Address &address) { return resolve(address); });
 }
 
 std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) const {
@@ -329,6 +333,10 @@ void Engine::launchStep(Entry entry, const Program &program, std::span<const App
   Step step = builder.build(appends, program.decoding, plan().cacheGroups);
   step.processors = device->processors();
   device->upload(std::as_bytes(builder.written()), memory.deviceInputs);
+  if (OffloadedExperts *offloaded = device->experts()) {
+    holdExperts();
+    offloaded->prepareStep();
+  }
   if (entry == Entry::Draft)
     handOverStates(appends, builder.rows());
   if (profile)

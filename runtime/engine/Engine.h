@@ -4,6 +4,7 @@
 #include "runtime/devices/Device.h"
 #include "runtime/engine/Redrawer.h"
 #include "runtime/engine/StepBuilder.h"
+#include "runtime/offload/OffloadedExperts.h"
 #include "runtime/profile/Profile.h"
 
 #include <array>
@@ -29,6 +30,8 @@ public:
   std::string deviceName() const { return device->name(); }
   const EngineSizes &sizes() const { return fitted; }
   int64_t freeBytesNow() const { return device->freeBytesNow(); }
+  /// Null unless the plan offloads them.
+  const OffloadedExperts *experts() const { return device->experts(); }
 
   /// Moves all but the weights into memory of new sizes. The `kept` pages keep their rows, and are numbered anew from
   /// 0. A failure changes nothing.
@@ -59,6 +62,7 @@ private:
 
   template <class Work> void inStep(const Work &work);
   void load();
+  void holdExperts();
   Memory allocate(const EngineSizes &sizes, std::byte *weights) const;
   void copyCache(const Memory &to, const EngineSizes &sizes, const PageLists &kept);
   void start(Entry entry, std::span<const Append> appends, Profile *profile);
@@ -76,6 +80,7 @@ private:
   std::unique_ptr<Device> device; ///< outlives the memory and the recordings below
   EngineSizes fitted;
   Memory memory;
+  bool holdsExperts = false;
   size_t lastOutputs = 0;
   std::vector<StepBuilder::Rows> lastRows; ///< of each append, where the plan keeps states
   std::unique_ptr<Redrawer> redrawer;      ///< where the plan has its kernel

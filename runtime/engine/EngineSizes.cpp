@@ -23,17 +23,44 @@ int64_t pagesFor(const CacheGroup &group, std::span<const Workload> workloads, i
   return pages;
 }
 
-} // namespace
+/// An engine keeps about 65 CUDA graphs at most. This allows each 10 KiB for a launch, which is an estimate.
+constexpr int64_t kGraphBytesPerLaunch = 650 * kKiB;
 
-int64_t EngineSizes::scratchBytes(const Plan &plan) const {
-  int64_t bytes = 0;
+std::vector<const Program *> programsUpTo(int stepTokens, const Plan &plan) {
+  std::vector<const Program *> reached;
   for (const std::vector<Program> *entry : {&plan.programs, &plan.draft.programs})
     for (const Program &program : *entry) {
-      bytes = std::max(bytes, program.scratchBytes);
+      reached.push_back(&program);
       if (program.maxTokens >= stepTokens && !program.maxContext)
         break;
     }
+  return reached;
+}
+
+} // namespace
+
+int64_t graphBytes(const Plan &plan) {
+  int64_t launches = 0;
+  for (const Program &program : plan.programs)
+    launches = std::max<int64_t>(launches, std::ssize(program.launches));
+  return launches * kGraphBytesPerLaunch;
+}
+
+std::string describeSavings(const Plan &plan, const DeviceMemory &memory) {
+  return concat(memory.expertBytes > 0 ? ". --gpu-experts asks for " + formatBytes(memory.expertBytes) + " of that"
+                                       : "",
+                plan.hasDraft() ? ". Compiling with --no-draft saves " + formatBytes(plan.draft.weightBytes) : "");
+}
+
+int64_t EngineSizes::scratchBytes(const Plan &plan) const {
+  int64_t bytes = 0;
+  for (const Program *program : programsUpTo(stepTokens, plan))
+    bytes = std::max(bytes, program->scratchBytes);
   return bytes;
+}
+
+bool EngineSizes::streams(const Plan &plan) const {
+  return std::ranges::any_of(programsUpTo(stepTokens, plan), &Program::streams);
 }
 
 int64_t EngineSizes::cacheBytes(const Plan &plan) const {
@@ -59,7 +86,7 @@ EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span
   }
   checkContext(workload.context, plan);
   EngineSizes sizes = {.sequences = workload.sequences, .context = workload.context, .cacheTokens = cacheTokens};
-  const int64_t weightBytes = memory.copiesWeights ? plan.weightBytes : 0;
+  const int64_t weightBytes = memory.copiesWeights ? plan.weightBytes + memory.expertBytes : 0;
   const auto sliceRows = static_cast<int>(std::max<int64_t>(kMaxLogitsBytes / 4 / plan.vocabulary, 1));
 
   int64_t modelBytes = 0;
@@ -82,8 +109,7 @@ EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span
   }
   if (modelBytes > memory.freeBytes)
     fail("the model is too large for the ", memory.name, ": it needs ", formatBytes(modelBytes), " of memory, and ",
-         formatBytes(memory.freeBytes), " are free",
-         plan.hasDraft() ? ". Compiling with --no-draft saves " + formatBytes(plan.draft.weightBytes) : "");
+         formatBytes(memory.freeBytes), " are free", describeSavings(plan, memory));
   fail("the context is too large for the ", memory.name, ": the cache for ", workload.sequences, " x ",
        workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
        formatBytes(memory.freeBytes - modelBytes), ". Use a shorter context or a smaller batch");

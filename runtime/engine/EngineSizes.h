@@ -23,8 +23,13 @@ struct EngineSizes {
   int64_t logitsBytes(const Plan &plan) const { return int64_t{4} * stepOutputs * plan.vocabulary; }
   /// Of each of the two spaces for states.
   int64_t statesBytes(const Plan &plan) const { return int64_t{4} * stepTokens * plan.stateWidth; }
+  /// Whether such a step may stream offloaded experts.
+  bool streams(const Plan &plan) const;
+  int64_t transferBytes(const Plan &plan) const {
+    return plan.offloads() ? plan.offload.transferBytes(streams(plan)) : 0;
+  }
   int64_t workingBytes(const Plan &plan) const {
-    return scratchBytes(plan) + logitsBytes(plan) + 2 * statesBytes(plan);
+    return scratchBytes(plan) + logitsBytes(plan) + 2 * statesBytes(plan) + transferBytes(plan);
   }
   int64_t cacheBytes(const Plan &plan) const;
 };
@@ -35,7 +40,15 @@ struct DeviceMemory {
   int64_t freeBytes = 0;
   /// Whether the weights take from `freeBytes`. Mapped ones do not: the system drops them when it needs the room.
   bool copiesWeights = false;
+  int64_t expertBytes = 0;    ///< of the offloaded experts that it has been told to hold
+  bool holdsWhatFits = false; ///< whether offloaded experts take what is left instead
 };
+
+/// An allowance for the CUDA graphs of an engine.
+int64_t graphBytes(const Plan &plan);
+
+/// Ends the refusal of a model that is too large with what would make it smaller.
+std::string describeSavings(const Plan &plan, const DeviceMemory &memory);
 
 /// What a caller will ask of an engine, which sizes its memory to that.
 struct Workload {

@@ -114,7 +114,9 @@ BenchmarkResult runBenchmark(Runner &runner, const BenchmarkOptions &options) {
   if (options.promptLength > 0 && options.profiles)
     result.prompt = benchmark.profilePrompt();
   if (options.decodeSteps > 0) {
+    const ExpertTraffic before = runner.stats().experts;
     result.decodeTokensPerSecond = benchmark.decodeRate();
+    result.experts = runner.stats().experts.since(before);
     benchmark.profileDecode(result);
   }
   return result;

@@ -26,6 +26,7 @@ struct BenchmarkResult {
   double decodeTokensPerSecond = 0; ///< all sequences together
   double weightBytesPerToken = 0;   ///< what a decode step reads, over its tokens
   double expertsPerLayer = 0;       ///< routed experts that a decode step touches
+  ExpertTraffic experts;            ///< of the decode steps, with their warm-up
   Profile prompt;                   ///< of its first chunk, where that was asked for
   Profile decode;
 };

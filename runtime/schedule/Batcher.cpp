@@ -430,6 +430,7 @@ SchedulerCounters Batcher::counters() const {
   now.running = roster.runningCount();
   now.waiting = roster.waitingCount();
   now.preemptions = roster.preemptions();
+  now.experts = executor.expertTraffic();
   now.usedPages = cache.usedPages().total();
   now.cachedPages = cache.cachedPages().total();
   now.freePages = cache.freePages().total();

@@ -4,6 +4,7 @@
 #include "support/Parallel.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace mlac {
 namespace {
@@ -16,10 +17,13 @@ constexpr int64_t kSliceLogits = 1 << 22, kShareLogits = 1 << 17;
 
 /// A token of a mixture brings experts of its own to be read, and on a CPU its arithmetic shows. On a GPU, a dense
 /// model's further tokens are nearly free, but only in a program that can decode them as short chunks.
-float tokenCostOf(const Plan &plan, bool onGpu) {
-  constexpr float kDenseGpuCost = 0.08F, kOtherCost = 0.25F;
+/// Reading experts is nearly all of a step that leaves them to the host.
+float tokenCostOf(const Plan &plan, bool onGpu, double gpuExperts) {
+  constexpr float kDenseGpuCost = 0.08F, kOtherCost = 0.25F, kHostCost = 0.8F;
   if (onGpu && std::ranges::none_of(plan.programs, [](const Program &each) { return each.decoding.chunkTokens > 1; }))
     return 1;
+  if (gpuExperts < 1)
+    return std::lerp(kHostCost, kOtherCost, static_cast<float>(gpuExperts));
   const bool hasExperts =
       std::ranges::any_of(plan.programs.front().launches, [](const Launch &each) { return !each.selections.empty(); });
   return onGpu && !hasExperts ? kDenseGpuCost : kOtherCost;
@@ -37,19 +41,26 @@ EngineExecutor::EngineExecutor(const Artifact &artifact, std::unique_ptr<Device>
 ExecutorLimits EngineExecutor::limits() const {
   const Plan &plan = loaded.plan();
   const EngineSizes &sizes = loaded.sizes();
-  const int64_t bytes = plan.weightBytes + sizes.workingBytes(plan) + sizes.cacheBytes(plan);
+  const int64_t heldBytes = loaded.experts() ? loaded.experts()->heldBytes() : 0;
+  std::optional<double> gpuExperts;
+  if (plan.offloads())
+    gpuExperts = static_cast<double>(heldBytes) / static_cast<double>(plan.offload.heldBytes(1));
+  // A step that streams experts takes about as long whatever its size.
+  const int busyGpuTokens = gpuExperts.value_or(1) < 1 && sizes.streams(plan) ? sizes.stepTokens : kBusyGpuTokens;
+  const int64_t bytes = plan.weightBytes + heldBytes + sizes.workingBytes(plan) + sizes.cacheBytes(plan);
   const bool onGpu = memory.copiesWeights;
   return {{loaded.deviceName(), sizes.context, sizes.cacheTokens, bytes,
-           sizes.context == plan.maxContext ? plan.describeContextLimit() : concat("the context of ", sizes.context)},
+           sizes.context == plan.maxContext ? plan.describeContextLimit() : concat("the context of ", sizes.context),
+           gpuExperts},
           plan.vocabulary,
           sizes.stepTokens,
           sizes.stepOutputs,
-          onGpu ? kBusyGpuTokens : kBusyCpuTokens,
+          onGpu ? busyGpuTokens : kBusyCpuTokens,
           onGpu,
           plan.cacheGroups,
           sizes.pages,
           threads,
-          tokenCostOf(plan, onGpu),
+          tokenCostOf(plan, onGpu, gpuExperts.value_or(1)),
           plan.hasDraft()};
 }
 

@@ -19,6 +19,9 @@ public:
   void setProfile(Profile *toFill) { profile = toFill; }
 
   ExecutorLimits limits() const override;
+  ExpertTraffic expertTraffic() const override {
+    return loaded.experts() ? loaded.experts()->traffic() : ExpertTraffic();
+  }
   void start(std::span<const Append> appends) override;
   void finish(std::span<OutputRow> rows, std::span<int> standing) override;
   std::span<const int> draft(std::span<const Append> appends) override { return loaded.draft(appends); }

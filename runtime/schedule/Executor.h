@@ -46,6 +46,7 @@ public:
   virtual ~Executor() = default;
 
   virtual ExecutorLimits limits() const = 0;
+  virtual ExpertTraffic expertTraffic() const { return {}; }
 
   /// The appends last until `finish`.
   virtual void start(std::span<const Append> appends) = 0;

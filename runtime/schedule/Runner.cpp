@@ -20,6 +20,16 @@ int64_t bytesOf(const EngineSizes &sizes, const Plan &plan) {
   return sizes.workingBytes(plan) + sizes.cacheBytes(plan) + kHeadroomBytes;
 }
 
+/// The weights count against a cap on any device. The headroom does not.
+DeviceMemory cappedAt(int64_t bytes, DeviceMemory memory) {
+  if (bytes == 0 || bytes >= memory.freeBytes - kHeadroomBytes)
+    return memory;
+  memory.name += " under --gpu-memory " + formatBytes(bytes);
+  memory.freeBytes = bytes + kHeadroomBytes;
+  memory.copiesWeights = true;
+  return memory;
+}
+
 /// Adds up to half as many again, of the mean context, so that a long run of additions moves the cache only seldom.
 std::vector<Workload> withSpares(std::span<const Workload> workloads) {
   int64_t tokens = 0;
@@ -40,7 +50,8 @@ Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Wor
       executor(artifact, options,
                [&](const DeviceMemory &memory) {
                  Drafter::check(drafts, artifact.plan().hasDraft());
-                 return fitWorkloads(artifact.plan(), memory, withDrafts({&workload, 1}));
+                 return fitWorkloads(artifact.plan(), cappedAt(options.memoryBytes, memory),
+                                     withDrafts({&workload, 1}));
                }),
       batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false, .drafts = drafts}) {}
 
@@ -133,6 +144,7 @@ void Runner::takeStep() {
   totals.tokens = now.generatedTokens;
   totals.drafted = now.draftedTokens;
   totals.accepted = now.acceptedTokens;
+  totals.experts = now.experts;
 }
 
 /// Returns once there has been a step since `seenSteps`. It takes that step itself unless another caller does.

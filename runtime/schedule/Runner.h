@@ -12,6 +12,7 @@ struct GenerationStats {
   int64_t tokens = 0, drafted = 0, accepted = 0;
   int64_t decodedTokens = 0; ///< those that came from steps without a prompt
   double decodeSeconds = 0;  ///< of those steps
+  ExpertTraffic experts = {};
 
   /// How often a sequence got tokens from a step.
   int64_t steps() const { return tokens - accepted; }

@@ -4,6 +4,7 @@
 #include "runtime/artifact/Artifact.h"
 #include "runtime/devices/Device.h"
 #include "runtime/draft/DraftOptions.h"
+#include "runtime/offload/ExpertTraffic.h"
 #include "runtime/schedule/Ticket.h"
 #include "support/Error.h"
 
@@ -26,9 +27,10 @@ struct SchedulerCapacity {
   std::string device;
   int context = 0;
   int64_t cacheTokens = 0;
-  int64_t memoryBytes = 0; ///< weights, scratch, logits and cache
+  int64_t memoryBytes = 0; ///< weights, held experts, scratch, logits and cache
   /// What ends the context, for messages: "the context of 4096", or "the model's limit of 2048" and why.
   std::string contextLimit = {};
+  std::optional<double> gpuExperts = {}; ///< the share that the GPU holds, where they are offloaded
 };
 
 /// A job is counted as finished, and its pages as returned, before its Finish can be taken.
@@ -44,6 +46,7 @@ struct SchedulerCounters {
   int64_t draftedTokens = 0, acceptedTokens = 0; ///< the guesses that have run, and those of them that stood
   int64_t finishedJobs = 0, cancelledJobs = 0, failedJobs = 0; ///< each job is in one of these
   int64_t preemptions = 0, steps = 0;
+  ExpertTraffic experts = {};
 };
 
 /// The jobs are sound, but there is no room for them now.

@@ -22,9 +22,6 @@ constexpr int kShortPages = 4;
 /// Kernels number the cache's tokens with an int.
 constexpr int64_t kMaxCacheTokens = int64_t{std::numeric_limits<int>::max() / kPageTokens} * kPageTokens;
 
-/// An engine keeps about 65 CUDA graphs at most. This allows each 10 KiB for a launch, which is an estimate.
-constexpr int64_t kGraphBytesPerLaunch = 650 * kKiB;
-
 /// Bytes for scratch, logits and cache.
 struct Room {
   int64_t most = 0;
@@ -32,22 +29,20 @@ struct Room {
   bool isCapped = false; ///< whether the option sets `most`, and not the device
 };
 
-int64_t graphBytes(const Plan &plan) {
-  int64_t launches = 0;
-  for (const Program &program : plan.programs)
-    launches = std::max<int64_t>(launches, std::ssize(program.launches));
-  return launches * kGraphBytesPerLaunch;
-}
-
 /// A GPU's free memory is measured once its context and the kernels are in place, so they need no allowance.
 Room roomBesideWeights(const Plan &plan, const DeviceMemory &memory, int64_t cap) {
-  const int64_t free =
-      memory.freeBytes - kHeadroomBytes - (memory.copiesWeights ? plan.weightBytes + graphBytes(plan) : 0);
+  const int64_t weightBytes = plan.weightBytes + memory.expertBytes;
+  const int64_t free = memory.freeBytes - kHeadroomBytes - (memory.copiesWeights ? weightBytes + graphBytes(plan) : 0);
   if (cap > 0) {
-    const int64_t most = std::min(free, cap - plan.weightBytes);
+    const int64_t most = std::min(free, cap - weightBytes);
     return {most, most, most < free};
   }
   return {free, memory.copiesWeights ? free - free / 10 : std::min(free / 4, kMaxDefaultCpuBytes)};
+}
+
+/// Where the GPU is to hold the experts that fit, they get up to three quarters of what the steps leave.
+int64_t bytesForExperts(const Plan &plan, const DeviceMemory &memory, int64_t leftBytes) {
+  return memory.holdsWhatFits ? std::clamp<int64_t>(leftBytes / 4 * 3, 0, plan.offload.heldBytes(1)) : 0;
 }
 
 /// How well the groups with windows are stocked. Short sequences need as many pages there as in the other groups, and
@@ -97,8 +92,8 @@ void stockWindows(const Plan &plan, EngineSizes &sizes, int64_t bytes) {
   const int64_t pageBytes = plan.cacheBytesFor(kPageTokens);
   if (left < pageBytes)
     fail("the model is too large for ", place, ": it needs at least ",
-         formatBytes(plan.weightBytes + least.workingBytes(plan) + pageBytes),
-         plan.hasDraft() ? ". Compiling with --no-draft saves " + formatBytes(plan.draft.weightBytes) : "");
+         formatBytes(plan.weightBytes + memory.expertBytes + least.workingBytes(plan) + pageBytes),
+         describeSavings(plan, memory));
   fail("the ", options.cacheTokens > 0 ? "cache" : "context", " is too large for ", place, ": ",
        formatCount(least.cacheTokens), " tokens need ", formatBytes(least.cacheBytes(plan)), ", and the model leaves ",
        formatBytes(left), ". Ask for fewer tokens, or leave the size out");
@@ -117,7 +112,8 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
     fail("a context of ", options.context, " tokens does not fit a cache of ", sizes.cacheTokens);
 
   // Larger steps speed up prompts. Where the cache is free to grow, they leave it at least half of the room.
-  const Room room = roomBesideWeights(plan, memory, options.memoryBytes);
+  // Streaming experts speeds them up many times over, and so counts only by half.
+  Room room = roomBesideWeights(plan, memory, options.memoryBytes);
   const bool isSizeGiven = options.cacheTokens > 0 || options.context > 0;
   const int longest = options.context > 0 ? options.context : plan.maxContext;
   // Returns the bytes.
@@ -135,12 +131,13 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
        tokens /= 2) {
     sizes.stepTokens = tokens;
     sizes.stepOutputs = std::min(tokens, std::max(options.maxRunning, kScoringRows));
-    if (fits() && (isSizeGiven || sizes.workingBytes(plan) <= room.wanted / 2))
+    if (fits() && (isSizeGiven || sizes.workingBytes(plan) - sizes.transferBytes(plan) / 2 <= room.wanted / 2))
       break;
   }
   if (!fits())
     refuse(plan, memory, options, room, sizes);
 
+  room.wanted -= bytesForExperts(plan, memory, room.wanted - sizes.workingBytes(plan));
   int64_t chosenTokens = leastTokens;
   if (options.cacheTokens == 0) {
     const int64_t useful = std::max(sizes.sequences, kLeastUsefulContexts) * roundUp(longest, kPageTokens);

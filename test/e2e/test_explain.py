@@ -86,7 +86,8 @@ def test_the_users_that_fit_are_those_of_the_report(explain, tmp_path):
         page.fill("#users", str(tokens // 8192 + 1))
         assert "--context 4096" in cells(page, "devices", "--gpu-memory")[4]
         # 4-bit weights have nothing to gain from --quantize.
-        assert page.locator("#variant option").all_inner_texts() == ["as compiled", "--cache-type fp8"]
+        variants = ["as compiled", "--cache-type fp8", "--offload experts"]
+        assert page.locator("#variant option").all_inner_texts() == variants
 
         # A decode step reads 1.72 GB of weights, and the cache.
         rate = float(cells(page, "devices", "H100")[3].strip("≤ ").replace(",", ""))
@@ -109,14 +110,16 @@ def test_a_remedy_makes_v3_fit_and_its_page_is_small(explain, tmp_path):
         assert (tmp_path / "page.html").stat().st_size < 2_000_000
         assert "671 billion" in page.inner_text("#facts")
         row = page.locator("#devices tr", has_text="H200")
-        assert row.locator("button").all_inner_texts() == ["--tp 8", "--quantize int4 --tp 4"]
-        row.locator("button").last.click()
+        assert row.locator("button").all_inner_texts() == ["--tp 8", "--quantize int4 --tp 4", "--offload experts"]
+        row.locator("button").nth(1).click()
         name, _, users, _, advice = cells(page, "devices", "H200")
         assert (name.split()[0], advice) == ("4", "It fits")
         assert int(users) > 0
         page.fill("#users", "64")
         page.locator("#devices tr", has_text="L40S").locator("button", has_text="--tp 16 --context").click()
         assert cells(page, "devices", "L40S")[4] == "It fits"
+        page.select_option("#variant", "--offload experts")
+        assert "GiB of routed experts, and its bandwidth sets the speed" in page.inner_text("#fit-note")
 
 
 def test_a_layer_steps_through_every_pass(explain, checkpoint):

@@ -3,6 +3,7 @@
 // It ignores the cubins, and finds each kernel by name in the library that $EMULATED_KERNELS names: the artifact's
 // sources, compiled for the host. Device memory starts as NaN and ends at a page that faults. $EMULATED_CAPABILITY,
 // $EMULATED_DRIVER, $EMULATED_SMS, $EMULATED_MEMORY, $EMULATED_FREE and $EMULATED_INTEGRATED describe the GPU.
+// $EMULATED_PINNABLE is the most bytes that one call may pin.
 //
 // It refuses any flag or attribute but those that mlac means to pass.
 #include "abi/Step.h"
@@ -32,6 +33,7 @@ using Recording = std::vector<std::function<void()>>;
 
 std::optional<Recording> capture;
 std::map<void *, std::pair<void *, int64_t>> mappings; ///< by the address that was handed out
+std::map<void *, unsigned> registrations;              ///< their flags
 std::map<const void *, int> sharedLimits;
 bool followsCollective = false;
 int executableGraphs = 0;
@@ -133,6 +135,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   }
 }
 
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) { return answer(bytes, totalBytes()); }
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return answer(context, nullptr); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
@@ -155,6 +159,19 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
 
 CUresult cuMemFree(CUdeviceptr address) { return release(cuda::pointerTo(address)); }
 CUresult cuMemFreeHost(void *address) { return release(address); }
+
+CUresult cuMemHostRegister(void *address, size_t size, unsigned flags) {
+  if (std::cmp_greater(size, setting("EMULATED_PINNABLE", INT64_MAX)))
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  return validIf((flags | CU_MEMHOSTREGISTER_DEVICEMAP) == CU_MEMHOSTREGISTER_DEVICEMAP &&
+                 (cuda::addressOf(address) | size) % kPageBytes == 0 && registrations.emplace(address, flags).second);
+}
+CUresult cuMemHostUnregister(void *address) { return validIf(registrations.erase(address) == 1); }
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *mapped, void *address, unsigned flags) {
+  *mapped = cuda::addressOf(address);
+  return validIf(flags == 0 && registrations.contains(address) && registrations.at(address) != 0);
+}
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream) {
   return copy(cuda::pointerTo(to), from, size);
@@ -232,6 +249,14 @@ CUresult cuStreamSynchronize(CUstream) {
 }
 
 CUresult cuStreamQuery(CUstream stream) { return cuStreamSynchronize(stream); }
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  *event = nullptr;
+  return validIf(flags == CU_EVENT_DISABLE_TIMING);
+}
+CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent, CUstream) { return validIf(!capture); }
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned flags) { return validIf(!capture && flags == 0); }
 
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode mode) {
   capture.emplace();

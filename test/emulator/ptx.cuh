@@ -62,6 +62,10 @@ inline void prefetch(const void *address) {
 }
 template <class T> T loadFresh(const T *address) { return *address; }
 inline void publishWrites() {}
+inline int loadFromHost(const int *address) { return __atomic_load_n(address, __ATOMIC_ACQUIRE); }
+inline float loadFromHost(const float *address) { return *address; }
+inline void storeToHost(int *address, int value) { __atomic_store_n(address, value, __ATOMIC_RELEASE); }
+inline void orderWithHost() {}
 inline int increment(int *sharedCount) { return (*sharedCount)++; }
 
 inline unsigned long long nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch().count(); }

@@ -67,7 +67,7 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
                 "mlp.down_proj", 777,
                 ElementsAre(FieldsAre(512, 6, testing::Eq(std::nullopt)),
                             FieldsAre(256, 0, testing::Optional(FieldsAre(Space::Scratch, 16, 0, 0)))),
-                1, 32, testing::Eq(std::nullopt));
+                1, 32, testing::Eq(std::nullopt), testing::Eq(std::nullopt), testing::Eq(std::nullopt));
   EXPECT_THAT(
       parsing(samplePlan().serialise())(),
       FieldsAre(
@@ -75,10 +75,12 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
           ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
                       FieldsAre("matmul", 256, 49152, 64,
                                 ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11, 13)))),
-          ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0)),
-                      FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2))),
+          ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0), false),
+                      FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2), false)),
           "index_topk", true, 1, 24,
-          FieldsAre(ElementsAre(FieldsAre("draft", 8, std::nullopt, 2048, testing::IsEmpty(), testing::_)), 4000, 32)));
+          FieldsAre(ElementsAre(FieldsAre("draft", 8, std::nullopt, 2048, testing::IsEmpty(), testing::_, false)), 4000,
+                    32, 0),
+          testing::Field(&Offload::pools, testing::IsEmpty())));
 }
 
 TEST(Plan, AFileCutAnywhereIsRefused) {
@@ -191,6 +193,61 @@ TEST(Plan, ACollectiveMustFitItsRows) {
   EXPECT_THAT(parsingGatherWith({{"collective", "scatter"}}), refuses("is unknown"));
   for (const Json &pointer : {Json{"logits", 400}, Json{"weights", 0}})
     EXPECT_THAT(parsingGatherWith({{"pointer", pointer}}), refuses("points outside its memory")) << pointer;
+}
+
+/// Each of its addresses is the last of its space.
+Json offloadingPlan() {
+  const auto launchAt = [](const Address &address) {
+    return Launch{.blocks = {Formula("outputs")},
+                  .pointers = {address, {Space::Mailbox, 511}, {Space::Places, 63}},
+                  .label = {},
+                  .selections = {}};
+  };
+  Plan plan = samplePlan();
+  plan.offload = {.weightBytes = 1600,
+                  .mailboxBytes = 512,
+                  .pools = {{8, 2, {{1, 3, 100, 90}}, {{0}, {800}}}},
+                  .kernels = {{"linear", 1, 0, 16}},
+                  .programs = {{{0, 1}, {"host", 1, std::nullopt, 0, {launchAt({Space::HostWeights, 1599})}}}}};
+  plan.draft.hostWeightBytes = 800;
+  Launch &launch = plan.programs[0].launches[0] = launchAt({Space::Pool, 0});
+  launch.starts = 0;
+  launch.streams = {0, 1};
+  return Json::parse(plan.serialise());
+}
+
+TEST(Plan, OffloadedExpertsSurviveTheRoundTrip) {
+  const Plan plan = parsing(offloadingPlan().dump())();
+  EXPECT_EQ(Json::parse(plan.serialise()), offloadingPlan());
+  EXPECT_TRUE(plan.programs[0].streams);
+  EXPECT_EQ(plan.withoutDraft().offload.weightBytes, 800);
+  EXPECT_EQ(plan.offload.heldBytes(0.25), 4 * 90);
+  EXPECT_EQ(plan.offload.transferBytes(/*streams=*/true), 8 * (100 + 90));
+}
+
+TEST(Plan, OffloadedExpertsMustLieWithinTheirMemory) {
+  const std::string gpu = "/programs/0/launches/0", host = "/offload/programs/0";
+  const std::vector<std::pair<std::string, Json>> damage = {{"/offload/pools/0/layers/1/0", 801},
+                                                            {"/offload/pools/0/matrices/0/kernel", 2},
+                                                            {"/offload/pools/0/picks", 9},
+                                                            {gpu + "/starts", 1},
+                                                            {gpu + "/streams/1", 2},
+                                                            {gpu + "/pointers/0/1", 1},
+                                                            {gpu + "/pointers/0/3", 1},
+                                                            {gpu + "/pointers/1/1", 512},
+                                                            {gpu + "/pointers/2/1", 64},
+                                                            {gpu + "/pointers/1/0", "host_weights"},
+                                                            {"/programs/0/max_tokens", 2},
+                                                            {host + "/max_tokens", 33},
+                                                            {host + "/layer/0", 1},
+                                                            {host + "/launches/0/kernel", 1},
+                                                            {host + "/launches/0/pointers/0/1", 1600},
+                                                            {host + "/launches/0/pointers/0/0", "weights"}};
+  for (const auto &[place, value] : damage) {
+    Json json = offloadingPlan();
+    json.at(Json::json_pointer(place)) = value;
+    EXPECT_THAT(parsing(json.dump()), refuses("plan.json is damaged")) << place;
+  }
 }
 
 } // namespace

@@ -34,6 +34,23 @@ TEST(Sizing, V2LiteServes32768TokensWithinTheCapAndOnASmallCard) {
   }
 }
 
+TEST(Sizing, OffloadedExpertsShareWhatTheStepsLeave) {
+  Plan plan = v2Lite();
+  plan.weightBytes = kGiB;
+  plan.offload.pools = {{64, 6, {{0, 1, 5 * kMiB, 5 * kMiB}}, std::vector<std::vector<int64_t>>(26)}};
+  plan.programs[3].streams = plan.programs[4].streams = true;
+  const auto fit = [&](int64_t cap, int64_t askedBytes) {
+    return fitServer(plan, {"GPU", 79 * kGiB, true, askedBytes, askedBytes == 0}, {.memoryBytes = cap});
+  };
+  const EngineSizes byDefault = fit(6 * kGiB, 0);
+  EXPECT_TRUE(byDefault.streams(plan));
+  EXPECT_NEAR(byDefault.cacheBytes(plan), (5 * kGiB - byDefault.workingBytes(plan)) / 4.0, 4 * kMiB);
+  const EngineSizes asked = fit(6 * kGiB, 2 * kGiB);
+  EXPECT_NEAR(asked.cacheBytes(plan), 3 * kGiB - asked.workingBytes(plan), 4 * kMiB);
+  EXPECT_FALSE(fit(kGiB + 600 * kMiB, 0).streams(plan));
+  EXPECT_THAT([&] { fit(6 * kGiB, 5 * kGiB); }, refuses("--gpu-experts asks for 5.00 GiB"));
+}
+
 TEST(Sizing, EveryCapIsKeptAndUsed) {
   const Plan plan = v2Lite();
   for (int64_t cap = plan.weightBytes + 14 * kMiB; cap < 16 * kGiB; cap += 37 * kMiB) {

@@ -60,6 +60,12 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
   app.add_option("--tp", arguments.ranks, "Shard the model over this many ranks, for mpirun -n N (default: 1)")
       ->type_name("N")
       ->check(CLI::Range(1, 1 << 20).description(""));
+  app.add_option("--offload", arguments.offload,
+                 "CUDA: keep the routed experts in the host's memory (default: if only that fits this machine's GPU)")
+      ->check(CLI::IsMember({"experts", "none"}));
+  app.add_option("--host-arch", arguments.hostArch,
+                 "The CPU for offloaded experts, as --arch names it (default: native)")
+      ->type_name("NAME");
   app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
   app.add_flag("--no-draft", arguments.noDraft, "Leave out the checkpoint's draft layer, to save its memory");
   app.add_option("--force-fallback", arguments.forceFallback,

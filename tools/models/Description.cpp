@@ -46,6 +46,7 @@ ordered_json describeArtifact(const Path &folder) {
           {"ranks", manifest.ranks.size()},
           {"has_weights", first.weights.has_value()},
           {"weight_bytes", plan.weightBytes},
+          {"host_weight_bytes", plan.offload.weightBytes},
           {"max_context", plan.maxContext},
           {"vocabulary", plan.vocabulary},
           {"cache_bytes_per_token", plan.cacheBytesPerToken()},

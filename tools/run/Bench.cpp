@@ -3,6 +3,7 @@
 #include "runtime/profile/Trace.h"
 #include "support/Json.h"
 #include "tools/run/Commands.h"
+#include "tools/run/Stats.h"
 
 #include <cmath>
 #include <iomanip>
@@ -34,6 +35,7 @@ void printJson(const BenchmarkResult &result, Runner &runner, bool withProfiles)
                        {"decode_tokens_per_second", result.decodeTokensPerSecond},
                        {"weight_bytes_per_token", std::llround(result.weightBytesPerToken)},
                        {"experts_per_layer", result.expertsPerLayer}};
+  json.update(describeTraffic(result.experts, runner));
   if (withProfiles) {
     json["prompt_kernels"] = kernelsOf(result.prompt, runner.plan());
     json["decode_kernels"] = kernelsOf(result.decode, runner.plan());
@@ -47,6 +49,9 @@ void printText(const BenchmarkResult &result, Runner &runner, std::span<const Tr
             << result.decodeTokensPerSecond << "\nweight_bytes_per_token     "
             << std::llround(result.weightBytesPerToken) << "\nexperts_per_layer          " << result.expertsPerLayer
             << '\n';
+  const ordered_json traffic = describeTraffic(result.experts, runner);
+  for (const auto &[name, value] : traffic.items())
+    std::cout << std::left << std::setw(27) << name << std::right << value.dump() << '\n';
   for (const TracedStep &step : steps) {
     std::cout << '\n' << step.title << '\n';
     step.profile->printTable(runner.plan(), std::cout);

@@ -6,6 +6,7 @@
 #include "text/chat/TextStream.h"
 #include "tools/ChatFlags.h"
 #include "tools/DraftFlags.h"
+#include "tools/MemoryFlags.h"
 #include "tools/ModelName.h"
 #include "tools/ToolMain.h"
 #include "tools/run/Commands.h"
@@ -80,6 +81,7 @@ void declareOptions(CLI::App &app, RunArguments &arguments) {
       ->check(CLI::Range(1, kMaxThreads));
   app.add_option("--device", arguments.device.index, "Which GPU to use; further ranks take the next ones (default 0)")
       ->check(CLI::NonNegativeNumber);
+  declareMemoryOptions(app, arguments.device);
   app.add_flag("--json", arguments.json, "Print the figures of --bench or --perplexity as JSON");
 
   declareDraftOptions(app, arguments.drafts);

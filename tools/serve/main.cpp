@@ -7,9 +7,11 @@
 #include "text/chat/TemplateTraits.h"
 #include "tools/ChatFlags.h"
 #include "tools/DraftFlags.h"
+#include "tools/MemoryFlags.h"
 #include "tools/ModelName.h"
 #include "tools/ToolMain.h"
 
+#include <cmath>
 #include <csignal>
 #include <iostream>
 
@@ -29,16 +31,6 @@ struct Arguments {
   DeviceOptions device;
   SchedulerOptions scheduler;
 };
-
-CLI::Option *addSize(CLI::App &app, const std::string &name, int64_t &bytes, const std::string &help,
-                     int64_t leastWithoutUnit = kKiB) {
-  const auto read = [=, &bytes](const std::string &text) {
-    bytes = parseBytes(text, leastWithoutUnit).value_or(0);
-    if (bytes <= 0)
-      throw CLI::ValidationError(name, "'" + text + "' is not a size with its unit, such as 10.5GiB");
-  };
-  return app.add_option_function<std::string>(name, read, help)->type_name("SIZE");
-}
 
 /// Each use of the flag adds what `read` makes of its value.
 CLI::Option *addAllowance(CLI::App &app, const std::string &name, std::vector<std::string> &allowed,
@@ -77,8 +69,7 @@ void declareOptions(CLI::App &app, Arguments &arguments) {
   app.add_option("--served-model-name", arguments.modelName, "The model's only name (default: the checkpoint's)");
   addChatFlags(app, arguments.chat);
 
-  addSize(app, "--gpu-memory", scheduler.memoryBytes,
-          "The most for weights, scratch and cache together (default: most of what is free)", kMiB);
+  declareMemoryOptions(app, arguments.device);
   addCount("--context", scheduler.context, 1, 1 << 30,
            "The most tokens in a prompt and its answer (default: the model's limit, or what fits)");
   addCount("--cache-tokens", scheduler.cacheTokens, 1, 1 << 30, "The cache's size (default: what the memory leaves)");
@@ -137,6 +128,9 @@ void run(const Arguments &arguments, const Artifact &artifact) {
 
   std::cerr << "mlac-serve: context " << capacity.context << " tokens, cache " << capacity.cacheTokens << " tokens, "
             << formatBytes(capacity.memoryBytes) << " on " << capacity.device
+            << (capacity.gpuExperts
+                    ? concat(", ", std::lround(100 * *capacity.gpuExperts), "% of the experts on the GPU")
+                    : "")
             << (text.knowsChatFormat() ? concat(", chat format ", text.chatFormat().name) : "") << '\n';
   const std::string address = server.listen();
   std::cout << "listening on " << address << '\n' << std::flush;
@@ -154,6 +148,7 @@ int main(int argc, char **argv) {
   arguments.model.declare(app);
   return toolMain(app, argc, argv, [&] {
     checkUsage(arguments);
+    arguments.scheduler.memoryBytes = arguments.device.memoryBytes;
     const Path folder = arguments.model.artifact(arguments.device.index);
     withArtifact(folder, arguments.device, [&](const Artifact &artifact) { run(arguments, artifact); });
   });

@@ -150,6 +150,22 @@ MLAC_DEVICE Vector<int, 4> loadFresh(const Vector<int, 4> *address) {
 /// Other SMs see the thread's earlier writes before any of its later ones.
 MLAC_DEVICE void publishWrites() { __threadfence(); }
 
+// Pinned memory that the host uses meanwhile. These pass every cache of the GPU.
+
+MLAC_DEVICE int loadFromHost(const int *address) {
+  int value;
+  asm volatile("ld.relaxed.sys.global.b32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+  return value;
+}
+MLAC_DEVICE float loadFromHost(const float *address) {
+  return __int_as_float(loadFromHost(reinterpret_cast<const int *>(address)));
+}
+MLAC_DEVICE void storeToHost(int *address, int value) {
+  asm volatile("st.relaxed.sys.global.b32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+/// `publishWrites` as far as the host. It orders reads too.
+MLAC_DEVICE void orderWithHost() { __threadfence_system(); }
+
 /// Returns the count before. Integer sums come out the same in any order.
 MLAC_DEVICE int increment(int *sharedCount) { return atomicAdd(sharedCount, 1); }
 

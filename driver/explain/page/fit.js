@@ -18,7 +18,7 @@ function usersOn(device, setting) {
   return Math.max(Math.floor(room / Math.max(setting.plan.cache[setting.context], 1)), 0);
 }
 
-const flagsFor = (variant, plan) => [variant.flags, `--tp ${plan.ranks}`].filter(Boolean).join(" ");
+const flagsFor = (variant, plan) => [variant.flags, !plan.hostWeights && `--tp ${plan.ranks}`].filter(Boolean).join(" ");
 
 /** The setting with the longest context that fits, as a list of one remedy or none. */
 function shortenedFor(device, setting, otherFlags) {
@@ -69,7 +69,7 @@ function adviceFor(device, setting) {
 
 function deviceRow(device, setting, scale) {
   const users = usersOn(device, setting);
-  const rate = device.bandwidth / setting.plan.reads[setting.context];
+  const rate = setting.plan.hostWeights > 0 ? 0 : device.bandwidth / setting.plan.reads[setting.context];
   const name = setting.plan.ranks > 1 ? `${setting.plan.ranks} × ${device.name}` : device.name;
   return html(
     "tr",
@@ -112,6 +112,8 @@ function showFit(setting) {
     `Users are the conversations of ${counted(contexts[context], "token")} that fit at once. `,
     `Tokens/s is a limit for one user and not a measurement: the data sheet's bandwidth over the `,
     `${formatBytes(plan.reads[context])} that a rank moves for a token. Launches and links between ranks add time. `,
+    plan.hostWeights > 0 &&
+      `The host's memory holds ${formatBytes(plan.hostWeights)} of routed experts, and its bandwidth sets the speed. `,
     !isReplanned && "This dump is past the frontend, so other ranks and flags could not be planned.",
   );
 }

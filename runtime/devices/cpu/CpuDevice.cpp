@@ -21,15 +21,16 @@ namespace {
 
 void checkProcessor(const Artifact &artifact) {
   const Manifest &manifest = artifact.manifest();
+  const char *remedy = artifact.plan().offloads() ? ". Compile the model again here"
+                                                  : ". Compile the model again here with --arch native";
   if (manifest.machine != hostMachine())
     fail(artifact.folder().string(), " was built for ", manifest.machine, ", and this machine is ", hostMachine(),
-         ". Compile the model again here with --arch native");
+         remedy);
   const std::vector<std::string> present = hostCpuFeatures();
   for (const std::string &feature : manifest.cpuFeatures)
     if (std::ranges::find(present, feature) == present.end())
       fail(artifact.folder().string(), " was built for a processor with ", feature, ", which this one lacks",
-           feature.starts_with("amx") ? " or its Linux withholds" : "",
-           ". Compile the model again here with --arch native");
+           feature.starts_with("amx") ? " or its Linux withholds" : "", remedy);
 }
 
 /// Ranks that mpirun has not bound to processors of their own divide the host's.
@@ -70,7 +71,7 @@ public:
     if (mprotect(code, image.size(), PROT_READ | PROT_EXEC) != 0)
       fail("cannot make the kernels executable: ", lastSystemError());
     __builtin___clear_cache(reinterpret_cast<char *>(code), reinterpret_cast<char *>(code + image.size()));
-    for (const Kernel &kernel : artifact.plan().kernels) {
+    for (const Kernel &kernel : artifact.plan().cpuKernels()) {
       if (kernel.entry < 0 || kernel.entry >= std::ssize(image))
         fail(artifact.folder().string(), " is damaged: the kernel ", kernel.name, " lies outside the code");
       kernels.push_back(reinterpret_cast<Entry>(code + kernel.entry));

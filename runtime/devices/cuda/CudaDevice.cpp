@@ -1,6 +1,7 @@
 #include "runtime/devices/cuda/CudaDevice.h"
 
 #include "runtime/artifact/Artifact.h"
+#include "runtime/devices/cuda/CudaExperts.h"
 #include "runtime/devices/cuda/Driver.h"
 #include "runtime/devices/cuda/NcclTransport.h"
 #include "runtime/devices/cuda/Pacing.h"
@@ -10,7 +11,6 @@
 #include "support/Parallel.h"
 
 #include <algorithm>
-#include <cassert>
 #include <utility>
 
 namespace mlac {
@@ -18,69 +18,46 @@ namespace {
 
 using namespace cuda;
 
-/// Driver objects, released in the reverse order of their making.
-class Resources {
-public:
-  Resources() = default;
-  Resources(const Resources &) = delete;
-  Resources &operator=(const Resources &) = delete;
-  ~Resources() {
-    std::for_each(entries.rbegin(), entries.rend(), [](const Entry &entry) { entry.release(); });
-  }
-
-  /// Memory has an `address`, by which it can be released early.
-  template <class Handle> Handle keep(Handle handle, CUresult (*release)(Handle), const void *address = nullptr) {
-    entries.push_back({[=] { release(handle); }, address});
-    return handle;
-  }
-
-  template <class Object> Object *keep(std::unique_ptr<Object> object) {
-    Object *kept = object.get();
-    entries.push_back({[owner = std::shared_ptr<Object>(std::move(object))]() mutable { owner.reset(); }});
-    return kept;
-  }
-
-  void releaseAt(const void *address) {
-    const auto entry = std::ranges::find(entries, address, &Entry::address);
-    assert(address && entry != entries.end());
-    entry->release();
-    entries.erase(entry);
-  }
-
-private:
-  struct Entry {
-    std::function<void()> release;
-    const void *address = nullptr;
-  };
-
-  std::vector<Entry> entries;
-};
-
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const Artifact &artifact, Gpu chosen, const Architecture &builtFor, bool serial) : gpu(std::move(chosen)) {
+  CudaDevice(const Artifact &artifact, Gpu chosen, const Architecture &builtFor, const DeviceOptions &options)
+      : gpu(std::move(chosen)) {
     driver.check(driver.cuDevicePrimaryCtxRetain(&context, gpu.handle), "open the GPU");
     resources.keep(gpu.handle, driver.cuDevicePrimaryCtxRelease);
     driver.check(driver.cuCtxSetCurrent(context), "open the GPU");
     stream = createStream(resources);
     // Only kernels built for sm_90 or later wait for their predecessor themselves. Graphs keep the edge since 12.3.
-    overlapsLaunches = !serial && builtFor.hasDependentLaunch && gpu.driverVersion >= 12030;
+    overlapsLaunches = !options.serial && builtFor.hasDependentLaunch && gpu.driverVersion >= 12030;
     pacesTokens = overlapsLaunches && builtFor.hasWgmma;
     const bool cubinFits = builtFor.capability / 10 == gpu.capability / 10;
     for (const Kernel &kernel : artifact.plan().kernels)
       loadKernel(kernel, artifact.read(cubinFits ? cubinFile(kernel.name) : ptxFile(kernel.name)));
     connect(artifact);
     freeBytes = measureFreeBytes(artifact.ranks());
+    if (!artifact.plan().offloads())
+      return;
+    if (options.gpuExperts)
+      askedExpertBytes = artifact.plan().offload.heldBytes(*options.gpuExperts);
+    const auto launchApart = [this](std::span<const BoundLaunch> launches) {
+      startsApart = true;
+      launchAll(launches);
+    };
+    offloaded = resources.keep(std::make_unique<CudaExperts>(artifact, options, freeBytes, stream, launchApart));
   }
 
   ~CudaDevice() override { driver.cuCtxSetCurrent(context); }
 
   void makeCurrent() override { driver.check(driver.cuCtxSetCurrent(context), "open the GPU"); }
-  std::string name() const override { return gpu.name; }
+  std::string name() const override {
+    return offloaded ? concat(gpu.name, " and CPU (", offloaded->threads(), " threads)") : gpu.name;
+  }
   int processors() const override { return gpu.multiprocessors; }
 
-  DeviceMemory memory() const override { return {name(), freeBytes, true}; }
-  int64_t freeBytesNow() const override { return measureFreeBytes(nullptr); }
+  DeviceMemory memory() const override {
+    return {gpu.name, freeBytes, true, askedExpertBytes.value_or(0), offloaded && !askedExpertBytes};
+  }
+  int64_t freeBytesNow() const override { return measureFreeBytes(nullptr) + (offloaded ? offloaded->poolBytes() : 0); }
+  OffloadedExperts *experts() const override { return offloaded; }
 
   DeviceLimits limits() const override { return {gpu.peakBytes(), gpu.peakOperations()}; }
 
@@ -100,6 +77,8 @@ public:
 
   /// Each thread reads a piece into pinned memory, and hashes it while it crosses to the GPU.
   const std::byte *loadWeights(const Artifact &artifact) override {
+    if (offloaded)
+      offloaded->load(artifact);
     const File file = File::open(artifact.weightsPath());
     const int64_t bytes = artifact.plan().weightBytes;
     std::byte *weights = allocate(bytes);
@@ -144,41 +123,18 @@ public:
   }
 
   void run(std::span<const BoundLaunch> launches) override {
-    CUlaunchAttribute overlap = {};
-    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    overlap.value.programmaticStreamSerializationAllowed = 1;
-    const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
-    const std::vector<unsigned> sharedBytes = sharedBytesOf(launches, isPaced);
-    for (const BoundLaunch &launch : launches) {
-      // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.
-      const bool overlaps = !std::exchange(followsCollective, launch.collective != nullptr) && overlapsLaunches;
-      if (launch.collective) {
-        collectives->run(*launch.collective, static_cast<std::byte *>(launch.parameters.pointers[0]), launch.blocks);
-        continue;
-      }
-      const LoadedKernel &kernel = kernels[launch.kernel];
-      const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
-      const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(blocks),
-                                     .gridDimY = 1,
-                                     .gridDimZ = 1,
-                                     .blockDimX = kernel.threads,
-                                     .blockDimY = 1,
-                                     .blockDimZ = 1,
-                                     .sharedMemBytes = sharedBytes[&launch - launches.data()],
-                                     .hStream = stream,
-                                     .attrs = &overlap,
-                                     .numAttrs = overlaps ? 1U : 0U};
-      void *parameters = const_cast<KernelParameters *>(&launch.parameters); // the driver only copies them
-      driver.check(driver.cuLaunchKernelEx(&config, kernel.function, &parameters, nullptr), "launch a kernel");
-    }
+    offloaded ? offloaded->run(launches) : launchAll(launches);
   }
 
   std::function<void()> record(std::vector<BoundLaunch> launches) override {
+    // What a step streams depends on the experts that are held by then.
+    if (std::ranges::any_of(launches, [](const BoundLaunch &launch) { return launch.streams.has_value(); }))
+      return [this, launches = std::move(launches)] { run(launches); };
     Resources temporary;
     CUgraph graph = nullptr;
     CUgraphExec executable = nullptr;
     driver.check(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "record a step");
-    run(launches);
+    launchAll(launches);
     driver.check(driver.cuStreamEndCapture(stream, &graph), "record a step");
     driver.check(driver.cuGraphInstantiateWithFlags(&executable, temporary.keep(graph, driver.cuGraphDestroy), 0),
                  "record a step");
@@ -186,10 +142,23 @@ public:
       driver.cuCtxSetCurrent(context); // any thread may drop a recording
       driver.cuGraphExecDestroy(dropped);
     });
-    return [this, owner] { driver.check(driver.cuGraphLaunch(owner.get(), stream), "replay a step"); };
+    std::function<void()> replay = [this, owner] {
+      driver.check(driver.cuGraphLaunch(owner.get(), stream), "replay a step");
+    };
+    if (!offloaded)
+      return replay;
+    return [this, replay, jobs = CudaExperts::jobsOf(launches)] { offloaded->handOver(jobs, replay); };
   }
 
-  void finish() override { transport->finish(); }
+  /// The driver's wait would spin, and take a core from the host's experts. The GPU may give up on the host as late
+  /// as its last layer.
+  void finish() override {
+    if (offloaded)
+      offloaded->awaitHost();
+    transport->finish();
+    if (offloaded)
+      offloaded->awaitHost();
+  }
 
   std::vector<LaunchTimes> time(std::vector<BoundLaunch> launches) override {
     std::vector<LaunchTimes> times(std::ranges::count(launches, nullptr, &BoundLaunch::collective));
@@ -213,6 +182,36 @@ private:
     CUfunction function;
     unsigned threads, sharedBytes;
   };
+
+  void launchAll(std::span<const BoundLaunch> launches) {
+    CUlaunchAttribute overlap = {};
+    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
+    const std::vector<unsigned> sharedBytes = sharedBytesOf(launches, isPaced);
+    for (const BoundLaunch &launch : launches) {
+      // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.
+      const bool overlaps = !std::exchange(startsApart, launch.collective != nullptr) && overlapsLaunches;
+      if (launch.collective) {
+        collectives->run(*launch.collective, static_cast<std::byte *>(launch.parameters.pointers[0]), launch.blocks);
+        continue;
+      }
+      const LoadedKernel &kernel = kernels[launch.kernel];
+      const int64_t blocks = isPaced ? roundUp(launch.blocks, gpu.multiprocessors) : launch.blocks;
+      const CUlaunchConfig config = {.gridDimX = static_cast<unsigned>(blocks),
+                                     .gridDimY = 1,
+                                     .gridDimZ = 1,
+                                     .blockDimX = kernel.threads,
+                                     .blockDimY = 1,
+                                     .blockDimZ = 1,
+                                     .sharedMemBytes = sharedBytes[&launch - launches.data()],
+                                     .hStream = stream,
+                                     .attrs = &overlap,
+                                     .numAttrs = overlaps ? 1U : 0U};
+      void *parameters = const_cast<KernelParameters *>(&launch.parameters); // the driver only copies them
+      driver.check(driver.cuLaunchKernelEx(&config, kernel.function, &parameters, nullptr), "launch a kernel");
+    }
+  }
 
   void connect(const Artifact &artifact) {
     Ranks *ranks = artifact.ranks();
@@ -285,8 +284,10 @@ private:
   Resources resources;
   CUcontext context = nullptr;
   CUstream stream = nullptr;
-  bool overlapsLaunches = false, pacesTokens = false, followsCollective = false;
+  bool overlapsLaunches = false, pacesTokens = false, startsApart = false;
   int64_t freeBytes = 0;
+  std::optional<int64_t> askedExpertBytes;
+  CudaExperts *offloaded = nullptr;   ///< among the resources, where the plan has any
   NcclTransport *transport = nullptr; ///< among the resources
   std::unique_ptr<Collectives> collectives;
   std::vector<LoadedKernel> kernels;
@@ -314,7 +315,7 @@ std::unique_ptr<Device> openCudaDevice(const Artifact &artifact, const DeviceOpt
   if (!builtFor->runsOn(gpu.capability))
     fail(name, " was built for ", arch, ", and the ", gpu.name, " is sm_", gpu.capability,
          ". Compile the model again with --arch ", architectureFor(gpu.capability).name);
-  return std::make_unique<CudaDevice>(artifact, gpu, *builtFor, options.serial);
+  return std::make_unique<CudaDevice>(artifact, gpu, *builtFor, options);
 }
 
 } // namespace mlac

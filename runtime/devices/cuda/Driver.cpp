@@ -57,6 +57,12 @@ Gpu Gpu::at(int index) {
   return gpu;
 }
 
+int64_t Gpu::totalBytes() const {
+  size_t bytes = 0;
+  Inquiry::get().check(Inquiry::get().cuDeviceTotalMem(&bytes, handle), "describe the GPU");
+  return static_cast<int64_t>(bytes);
+}
+
 bool Gpu::isIntegrated() const { return attributeOf(*this, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0; }
 
 /// The memory moves data on both edges of its clock.

@@ -23,6 +23,7 @@ struct Gpu {
   static std::optional<Gpu> first();
   void checkSupported() const;
 
+  int64_t totalBytes() const;
   /// Whether its memory is the host's.
   bool isIntegrated() const;
   /// In a second, at the highest clocks. The operations are the tensor cores', on 16 bits with sums in 32.

@@ -25,6 +25,7 @@ struct Inquiry {
   MLAC_IMPORT(cuDeviceGet);
   MLAC_IMPORT(cuDeviceGetName);
   MLAC_IMPORT(cuDeviceGetAttribute);
+  MLAC_IMPORT(cuDeviceTotalMem);
 };
 
 struct Driver : Inquiry {
@@ -38,6 +39,9 @@ struct Driver : Inquiry {
   MLAC_IMPORT(cuMemFree);
   MLAC_IMPORT(cuMemHostAlloc);
   MLAC_IMPORT(cuMemFreeHost);
+  MLAC_IMPORT(cuMemHostRegister);
+  MLAC_IMPORT(cuMemHostUnregister);
+  MLAC_IMPORT(cuMemHostGetDevicePointer);
   MLAC_IMPORT(cuMemcpyHtoDAsync);
   MLAC_IMPORT(cuMemcpyDtoHAsync);
   MLAC_IMPORT(cuMemcpyDtoDAsync);
@@ -51,6 +55,10 @@ struct Driver : Inquiry {
   MLAC_IMPORT(cuStreamDestroy);
   MLAC_IMPORT(cuStreamSynchronize);
   MLAC_IMPORT(cuStreamQuery);
+  MLAC_IMPORT(cuStreamWaitEvent);
+  MLAC_IMPORT(cuEventCreate);
+  MLAC_IMPORT(cuEventDestroy);
+  MLAC_IMPORT(cuEventRecord);
   MLAC_IMPORT(cuStreamBeginCapture);
   MLAC_IMPORT(cuStreamEndCapture);
   MLAC_IMPORT(cuGraphInstantiateWithFlags);

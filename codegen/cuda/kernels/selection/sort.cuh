@@ -14,6 +14,7 @@ template <const auto &S> struct Sort {
 
   struct Shared {
     int counts[kMatrices], firstPairs[kMatrices], firstTiles[kMatrices], placed[kMatrices];
+    int places[S.pool.exists ? kMatrices : 1];
   };
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
@@ -22,6 +23,10 @@ template <const auto &S> struct Sort {
       shared.counts[matrix] = matrix < S.experts ? 0 : step.tokens;
     ptx::syncBlock();
     ptx::awaitPrevious();
+    if constexpr (S.pool.exists)
+      for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads())
+        shared.places[matrix] =
+            S.pool.streams && pointers.places[matrix] == kNotHeld ? matrix : pointers.places[matrix];
 
     const int pairs = step.tokens * S.slots;
     const int begin = place.block * SortSpec::kBlockPairs;
@@ -42,12 +47,16 @@ template <const auto &S> struct Sort {
       pointers.order[shared.firstPairs[expert] + rank] = pair;
     }
     for (int matrix = place.thread; place.block == 0 && matrix < kMatrices; matrix += S.threads())
-      for (int done = 0, tile = shared.firstTiles[matrix]; done < shared.counts[matrix]; done += S.tileRows)
-        pointers.tiles[++tile] = {matrix, shared.firstPairs[matrix] + done,
+      for (int done = 0, tile = shared.firstTiles[matrix]; done < tiledPairs(shared, matrix); done += S.tileRows)
+        pointers.tiles[++tile] = {S.pool.exists ? shared.places[matrix] : matrix, shared.firstPairs[matrix] + done,
                                   lesser(shared.counts[matrix] - done, S.tileRows)};
   }
 
 private:
+  static MLAC_DEVICE int tiledPairs(const Shared &shared, int matrix) {
+    return S.pool.exists && shared.places[matrix] == kNotHeld ? 0 : shared.counts[matrix];
+  }
+
   static MLAC_DEVICE void count(Shared &shared, const int *experts, int begin, int end, int thread) {
     constexpr int kBatch = 8; // loads in flight
     for (int first = begin + thread; first < end; first += kBatch * S.threads()) {
@@ -71,7 +80,7 @@ private:
     int touched = 0;
     for (int matrix = begin; matrix < end; ++matrix) {
       pairs += shared.counts[matrix];
-      tiles += ceilDiv(shared.counts[matrix], S.tileRows);
+      tiles += ceilDiv(tiledPairs(shared, matrix), S.tileRows);
       touched += matrix < S.experts && shared.counts[matrix] > 0 ? 1 : 0;
     }
     int pair = sumUpToLane(pairs, lane) - pairs;
@@ -81,7 +90,7 @@ private:
       shared.firstPairs[matrix] = pair;
       shared.firstTiles[matrix] = tile;
       pair += shared.counts[matrix];
-      tile += ceilDiv(shared.counts[matrix], S.tileRows);
+      tile += ceilDiv(tiledPairs(shared, matrix), S.tileRows);
     }
     if (header && lane == kWarpLanes - 1)
       *header = {touched, 0, tile};
