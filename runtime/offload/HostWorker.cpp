@@ -120,11 +120,14 @@ void HostWorker::await(const std::function<void()> &checkGpu) {
   int64_t seen = state->finished, idleTurns = 0;
   while (!state->progress.wait_for(lock, kTurn, [&] { return state->jobs.empty() || state->hasFailed(); })) {
     idleTurns = std::exchange(seen, state->finished) == state->finished ? idleTurns + 1 : 0;
+    lock.unlock(); // the driver may wait for the GPU, which waits for the worker
     try {
       checkGpu();
       if (idleTurns * kTurn >= patience)
         fail("the GPU and the host's thread for experts have not handed over for ", patience / 1s, " s");
+      lock.lock();
     } catch (const Error &error) {
+      lock.lock();
       state->failWith(error.what());
     }
   }

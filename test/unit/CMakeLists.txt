@@ -8,12 +8,13 @@ target_compile_options(mlac-unit-tests PRIVATE -O0 -Wall -Wextra)
 target_precompile_headers(mlac-unit-tests PRIVATE <gmock/gmock.h> <nlohmann/json.hpp>)
 set_target_properties(mlac-unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
-# The scheduler's and the hand-over's tests again, with ThreadSanitizer in the code that threads share.
-# The library supplies the rest.
+# The tests of the scheduler, the hand-over and the CPU's threads again, with ThreadSanitizer in the code that threads
+# share. The library supplies the rest.
 set(shared_by_threads
-  cache/CacheManager.cpp offload/HostWorker.cpp schedule/Batcher.cpp schedule/Roster.cpp schedule/Scheduler.cpp schedule/Ticket.cpp)
+  cache/CacheManager.cpp devices/cpu/ThreadPool.cpp offload/HostWorker.cpp schedule/Batcher.cpp schedule/Roster.cpp
+  schedule/Scheduler.cpp schedule/Ticket.cpp)
 list(TRANSFORM shared_by_threads PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
-add_executable(mlac-race-tests HandOverTest.cpp SchedulerTest.cpp ${shared_by_threads})
+add_executable(mlac-race-tests HandOverTest.cpp SchedulerTest.cpp ThreadPoolTest.cpp ${shared_by_threads})
 target_link_libraries(mlac-race-tests PRIVATE mlac-runtime GTest::gmock GTest::gtest_main)
 target_compile_options(mlac-race-tests PRIVATE -O0 -g1 -fsanitize=thread)
 target_link_options(mlac-race-tests PRIVATE -fsanitize=thread)

@@ -55,6 +55,19 @@ TEST_F(HandOverTest, EachDeviceSeesWhatTheOtherWrote) {
   }
 }
 
+TEST_F(HandOverTest, ADriverThatWaitsForTheGpuDoesNotHoldUpTheHost) {
+  HostWorker worker = workerThat([](const HostJob &job) { EXPECT_EQ(job.tokens, 10); });
+  worker.expect(step);
+  size_t turns = 0;
+  worker.await([&] {
+    for (; turns < step.size(); ++turns) {
+      mailbox->start();
+      ASSERT_TRUE(mailbox->wait());
+    }
+  });
+  EXPECT_EQ(turns, step.size());
+}
+
 TEST_F(HandOverTest, AHostThatFailsFreesTheGpuForGood) {
   HostWorker worker = workerThat([](const HostJob &) { fail("out of luck"); });
   for (int attempt = 0; attempt < 2; ++attempt) {

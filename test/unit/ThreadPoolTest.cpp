@@ -19,7 +19,7 @@ TEST(ThreadPool, EachBlockOfEachLaunchRunsOnce) {
     EXPECT_EQ(pool.threads(), threads);
     for (int launch = 0; launch < 100; ++launch) {
       const int blocks = launch % 10; // none, one, and both fewer and more than the threads
-      std::vector<std::atomic<int>> calls(blocks);
+      std::vector<int> calls(blocks); // only the pool orders these
       pool.run(blocks, [&](int block) { ++calls.at(block); });
       ASSERT_EQ(std::count(calls.begin(), calls.end(), 1), blocks) << threads << " threads, launch " << launch;
     }
