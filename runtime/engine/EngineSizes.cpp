@@ -107,9 +107,11 @@ EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span
     if (modelBytes + cacheBytes <= memory.freeBytes && canBeNumbered)
       return sizes;
   }
+  // Without the headroom, these are the sizes that --gpu-memory goes by.
   if (modelBytes > memory.freeBytes)
-    fail("the model is too large for the ", memory.name, ": it needs ", formatBytes(modelBytes), " of memory, and ",
-         formatBytes(memory.freeBytes), " are free", describeSavings(plan, memory));
+    fail("the model is too large for the ", memory.name, ": it needs ", formatBytes(modelBytes - kHeadroomBytes),
+         " of memory, and ", formatBytes(std::max<int64_t>(memory.freeBytes - kHeadroomBytes, 0)), " are free",
+         describeSavings(plan, memory));
   fail("the context is too large for the ", memory.name, ": the cache for ", workload.sequences, " x ",
        workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
        formatBytes(memory.freeBytes - modelBytes), ". Use a shorter context or a smaller batch");

@@ -134,6 +134,7 @@ def test_what_cannot_run_is_refused_with_its_sizes(emulated, compiled, tmp_path)
     assert re.search(r"cannot pin \S+ .iB of the host's memory", refusal(emulated.with_env(EMULATED_PINNABLE=4096)))
     cap = f"{plan['weight_bytes'] // 1024 + 512}KiB"
     assert "--gpu-experts asks for" in refusal(emulated, "--gpu-memory", cap, "--gpu-experts", "1")
+    assert re.search(r"it needs \S+ .iB of memory, and 64.00 KiB are free", refusal(emulated, "--gpu-memory", "64KiB"))
     for share in ("-0.1", "1.5", "nan", "half"):
         assert "--gpu-experts" in refusal(emulated, "--gpu-experts", share, status=2)
     assert "compiled without --offload experts" in refusal(compiled(CPU, V2_LITE), "--gpu-experts", "0")
