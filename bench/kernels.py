@@ -251,7 +251,7 @@ def sparse_table(runner: Runner) -> Iterator[str]:
     """V3.2's widths. A step takes 1,024 tokens, so that it is one launch of each kernel."""
     tokens = 1024
     prompt = runner.times("sparse", prompt_length=tokens, generate=0, depth=SPARSE_CONTEXT - tokens)
-    decode = runner.times("sparse", "name", prompt_length=0, generate=1, depth=SPARSE_CONTEXT - 1)
+    decode = runner.times("sparse", "kernel", prompt_length=0, generate=1, depth=SPARSE_CONTEXT - 1)
     operations = 2 * INDEX_HEADS * INDEX_WIDTH * tokens * (SPARSE_CONTEXT - tokens / 2)
     yield f"| Sparse attention at {SPARSE_CONTEXT:,} tokens | Figure |"
     yield "| --- | --- |"
