@@ -107,6 +107,7 @@ def run_streams(arguments: argparse.Namespace, source: str) -> dict[str, float]:
                 return int(json.load(reply)["usage"]["completion_tokens"])
 
         try:
+            ask(0)  # urllib sets itself up in its first call, and would do so in every thread
             rates = []
             with ThreadPoolExecutor(arguments.streams) as pool:
                 for _ in range(arguments.repeats):

@@ -41,6 +41,9 @@ std::optional<BoundLaunch> bindLaunch(const Launch &launch, const Step &step,
   BoundLaunch bound = {launch.kernel,           0,
                        {step, {}, {}, nullptr}, launch.collective ? &*launch.collective : nullptr,
                        launch.starts,           launch.streams};
+  bound.weightBytes = launch.weightBytes;
+  for (const Selection &selection : launch.selections)
+    bound.weightBytes += selection.count * selection.bytesEach;
   for (size_t part = 0; part < launch.blocks.size(); ++part) {
     const int64_t blocks = launch.blocks[part].evaluate(step);
     if (blocks < 0 || blocks > std::numeric_limits<int>::max() - bound.blocks)

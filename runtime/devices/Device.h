@@ -25,6 +25,7 @@ struct BoundLaunch {
   const Collective *collective = nullptr; ///< runs in place of the kernel, on `blocks` rows at the first pointer
   std::optional<int> starts = {};
   std::optional<ExpertLayer> streams = {};
+  int64_t weightBytes = 0; ///< as far as the plan fixes them
 };
 
 /// Nothing where the launch has no blocks in this step.

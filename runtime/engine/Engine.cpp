@@ -14,7 +14,7 @@ namespace {
 
 /// A recording costs milliseconds and holds device memory, and a server's batch passes through hundreds of sizes. So a
 /// size is recorded only once it has recurred. The kernels of a large batch are long enough to hide their launches, so
-/// it must recur more often, and only so many are kept.
+/// it must recur more often, and only so many are kept. A lone sequence has few sizes, and is recorded at once.
 constexpr int kSmallBatch = 16, kSmallStepsUnrecorded = 2, kLargeStepsUnrecorded = 16, kMaxLargeRecordings = 32;
 /// Batches with drafts come in the most sizes, and must leave some of those recordings to the plain ones.
 constexpr int kMaxMixedRecordings = kMaxLargeRecordings / 2;
@@ -225,11 +225,40 @@ std::vector<BoundLaunch> Engine::bind(const Program &program, const Step &step) 
   return launches;
 }
 
-void Engine::run(const Program &program, const Step &step) {
+StepBuilder Engine::stepBuilder() const {
+  return {reinterpret_cast<int *>(memory.hostInputs), reinterpret_cast<const int *>(memory.deviceInputs)};
+}
+
+Engine::DecodeShape &Engine::shapeOf(const Program &program, const Step &step) {
+  return decodeShapes[{&program, step.tokens, step.sequences, step.decodes, step.outputs}];
+}
+
+void Engine::recordAhead(int tokens) {
+  if (artifact.ranks()) // their collectives connect in the first step
+    return;
+  const std::vector<int> ids(std::min({tokens, kSmallBatch, fitted.stepOutputs, fitted.stepTokens, fitted.context}));
+  for (int count = 1; count <= std::ssize(ids); ++count) {
+    // A recording depends on no contents, so the sequence can be a made-up one.
+    Sequence sequence;
+    for (size_t index = 0; const CacheGroup &group : plan().cacheGroups)
+      sequence.tables[index++].pages.resize(group.pagesFor(count));
+    const Append append = {&sequence, std::span(ids).first(count), Outputs::All};
+    for (int context = count; context <= fitted.context;) {
+      const Program &program = selectProgram(Entry::Model, count, context);
+      Step step = stepBuilder().build({&append, 1}, program.decoding, plan().cacheGroups);
+      step.processors = device->processors();
+      if (step.decodeRows == step.tokens)
+        shapeOf(program, step).replay = device->record(bind(program, step));
+      context = program.maxContext.value_or(fitted.context) + 1;
+    }
+  }
+}
+
+void Engine::run(Entry entry, const Program &program, const Step &step) {
   // Prompt chunks come in too many sizes to record, and are long enough to hide their launches.
   if (step.decodeRows != step.tokens || step.tokens > step.sequences * kMaxRecordedChunk)
     return device->run(bind(program, step));
-  DecodeShape &shape = decodeShapes[{&program, step.tokens, step.sequences, step.decodes, step.outputs}];
+  DecodeShape &shape = shapeOf(program, step);
   if (shape.replay)
     return shape.replay();
 
@@ -238,10 +267,11 @@ void Engine::run(const Program &program, const Step &step) {
   const bool isMixed = step.sequences > 1 && step.decodes != step.tokens;
   const bool isLarge = step.tokens > kSmallBatch || isMixed;
   // The few launches of a draft gain least from a recording, so it leaves the scarce ones to the model.
-  if (isLarge && std::ranges::any_of(plan().draft.programs, [&](const Program &each) { return &each == &program; }))
+  if (isLarge && entry == Entry::Draft)
     return;
-  if (++shape.steps <= (isLarge ? kLargeStepsUnrecorded : kSmallStepsUnrecorded) ||
-      (isLarge && largeRecordings == kMaxLargeRecordings) || (isMixed && mixedRecordings == kMaxMixedRecordings))
+  const int unrecorded = isLarge ? kLargeStepsUnrecorded : step.sequences > 1 ? kSmallStepsUnrecorded : 0;
+  if (++shape.steps <= unrecorded || (isLarge && largeRecordings == kMaxLargeRecordings) ||
+      (isMixed && mixedRecordings == kMaxMixedRecordings))
     return;
   shape.replay = device->record(std::move(launches)); // while a GPU works on this step
   largeRecordings += isLarge ? 1 : 0;
@@ -329,7 +359,7 @@ void Engine::handOverStates(std::span<const Append> appends, std::span<const Ste
 }
 
 void Engine::launchStep(Entry entry, const Program &program, std::span<const Append> appends, Profile *profile) {
-  StepBuilder builder(reinterpret_cast<int *>(memory.hostInputs), reinterpret_cast<const int *>(memory.deviceInputs));
+  StepBuilder builder = stepBuilder();
   Step step = builder.build(appends, program.decoding, plan().cacheGroups);
   step.processors = device->processors();
   device->upload(std::as_bytes(builder.written()), memory.deviceInputs);
@@ -342,7 +372,7 @@ void Engine::launchStep(Entry entry, const Program &program, std::span<const App
   if (profile)
     *profile = runProfiled(program, step);
   else
-    run(program, step);
+    run(entry, program, step);
 
   lastOutputs = step.outputs;
   if (plan().hasDraft())

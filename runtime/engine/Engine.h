@@ -37,6 +37,9 @@ public:
   /// 0. A failure changes nothing.
   void resize(const EngineSizes &sizes, const PageLists &kept);
 
+  /// Records a lone sequence's steps of 1 to `tokens` tokens, each with logits, so that no answer waits for that.
+  void recordAhead(int tokens);
+
   /// Writes the rows of each append's tokens to its sequence's pages, and returns the choice for each output row, or
   /// `kNoToken`. It changes no sequence. With a `profile` to fill in, the step runs several times over.
   std::span<const int> step(std::span<const Append> appends, Profile *profile = nullptr);
@@ -73,7 +76,8 @@ private:
   std::byte *resolve(const Address &address) const;
   std::optional<BoundLaunch> bind(const Launch &launch, const Step &step) const;
   std::vector<BoundLaunch> bind(const Program &program, const Step &step) const;
-  void run(const Program &program, const Step &step);
+  StepBuilder stepBuilder() const;
+  void run(Entry entry, const Program &program, const Step &step);
   Profile runProfiled(const Program &program, const Step &step);
 
   const Artifact &artifact;
@@ -90,6 +94,7 @@ private:
     int64_t steps = 0;
     std::function<void()> replay; ///< once it has been recorded
   };
+  DecodeShape &shapeOf(const Program &program, const Step &step);
   std::map<std::tuple<const Program *, int, int, int, int>, DecodeShape> decodeShapes;
   int largeRecordings = 0, mixedRecordings = 0;
 };

@@ -75,6 +75,13 @@ template <class Work> void Runner::betweenSteps(const Work &work) {
   work();
 }
 
+void Runner::prepareToGenerate() {
+  betweenSteps([&] {
+    executor.engine().makeCurrent();
+    executor.engine().recordAhead(1 + draftTokens);
+  });
+}
+
 ExecutorLimits Runner::limits() {
   ExecutorLimits now;
   betweenSteps([&] { now = executor.limits(); });

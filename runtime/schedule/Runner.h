@@ -36,6 +36,9 @@ public:
   ExecutorLimits limits();
   GenerationStats stats();
 
+  /// For a caller that will generate for one sequence: prepares the steps that it may take.
+  void prepareToGenerate();
+
   /// Grows until it holds these, which are all the workloads that it has. A refusal changes nothing.
   void reserve(std::span<const Workload> workloads);
   /// Shrinks to these, which are all that it still has, if they claim under half of the cache and there is room to

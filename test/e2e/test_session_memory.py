@@ -61,8 +61,8 @@ def watch_the_driver(path):
             session.generate([1], Sampling(), max_tokens=4, ignore_end_tokens=1)
             before, recorded = session.logits([1, 2], 1), driver.liveGraphs()
             Session(model, context=1000).close()
-            np.testing.assert_array_equal(session.logits([1, 2], 1), before)
             seen.append([recorded, driver.liveGraphs(), driver.liveAllocations()])
+            np.testing.assert_array_equal(session.logits([1, 2], 1), before)
     print(json.dumps([*seen, [driver.liveGraphs(), driver.liveAllocations()]]))
 
 

@@ -278,6 +278,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, uns
   return answer(executable, new CUgraphExec_st{graph->work});
 }
 
+CUresult cuGraphUpload(CUgraphExec, CUstream) { return validIf(!capture); }
+
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
   for (const auto &run : executable->work)
     run();

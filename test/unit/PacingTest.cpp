@@ -8,13 +8,22 @@ using testing::ElementsAre;
 namespace {
 
 TEST(Pacing, EveryOtherKernelTakesOverHalfAnSm) {
-  EXPECT_THAT(paceSharedBytes(std::vector<unsigned>{0, 90'000, 100, 100}),
+  EXPECT_THAT(paceSharedBytes(std::vector<PacedLaunch>{{0}, {90'000}, {100}, {100}}, 132),
               ElementsAre(kOverHalf, 90'000, kOverHalf, kOverAThird));
 }
 
 TEST(Pacing, ALargeKernelKeepsSmallNeighbours) {
-  EXPECT_THAT(paceSharedBytes(std::vector<unsigned>{0, 130'000, 0, 0}),
+  EXPECT_THAT(paceSharedBytes(std::vector<PacedLaunch>{{0}, {130'000}, {0}, {0}}, 132),
               ElementsAre(kOverAThird, 130'000, kOverAThird, kOverHalf));
+}
+
+TEST(Pacing, ALongKernelTakesOverHalfUnlessTheOneBeforeKeepsEverySmBusy) {
+  const PacedLaunch brief = {0, 132};
+  const PacedLaunch full = {0, 132, kLongBytes};
+  const PacedLaunch partial = {0, 128, kLongBytes};
+  EXPECT_THAT(paceSharedBytes(std::vector{brief, full, partial, full}, 132),
+              ElementsAre(kOverAThird, kOverHalf, kOverAThird, kOverHalf));
+  EXPECT_THAT(paceSharedBytes(std::vector{partial, full}, 132), ElementsAre(kOverHalf, kOverHalf));
 }
 
 } // namespace

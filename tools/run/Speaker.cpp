@@ -20,7 +20,9 @@ Speaker::Speaker(const RunArguments &arguments, const Artifact &artifact, const 
                  const Workload &workload)
     : arguments(arguments), sampling(arguments.sampling.over(SamplingOptions::from(text.samplingDefaults()))),
       context(workload.context), runner(artifact, arguments.device, workload, arguments.drafts),
-      session(runner, text, workload) {}
+      session(runner, text, workload) {
+  runner.prepareToGenerate();
+}
 
 void Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)(), AnswerScreen *screen) {
   // The last new token is never fed back, so it needs no room.

@@ -142,6 +142,7 @@ public:
       driver.cuCtxSetCurrent(context); // any thread may drop a recording
       driver.cuGraphExecDestroy(dropped);
     });
+    driver.check(driver.cuGraphUpload(executable, stream), "record a step");
     std::function<void()> replay = [this, owner] {
       driver.check(driver.cuGraphLaunch(owner.get(), stream), "replay a step");
     };
@@ -168,7 +169,7 @@ public:
     for (auto *next = reinterpret_cast<LaunchTimes *>(onDevice); BoundLaunch &launch : launches)
       if (!launch.collective)
         launch.parameters.times = next++;
-    // The first replay of a graph also uploads it. The second overwrites its times.
+    // The first replay warms the caches. The second overwrites its times.
     const std::function<void()> replay = record(std::move(launches));
     replay();
     replay();
@@ -188,7 +189,7 @@ private:
     overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     overlap.value.programmaticStreamSerializationAllowed = 1;
     const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
-    const std::vector<unsigned> sharedBytes = sharedBytesOf(launches, isPaced);
+    const std::vector<unsigned> pacedBytes = isPaced ? pacedBytesOf(launches) : std::vector<unsigned>();
     for (const BoundLaunch &launch : launches) {
       // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.
       const bool overlaps = !std::exchange(startsApart, launch.collective != nullptr) && overlapsLaunches;
@@ -204,7 +205,8 @@ private:
                                      .blockDimX = kernel.threads,
                                      .blockDimY = 1,
                                      .blockDimZ = 1,
-                                     .sharedMemBytes = sharedBytes[&launch - launches.data()],
+                                     .sharedMemBytes =
+                                         isPaced ? pacedBytes[&launch - launches.data()] : kernel.sharedBytes,
                                      .hStream = stream,
                                      .attrs = &overlap,
                                      .numAttrs = overlaps ? 1U : 0U};
@@ -252,12 +254,11 @@ private:
     return static_cast<std::byte *>(owner.keep(address, driver.cuMemFreeHost, address));
   }
 
-  std::vector<unsigned> sharedBytesOf(std::span<const BoundLaunch> launches, bool isPaced) const {
-    std::vector<unsigned> needed(launches.size());
-    std::ranges::transform(launches, needed.begin(), [&](const BoundLaunch &launch) {
-      return launch.collective ? 0 : kernels[launch.kernel].sharedBytes;
-    });
-    return isPaced ? paceSharedBytes(needed) : needed;
+  std::vector<unsigned> pacedBytesOf(std::span<const BoundLaunch> launches) const {
+    std::vector<PacedLaunch> paced;
+    for (const BoundLaunch &launch : launches)
+      paced.push_back({launch.collective ? 0 : kernels[launch.kernel].sharedBytes, launch.blocks, launch.weightBytes});
+    return paceSharedBytes(paced, gpu.multiprocessors);
   }
 
   void loadKernel(const Kernel &kernel, const std::string &code) {

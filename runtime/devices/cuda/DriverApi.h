@@ -62,6 +62,7 @@ struct Driver : Inquiry {
   MLAC_IMPORT(cuStreamBeginCapture);
   MLAC_IMPORT(cuStreamEndCapture);
   MLAC_IMPORT(cuGraphInstantiateWithFlags);
+  MLAC_IMPORT(cuGraphUpload);
   MLAC_IMPORT(cuGraphLaunch);
   MLAC_IMPORT(cuGraphDestroy);
   MLAC_IMPORT(cuGraphExecDestroy);
