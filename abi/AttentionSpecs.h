@@ -254,9 +254,9 @@ struct MergeTokensSpec {
 struct MergeUnitsSpec {
   static constexpr auto kName = "merge_units", kHeader = "attention/merge.cuh";
   Gangs gangs = {};
-  bool hasManySplits = false; ///< is likely to, as a small step does
+  Int maxColumns = 4; ///< of a piece. Where splits are many, fewer columns leave more threads to share them
   RowLayout output = {};
-  MLAC_FIELDS(gangs, hasManySplits, output)
+  MLAC_FIELDS(gangs, maxColumns, output)
 
   template <template <class> class To> struct Pointers {
     To<const SplitUnit> splitUnits = {};
@@ -264,8 +264,8 @@ struct MergeUnitsSpec {
     To<void> output = {};
     MLAC_FIELDS(splitUnits, partials, logSums, output)
   };
-  constexpr Int threads() const { return hasManySplits ? 256 : 128; }
-  constexpr Int columns() const { return lesser(gangs.shape.valueWidth, hasManySplits ? 256 : 512); }
+  constexpr Int threads() const { return maxColumns < 512 ? 256 : 128; }
+  constexpr Int columns() const { return lesser(gangs.shape.valueWidth, maxColumns); }
   constexpr Int pieces() const { return ceilDiv(gangs.shape.valueWidth, columns()); }
 };
 

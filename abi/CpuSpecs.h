@@ -39,7 +39,11 @@ struct CpuLinearSpec {
 
   template <template <class> class To> using Pointers = MatmulSpec::Pointers<To>;
   constexpr Pointers<Flag> unused() const {
-    return {.order = slots == 0, .tiles = slots == 0, .bias = !epilogue.hasBias, .residual = !residual.exists};
+    return {.order = slots == 0,
+            .tiles = slots == 0,
+            .inputScales = true,
+            .bias = !epilogue.hasBias,
+            .residual = !residual.exists};
   }
   constexpr Int channelTiles() const { return ceilDiv(channels, blockStrips * kStripChannels); }
 };

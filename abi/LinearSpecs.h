@@ -11,6 +11,9 @@ constexpr Int kStripChannels = 16, kChunkDepth = 64, kBandStrips = 4;
 /// A token's inputs for one chunk.
 constexpr Int kLineBytes = 2 * kChunkDepth;
 
+/// An FP8 chunk is also a matrix of wgmma's with the 64-byte swizzle, where lane 4g + t has piece t of row g.
+constexpr Int bytePieceOf(Int lane) { return lane ^ lane >> 3; }
+
 MLAC_ENUM(WeightKind, Dense, Marlin, Fallback)
 /// Makes 4-bit codes e2m1 floats, with a byte for each scale.
 MLAC_ENUM(Microscaling, None, Mxfp4, Nvfp4)
@@ -40,18 +43,19 @@ struct WeightFormat {
   constexpr Int bands() const { return ceilDiv(strips(), kBandStrips); }
   constexpr Int groups() const { return ceilDiv(depth, group); }
 
-  /// The most groups that one chunk can touch.
-  constexpr Int chunkGroups() const {
-    if (group % kChunkDepth == 0 || groups() == 1)
+  /// The most groups that a run of so many chunks can touch, where it starts at a multiple of its length.
+  constexpr Int groupsIn(Int runChunks) const {
+    const Int run = runChunks * kChunkDepth;
+    if (group % run == 0 || groups() == 1)
       return 1;
-    return kChunkDepth % group == 0 ? kChunkDepth / group : (kChunkDepth - 1) / group + 2;
+    return run % group == 0 ? run / group : (run - 1) / group + 2;
   }
-  /// In shared memory. For a strip, a group has 40 bytes of scales and zero points, or of scales 64 with FP8 and 16
-  /// with FP4.
-  constexpr Int chunkBytes() const {
-    const Int groupBytes = kind == WeightKind::Dense ? 0 : bits == 8 ? 64 : isFp4() ? 16 : 40;
-    return kStripChannels * kChunkDepth * bits / 8 + padTo(groupBytes * chunkGroups(), 16);
-  }
+  constexpr Int chunkGroups() const { return groupsIn(1); }
+  /// A strip's scales for one group, with their zero points in int4.
+  constexpr Int groupBytes() const { return kind == WeightKind::Dense ? 0 : bits == 8 ? 64 : isFp4() ? 16 : 40; }
+  constexpr Int codeBytes() const { return kStripChannels * kChunkDepth * bits / 8; }
+  /// In shared memory.
+  constexpr Int chunkBytes() const { return codeBytes() + padTo(groupBytes() * chunkGroups(), 16); }
 };
 
 /// What follows the product, apart from a residual.
@@ -215,21 +219,30 @@ struct MatmulTile {
 };
 
 struct HopperTile {
+  /// Up to these many tokens, each warp multiplies by itself, without wgmma.
+  static constexpr Int kFewTokens = 16;
   Int tokens = 8;
   Int consumers = 1;  ///< warpgroups that multiply, beside one that fetches
   Int groupBands = 1; ///< for each of them
   Int splits = 1;     ///< of K, each for another block. Their sums are the heads of an f32 output, for sum_splits
   Int stageChunks = 1, stages = 3;
   bool narrows = false; ///< a tile that is not full multiplies only the quarters that it has tokens in
-  MLAC_FIELDS(tokens, consumers, groupBands, splits, stageChunks, stages, narrows)
+  Int blocksPerSm = 1;  ///< more only with one consumer
+  MLAC_FIELDS(tokens, consumers, groupBands, splits, stageChunks, stages, narrows, blocksPerSm)
   bool operator==(const HopperTile &) const = default;
 
   constexpr Int threads() const { return (consumers + 1) * kGroupThreads; }
   constexpr Int rows() const { return tokens; }
-  constexpr Int narrowest() const { return narrows ? greater(tokens / 4, 16) : tokens; }
+  constexpr Int narrowest() const { return !narrows ? tokens : tokens <= kFewTokens ? 8 : greater(tokens / 4, 16); }
   constexpr Int strips() const { return consumers * groupBands * kBandStrips; }
-  constexpr Int stageBytes(const WeightFormat &weights) const {
-    return padTo(stageChunks * (strips() * weights.chunkBytes() + rows() * kLineBytes), 1024);
+  /// Whether the groups' scales go to the sums, which then take twice the registers, and not to the weights.
+  constexpr bool scalesSums(const WeightFormat &weights) const {
+    return weights.kind != WeightKind::Dense && !weights.isFp4() && weights.chunkGroups() == 1 &&
+           tokens * groupBands <= (consumers < 4 || weights.bits == 4 ? 64 : 32);
+  }
+  constexpr Int stageBytes(const WeightFormat &weights, bool takesBytes) const {
+    const Int stripBytes = stageChunks * weights.codeBytes() + weights.groupsIn(stageChunks) * weights.groupBytes();
+    return padTo(strips() * stripBytes + stageChunks * rows() * (takesBytes ? kChunkDepth : kLineBytes), 1024);
   }
 };
 
@@ -243,7 +256,9 @@ template <class Tile> struct TiledProduct {
   Epilogue epilogue = {};
   RowLayout input = {}, output = {};
   Optional<RowLayout> residual = {};
-  MLAC_FIELDS(weights, tile, space, matrices, slots, epilogue, input, output, residual)
+  bool tilesSettled = false; ///< the sort has ended before this kernel can start
+  bool takesBytes = false;   ///< the input is what round_rows writes, and an element of its layout is two codes
+  MLAC_FIELDS(weights, tile, space, matrices, slots, epilogue, input, output, residual, tilesSettled, takesBytes)
 
   static constexpr bool kUsesWgmma = requires(Tile each) { each.consumers; };
   static constexpr auto kName = kUsesWgmma ? "hopper_matmul" : "matmul";
@@ -253,20 +268,51 @@ template <class Tile> struct TiledProduct {
     To<const void> input = {}, weights = {};
     To<const int> order = {};
     To<const ExpertTile> tiles = {};
-    To<const float> bias = {};
+    To<const float> inputScales = {}, bias = {};
     To<const void> residual = {};
     To<void> output = {};
-    MLAC_FIELDS(input, weights, order, tiles, bias, residual, output)
+    MLAC_FIELDS(input, weights, order, tiles, inputScales, bias, residual, output)
   };
   constexpr Pointers<Flag> unused() const {
-    return {.order = slots == 0, .tiles = slots == 0, .bias = !epilogue.hasBias, .residual = !residual.exists};
+    return {.order = slots == 0,
+            .tiles = slots == 0,
+            .inputScales = !takesBytes,
+            .bias = !epilogue.hasBias,
+            .residual = !residual.exists};
   }
   constexpr Int threads() const { return tile.threads(); }
+  constexpr Int blocksPerSm() const
+    requires kUsesWgmma
+  {
+    return tile.blocksPerSm;
+  }
   constexpr Int channels() const { return weights.channels; }
   constexpr Int channelTiles() const { return ceilDiv(weights.strips(), tile.strips()); }
 };
 using MatmulSpec = TiledProduct<MatmulTile>;
 using HopperMatmulSpec = TiledProduct<HopperTile>;
+
+/// Rounds each head of each row to e4m3 codes with one scale, for a product that takes bytes.
+struct RoundRowsSpec {
+  static constexpr auto kName = "round_rows", kHeader = "linear/round_rows.cuh";
+  /// The depths that the tensor cores sum at a time, and the entries that a thread rounds at a time.
+  static constexpr Int kDepthMultiple = 2 * kChunkDepth, kPiece = 16;
+  /// A block keeps the head in its registers.
+  static constexpr Int kMaxWidth = 65536;
+  RowSpace space = RowSpace::Tokens;
+  Int heads = 1, width = kDepthMultiple;
+  RowLayout input = {};
+  MLAC_FIELDS(space, heads, width, input)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {};
+    To<void> codes = {};
+    To<float> scales = {};
+    MLAC_FIELDS(input, codes, scales)
+  };
+  /// A block takes a head of a row.
+  constexpr Int threads() const { return lesser(padTo(width / kPiece, kWarpLanes), 512); }
+};
 
 /// Adds up the splits of K, and does what their linear would have done with the sums.
 struct SumSplitsSpec {

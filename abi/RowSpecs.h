@@ -115,6 +115,27 @@ struct NormSpec {
   constexpr Int headThreads() const { return grid.width >= 1024 ? grid.threads : kWarpLanes; }
 };
 
+/// What combine or sum_splits would add to the residual stream, and then the norm of that. Only CUDA has it.
+struct SumNormSpec {
+  static constexpr auto kName = "sum_norm", kHeader = "rows/sum_norm.cuh";
+  static constexpr Int kMaxWidth = 8192;
+  Int width = 4; ///< a multiple of 4
+  Int parts = 1; ///< the heads of the input
+  bool isWeighted = false;
+  float epsilon = 0;
+  RowLayout input = {}, residual = {}, sum = {}, output = {};
+  MLAC_FIELDS(width, parts, isWeighted, epsilon, input, residual, sum, output)
+
+  template <template <class> class To> struct Pointers {
+    To<const void> input = {}, residual = {};
+    To<const float> slotWeights = {}, norm = {};
+    To<void> sum = {}, output = {};
+    MLAC_FIELDS(input, residual, slotWeights, norm, sum, output)
+  };
+  constexpr Pointers<Flag> unused() const { return {.slotWeights = !isWeighted}; }
+  constexpr Int threads() const { return lesser(padTo(width / 4, kWarpLanes), 1024); }
+};
+
 struct LayerNormSpec {
   static constexpr auto kName = "layer_norm", kHeader = "rows/layer_norm.cuh";
   RowGrid grid = {};

@@ -52,18 +52,33 @@ struct Pooling {
 /// Sorts the (token, slot) pairs by expert, and cuts them into tiles that each have one expert. The CPU has one block.
 struct SortSpec {
   static constexpr auto kName = "sort", kHeader = "selection/sort.cuh";
-  static constexpr Int kBlockPairs = 4096;
+  static constexpr Int kBlockPairs = 1024;
   Int experts = 1, shared = 0, slots = 1, tileRows = 1;
   Optional<Pooling> pool = {};
-  MLAC_FIELDS(experts, shared, slots, tileRows, pool)
+  /// On a GPU, it works out the routes of few tokens itself.
+  Optional<RoutingRule> rule = {};
+  Optional<RowLayout> logits = {};
+  MLAC_FIELDS(experts, shared, slots, tileRows, pool, rule, logits)
 
   template <template <class> class To> struct Pointers {
     To<const int> slotExperts = {}, places = {};
+    To<const void> logits = {};
+    To<const float> rankBias = {}, table = {};
+    To<int> chosenExperts = {};
+    To<float> slotWeights = {};
     To<int> order = {};
     To<ExpertTile> tiles = {};
-    MLAC_FIELDS(slotExperts, places, order, tiles)
+    MLAC_FIELDS(slotExperts, places, logits, rankBias, table, chosenExperts, slotWeights, order, tiles)
   };
-  constexpr Pointers<Flag> unused() const { return {.places = !pool.exists}; }
+  constexpr Pointers<Flag> unused() const {
+    return {.slotExperts = rule.exists,
+            .places = !pool.exists,
+            .logits = !rule.exists,
+            .rankBias = !rule.hasBias,
+            .table = rule.tableRows == 0,
+            .chosenExperts = !rule.exists,
+            .slotWeights = !rule.exists};
+  }
   static constexpr Int threads() { return 1024; }
   constexpr Int matrices() const { return experts + shared; }
 };

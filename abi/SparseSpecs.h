@@ -54,8 +54,9 @@ struct IndexScoresSpec {
   static constexpr Int kWarps = 8, kMaxHeads = 64, kMaxWidth = 128;
   Ranking ranking = {};
   Int heads = 1, width = 1;
+  bool usesWgmma = false; ///< a block's workers then share their keys, which a further warpgroup fetches
   RowLayout query = {}, headWeights = {}, keys = {};
-  MLAC_FIELDS(ranking, heads, width, query, headWeights, keys)
+  MLAC_FIELDS(ranking, heads, width, usesWgmma, query, headWeights, keys)
 
   template <template <class> class To> struct Pointers {
     To<const void> query = {}, headWeights = {}, keys = {};
@@ -63,7 +64,9 @@ struct IndexScoresSpec {
     To<int> listedSlots = {}, selection = {};
     MLAC_FIELDS(query, headWeights, keys, listedScores, listedSlots, selection)
   };
-  static constexpr Int threads() { return kWarps * kWarpLanes; }
+  constexpr Int threads() const { return kWarps * kWarpLanes + (usesWgmma ? kGroupThreads : 0); }
+  /// With wgmma a warp offers a row from each lane at once.
+  constexpr bool suitsWgmma() const { return width % 64 == 0 && ranking.capacity() - ranking.kept >= kWarpLanes; }
 };
 
 /// A block takes a token that was split.
@@ -73,9 +76,8 @@ struct IndexMergeSpec {
   MLAC_FIELDS(ranking)
 
   template <template <class> class To> struct Pointers {
-    To<const unsigned> listedScores = {};
-    To<const int> listedSlots = {};
-    To<int> selection = {};
+    To<unsigned> listedScores = {};
+    To<int> listedSlots = {}, selection = {};
     MLAC_FIELDS(listedScores, listedSlots, selection)
   };
   static constexpr Int threads() { return kWarpLanes * kWarpLanes; }

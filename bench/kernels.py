@@ -257,7 +257,7 @@ def sparse_table(runner: Runner) -> Iterator[str]:
     yield "| --- | --- |"
     yield f"| index scores with their selection, TFLOP/s | {operations / prompt['indexer'] / 1e6:,.0f} |"
     for stem, title in (("index_scores", "one row's scores"), ("index_merge", f"one row's top {SELECTED:,}")):
-        yield f"| {title} | {sum(time for name, time in decode.items() if name.startswith(stem)):,.1f} |"
+        yield f"| {title} | {sum(time for name, time in decode.items() if stem in name):,.1f} |"
     yield f"| attention, for each 4,096 queries | {prompt[f'{SPARSE_HEADS} heads'] * 4096 / tokens:,.0f} |"
     yield ""
 

@@ -15,7 +15,7 @@ struct CompileArguments {
   std::optional<uint64_t> randomSeed;
   std::vector<std::string> ignoreTensors;
 
-  std::string target, arch, precision, marlinRule, quantise, cacheType;
+  std::string target, arch, precision, marlinRule, quantise, activations, cacheType;
   std::string offload, hostArch;
   bool noAbsorb = false, noDraft = false;
   std::optional<int> ranks;

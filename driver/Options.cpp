@@ -16,7 +16,8 @@ Target chooseTarget(const CompileArguments &arguments) {
     return *target;
   if (!arguments.arch.empty())
     return arguments.arch.starts_with("sm_") ? Target::Cuda : Target::Cpu;
-  const bool asksAboutGpus = arguments.gpuBytes || arguments.onlyPlans() || arguments.offload == "experts";
+  const bool asksAboutGpus =
+      arguments.gpuBytes || arguments.onlyPlans() || arguments.offload == "experts" || arguments.activations == "fp8";
   return arguments.precision != "exact" && (asksAboutGpus || cuda::Gpu::first()) ? Target::Cuda : Target::Cpu;
 }
 
@@ -42,10 +43,14 @@ void checkOffloading(const CompileArguments &arguments, Target target) {
   if (!llvm::is_contained(architecturesOf(Target::Cpu), hostArchitecture(arguments)))
     throw UsageError(concat("--host-arch ", arguments.hostArch, " is not supported. A host is one of ",
                             llvm::join(architecturesOf(Target::Cpu), ", ")));
+  if (target != Target::Cuda && !arguments.hostArch.empty())
+    throw UsageError("--host-arch is for --target cuda. The CPU target takes --arch");
   if (arguments.offload != "experts")
     return;
   if (target != Target::Cuda)
-    throw UsageError("--offload experts is for --target cuda");
+    throw UsageError(arguments.precision == "exact"
+                         ? "--offload experts is for --target cuda, which has no --precision exact"
+                         : "--offload experts is for --target cuda");
   if (arguments.ranks.value_or(1) > 1)
     fail("--offload experts does not go with --tp ", arguments.ranks.value_or(1), ": a host serves one GPU");
 }
@@ -66,11 +71,15 @@ OptionsAttr chooseOptions(MLIRContext &context, const CompileArguments &argument
     throw UsageError(concat("--arch ", arguments.arch, " is not supported. The ", stringifyTarget(target).str(),
                             " target has ", llvm::join(architecturesOf(target), ", ")));
   checkOffloading(arguments, target);
+  const Activations activations = symbolizeActivations(arguments.activations).value_or(Activations::Bf16);
+  if (activations == Activations::Fp8 && (target != Target::Cuda || !cuda::architectureNamed(arch)->hasWgmma))
+    throw UsageError(concat("--activations fp8 is for --arch sm_90 (H100 and H200), and this compile is for ",
+                            target == Target::Cuda ? arch.str() : "--target cpu"));
   return OptionsAttr::get(
       &context, target, arch, precision, symbolizeMarlinRule(arguments.marlinRule).value_or(MarlinRule::Strict),
       !arguments.noAbsorb, globsOf(context, arguments), !arguments.quantise.empty(), arguments.ranks.value_or(1),
       symbolizeCacheType(arguments.cacheType).value_or(CacheType::Bf16),
-      arguments.offload == "experts" ? StringAttr::get(&context, hostArchitecture(arguments)) : nullptr);
+      arguments.offload == "experts" ? StringAttr::get(&context, hostArchitecture(arguments)) : nullptr, activations);
 }
 
 void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
@@ -83,6 +92,7 @@ void checkAgainstDump(const CompileArguments &arguments, OptionsAttr recorded) {
   check("--arch", givenArchitecture(arguments), recorded.getArch());
   check("--precision", arguments.precision, stringifyPrecision(recorded.getPrecision()));
   check("--marlin-rule", arguments.marlinRule, stringifyMarlinRule(recorded.getMarlinRule()));
+  check("--activations", arguments.activations, stringifyActivations(recorded.getActivations()));
   check("--cache-type", arguments.cacheType, stringifyCacheType(recorded.getCacheType()));
   check("--offload", arguments.offload, recorded.offloads() ? "experts" : "none");
   if (recorded.offloads())

@@ -1,7 +1,10 @@
 #include "driver/Report.h"
 
+#include "abi/LinearSpecs.h"
+#include "abi/Targets.h"
 #include "driver/Outline.h"
 #include "frontends/DraftNote.h"
+#include "frontends/Frontend.h"
 #include "support/Error.h"
 #include "support/Json.h"
 #include "support/Units.h"
@@ -9,6 +12,7 @@
 #include "llvm/Support/FormatVariadic.h"
 
 #include <iomanip>
+#include <numeric>
 
 using namespace mlac::model;
 
@@ -107,6 +111,18 @@ void summariseOffload(std::ostream &out, const Offload &offload, const std::stri
       << "long prompts takes " << formatBytes(offload.transferBytes(/*streams=*/true)) << " of the GPU's\n";
   if (!why.empty())
     out << "          --offload experts was chosen, since " << why << ". --offload none keeps them on the GPU\n";
+}
+
+void suggestFp8Activations(std::ostream &out, mlir::ModuleOp module) {
+  const OptionsAttr options = optionsOf(module);
+  const cuda::Architecture *gpu = cuda::architectureNamed(options.getArch());
+  const auto qualifies = [](ChoiceOp linear) {
+    return linear.getGroup() && std::gcd(linear.getK(), *linear.getGroup()) % specs::RoundRowsSpec::kDepthMultiple == 0;
+  };
+  if (module->hasAttr(kFp8ActivationsName) && gpu && gpu->hasWgmma && !options.getQuantise() &&
+      options.getActivations() != Activations::Fp8 && llvm::any_of(module.getOps<ChoiceOp>(), qualifies))
+    out << "Faster    the checkpoint is made for FP8 activations. --activations fp8 speeds up prompts and large "
+           "batches\n";
 }
 
 void summariseFit(std::ostream &out, const Fit &fit) {
@@ -211,6 +227,7 @@ void Report::summarise(std::ostream &out) const {
   if (fit)
     summariseFit(out, *fit);
   summariseDraft(out, DraftNote::of(module), draft);
+  suggestFp8Activations(out, module);
 }
 
 } // namespace mlac

@@ -69,6 +69,8 @@ OwningOpRef<ModuleOp> ModelFiles::import(MLIRContext &context, const WeightReade
   OwningOpRef<ModuleOp> module = ModuleOp::create(attributes.getUnknownLoc());
   module.get()->setAttr(model::kMaxContextName, attributes.getI64IntegerAttr(readMaxContext(textConfig)));
   module.get()->setAttr(model::kEndTokensName, attributes.getDenseI32ArrayAttr(endTokens()));
+  if (quantisation.expectsFp8Activations())
+    module.get()->setAttr(kFp8ActivationsName, attributes.getUnitAttr());
   GraphBuilder graph(*module, quantisation, weights, std::move(isStored));
   family.build(textConfig, graph);
   return module;

@@ -9,6 +9,9 @@
 
 namespace mlac {
 
+/// Marks a module whose checkpoint was made for activations that are rounded to FP8 as they come.
+constexpr llvm::StringLiteral kFp8ActivationsName = "checkpoint.fp8_activations";
+
 /// A config, and the folder that it describes.
 class ModelFiles {
 public:

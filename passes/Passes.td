@@ -203,6 +203,18 @@ def Fuse : ModulePass<"fuse"> {
   }];
 }
 
+def RoundActivations : ModulePass<"round-activations"> {
+  let summary = "Rounds the inputs of FP8 linears to FP8, in graphs for more than 16 tokens";
+  let description = [{
+    It runs only with `--activations fp8`, on split graphs. A linear qualifies where its weight is FP8, and both K and
+    the group are multiples of 128. The head does not. Each row, or each head of a row, gets one scale.
+
+    ```text
+    linear(x)  ->  linear(convert(x) : tensor<?xKxf32, #model.encoding<fp8, group = K>>)
+    ```
+  }];
+}
+
 def LowerToPlan : ModulePass<"lower-to-plan"> {
   let summary = "Turns each graph into buffers and launches of specialised kernels";
   let description = [{

@@ -29,6 +29,8 @@ SmallVector<std::unique_ptr<Pass>> createPipeline(model::OptionsAttr options) {
     passes.push_back(createOffloadExperts());
   passes.push_back(createExpandPrompts());
   passes.push_back(createFuse());
+  if (options.getActivations() == model::Activations::Fp8)
+    passes.push_back(createRoundActivations());
   passes.push_back(createLowerToPlan());
   passes.push_back(createMergeLaunches());
   passes.push_back(createPlanMemory());

@@ -22,6 +22,7 @@ constexpr Flag kFlags[] = {
     {"--arch", "NAME", "The GPU's or the CPU's architecture (default: this machine's)"},
     {"--precision", "fast|exact", "CPU: exact is float32 throughout (default: fast)"},
     {"--quantize", "int4", "Round unquantised or FP8 layers to 4 bits"},
+    {"--activations", "bf16|fp8", "sm_90: fp8 rounds the inputs of FP8 linears in large steps (default: bf16)"},
     {"--cache-type", "bf16|fp8", "fp8 nearly halves the KV cache, and rounds it more (default: bf16)"},
     {"--marlin-rule", "strict|pad", "CUDA: pad widens a layer that misses the rule (default: strict)"},
     {"--offload", "experts|none", "CUDA: keep the routed experts in the host's memory (default: if only that fits)"},

@@ -83,18 +83,18 @@ template <uint32_t (*kWordOf)(const StepCodes &)> void packNibbleFragments(const
   });
 }
 
-/// A lane has two words for each step: one in the first half of the chunk, and one in the second.
+/// A lane has two words for each step: its even channel's in the first half of the chunk, and its odd one's in the
+/// second.
 void packByteFragments(const WeightRows &rows, Cursor values) {
   const int64_t columns = roundUp(rows.columns, kFragmentColumns);
   const Padded<uint8_t> codes(rows.codes, rows.rows, rows.columns, roundUp(rows.rows, kFragmentRows), columns);
   forEachChunk(rows.rows, columns, [&](int64_t channel, int64_t column) {
-    for (int64_t word = 0; word < 2; ++word)
-      for (int64_t lane = 0; lane < 32; ++lane) {
-        const uint8_t *even = codes[channel + lane / 4 * 2] + column + lane % 4 * 2 + 8 * word;
-        const uint8_t *odd = even + columns;
-        // Half h of register r goes to byte r % 2 + 2h of word r / 2.
+    for (int64_t parity = 0; parity < 2; ++parity)
+      for (int64_t piece = 0; piece < 32; ++piece) {
+        const int64_t lane = specs::bytePieceOf(piece); // which is its own inverse
+        const uint8_t *own = codes[channel + lane / 4 * 2 + parity] + column + lane % 4 * 2;
         for (int64_t step = 0; step < kFragmentColumns; step += 16)
-          values.put(std::array{even[step], odd[step], even[step + 1], odd[step + 1]});
+          values.put(std::array{own[step], own[step + 8], own[step + 1], own[step + 9]});
       }
   });
 }

@@ -72,8 +72,8 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
   let summary = "What a module is being compiled for";
   let description = [{
     The fields mirror the flags of `mlac-compile`. Passes read them from the module's `model.options`, so a dump
-    compiles on as it began. `force_fallback = ["GLOB"]`, `quantise = true`, `ranks = N` and `cache_type = fp8` are
-    optional. In `mlac-opt`, a module without options gets these:
+    compiles on as it began. `force_fallback = ["GLOB"]`, `quantise = true`, `ranks = N`, `cache_type = fp8` and
+    `activations = fp8` are optional. In `mlac-opt`, a module without options gets these:
 
     ```mlir
     #model.options<target = cuda, arch = "sm_80", precision = fast, marlin_rule = strict, absorb = true>
@@ -85,11 +85,13 @@ def Model_OptionsAttr : AttrDef<Model_Dialect, "Options"> {
     "Target":$target, StringRefParameter<>:$arch, "Precision":$precision, "MarlinRule":$marlin_rule, "bool":$absorb,
     OptionalParameter<"::mlir::ArrayAttr">:$force_fallback, DefaultValuedParameter<"bool", "false">:$quantise,
     DefaultValuedParameter<"int64_t", "1">:$ranks, DefaultValuedParameter<"CacheType", "CacheType::Bf16">:$cache_type,
-    OptionalParameter<"::mlir::StringAttr">:$host_arch);
+    OptionalParameter<"::mlir::StringAttr">:$host_arch,
+    DefaultValuedParameter<"Activations", "Activations::Bf16">:$activations);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     OptionsAttr withRanks(int64_t ranks) const;
+    OptionsAttr withQuantising() const;
     OptionsAttr withCacheType(CacheType type) const;
     /// With the routed experts on a CPU of this architecture. An empty name keeps them on the GPU.
     OptionsAttr withHost(::llvm::StringRef arch) const;
@@ -116,8 +118,7 @@ def Model_EncodingAttr : AttrDef<Model_Dialect, "Encoding"> {
     each row, and an NVFP4 matrix its factor, so that rows can be cut, joined and interleaved like any others. No
     checkpoint has `int8`: the CPU's `fast` precision rounds the output head to it.
 
-    No kernel reads a quantised activation yet, so `lower-to-plan` refuses those. A cache may be `fp8`, as `model.cache`
-    describes.
+    An activation or a cache may be `fp8`, as `model.convert` and `model.cache` describe.
 
     ```mlir
     tensor<2048x10944xf16, #model.encoding<int4, group = 64>>

@@ -86,9 +86,32 @@ bool holdsFloats(RankedTensorType type, ArrayRef<int64_t> staticSizes) {
          (staticSizes.size() < 3 || staticSizes.front() <= 1 << 16);
 }
 
-OptionsAttr defaultsFor(MLIRContext *context, Target target, StringRef arch) {
-  return OptionsAttr::get(context, target, arch, Precision::Fast, MarlinRule::Strict, true, nullptr, false, 1,
-                          CacheType::Bf16, nullptr);
+/// An OptionsAttr taken apart, to be changed and made again.
+struct Options {
+  Target target;
+  StringRef arch;
+  Precision precision = Precision::Fast;
+  MarlinRule marlinRule = MarlinRule::Strict;
+  bool absorb = true;
+  ArrayAttr forceFallback = {};
+  bool quantise = false;
+  int64_t ranks = 1;
+  CacheType cacheType = CacheType::Bf16;
+  StringAttr hostArch = {};
+  Activations activations = Activations::Bf16;
+
+  OptionsAttr in(MLIRContext *context) const {
+    return OptionsAttr::get(context, target, arch, precision, marlinRule, absorb, forceFallback, quantise, ranks,
+                            cacheType, hostArch, activations);
+  }
+};
+
+template <class T> OptionsAttr changed(OptionsAttr from, T Options::*field, T value) {
+  Options options = {from.getTarget(),    from.getArch(),          from.getPrecision(),  from.getMarlinRule(),
+                     from.getAbsorb(),    from.getForceFallback(), from.getQuantise(),   from.getRanks(),
+                     from.getCacheType(), from.getHostArch(),      from.getActivations()};
+  options.*field = value;
+  return options.in(from.getContext());
 }
 
 bool isStringArray(Attribute attribute) {
@@ -133,36 +156,31 @@ OptionsAttr optionsOf(Operation *op) {
   if (const auto options = module->getAttrOfType<OptionsAttr>(kOptionsName)) {
     auto graph = isa<GraphOp>(op) ? cast<GraphOp>(op) : op->getParentOfType<GraphOp>();
     return options.offloads() && graph && graph.getHost()
-               ? defaultsFor(op->getContext(), Target::Cpu, options.getHostArch())
+               ? Options{Target::Cpu, options.getHostArch()}.in(op->getContext())
                : options;
   }
-  return defaultsFor(op->getContext(), Target::Cuda, cuda::kOldestArchitecture.name);
+  return Options{Target::Cuda, cuda::kOldestArchitecture.name}.in(op->getContext());
 }
 
-OptionsAttr OptionsAttr::withRanks(int64_t ranks) const {
-  return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
-             getQuantise(), ranks, getCacheType(), getHostArch());
-}
-
-OptionsAttr OptionsAttr::withCacheType(CacheType type) const {
-  return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
-             getQuantise(), getRanks(), type, getHostArch());
-}
+OptionsAttr OptionsAttr::withRanks(int64_t ranks) const { return changed(*this, &Options::ranks, ranks); }
+OptionsAttr OptionsAttr::withQuantising() const { return changed(*this, &Options::quantise, true); }
+OptionsAttr OptionsAttr::withCacheType(CacheType type) const { return changed(*this, &Options::cacheType, type); }
 
 OptionsAttr OptionsAttr::withHost(StringRef arch) const {
-  return get(getContext(), getTarget(), getArch(), getPrecision(), getMarlinRule(), getAbsorb(), getForceFallback(),
-             getQuantise(), getRanks(), getCacheType(), arch.empty() ? nullptr : StringAttr::get(getContext(), arch));
+  return changed(*this, &Options::hostArch, arch.empty() ? StringAttr() : StringAttr::get(getContext(), arch));
 }
 
 LogicalResult OptionsAttr::verify(function_ref<InFlightDiagnostic()> emitError, Target target, StringRef arch,
                                   Precision precision, MarlinRule, bool, ArrayAttr forceFallback, bool, int64_t ranks,
-                                  CacheType, StringAttr hostArch) {
+                                  CacheType, StringAttr hostArch, Activations activations) {
   if (!llvm::is_contained(architecturesOf(target), arch))
     return emitError() << "the " << stringifyTarget(target) << " target has no architecture '" << arch << "'";
   if (target == Target::Cuda && precision == Precision::Exact)
     return emitError() << "only the cpu target has the precision 'exact'";
   if (hostArch && (target != Target::Cuda || !llvm::is_contained(architecturesOf(Target::Cpu), hostArch.getValue())))
     return emitError() << "host_arch is for the cuda target, and names an architecture of the cpu target";
+  if (activations == Activations::Fp8 && (target != Target::Cuda || !cuda::architectureNamed(arch)->hasWgmma))
+    return emitError() << "only sm_90 has activations of fp8";
   if (forceFallback && !isStringArray(forceFallback))
     return emitError() << "force_fallback must list strings";
   if (ranks < 1)

@@ -182,6 +182,9 @@ def Model_ConvertOp : Model_UnaryOp<"convert", Model_SameRows, Model_Entrywise, 
   let summary = "Rounds or widens to another element type";
   let description = [{
     The result has the input's shape, and the nearest values of its own type.
+
+    On `sm_90` the result may be `fp8` in one group for each row or head, where only FP8 linears take it. The scale is
+    the least power of two that brings the largest entry within e4m3's 448.
   }];
 }
 def Model_PadOp : Model_UnaryOp<"pad", Model_SameRows, Model_Unsplit, Model_MayRound> {

@@ -78,11 +78,11 @@ public:
     if (auto together = dyn_cast<TogetherOp>(launch->getParentOp());
         together && threads.try_emplace(together, threadsOf(spec)).first->second != threadsOf(spec))
       return together.emitOpError("needs kernels with equal numbers of threads");
-    if (auto host = launch.getStarts() ? symbols.lookup<ProgramOp>(*launch.getStarts()) : nullptr;
-        launch.getStarts() && (!host || !host.getHost()))
-      return launch.emitOpError("finds no host's program ") << launch.getStartsAttr();
-    if (launch.getStreams() && !symbols.lookup<ExpertsOp>(*launch.getStreams()))
-      return launch.emitOpError("finds no experts ") << launch.getStreamsAttr();
+    if (const FlatSymbolRefAttr name = launch.getStartsAttr())
+      if (auto host = symbols.lookup<ProgramOp>(name.getAttr()); !host || !host.getHost())
+        return launch.emitOpError("finds no host's program ") << name;
+    if (const FlatSymbolRefAttr name = launch.getStreamsAttr(); name && !symbols.lookup<ExpertsOp>(name.getAttr()))
+      return launch.emitOpError("finds no experts ") << name;
     return checkWeights(launch, spec);
   }
 

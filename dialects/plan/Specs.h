@@ -16,14 +16,15 @@ namespace mlac::plan {
 /// Every template that a plan.kernel can name.
 using AnySpec =
     std::variant<specs::CopySpec, specs::ScaleSpec, specs::PermuteSpec, specs::PairwiseSpec, specs::CombineSpec,
-                 specs::NormSpec, specs::LayerNormSpec, specs::RopeSpec, specs::JoinStreamsSpec,
-                 specs::StreamMixtureSpec, specs::MixStreamsSpec, specs::EncodeRowsSpec, specs::DecodeRowsSpec,
-                 specs::CompressSpec, specs::IndexScoresSpec, specs::IndexMergeSpec, specs::RouteSpec, specs::SortSpec,
-                 specs::SampleSpec, specs::RedrawSpec, specs::StartSpec, specs::WaitSpec, specs::CollectSpec,
-                 specs::RepackSpec, specs::RouterSpec, specs::MmaRouterSpec, specs::SumSplitsSpec, specs::MatvecSpec,
-                 specs::MatmulSpec, specs::HopperMatmulSpec, specs::ScheduleSpec, specs::AttentionSpec,
-                 specs::MergeSpec, specs::MergeTokensSpec, specs::MergeUnitsSpec, specs::CpuLinearSpec,
-                 specs::RoundToBytesSpec, specs::CpuAttentionSpec, specs::LatentAttentionSpec, specs::LatentMergeSpec>;
+                 specs::NormSpec, specs::SumNormSpec, specs::RoundRowsSpec, specs::LayerNormSpec, specs::RopeSpec,
+                 specs::JoinStreamsSpec, specs::StreamMixtureSpec, specs::MixStreamsSpec, specs::EncodeRowsSpec,
+                 specs::DecodeRowsSpec, specs::CompressSpec, specs::IndexScoresSpec, specs::IndexMergeSpec,
+                 specs::RouteSpec, specs::SortSpec, specs::SampleSpec, specs::RedrawSpec, specs::StartSpec,
+                 specs::WaitSpec, specs::CollectSpec, specs::RepackSpec, specs::RouterSpec, specs::MmaRouterSpec,
+                 specs::SumSplitsSpec, specs::MatvecSpec, specs::MatmulSpec, specs::HopperMatmulSpec,
+                 specs::ScheduleSpec, specs::AttentionSpec, specs::MergeSpec, specs::MergeTokensSpec,
+                 specs::MergeUnitsSpec, specs::CpuLinearSpec, specs::RoundToBytesSpec, specs::CpuAttentionSpec,
+                 specs::LatentAttentionSpec, specs::LatentMergeSpec>;
 
 /// A member's name in C++, and in the IR.
 struct FieldName {

@@ -40,12 +40,7 @@ struct Remedy {
 };
 
 constexpr Remedy kRemedies[] = {
-    {"--quantize int4",
-     [](OptionsAttr from) {
-       return OptionsAttr::get(from.getContext(), from.getTarget(), from.getArch(), from.getPrecision(),
-                               from.getMarlinRule(), from.getAbsorb(), from.getForceFallback(), /*quantise=*/true,
-                               from.getRanks(), from.getCacheType(), from.getHostArch());
-     }},
+    {"--quantize int4", [](OptionsAttr from) { return from.withQuantising(); }},
     {"--cache-type fp8", [](OptionsAttr from) { return from.withCacheType(CacheType::Fp8); }},
     {"--offload experts",
      [](OptionsAttr from) { return from.getTarget() == Target::Cuda ? from.withHost("native").withRanks(1) : from; }},

@@ -8,24 +8,22 @@
 namespace mlac {
 namespace {
 
-/// Variants differ in the order of their sums, and so in how bf16 rounds them. That moves a row by under 1%.
-constexpr double kMaxRowError = 0.02;
 /// A smaller gain may be noise.
 constexpr double kLeastGain = 0.02;
 
-bool agree(const std::vector<float> &row, const std::vector<float> &reference) {
+bool agree(const std::vector<float> &row, const std::vector<float> &reference, double maxRowError) {
   double errors = 0;
   double squares = 0;
   for (size_t i = 0; i < row.size(); ++i) {
     errors += std::pow(double{row[i]} - reference[i], 2);
     squares += std::pow(double{reference[i]}, 2);
   }
-  return errors <= kMaxRowError * kMaxRowError * squares;
+  return errors <= maxRowError * maxRowError * squares;
 }
 
 class Search {
 public:
-  explicit Search(const RunTrial &run) : run(run), first(run(0, {})) {
+  Search(const RunTrial &run, double maxRowError) : run(run), maxRowError(maxRowError), first(run(0, {})) {
     if (!isRight(first))
       fail("the model's logits are not finite with random weights, so its kernels cannot be checked");
     for (const auto &[name, own] : first.sites) {
@@ -84,7 +82,11 @@ public:
   }
 
 private:
-  bool isRight(const Trial &trial) const { return std::ranges::equal(trial.logits, first.logits, agree); }
+  bool isRight(const Trial &trial) const {
+    return std::ranges::equal(trial.logits, first.logits, [&](const auto &row, const auto &reference) {
+      return agree(row, reference, maxRowError);
+    });
+  }
 
   /// Halves the `suspects`, which give wrong logits together, to find whose fault that is.
   Variants findWrong(const Variants &suspects) const {
@@ -116,6 +118,7 @@ private:
   }
 
   const RunTrial &run;
+  const double maxRowError;
   const Trial first;
   std::map<std::string, double> bestRatios;
   SearchResult result;
@@ -123,8 +126,9 @@ private:
 
 } // namespace
 
-SearchResult searchVariants(const RunTrial &run, const std::function<void(size_t done, size_t total)> &progress) {
-  Search search(run);
+SearchResult searchVariants(const RunTrial &run, const std::function<void(size_t done, size_t total)> &progress,
+                            double maxRowError) {
+  Search search(run, maxRowError);
   for (size_t number = 1; number < search.trials(); ++number) {
     progress(number, search.trials() + 1);
     search.tryVariants(number);

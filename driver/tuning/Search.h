@@ -31,7 +31,13 @@ struct SearchResult {
   size_t changed = 0;                                     ///< sites whose first variant has lost
 };
 
+/// Variants differ in the order of their sums, and so in how those round. In bf16 that moves a row of logits by under
+/// 1%. A code of 8 bits that is tipped moves 16 times as far, and a sixteenth as many are, so the error is 4 times
+/// that.
+constexpr double kMaxRowError = 0.02, kMaxRowErrorIn8Bits = 4 * kMaxRowError;
+
 /// The first variants, which the compiler's tests cover, are the reference for the logits.
-SearchResult searchVariants(const RunTrial &run, const std::function<void(size_t done, size_t total)> &progress);
+SearchResult searchVariants(const RunTrial &run, const std::function<void(size_t done, size_t total)> &progress,
+                            double maxRowError = kMaxRowError);
 
 } // namespace mlac

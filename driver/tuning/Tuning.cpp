@@ -76,11 +76,15 @@ void Tuning::tune(Backend &backend, const CompileObserver &observer, const Finis
 
   observer.poll();
   TrialBuilder builder(module, backend, finishPasses, [&](auto...) { observer.poll(); });
+  const model::OptionsAttr options = model::optionsOf(module);
+  const bool roundsTo8Bits =
+      options.getActivations() == model::Activations::Fp8 || options.getCacheType() == model::CacheType::Fp8;
   SearchResult result =
       searchVariants([&](size_t number, const Variants &pinned) { return builder.run(number, pinned); },
                      [&](size_t done, size_t total) {
                        observer.progress("Tuning kernels", static_cast<int64_t>(done), static_cast<int64_t>(total));
-                     });
+                     },
+                     roundsTo8Bits ? kMaxRowErrorIn8Bits : kMaxRowError);
   for (const auto &[site, variant] : result.wrong)
     emitWarning(UnknownLoc::get(module.getContext()))
         << "the variant \"" << variant << "\" of \"" << site << "\" gives wrong results, and is not used";

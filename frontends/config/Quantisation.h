@@ -19,6 +19,7 @@ public:
   /// The format of a projection inside a layer. Refuses one that mlac does not read.
   WeightFormat projectionFormat(const WeightName &weight) const;
   bool hasActOrder(const WeightName &weight) const;
+  bool expectsFp8Activations() const { return schemes->expectsFp8Activations; }
 
 private:
   FloatKind element;

@@ -150,6 +150,7 @@ void readFp8(const Config &settings, Schemes &schemes) {
   schemes.assignToOthers(settings.has("weight_block_size") ? fp8InBlocks(settings, "weight_block_size")
                                                            : fp8WithoutBlocks());
   skipByFragment(settings.texts("ignored_layers"), schemes);
+  schemes.expectsFp8Activations = !settings.is("activation_scheme", "static");
   // The releases of DeepSeek and GLM keep these in floats, and their configs do not say so.
   skipByFragment({".indexer.weights_proj", ".compressor."}, schemes);
 }
@@ -268,10 +269,13 @@ void readCompressedTensors(const Config &settings, Schemes &schemes) {
   if (const auto sparsity = settings.section("sparsity_config");
       sparsity && sparsity->text("format", "dense") != "dense")
     sparsity->reject("format", "mlac reads sparse weights only as \"dense\"");
+  const auto isFp8 = [](const Config &values) { return values.is("type", "float") && values.is("num_bits", 8); };
   for (const Config &group : configGroupsOf(settings)) {
     const std::optional<Config> weights = group.section("weights");
     if (!weights)
       continue;
+    if (const auto inputs = group.holdsSection("input_activations") ? group.section("input_activations") : std::nullopt)
+      schemes.expectsFp8Activations |= isFp8(*weights) && isFp8(*inputs) && inputs->is("dynamic", true);
     const Scheme scheme = orRefusal([&] { return compressedScheme(*weights, group.has("format") ? group : settings); });
     for (const std::string &target : group.has("targets") ? group.texts("targets") : std::vector<std::string>{"Linear"})
       if (target == "Linear")

@@ -36,6 +36,9 @@ public:
   /// Nothing where the common ones serve.
   std::optional<FormatHints> hintsFor(const std::string &layer, Coding coding) const;
 
+  /// Whether the checkpoint was made for activations that are rounded to FP8 as they come.
+  bool expectsFp8Activations = false;
+
 private:
   const Scheme *assignedTo(const std::vector<std::string> &spellings) const;
 

@@ -82,8 +82,9 @@ std::pair<AttentionTile, Attribute> CudaLowering::pickDecodeTile(const Attention
                                  ? concat("up to ", std::min<int64_t>(maxTokens, 128), " rows")
                              : use == cuda::AttentionUse::LoneDecode ? "1 row"
                                                                      : "1 row, short";
-  return pick<AttentionTile>(cuda::nameOf(shape) + ", " + extent,
-                             [&](const std::string &tuned) { return cuda::decodeVariants(shape, use, *gpu, tuned); });
+  return pick<AttentionTile>(cuda::nameOf(shape) + ", " + extent, [&](const std::string &tuned) {
+    return cuda::decodeVariants(shape, use, maxTokens, *gpu, tuned);
+  });
 }
 
 /// Fills in what follows from the op.
@@ -179,7 +180,9 @@ void CudaLowering::attendDecodes(const Attention &attention, Decodes decodes, co
   decode.blocks = {gangs.blocks(sizes.processors), rows * (gangs.maxCount() * gangs.members())};
   launch(decode);
 
-  const MergeUnitsSpec spec = {.gangs = gangs, .hasManySplits = maxTokens <= 16, .output = output};
+  // A small step with few heads has many splits, and most of all where it has a chunk, which is likely to be alone.
+  const int64_t maxColumns = maxTokens > 16 || shape.heads > 32 ? 512 : takesSingles ? 256 : 128;
+  const MergeUnitsSpec spec = {.gangs = gangs, .maxColumns = maxColumns, .output = output};
   Call merge =
       call(spec, {.splitUnits = schedule.splitUnits, .partials = partials, .logSums = logSums, .output = output});
   merge.site = site;
@@ -194,7 +197,7 @@ void CudaLowering::attendToLists(const Attention &attention, const View &output)
   const AttentionShape &shape = attention.shape;
   const auto [list, recent, selection, sinks] = listOf(attention.op);
   // Each token is a decode of its own, whatever the step.
-  const AttentionTile tile = cuda::decodeVariants(shape, cuda::AttentionUse::Decodes, *gpu, "").front();
+  const AttentionTile tile = cuda::decodeVariants(shape, cuda::AttentionUse::Decodes, maxTokens, *gpu, "").front();
   const TokenSplits splits = {.heads = shape.heads,
                               .width = shape.valueWidth,
                               .tileKeys = tile.keys,

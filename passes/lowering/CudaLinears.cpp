@@ -49,13 +49,14 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
   }
   if (operandType(op.getWeight()).isF32())
     return op.emitOpError("has an f32 weight, which tensor cores do not take; run assign-precision first");
-  if (cuda::usesMatvec(Linear(op), maxTokens)) {
+  const RoundedRows bytes = rounded.lookup(op.getInput());
+  if (!bytes.scales && cuda::usesMatvec(Linear(op), maxTokens)) {
     lowerMatvec(op);
     return success();
   }
   if (op.getNorm() || op.getCombined() || unmerged.contains(op.getInput()))
     return op.emitOpError("has a fused step that only the kernel for one token has");
-  const View input = alignedView(op.getInput(), operandType(op.getWeight()));
+  const View input = bytes.scales ? bytes.codes : alignedView(op.getInput(), operandType(op.getWeight()));
   if (maxTokens <= 128 || input.space == RowSpace::Tokens) {
     lowerMatmul(op, input, maxTokens, nullptr);
     return success();
@@ -65,6 +66,32 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
   const AffineExpr isBatch = (rowCount(input.space) + (maxTokens - kFew - 1)).floorDiv(maxTokens);
   lowerMatmul(op, input, kFew, (1 - isBatch) * kAnyBlocks);
   lowerMatmul(op, input, kBatch, isBatch * kAnyBlocks);
+  return success();
+}
+
+LogicalResult CudaLowering::lowerRounding(ConvertOp op) {
+  const Tensor type(op.getType());
+  const auto takesBytes = [](OpOperand &use) {
+    auto linear = dyn_cast<AnyLinear>(use.getOwner());
+    return linear && use.getOperandNumber() == 0 && cuda::canTakeBytes(linear.getWeight());
+  };
+  if (!gpu->hasWgmma || !type.hasCoding(Coding::Fp8) || type.group() != type.width() ||
+      !llvm::all_of(op->getUses(), takesBytes))
+    return op.emitOpError("gives ") << type.encoding() << ". Only sm_90 has a quantised activation: whole rows of fp8, "
+                                    << "for linears with FP8 weights in groups that are a multiple of "
+                                    << RoundRowsSpec::kDepthMultiple;
+  const View input = alignedView(op.getInput(), op.getInput().getType().getElementType());
+  const int64_t rows = maxRows(input.space);
+  const Tensor pairs =
+      Tensor(RankedTensorType::get(type.getShape(), builder.getBF16Type())).withWidth(type.width() / 2);
+  const RoundedRows made = {allocate(pairs, input.space, rows), buffer(4 * rows * type.heads())};
+  Call round = call(RoundRowsSpec{.space = input.space, .heads = type.heads(), .width = type.width(), .input = input},
+                    {.input = input, .codes = made.codes, .scales = made.scales});
+  round.work.rows = static_cast<WorkRows>(input.space);
+  round.work.rowBytes = type.heads() * type.width() * (input.elementBytes() + 1);
+  round.blocks = {rowCount(input.space) * type.heads()};
+  launch(round);
+  rounded.insert({op, made});
   return success();
 }
 
@@ -127,7 +154,7 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
 }
 
 void CudaLowering::lowerMatmul(AnyLinear op, const View &input, int64_t maxRows, AffineExpr gate) {
-  const Product product = {kindOf(op), op.getWeight(), op.getRouting()};
+  const Product product = {kindOf(op), op.getWeight(), op.getRouting(), rounded.lookup(op.getInput()).scales};
   const auto picked = pickProductTile(product, maxRows);
   const auto gated = [&](Call made) {
     if (gate)
@@ -143,27 +170,37 @@ void CudaLowering::lowerMatmul(AnyLinear op, const View &input, int64_t maxRows,
   const View parts =
       allocate(activationType(builder.getF32Type(), hopper->splits, channels), input.space, this->maxRows(input.space));
   launchLinear(gated(matmulCall(product, picked, input, {.output = parts})), op);
-  const SumSplitsSpec spec = {.space = input.space,
-                              .width = channels,
-                              .splits = hopper->splits,
+  const bool isPlainSum = !gate && !end.epilogue.gated && !end.epilogue.hasBias;
+  std::optional<Call> sum =
+      isPlainSum ? sumWithNorm(op.getOutput(), parts, hopper->splits, {}, end.residual) : std::nullopt;
+  if (!sum)
+    sum = sumSplitsCall(op, parts, hopper->splits, end);
+  sum->layers = op.getLayers();
+  sum->site = picked.second;
+  launch(gated(*sum));
+}
+
+Call CudaLowering::sumSplitsCall(AnyLinear op, const View &parts, int64_t splits, const LinearEnd &end) {
+  const SumSplitsSpec spec = {.space = parts.space,
+                              .width = Tensor(op.getWeight()).rows(),
+                              .splits = splits,
                               .epilogue = end.epilogue,
                               .input = parts,
                               .output = end.output,
                               .residual = end.residual};
   Call sum = call(spec, {.input = parts, .bias = end.bias, .residual = end.residual, .output = end.output});
-  sum.layers = op.getLayers();
-  sum.site = picked.second;
-  sum.work.rows = static_cast<WorkRows>(input.space);
-  sum.work.rowBytes = 4 * spec.splits * channels;
-  sum.blocks = {spec.blocks(rowCount(input.space))};
-  launch(gated(sum));
+  sum.work.rows = static_cast<WorkRows>(parts.space);
+  sum.work.rowBytes = 4 * splits * spec.width;
+  sum.blocks = {spec.blocks(rowCount(parts.space))};
+  return sum;
 }
 
 std::pair<cuda::ProductTile, Attribute> CudaLowering::pickProductTile(const Product &product, int64_t maxRows) {
   const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
-  return pick<cuda::ProductTile>(
-      concat(cuda::nameOfMatrices(product.weight, routing), ", up to ", maxRows, " rows"),
-      [&](const std::string &tuned) { return cuda::productVariants(product.weight, routing, maxRows, *gpu, tuned); });
+  const cuda::ProductShape shape = {product.weight, routing, maxRows, static_cast<bool>(product.inputScales)};
+  return pick<cuda::ProductTile>(concat(cuda::nameOfMatrices(product.weight, routing), ", up to ", maxRows,
+                                        shape.takesBytes ? " fp8" : "", " rows"),
+                                 [&](const std::string &tuned) { return cuda::productVariants(shape, *gpu, tuned); });
 }
 
 Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::ProductTile, Attribute> &picked,
@@ -171,6 +208,9 @@ Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::Prod
   const Tensor weight(product.weight);
   const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
   const auto callWith = [&]<class Tile>(const Tile &tile) {
+    const Value weights = packed(product.weight, plan::Layout::Fragments);
+    const Tiles rowTiles = tilesOf(product.routing, weight, input.space, tile.rows());
+    const bool tilesSettled = routing && !settledTables.insert(rowTiles.table).second;
     const TiledProduct<Tile> spec = {.weights = formatOf(weight, product.kind),
                                      .tile = tile,
                                      .space = end.output.space,
@@ -179,13 +219,14 @@ Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::Prod
                                      .epilogue = end.epilogue,
                                      .input = input,
                                      .output = end.output,
-                                     .residual = end.residual};
-    const Value weights = packed(product.weight, plan::Layout::Fragments);
-    const Tiles rowTiles = tilesOf(product.routing, weight, input.space, tile.rows());
+                                     .residual = end.residual,
+                                     .tilesSettled = tilesSettled,
+                                     .takesBytes = static_cast<bool>(product.inputScales)};
     Call made = call(spec, {.input = input,
                             .weights = weights,
                             .order = rowTiles.order,
                             .tiles = rowTiles.table,
+                            .inputScales = product.inputScales,
                             .bias = end.bias,
                             .residual = end.residual,
                             .output = end.output});
@@ -194,7 +235,7 @@ Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::Prod
     if constexpr (TiledProduct<Tile>::kUsesWgmma) {
       for (AffineExpr &bound : made.blocks)
         bound = bound * tile.splits;
-      made.blocks.insert(made.blocks.begin(), sizes.processors); // they walk the tiles
+      made.blocks.insert(made.blocks.begin(), sizes.processors * tile.blocksPerSm); // they walk the tiles
     }
     return made;
   };

@@ -17,12 +17,18 @@ private:
   struct Product {
     specs::WeightKind kind;
     mlir::Value weight, routing;
+    mlir::Value inputScales = {}; ///< of an input of bytes
   };
   /// One token's attention for each split of the context, which waits to be merged.
   struct Partials {
     specs::Optional<specs::EvenSplits> splits;
     mlir::Value values, logSums;
     mlir::Attribute site;
+  };
+  /// An activation in FP8. An element of the view is two codes.
+  struct RoundedRows {
+    View codes;
+    mlir::Value scales;
   };
   struct Schedule {
     mlir::Value tasks, splitUnits;
@@ -35,6 +41,7 @@ private:
   };
 
   mlir::LogicalResult lowerLinear(model::AnyLinear op) override;
+  mlir::LogicalResult lowerRounding(model::ConvertOp op) override;
   mlir::LogicalResult lowerAttention(model::AttentionOp op) override;
   mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) override;
 
@@ -54,6 +61,7 @@ private:
   void lowerMatvec(model::AnyLinear op);
   /// `gate` bounds the blocks of its launches, or is null.
   void lowerMatmul(model::AnyLinear op, const View &input, int64_t maxRows, mlir::AffineExpr gate);
+  Call sumSplitsCall(model::AnyLinear op, const View &parts, int64_t splits, const LinearEnd &end);
   std::pair<cuda::ProductTile, mlir::Attribute> pickProductTile(const Product &product, int64_t maxRows);
   Call matmulCall(const Product &product, const std::pair<cuda::ProductTile, mlir::Attribute> &picked,
                   const View &input, const LinearEnd &end);
@@ -71,6 +79,8 @@ private:
   void shapePromptGrid(Call &call, const specs::AttentionSpec &spec) const;
 
   llvm::DenseMap<mlir::Value, Partials> unmerged;
+  llvm::DenseMap<mlir::Value, RoundedRows> rounded;
+  llvm::DenseSet<mlir::Value> settledTables; ///< of experts' tiles, which a launched product has waited for
   llvm::DenseMap<mlir::Attribute, Schedule> schedules;
   llvm::StringMap<std::pair<std::variant<specs::MatvecTile, cuda::ProductTile, specs::AttentionTile>, mlir::Attribute>>
       picks;

@@ -31,28 +31,6 @@ MatvecTile baseMatvecTile(const Linear &linear) {
   return {.runChunks = runChunks, .blockStrips = std::min(ceilDiv(strips, 128), kMaxBlockStrips)};
 }
 
-/// In nanoseconds, from measurements on an H100. An SM's time for a band of a chunk is that of the tensor cores plus
-/// that of making the operands, since the two hardly overlap. Its reads must keep up with that.
-double estimateTime(Tensor weight, const HopperTile &tile, int64_t rows) {
-  constexpr int64_t kProcessors = 132;
-  constexpr double kForEachRow = 1.15, kForEachChunk = 130, kForEachLaunch = 2500;
-  constexpr double kBytesOfAll = 2900, kBytesOfOne = 55; // in a nanosecond
-  const WeightFormat format = formatOf(weight);
-  const auto real = [](int64_t number) { return static_cast<double>(number); };
-  const int64_t shares =
-      ceilDiv(rows, tile.rows()) * weight.matrices() * ceilDiv(format.strips(), tile.strips()) * tile.splits;
-  const int64_t tokens = std::min(tile.rows(), padTo(rows, tile.narrowest()));
-  const double bandTime = kForEachRow * real(tokens) + (format.bits == 8 ? 70 : 50);
-  const double chunkTime = std::max(real(tile.consumers * tile.groupBands) * bandTime + kForEachChunk,
-                                    real(tile.strips() * format.chunkBytes() + tokens * kLineBytes) / kBytesOfOne);
-  // Storing a tile's results takes about as long as three chunks.
-  const double products = chunkTime * real(ceilDiv(shares, kProcessors) * (ceilDiv(format.chunks(), tile.splits) + 3));
-  const double reads = real(weight.matrices() * format.strips() * format.chunks() * format.chunkBytes()) / kBytesOfAll;
-  const double sum =
-      tile.splits == 1 ? 0 : kForEachLaunch + real(8 * rows * format.channels * tile.splits) / kBytesOfAll;
-  return kForEachLaunch + std::max(products, reads) + 0.1 * std::min(products, reads) + sum;
-}
-
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
 bool attentionFitsRegisters(const AttentionShape &shape, int64_t columnWarps) {
   return shape.keyWidth / 4 + shape.valueWidth / 2 <= 128 * columnWarps;
@@ -132,73 +110,6 @@ std::optional<MatmulTile> fitMatmulTile(Tensor weight, MatmulTile tile) {
   tile.stages = std::min(
       {tile.stages, kPortableRoom / tile.stageBytes(format), ceilDiv(format.chunks(), tile.stageChunks()) + 1});
   return tile.stages >= 2 && tile.partialBytes() <= kPortableRoom ? std::optional(tile) : std::nullopt;
-}
-
-/// Each starts as {rows, consumers, bands for each}. A consumer has registers for 128 sums where there are two, for 64
-/// where there are three, and for 32 where there are four.
-std::vector<HopperTile> hopperCandidates(Tensor weight, RoutingType routing, int64_t maxRows, const Architecture &gpu) {
-  const int64_t rows = rowsPerMatrix(routing, maxRows);
-  std::vector<HopperTile> shapes;
-  if (routing && rows >= 16)
-    shapes = {{64, 4, 1}, {64, 2, 2}, {64, 3, 2}, {128, 2, 2}, {128, 3, 1}, {256, 2, 1}};
-  else if (rows > 16)
-    shapes = {{64, 1, 1},  {64, 2, 1},  {64, 3, 1},  {64, 4, 1}, {128, 1, 1},
-              {128, 2, 1}, {128, 3, 1}, {128, 2, 2}, {256, 2, 1}};
-  // Where a program serves a wide range of steps, the small ones count as much as the large.
-  const int64_t fewest = maxRows <= 128 || maxRows > 1024 ? maxRows / 4 : maxRows;
-  const auto cost = [&](const HopperTile &tile) {
-    double product = 1;
-    for (int64_t count = maxRows; count >= fewest; count /= 2)
-      product *= estimateTime(weight, tile, count);
-    return product;
-  };
-  std::vector<HopperTile> tiles;
-  for (HopperTile shape : shapes) {
-    // Each shape stands once, with the splits that suit it best.
-    std::optional<HopperTile> best;
-    for (; shape.splits <= kMaxSplits; ++shape.splits)
-      if (const auto tile = fitHopperTile(weight, routing, maxRows, shape, gpu);
-          tile && (!best || cost(*tile) < cost(*best)))
-        best = tile;
-    if (best)
-      tiles.push_back(*best);
-  }
-  if (!routing)
-    std::ranges::sort(tiles, {},
-                      [&](const HopperTile &tile) { return std::tuple(cost(tile), tile.rows(), tile.consumers); });
-  return tiles;
-}
-
-std::optional<HopperTile> chooseHopperTile(Tensor weight, RoutingType routing, int64_t maxRows,
-                                           const Architecture &gpu) {
-  const int64_t rows = rowsPerMatrix(routing, maxRows);
-  // The tile holds most experts' rows, which vary about their mean.
-  if (routing && rows >= 16)
-    return fitHopperTile(weight, routing, maxRows, rows <= 56 ? HopperTile{64, 4, 1} : HopperTile{128, 2, 2}, gpu);
-  // With few rows wgmma needs enough weights, and enough depth, to pay for its start.
-  const bool isLarge = weight.getNumElements() >= 10'000'000 && weight.columns() >= 1024;
-  const std::vector<HopperTile> tiles = hopperCandidates(weight, routing, maxRows, gpu);
-  return tiles.empty() || (rows <= 128 && !isLarge) ? std::nullopt : std::optional(tiles.front());
-}
-
-std::optional<HopperTile> fitHopperTile(Tensor weight, RoutingType routing, int64_t maxRows, HopperTile tile,
-                                        const Architecture &gpu) {
-  const WeightFormat format = formatOf(weight);
-  // Each width is code of its own, which pays only where few tiles are full.
-  tile.narrows = routing || maxRows <= 1024;
-  // Two chunks share a wait, which beside a few rows' products costs as much as dequantising one.
-  tile.stageChunks = format.bits == 4 && tile.rows() <= 128 && tile.narrows && format.chunks() % 2 == 0 ? 2 : 1;
-  if (4 * tile.stageBytes(format) > stageRoomOn(gpu))
-    tile.stageChunks = 1;
-  // Four consumers have no registers for a split's bounds.
-  if (tile.splits > 1 && (weight.isStack() || maxRows > 1024 || tile.consumers == 4 || format.channels % 4 != 0 ||
-                          format.chunks() < 2 * tile.splits))
-    return std::nullopt;
-  // A small stage is soon consumed, so more of them must be in flight. Taking over half of the SM also keeps two blocks
-  // from landing on one.
-  const int64_t stageBytes = tile.stageBytes(format);
-  tile.stages = std::min(stageRoomOn(gpu) / stageBytes, std::max<int64_t>(ceilDiv(115 * kKiB, stageBytes), 6));
-  return tile.stages >= 3 ? std::optional(tile) : std::nullopt;
 }
 
 std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, AttentionUse use) {

@@ -28,17 +28,6 @@ MatmulTile chooseMatmulTile(model::Tensor weight, model::RoutingType routing, in
 /// The tile with no more stages and depth warps than are useful and fit. Nothing where two stages do not fit.
 std::optional<MatmulTile> fitMatmulTile(model::Tensor weight, MatmulTile tile);
 
-constexpr int64_t kMaxSplits = 16;
-/// The wgmma tiles that may suit a matrix. Without experts, the likeliest comes first.
-std::vector<HopperTile> hopperCandidates(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
-                                         const Architecture &gpu);
-/// Nothing where the rows are too few for wgmma to pay.
-std::optional<HopperTile> chooseHopperTile(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
-                                           const Architecture &gpu);
-/// The tile with its stages. Nothing where three do not fit, or where the matrix cannot be split so.
-std::optional<HopperTile> fitHopperTile(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
-                                        HopperTile tile, const Architecture &gpu);
-
 enum class AttentionUse : uint8_t { Prompts, Decodes, LoneDecode, ShortDecode };
 /// A portable tile. Nothing where the rows are too wide for shared memory.
 std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, AttentionUse use);

@@ -54,16 +54,15 @@ std::optional<MatmulTile> matmulTileNamed(const std::string &name, Tensor weight
   return isSound ? fitMatmulTile(weight, tile) : std::nullopt;
 }
 
-std::optional<HopperTile> hopperTileNamed(const std::string &name, Tensor weight, RoutingType routing, int64_t maxRows,
+std::optional<HopperTile> hopperTileNamed(const std::string &name, const ProductShape &product,
                                           const Architecture &gpu) {
   const auto numbers =
-      numbersIn<4>(llvm::StringRef(name).contains("splits") ? name : name + " splits=1", {256, 4, 2, kMaxSplits});
+      numbersIn<4>(llvm::StringRef(name).contains("splits") ? name : name + " splits=1", {256, 5, 2, kMaxSplits});
   if (!numbers || !gpu.hasWgmma)
     return std::nullopt;
   const auto [rows, consumers, bands, splits] = *numbers;
-  const bool isSound =
-      arePowersOfTwo({rows}) && rows >= 32 && rows * bands <= (consumers <= 2 ? 256 : 512 >> (consumers - 1));
-  return isSound ? fitHopperTile(weight, routing, maxRows, {rows, consumers, bands, splits}, gpu) : std::nullopt;
+  return arePowersOfTwo({rows}) && rows >= 8 ? fitHopperTile(product, {rows, consumers, bands, splits}, gpu)
+                                             : std::nullopt;
 }
 
 std::optional<AttentionTile> attentionTileNamed(const std::string &name, const AttentionShape &shape,
@@ -103,29 +102,33 @@ std::vector<MatvecTile> matvecVariants(const Linear &linear, const Architecture 
   return tiles;
 }
 
-std::vector<ProductTile> productVariants(Tensor weight, RoutingType routing, int64_t maxRows, const Architecture &gpu,
+std::vector<ProductTile> productVariants(const ProductShape &product, const Architecture &gpu,
                                          const std::string &tuned) {
-  const std::optional<HopperTile> hopper =
-      gpu.hasWgmma ? chooseHopperTile(weight, routing, maxRows, gpu) : std::nullopt;
-  std::vector<ProductTile> tiles = {hopper ? ProductTile(*hopper) : chooseMatmulTile(weight, routing, maxRows)};
-  const int64_t rows = rowsPerMatrix(routing, maxRows);
-  if (!hopper || (!routing && rows <= 128))
-    for (const MatmulTile &tile : portableCandidates(static_cast<bool>(routing), rows))
-      addIfNew(tiles, fitMatmulTile(weight, tile));
-  if (gpu.hasWgmma)
-    for (const HopperTile &tile : hopperCandidates(weight, routing, maxRows, gpu))
-      addIfNew(tiles, std::optional(tile));
-  addIfNew(tiles, matmulTileNamed(tuned, weight));
-  addIfNew(tiles, hopperTileNamed(tuned, weight, routing, maxRows, gpu));
+  const std::vector<HopperTile> hoppers = gpu.hasWgmma ? hopperCandidates(product, gpu) : std::vector<HopperTile>();
+  const bool prefersHopper = !hoppers.empty() && suitsHopperKernel(product);
+  const int64_t rows = product.matrixRows();
+  std::vector<ProductTile> tiles;
+  if (prefersHopper)
+    tiles.emplace_back(hoppers.front());
+  if (!product.takesBytes && (!prefersHopper || rows <= (product.routing ? 15 : 128))) {
+    tiles.emplace_back(chooseMatmulTile(product.weight, product.routing, product.maxRows));
+    for (const MatmulTile &tile : portableCandidates(static_cast<bool>(product.routing), rows))
+      addIfNew(tiles, fitMatmulTile(product.weight, tile));
+  }
+  for (const HopperTile &tile : hoppers)
+    addIfNew(tiles, std::optional(tile));
+  if (!product.takesBytes)
+    addIfNew(tiles, matmulTileNamed(tuned, product.weight));
+  addIfNew(tiles, hopperTileNamed(tuned, product, gpu));
   return tiles;
 }
 
-std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu,
-                                          const std::string &tuned) {
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, int64_t maxRows,
+                                          const Architecture &gpu, const std::string &tuned) {
   const std::optional<AttentionTile> hopper = chooseHopperLatentTile(shape, gpu);
   std::vector<AttentionTile> tiles;
-  // wgmma takes 64 heads at once, and with that many the portable kernel is bound by arithmetic.
-  if (shape.groupHeads() > 32 && use != AttentionUse::ShortDecode)
+  // wgmma takes 64 heads at once, and with many the portable kernel is bound by arithmetic. But it starts slowly.
+  if (shape.groupHeads() > (maxRows > 16 ? 16 : 32) && use != AttentionUse::ShortDecode)
     addIfNew(tiles, hopper);
   const std::optional<AttentionTile> portable = chooseAttentionTile(shape, use);
   // Narrow rows need few warps, which leaves two blocks room for a third stage each.

@@ -2,7 +2,7 @@
 // A list also has the tile named `tuned` if that can run, so that a stored tuning outlives changes to the others.
 #pragma once
 
-#include "passes/lowering/CudaTiles.h"
+#include "passes/lowering/HopperTiles.h"
 
 #include <variant>
 
@@ -11,11 +11,11 @@ namespace mlac::cuda {
 using ProductTile = std::variant<MatmulTile, HopperTile>;
 
 std::vector<MatvecTile> matvecVariants(const model::Linear &linear, const Architecture &gpu, const std::string &tuned);
-std::vector<ProductTile> productVariants(model::Tensor weight, model::RoutingType routing, int64_t maxRows,
-                                         const Architecture &gpu, const std::string &tuned);
+std::vector<ProductTile> productVariants(const ProductShape &product, const Architecture &gpu,
+                                         const std::string &tuned);
 /// The shape must have a portable tile.
-std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, const Architecture &gpu,
-                                          const std::string &tuned);
+std::vector<AttentionTile> decodeVariants(const AttentionShape &shape, AttentionUse use, int64_t maxRows,
+                                          const Architecture &gpu, const std::string &tuned);
 
 // Tuning files hold the names below, so a name must keep its meaning.
 

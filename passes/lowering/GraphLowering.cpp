@@ -20,7 +20,9 @@ int64_t startOf(OpOperand &operand) {
   return start;
 }
 
-int64_t rowBytes(Tensor type) { return type.heads() * type.width() * bytesOf(type.floatKind()); }
+int64_t rowBytes(Tensor type) {
+  return type.heads() * type.width() * (type.isQuantised() ? 1 : bytesOf(type.floatKind()));
+}
 
 bool isSamePlace(const View &a, const View &b) { return a.over(b.space) == b; }
 
@@ -55,8 +57,9 @@ LogicalResult GraphLowering::noteRows(Operation *op) {
   if (!space)
     return failure();
   for (const Value result : op->getResults()) {
-    if (isActivation(result.getType()) && Tensor(result).isQuantised())
-      return op->emitOpError("gives ") << Tensor(result).encoding() << ", and no kernel writes a quantised activation";
+    if (isActivation(result.getType()) && Tensor(result).isQuantised() && !isa<ConvertOp>(op))
+      return op->emitOpError("gives ") << Tensor(result).encoding()
+                                       << ", and only a conversion gives a quantised activation";
     spaces[result] = *space;
   }
   return success();
@@ -72,6 +75,8 @@ LogicalResult GraphLowering::lower(Operation *op) {
   if (isWeightOp(op) || isa<RouteOp, SampleOp>(op))
     return success();
   currentOp = op;
+  if (auto convert = dyn_cast<ConvertOp>(op); convert && Tensor(convert.getType()).isQuantised())
+    return lowerRounding(convert);
   const auto always = [](auto lowering) { return [=](auto each) { return lowering(each), success(); }; };
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](AnyLinear linear) -> LogicalResult {
@@ -126,6 +131,10 @@ LogicalResult GraphLowering::lower(Operation *op) {
       .Case<StreamMixtureOp>(always([&](StreamMixtureOp mixture) { lowerStreamMixture(mixture); }))
       .Case<MixStreamsOp>(always([&](MixStreamsOp mix) { lowerMixStreams(mix); }))
       .Default([](Operation *other) { return other->emitOpError("cannot stand in a model.graph"); });
+}
+
+LogicalResult GraphLowering::lowerRounding(ConvertOp op) {
+  return op.emitOpError("gives a quantised activation, which only the cuda target has");
 }
 
 Value GraphLowering::buffer(int64_t bytes) { return plan::BufferOp::create(builder, graph.getLoc(), bytes, nullptr); }

@@ -46,6 +46,8 @@ protected:
   };
 
   virtual mlir::LogicalResult lowerLinear(model::AnyLinear op) = 0;
+  /// A conversion to a quantised activation.
+  virtual mlir::LogicalResult lowerRounding(model::ConvertOp op);
   virtual mlir::LogicalResult lowerAttention(model::AttentionOp op) = 0;
   virtual mlir::LogicalResult lowerExpandingAttention(model::ExpandingAttentionOp op) = 0;
 
@@ -83,6 +85,10 @@ protected:
   void launchLinear(Call call, model::AnyLinear op);
   const specs::Optional<specs::RowCodes> &codesOf(mlir::Value history) const;
   specs::AttentionShape shapeOf(model::AttentionOp op) const;
+  /// One launch for `result`, which is `residual` plus the heads of `parts`, and for a norm of it. `weights` are those
+  /// of the heads, or null. Nothing where there is no such norm, or no such kernel.
+  std::optional<Call> sumWithNorm(mlir::Value result, const View &parts, int64_t count, mlir::Value weights,
+                                  const View &residual);
   /// Empty where it has no list.
   Listed listOf(model::AttentionOp op);
   /// Labels the launch, and counts its work.
@@ -145,6 +151,7 @@ private:
   void copy(const View &from, model::Tensor fromType, const View &to, model::Tensor toType);
   /// Gives the spec the grid that makes the rows of `space`, each of `type`.
   template <class Spec> Call rowCall(Spec spec, const Operands<Spec> &operands, model::Tensor type, RowSpace space);
+  Routes allocateRoutes(mlir::Value routing);
   Tiles tilesOf(mlir::Value routing, int64_t tileRows);
 
   Declarations &declarations;

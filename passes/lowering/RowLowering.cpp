@@ -81,7 +81,44 @@ void GraphLowering::lowerOutputRows(OutputRowsOp op) {
   launch(gather);
 }
 
+std::optional<Call> GraphLowering::sumWithNorm(Value result, const View &parts, int64_t count, Value weights,
+                                               const View &residual) {
+  NormOp norm;
+  for (Operation *user : result.getUsers())
+    if (isa<NormOp>(user) && (!norm || user->isBeforeInBlock(norm)))
+      norm = cast<NormOp>(user);
+  const Tensor type(result);
+  if (!gpu || !norm || !residual.base || type.width() % 4 != 0 || type.width() > SumNormSpec::kMaxWidth)
+    return std::nullopt;
+  const View sum = viewOf(result);
+  if (llvm::any_of(std::array{parts, residual, sum, destination(norm)},
+                   [](const View &view) { return view.alignment() % 4 != 0; }))
+    return std::nullopt;
+  const View output = place(norm);
+  Call both = call(SumNormSpec{.width = type.width(),
+                               .parts = count,
+                               .isWeighted = static_cast<bool>(weights),
+                               .epsilon = norm.getEpsilon().convertToFloat(),
+                               .input = parts,
+                               .residual = residual,
+                               .sum = sum,
+                               .output = output},
+                   {.input = parts,
+                    .residual = residual,
+                    .slotWeights = weights,
+                    .norm = packedVector(norm.getWeight()),
+                    .sum = sum,
+                    .output = output});
+  both.layers = label(sourceOf(norm.getWeight()));
+  both.work.rows = static_cast<WorkRows>(sum.space);
+  both.work.rowBytes = type.width() * (count * parts.elementBytes() + 2 * sum.elementBytes() + output.elementBytes());
+  both.blocks = {rowCount(sum.space)};
+  return both;
+}
+
 void GraphLowering::lowerNorm(NormOp op) {
+  if (views.contains(op)) // the sum before it has done its work
+    return;
   const View input = viewOf(op.getInput());
   const View output = place(op);
   Call norm =
@@ -148,6 +185,10 @@ void GraphLowering::lowerCombine(CombineOp op) {
   const View residual = viewOf(op.getResidual());
   const View output = place(op);
   const int64_t slots = op.getRouting().getType().getSlots();
+  if (const std::optional<Call> both = sumWithNorm(op, input, slots, routesOf(op.getRouting()).weights, residual)) {
+    launch(*both);
+    return;
+  }
   Call combine = rowCall(
       CombineSpec{.input = input, .output = output, .residual = residual, .slots = slots},
       {.input = input, .slotWeights = routesOf(op.getRouting()).weights, .residual = residual, .output = output},
@@ -227,7 +268,7 @@ GraphLowering::Routes GraphLowering::routesOf(Value routing) {
   if (const auto found = routes.find(routing); found != routes.end())
     return found->second;
   const int64_t rowBytes = 4 * cast<RoutingType>(routing.getType()).getSlots();
-  const Routes made = {buffer(maxTokens * rowBytes), buffer(maxTokens * rowBytes)};
+  const Routes made = allocateRoutes(routing);
   const auto [rule, logits, bias, table] = routeOf(routing);
   Call route = call(
       RouteSpec{.rule = rule, .logits = logits},
@@ -235,14 +276,24 @@ GraphLowering::Routes GraphLowering::routesOf(Value routing) {
   route.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 4 * rule.experts + 2 * rowBytes};
   route.blocks = {gpu ? RouteSpec::blocks(sizes.tokens) : sizes.tokens};
   launch(route);
-  return routes[routing] = made;
+  return made;
+}
+
+GraphLowering::Routes GraphLowering::allocateRoutes(Value routing) {
+  const int64_t bytes = 4 * maxTokens * cast<RoutingType>(routing.getType()).getSlots();
+  return routes[routing] = {buffer(bytes), buffer(bytes)};
 }
 
 GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
   if (const auto found = tiles.find({routing, tileRows}); found != tiles.end())
     return found->second;
   const auto type = cast<RoutingType>(routing.getType());
-  const Value experts = routesOf(routing).experts;
+  // A warp of the sort's one block can route a token, if its registers hold the scores.
+  static_assert(SortSpec::threads() <= SortSpec::kBlockPairs, "a token has at most a warp's lanes of slots");
+  const bool sortRoutes =
+      gpu && !routes.contains(routing) && maxTokens <= SortSpec::threads() / kWarpLanes && type.getExperts() <= 256;
+  const Route route = sortRoutes ? routeOf(routing) : Route();
+  const Routes routed = sortRoutes ? allocateRoutes(routing) : routesOf(routing);
   // Every expert may end in a partial tile, and no tile is empty. The table has one more entry, for its header.
   const AffineExpr pairs = sizes.tokens * type.getSlots();
   const int64_t maxPairs = maxTokens * type.getSlots();
@@ -252,13 +303,22 @@ GraphLowering::Tiles GraphLowering::tilesOf(Value routing, int64_t tileRows) {
   if (graph.getHost()) // the sizes of its program count the slots and the experts that are left to it
     made.bounds = {sizes.outputs.floorDiv(tileRows) + sizes.sequences, sizes.outputs};
   const Pooling pooling = {.streams = isa<StreamOp>(routing.getDefiningOp())};
-  Call sort =
-      call(SortSpec{.experts = type.getExperts(),
-                    .shared = type.getShared(),
-                    .slots = type.getSlots(),
-                    .tileRows = tileRows,
-                    .pool = {pooling, isOffloaded(routing)}},
-           {.slotExperts = experts, .places = places.lookup(routing), .order = made.order, .tiles = made.table});
+  Call sort = call(SortSpec{.experts = type.getExperts(),
+                            .shared = type.getShared(),
+                            .slots = type.getSlots(),
+                            .tileRows = tileRows,
+                            .pool = {pooling, isOffloaded(routing)},
+                            .rule = route.rule,
+                            .logits = route.logits},
+                   {.slotExperts = sortRoutes ? nullptr : routed.experts,
+                    .places = places.lookup(routing),
+                    .logits = route.logits,
+                    .rankBias = route.bias,
+                    .table = route.table,
+                    .chosenExperts = sortRoutes ? routed.experts : nullptr,
+                    .slotWeights = sortRoutes ? routed.weights : nullptr,
+                    .order = made.order,
+                    .tiles = made.table});
   sort.work = {RouteOp::getOperationName().str(), WorkRows::Tokens, 8 * type.getSlots()};
   sort.blocks = {gpu ? pairs.ceilDiv(SortSpec::kBlockPairs) : builder.getAffineConstantExpr(1)};
   launch(sort);

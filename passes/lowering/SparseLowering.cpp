@@ -86,12 +86,14 @@ void GraphLowering::rankRows(SelectOp op, const View &query, const Ranking &rank
   const AffineExpr tokens = ranking.takesPrompts ? sizes.tokens - sizes.decodeRows : sizes.decodeRows;
   const int64_t blockWorkers = gpu ? IndexScoresSpec::kWarps : 1;
 
-  const IndexScoresSpec spec = {.ranking = ranking,
-                                .heads = type.heads(),
-                                .width = type.width(),
-                                .query = query,
-                                .headWeights = weights,
-                                .keys = keys};
+  IndexScoresSpec spec = {.ranking = ranking,
+                          .heads = type.heads(),
+                          .width = type.width(),
+                          .query = query,
+                          .headWeights = weights,
+                          .keys = keys};
+  // A prompt's neighbouring tokens have the same keys.
+  spec.usesWgmma = gpu && gpu->hasWgmma && ranking.takesPrompts && spec.suitsWgmma();
   Call score = call(spec, {.query = query,
                            .headWeights = weights,
                            .keys = keys,

@@ -1,6 +1,7 @@
 // A launch costs microseconds however little it does, so small independent ones share a grid.
 #include "dialects/plan/Specs.h"
 #include "passes/PassBase.h"
+#include "passes/lowering/Sites.h"
 
 using namespace mlir;
 using namespace mlac::plan;
@@ -29,16 +30,23 @@ public:
 
 private:
   /// The kernel's threads, or 0 where it keeps to itself. All parts get the registers and shared memory of the largest.
-  /// With many tokens that would slow the small ones by more than a launch; with one, every block has an SM to itself.
+  /// With many tokens that would slow the small ones by more than a launch; with few, every block has an SM to itself.
   int64_t mergingThreads(LaunchOp launch) {
     const auto [entry, isNew] = threads.try_emplace(launch.getKernelAttr());
     if (!isNew)
       return entry->second;
     const AnySpec spec = specOf(symbols.lookup<KernelOp>(launch.getKernel()));
-    const auto isSmall = []<class Spec>(const Spec &) {
+    const int64_t maxTokens = program.getMaxTokens();
+    const auto isSmall = [&]<class Spec>(const Spec &each) {
+      // A product of experts may rely on the one before it having waited. The tuner times each variant by itself.
+      if constexpr (std::is_same_v<Spec, specs::MatmulSpec>)
+        return maxTokens <= 128 && each.slots == 0 && !launch->hasAttr(kSiteName);
+      if constexpr (std::is_same_v<Spec, specs::MatvecSpec>)
+        return !each.rule.exists;
+      if constexpr (llvm::is_one_of<Spec, specs::RouterSpec, specs::MmaRouterSpec>::value)
+        return maxTokens <= 512;
       return llvm::is_one_of<Spec, specs::CopySpec, specs::NormSpec, specs::LayerNormSpec, specs::RopeSpec,
-                             specs::PairwiseSpec, specs::JoinStreamsSpec, specs::StreamMixtureSpec,
-                             specs::MatvecSpec>::value;
+                             specs::PairwiseSpec, specs::JoinStreamsSpec, specs::StreamMixtureSpec>::value;
     };
     return entry->second = std::visit(isSmall, spec) ? threadsOf(spec) : 0;
   }

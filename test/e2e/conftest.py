@@ -51,6 +51,7 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in sorted(set(MARKERS.values())):
         config.addinivalue_line("markers", f"{marker}: runs on the {marker} device")
     config.addinivalue_line("markers", "cuda_only: has no case for the cpu device")
+    config.addinivalue_line("markers", "hopper_only: has cases only for sm_90")
     sys.path.insert(0, sysconfig.get_path("purelib", "venv", {"base": str(TEST_VENV)}))
 
 
@@ -66,6 +67,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         devices = [each for each in MARKERS if each is not EMULATED_HOPPER or "run_suite" in metafunc.fixturenames]
         if metafunc.definition.get_closest_marker("cuda_only"):
             devices.remove(CPU)
+        if metafunc.definition.get_closest_marker("hopper_only"):
+            devices = [EMULATED_HOPPER, GPU]
         cases = [pytest.param(each, id=each.name, marks=getattr(pytest.mark, MARKERS[each])) for each in devices]
         metafunc.parametrize("device", cases, indirect=True, scope="module")
 

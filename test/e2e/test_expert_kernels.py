@@ -128,7 +128,7 @@ ROUTING = Suite(
 )
 
 
-# A block sorts 4,096 pairs, so these steps fill one exactly, and end in a third.
+# A block sorts 1,024 pairs, so these steps fill four exactly, and end in a ninth.
 MANY_PAIRS = Suite(
     {"8_of_11": routed(Router("greedy", 8), 11)}, steps_of(512, 1030), length=1542, left_out=ALL_BUT_THE_LAST
 )

@@ -113,6 +113,7 @@ LISTS = Suite(
     {
         "one_row": selected(1),
         "more_than_a_stage": selected(70, heads=9, width=40, largest=9),
+        "wide_enough_for_wgmma": selected(20, heads=9, width=64),
         "all_scores_equal": selected(7, largest=0),
         "rising_scores": rising_scores,
         "shared_by_expanded_heads": shared_by_expanded_heads,

@@ -200,6 +200,14 @@ void copyAsync(void *to, const void *from, int size, int bytesRead) {
   thread.copies.push_back({to, from, size, bytesRead, thread.commits});
 }
 
+void copyBulk(void *to, const void *from, int bytes) {
+  if (reinterpret_cast<uintptr_t>(from) % 16 != 0 || bytes % 16 != 0 || bytes <= 0)
+    fault("a bulk copy has a misaligned source or an impossible size");
+  checkShared(to, 16);
+  checkShared(static_cast<char *>(to) + bytes - 16, 16);
+  std::memcpy(to, from, bytes);
+}
+
 void commitCopies() { ++machine.threads[machine.current].commits; }
 
 void awaitCopies(int pending) {

@@ -28,6 +28,8 @@ void letOthersRun();
 void collective(void *operands, void (*combine)(void *const *lanes));
 
 void copyAsync(void *to, const void *from, int size, int bytesRead);
+/// It delivers at once.
+void copyBulk(void *to, const void *from, int bytes);
 void commitCopies();
 void awaitCopies(int pending);
 void checkShared(const void *address, int size);

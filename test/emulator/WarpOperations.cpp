@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 namespace mlac::emulator {
 namespace {
@@ -37,6 +38,7 @@ struct Reduce {
     for (int lane = 1; lane < kLanes; ++lane) {
       const auto [reduction, value] = at(lane);
       all = reduction == Reduction::Or        ? all | value
+            : reduction == Reduction::Sum     ? all + value
             : reduction == Reduction::Maximum ? std::max(all, value)
                                               : std::min(all, value);
     }
@@ -176,6 +178,28 @@ void mma(bool isFloat16, float *sums, const unsigned *a, unsigned b0, unsigned b
 void groupMma(bool isFloat16, bool transposed, float *sums, int octets, const unsigned *a, uint64_t descriptor) {
   GroupMma mine = {isFloat16, transposed, sums, octets, a, descriptor};
   meet(mine);
+}
+
+void groupMmaOfBytes(float *sums, int octets, uint64_t a, uint64_t b) {
+  syncWarp();
+  const auto rowOf = [](uint64_t descriptor, uint64_t lineBytes, uint64_t row) {
+    std::array<float, 32> values = {};
+    for (uint64_t k = 0; k < values.size(); k += 16) {
+      const uint64_t offset = (descriptor & 0x3fff) * 16 + lineBytes * row + k;
+      const uint8_t *piece = static_cast<const uint8_t *>(sharedMemory()) + (offset ^ (offset >> 3 & (lineBytes - 16)));
+      checkShared(piece, 16);
+      std::transform(piece, piece + 16, values.begin() + k, fromFloat8);
+    }
+    return values;
+  };
+  const int lane = threadIndex() % kLanes;
+  const int row = threadIndex() / kLanes % 4 * 16 + lane / 4;
+  const std::array left = {rowOf(a, 64, row), rowOf(a, 64, row + 8)};
+  for (int i = 0; i < 2 * octets; ++i) {
+    const std::array right = rowOf(b, 128, i / 2 * 8 + lane % 4 * 2 + i % 2);
+    for (int half = 0; half < 2; ++half)
+      sums[i / 2 * 4 + 2 * half + i % 2] += std::inner_product(right.begin(), right.end(), left[half].begin(), 0.0F);
+  }
 }
 
 void loadMatrices(bool transposed, unsigned *to, const void *row) {

@@ -35,6 +35,7 @@ inline unsigned ballot(bool vote) {
   return reduce(emulator::Reduction::Or, vote ? 1U << threadIndex() % emulator::kLanes : 0);
 }
 inline unsigned warpMax(unsigned value) { return reduce(emulator::Reduction::Maximum, value); }
+inline unsigned warpTotal(unsigned value) { return reduce(emulator::Reduction::Sum, value); }
 inline unsigned warpMin(unsigned value) { return reduce(emulator::Reduction::Minimum, value); }
 
 template <class Operand> void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
@@ -56,6 +57,10 @@ template <int kPending> void awaitCopies() { emulator::awaitCopies(kPending); }
 
 template <class T> T *settled(T *address) { return address; }
 inline void keepLoadsAbove() {}
+template <class T> void storeIf(bool wanted, void *to, T value) {
+  if (wanted)
+    *static_cast<T *>(to) = value;
+}
 /// Reads the byte, so that a stray address faults.
 inline void prefetch(const void *address) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char *>(address);
@@ -119,16 +124,29 @@ inline float sine(float x) { return std::sin(x); }
 inline float cosine(float x) { return std::cos(x); }
 
 struct alignas(8) Barrier {
-  short arrivals, pending;
-  unsigned lap;
+  unsigned arrivals : 15, pending : 16, lap : 1;
+  int bytes; ///< that are announced and have not come
+
+  void completeIfDue() {
+    if (pending == 0 && bytes == 0)
+      *this = {arrivals, arrivals, lap ^ 1U, 0};
+  }
 };
 
-inline void initBarrier(Barrier &barrier, int arrivals) {
-  barrier = {static_cast<short>(arrivals), static_cast<short>(arrivals), 0};
-}
+inline void initBarrier(Barrier &barrier, unsigned arrivals) { barrier = {arrivals, arrivals, 0, 0}; }
 inline void arrive(Barrier &barrier) {
-  if (--barrier.pending == 0)
-    barrier = {barrier.arrivals, barrier.arrivals, barrier.lap ^ 1};
+  if (barrier.pending-- == 0)
+    emulator::fault("a barrier has too many arrivals");
+  barrier.completeIfDue();
+}
+inline void arriveExpecting(Barrier &barrier, int bytes) {
+  barrier.bytes += bytes;
+  arrive(barrier);
+}
+inline void copyBulk(void *to, const void *from, int bytes, Barrier &barrier) {
+  emulator::copyBulk(to, from, bytes);
+  barrier.bytes -= bytes;
+  barrier.completeIfDue();
 }
 inline void arriveAfterCopies(Barrier &barrier) {
   commitCopies();
@@ -154,6 +172,15 @@ template <class T, int kCount> void pin(T (&)[kCount]) {}
 
 inline unsigned long long describeLines(const void *lines, unsigned panelBytes = 16) {
   return panelBytes >> 4 << 16 | (static_cast<const char *>(lines) - static_cast<const char *>(sharedMemory())) >> 4;
+}
+
+inline unsigned long long describeHalfLines(const void *lines) { return describeLines(lines, 0); }
+
+template <bool kAdds, int kCount>
+void groupMmaOfBytes(float (&sums)[kCount], unsigned long long a, unsigned long long b) {
+  if (!kAdds)
+    std::fill_n(sums, kCount, 0);
+  emulator::groupMmaOfBytes(sums, kCount / 4, a, b);
 }
 
 template <class Operand, bool kTransposed = false, bool kAdds = true, int kCount>

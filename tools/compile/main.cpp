@@ -54,6 +54,9 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
       ->check(CLI::IsMember({"strict", "pad"}));
   app.add_option("--quantize", arguments.quantise, "Round unquantised or FP8 layers to 4 bits")
       ->check(CLI::IsMember({"int4"}));
+  app.add_option("--activations", arguments.activations,
+                 "sm_90: fp8 rounds the inputs of FP8 linears in large steps, for twice the rate (default: bf16)")
+      ->check(CLI::IsMember({"bf16", "fp8"}));
   app.add_option("--cache-type", arguments.cacheType,
                  "fp8 nearly halves the KV cache, and rounds it more (default: bf16)")
       ->check(CLI::IsMember({"bf16", "fp8"}));

@@ -13,9 +13,9 @@ template <class Stage, int kStages> struct Ring {
   ptx::Barrier filled[kStages], drained[kStages];
 
   /// By one thread, before a barrier of the whole block.
-  MLAC_DEVICE void open(int consumers) {
+  MLAC_DEVICE void open(int consumers, int fillingArrivals = kGroupThreads) {
     for (int i = 0; i < kStages; ++i) {
-      ptx::initBarrier(filled[i], kGroupThreads);
+      ptx::initBarrier(filled[i], fillingArrivals);
       ptx::initBarrier(drained[i], consumers * kGroupThreads);
     }
   }
@@ -32,6 +32,8 @@ template <class Stage, int kStages> struct Ring {
       ptx::awaitBarrier(at(ring.drained, barrierOffset), lap ^ 1);
       return at(ring.stages, stageOffset);
     }
+    /// For bulk copies into the free stage.
+    MLAC_DEVICE ptx::Barrier &filling() const { return at(ring.filled, barrierOffset); }
     /// The stage counts as filled when the asynchronous copies of all the producer's threads have landed.
     MLAC_DEVICE void finishFilling() {
       ptx::arriveAfterCopies(at(ring.filled, barrierOffset));
@@ -43,9 +45,10 @@ template <class Stage, int kStages> struct Ring {
       advance();
     }
 
-    MLAC_DEVICE const Stage &awaitFilled() const {
+    template <bool kForWgmma = true> MLAC_DEVICE const Stage &awaitFilled() const {
       ptx::awaitBarrier(at(ring.filled, barrierOffset), lap);
-      ptx::showToTensorCores();
+      if constexpr (kForWgmma)
+        ptx::showToTensorCores();
       return at(ring.stages, stageOffset);
     }
     /// Every thread arrives for itself. One for each warp would do, but compute-sanitizer cannot follow that.
@@ -75,21 +78,30 @@ template <class Stage, int kStages> struct Ring {
   };
 };
 
-/// Runs `produce` on the block's last warpgroup and `consume(number)` on each of the others. Two consumers get most
-/// of the producer's registers: the block starts with 3 x 168, and 2 x 216 + 72 is the same.
-template <int kConsumers, class Produce, class Consume>
+/// Runs `produce` on the block's last warpgroup and `consume(number)` on each of the others. Each starts with 168
+/// registers where there are two consumers. Those then share what the producer has above `kProducerRegisters`.
+template <int kConsumers, int kProducerRegisters = 72, class Produce, class Consume>
 MLAC_DEVICE void takeRoles(const Place &place, Produce produce, Consume consume) {
   if (const int group = place.warp / kGroupWarps; group == kConsumers) {
     if constexpr (kConsumers == 2)
-      ptx::lowerRegisters<72>();
+      ptx::lowerRegisters<kProducerRegisters>();
     produce();
     ptx::commitCopies();
     ptx::awaitCopies<0>();
   } else {
     if constexpr (kConsumers == 2)
-      ptx::raiseRegisters<216>();
+      ptx::raiseRegisters<(3 * 168 - kProducerRegisters) / 2>();
     consume(group);
   }
+}
+
+/// Runs the `work` of one of two consumers, in which each calls ptx::awaitTurn and ptx::passTurn as often as the other.
+template <class Work> MLAC_DEVICE void takeTurns(int group, Work work) {
+  if (group == 1)
+    ptx::passTurn(0);
+  work();
+  if (group == 0)
+    ptx::awaitTurn(0);
 }
 
 } // namespace mlac

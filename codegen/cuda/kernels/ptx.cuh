@@ -49,6 +49,7 @@ template <class T> MLAC_DEVICE T shuffle(T value, int lane) { return __shfl_sync
 template <class T> MLAC_DEVICE T shuffleXor(T value, int mask) { return __shfl_xor_sync(kAllLanes, value, mask); }
 MLAC_DEVICE unsigned ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
 MLAC_DEVICE unsigned warpMax(unsigned value) { return __reduce_max_sync(kAllLanes, value); }
+MLAC_DEVICE unsigned warpTotal(unsigned value) { return __reduce_add_sync(kAllLanes, value); }
 MLAC_DEVICE unsigned warpMin(unsigned value) { return __reduce_min_sync(kAllLanes, value); }
 
 // Tensor cores. With g = lane / 4 and t = lane % 4, and h the half of a register:
@@ -129,12 +130,33 @@ template <class T> MLAC_DEVICE T *settled(T *address) {
 /// Keeps the compiler from moving earlier loads down to their uses, where each would wait for the one before.
 MLAC_DEVICE void keepLoadsAbove() { asm volatile("bar.warp.sync %0;" ::"r"(__activemask()) : "memory"); }
 
+/// Predicated, where the compiler would put a branch around the store and all that leads to it.
+MLAC_DEVICE void storeIf(bool wanted, void *to, unsigned short bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(static_cast<int>(wanted)),
+               "l"(to), "h"(bits));
+}
+MLAC_DEVICE void storeIf(bool wanted, void *to, unsigned bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(static_cast<int>(wanted)),
+               "l"(to), "r"(bits));
+}
+MLAC_DEVICE void storeIf(bool wanted, void *to, Vector<float, 2> pair) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.f32 [%1], {%2,%3}; }" ::"r"(static_cast<int>(wanted)),
+      "l"(to), "f"(pair.at[0]), "f"(pair.at[1]));
+}
+
 MLAC_DEVICE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// Bypasses the L1 cache, which may still hold what an earlier kernel read at this address.
 MLAC_DEVICE float loadFresh(const float *address) {
   float value;
   asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(value) : "l"(address) : "memory");
+  return value;
+}
+
+MLAC_DEVICE int loadFresh(const int *address) {
+  int value;
+  asm volatile("ld.global.cg.b32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
   return value;
 }
 
@@ -262,6 +284,18 @@ MLAC_DEVICE void arrive(Barrier &barrier) {
 MLAC_DEVICE void arriveAfterCopies(Barrier &barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(sharedAddress(&barrier)) : "memory");
 }
+/// Arrives, and makes the lap also wait for so many bytes of bulk copies.
+MLAC_DEVICE void arriveExpecting(Barrier &barrier, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(sharedAddress(&barrier)), "r"(bytes)
+               : "memory");
+}
+/// A copy by the tensor memory accelerator (TMA). The size and both addresses are multiples of 16.
+MLAC_DEVICE void copyBulk(void *to, const void *from, unsigned bytes, Barrier &barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   sharedAddress(to)),
+               "l"(from), "r"(bytes), "r"(sharedAddress(&barrier))
+               : "memory");
+}
 /// Returns when the lap with this lowest bit has completed.
 MLAC_DEVICE void awaitBarrier(Barrier &barrier, unsigned lap) {
   asm volatile(
@@ -306,6 +340,11 @@ template <class T, int kCount> MLAC_DEVICE void pin(T (&registers)[kCount]) {
 /// operand of more than 64 columns finds its next 64 at `panelBytes`.
 MLAC_DEVICE unsigned long long describeLines(const void *lines, unsigned panelBytes = 16) {
   return 0x4000004000000000ULL | ((panelBytes >> 4 << 16) + (sharedAddress(lines) >> 4));
+}
+
+/// The same for lines of 64 bytes with the 64-byte swizzle, from a multiple of 512 on.
+MLAC_DEVICE unsigned long long describeHalfLines(const void *lines) {
+  return 0x8000002000010000ULL | sharedAddress(lines) >> 4;
 }
 
 #define MLAC_SUMS_8(i)                                                                                                 \
@@ -375,6 +414,30 @@ template <bool kAdds> MLAC_DEVICE void groupMmaOfLines(float (&sums)[64], unsign
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" MLAC_LIST_64 "}, %64, %65, %66, 1, 1, 0, 0;"
                : MLAC_SUMS_64(0)
                : "l"(a), "l"(b), "n"(kAdds ? 1 : 0));
+}
+
+#define MLAC_BYTE_MMA(shape, operands, ...)                                                                            \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.e4m3.e4m3 " operands ", 1, 1;"                              \
+               : __VA_ARGS__                                                                                           \
+               : "l"(a), "l"(b), "n"(kAdds ? 1 : 0))
+
+/// The same for 32 depths of e4m3. The sums keep only about 14 bits.
+template <bool kAdds, int kCount>
+MLAC_DEVICE void groupMmaOfBytes(float (&sums)[kCount], unsigned long long a, unsigned long long b) {
+  if constexpr (kCount == 8)
+    MLAC_BYTE_MMA("m64n16k32", "{" MLAC_LIST_8 "}, %8, %9, %10", MLAC_SUMS_8(0));
+  else if constexpr (kCount == 16)
+    MLAC_BYTE_MMA("m64n32k32", "{" MLAC_LIST_16 "}, %16, %17, %18", MLAC_SUMS_16(0));
+  else if constexpr (kCount == 24)
+    MLAC_BYTE_MMA("m64n48k32", "{" MLAC_LIST_24 "}, %24, %25, %26", MLAC_SUMS_16(0), MLAC_SUMS_8(16));
+  else if constexpr (kCount == 32)
+    MLAC_BYTE_MMA("m64n64k32", "{" MLAC_LIST_32 "}, %32, %33, %34", MLAC_SUMS_32(0));
+  else if constexpr (kCount == 48)
+    MLAC_BYTE_MMA("m64n96k32", "{" MLAC_LIST_48 "}, %48, %49, %50", MLAC_SUMS_32(0), MLAC_SUMS_16(32));
+  else if constexpr (kCount == 64)
+    MLAC_BYTE_MMA("m64n128k32", "{" MLAC_LIST_64 "}, %64, %65, %66", MLAC_SUMS_64(0));
+  else
+    static_assert(kCount < 0, "no instruction is spelt out for so many sums");
 }
 
 } // namespace mlac::ptx

@@ -29,14 +29,36 @@ def rounded(values: Floats, element: str) -> Floats:
     return values.astype({"f32": np.float32, "f16": np.float16}[element]).astype(np.float64)
 
 
+def nearest_in_8_bits(ratios: Floats, mantissa_bits: int) -> tuple[Floats, Floats]:
+    """The nearest values of e4m3 or e3m4, and the distance between the values that each entry could take."""
+    steps = np.maximum(np.ldexp(1.0, np.frexp(ratios)[1] - 1 - mantissa_bits), {3: 2.0**-9, 4: 2.0**-6}[mantissa_bits])
+    return np.rint(ratios / steps) * steps, steps
+
+
+def activated_in_8_bits(rows: Floats) -> tuple[Floats, Floats]:
+    """The same for each row as `--activations fp8` rounds it."""
+    entries = rows.astype(np.float32)
+    tops = np.abs(entries).reshape(*rows.shape[:-1], -1, 16).max(axis=-1)
+    top = np.maximum(tops.max(axis=-1, keepdims=True), np.float32(2.0**-100))
+    inverse, choices = np.float32(1) / top, np.arange(128, 256, 16, dtype=np.float32)
+
+    def squares_with(code: np.float32) -> Integers:
+        exact = tops.astype(np.float64) * (code * inverse)
+        errors = (exact - nearest_in_8_bits(exact, 3)[0]).astype(np.float32) * (np.float32(2048) / code)
+        return np.asarray((errors * errors).astype(np.int64).sum(axis=-1, keepdims=True))
+
+    best = choices[np.argmin([squares_with(code) for code in choices], axis=0)]
+    codes, steps = nearest_in_8_bits((entries * (best * inverse)).astype(np.float64), 3)
+    return codes * (top / best), steps * (top / best)
+
+
 def cached_in_8_bits(run: Floats, mantissa_bits: int) -> tuple[Floats, Floats]:
-    """Each row as a cache holds it in e4m3 or e3m4, and the distance between the values that each entry could take."""
-    largest, least = {3: (448, 2.0**-9), 4: (31, 2.0**-6)}[mantissa_bits]
+    """The same for each row as a cache holds it."""
+    largest = {3: 448, 4: 31}[mantissa_bits]
     entries = run.astype(np.float32)
     scales = np.maximum(np.abs(entries).max(axis=-1, keepdims=True) / np.float32(largest), np.float32(2.0**-100))
-    ratios = (entries / scales).astype(np.float64)
-    steps = np.maximum(np.ldexp(1.0, np.frexp(ratios)[1] - 1 - mantissa_bits), least)
-    return np.rint(ratios / steps) * steps * scales, steps * scales
+    codes, steps = nearest_in_8_bits((entries / scales).astype(np.float64), mantissa_bits)
+    return codes * scales, steps * scales
 
 
 def assert_close(actual: Floats, exact: Floats, deviation: Floats, context: str = "") -> None:

@@ -75,6 +75,7 @@ class Suite:
     left_out: frozenset[str] = frozenset()  # programs whose kernels the others, or another suite, cover
     spreads_variants: bool = False  # gives each case another of the tiles that tuning may choose
     cache_type: str = ""
+    activations: str = ""  # each case must then round the inputs of its linears itself
 
     def run(self, device: Device, folder: Path) -> Outcome:
         graph = Graph(device.roundoff, self.texts, self.length, self.noise_width, self.cache_type)
@@ -87,14 +88,14 @@ class Suite:
         (folder / "graph.mlir").write_text(graph.finish([value for _, value in expected.values()]))
         graph.checkpoint.write(folder)
 
-        cache_flags = ("--cache-type", self.cache_type) if self.cache_type else ()
-        module = SplitModule(folder / "graph.mlir", (*device.flags, *cache_flags))
+        types = {"--cache-type": self.cache_type, "--activations": self.activations}
+        module = SplitModule(folder / "graph.mlir", (*device.flags, *(f"{k}={v}" for k, v in types.items() if v)))
         programs = [each for each in module.programs[:-1] if each.name not in self.left_out] + module.programs[-1:]
         if self.spreads_variants:
             # Hopper has all of the portable variants but those for prompts, and some programs repeat others'.
             repeats = ("token_early", "quarter_chunk", "chunk")
             programs = programs[-1:] if device is EMULATED else [each for each in programs if each.name not in repeats]
-        elif device is EMULATED_HOPPER:
+        elif device is EMULATED_HOPPER and not self.activations:
             programs = [each for each in module.programs_unlike("sm_80", folder) if each in programs]
         runs = map_in_parallel(lambda program: list(self.run_program(device, module, program, folder)), programs)
         return Outcome(expected, list(itertools.chain(*runs)))

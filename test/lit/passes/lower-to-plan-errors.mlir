@@ -251,7 +251,7 @@ model.weight @table : tensor<8x64xbf16>
 model.graph @step max_tokens 4 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xbf16>
-  // expected-error @below {{no kernel writes a quantised activation}}
+  // expected-error @below {{Only sm_90 has a quantised activation}}
   %y = model.convert %x : tensor<?x64xbf16> -> tensor<?x64xf32, #model.encoding<fp8, group = 64>>
   "test.use"() : () -> ()
 }

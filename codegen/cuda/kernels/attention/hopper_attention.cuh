@@ -49,12 +49,10 @@ template <const auto &S> struct HopperAttention {
             produce(step, pointers, tasks.tile, place.thread % kGroupThreads, shared, cursors);
         },
         [&](int group) {
-          if (group == 1)
-            ptx::passTurn(0);
-          for (; tasks.exists(); tasks.advance())
-            consume(place, pointers, tasks, group, shared, cursors);
-          if (group == 0)
-            ptx::awaitTurn(0);
+          takeTurns(group, [&] {
+            for (; tasks.exists(); tasks.advance())
+              consume(place, pointers, tasks, group, shared, cursors);
+          });
         });
   }
 

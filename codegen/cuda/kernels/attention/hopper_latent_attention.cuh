@@ -107,31 +107,46 @@ private:
   static MLAC_DEVICE void produceQuery(const Pointers &pointers, const Tile &tile, int thread, Stage &query,
                                        Cursors &cursors) {
     ptx::awaitPrevious();
+    // While the last task still has their place.
+    prefetchBytes(queryAt<S>(pointers, tile, tile.firstRow + thread / 2, 0), 2 * S.shape.keyWidth, thread % 2, 2);
     cursors.queries.awaitFree();
     fetch(query, thread, [&](int row) { return queryAt<S>(pointers, tile, tile.firstRow + row, 0); });
     cursors.queries.finishFilling();
   }
 
-  /// The rows lie anywhere. They are looked up, and asked into the L2 cache, while their stage is still in use.
+  /// The rows lie anywhere. They are looked up two turns before their use, and asked into the L2 cache a turn before.
   static MLAC_DEVICE void produceListed(const Step &step, const Pointers &pointers, const Tile &tile, int thread,
                                         Stage &query, Cursors &cursors) {
+    using OwnRows = Vector<const BFloat16 *, kKeys / kRowsAtOnce>;
+    const auto lookUp = [&](int key) {
+      OwnRows rows;
+#pragma unroll
+      for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
+        rows.at[i] = listedRow<S>(step, pointers, tile, key + i * kRowsAtOnce + thread / 8);
+      return rows;
+    };
+    const auto prefetch = [&](const OwnRows &rows) {
+      for (const BFloat16 *row : rows.at)
+        prefetchBytes(row, kRowBytes, thread % 8, 8);
+    };
+    ptx::awaitPrevious();
+    OwnRows next = lookUp(tile.firstKey);
+    prefetch(next);
     produceQuery(pointers, tile, thread, query, cursors);
 #pragma unroll 1
     for (int key = tile.firstKey; key < tile.endKey; key += kKeys) {
-      const BFloat16 *rows[kKeys / kRowsAtOnce];
-#pragma unroll
-      for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
-        rows[i] = listedRow<S>(step, pointers, tile, key + i * kRowsAtOnce + thread / 8);
-      for (const BFloat16 *row : rows)
-        prefetchBytes(row, kRowBytes, thread % 8, 8);
+      const OwnRows rows = next;
+      next = lookUp(key + kKeys);
       if constexpr (S.shape.codes.exists) {
+        prefetch(next);
         decode(cursors, thread, [&](int row) { return listedRow<S>(step, pointers, tile, key + row); });
       } else {
         Stage &stage = cursors.keys.awaitFree();
 #pragma unroll
         for (int i = 0; i < kKeys / kRowsAtOnce; ++i)
-          fetchRow(stage, thread, i * kRowsAtOnce + thread / 8, rows[i]);
+          fetchRow(stage, thread, i * kRowsAtOnce + thread / 8, rows.at[i]);
         cursors.keys.finishFilling();
+        prefetch(next);
       }
     }
   }

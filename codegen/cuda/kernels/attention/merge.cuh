@@ -99,7 +99,7 @@ static_assert(sizeof(MergeScratch<kWarpLanes>) == kWarpLanes * kMergeBytesPerThr
 template <int kThreads, int kColumns, int kWidth, class Split, class Pointers, class Write>
 MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, int head, int firstColumn, int thread,
                              MergeScratch<kThreads> &scratch, Write write) {
-  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = kShares == 16 ? 9 : 4;
+  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = kShares >= 8 ? 9 : 4;
   const int column = firstColumn + thread % kQuads * 4;
   const int share = thread / kQuads;
   const bool exists = share < kShares && column < kWidth;
@@ -191,7 +191,8 @@ template <const auto &S> struct MergeUnits {
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
     ptx::releaseNext();
-    const unsigned rows = step.decodeRows == step.decodes ? kGroupHeads : S.gangs.unitRows();
+    // No unit has more rows than all short chunks together.
+    const unsigned rows = lesser(greater(step.decodeRows - step.decodes, 1) * kGroupHeads, S.gangs.unitRows());
     const unsigned items = loadFreshRecord(pointers.splitUnits).splits * rows * kHeads * kPieces;
 #pragma unroll 1
     for (unsigned item = place.block; item < items; item += place.blocks) {

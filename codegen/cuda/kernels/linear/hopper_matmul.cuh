@@ -1,12 +1,12 @@
-// A linear for many tokens on sm_90a, over the same packed weights as the portable kernels.
+// A linear for several tokens on sm_90a, over the same packed weights as the portable kernels.
 //
-// A warpgroup's share of wgmma's A operand is four warps' mma fragments: one band. So consumers dequantise into
-// registers, and the tensor cores read the tokens straight from shared memory. One block for each SM walks the tiles,
-// and its producer runs ahead into the next.
+// A warpgroup's share of wgmma's A operand is four warps' mma fragments: one band. A band's chunks follow each other in
+// memory, so a bulk copy brings them. The tokens may lie anywhere, and the producer's threads gather them. The blocks
+// stay, and walk the tiles, and a producer runs ahead into the next.
 #pragma once
 
-#include "linear/tiles.cuh"
-#include "pipeline.cuh"
+#include "linear/hopper_products.cuh"
+#include "linear/results.cuh"
 
 namespace mlac {
 
@@ -17,32 +17,35 @@ template <const auto &S> struct HopperMatmul {
   static constexpr int kConsumers = S.tile.consumers, kBands = kConsumers * S.tile.groupBands;
   static constexpr int kRows = S.tile.rows(), kStageChunks = S.tile.stageChunks, kSplits = S.tile.splits;
   static constexpr int kRounds = Weights::kChunks / kStageChunks;
+  /// The chunks that one line of the input serves.
+  static constexpr int kLineChunks = S.takesBytes ? 2 : 1;
   static_assert(Weights::kChunks % kStageChunks == 0 && kSplits <= kRounds);
-  /// The steps that go to the tensor cores together.
-  static constexpr int kBatchSteps = 2;
+  static_assert(S.tile.blocksPerSm == 1 || kConsumers == 1, "two would wait for registers that are not there");
 
   struct alignas(1024) Stage {
-    InputLine input[kStageChunks * kRows];
-    typename Weights::Chunk weights[kBands][kBandStrips][kStageChunks];
+    InputLine input[kStageChunks / kLineChunks * kRows];
+    typename Weights::template BandRuns<kBands, kStageChunks> weights;
   };
-  static_assert(sizeof(Stage) == S.tile.stageBytes(S.weights));
+  static_assert(sizeof(Stage) == S.tile.stageBytes(S.weights, S.takesBytes));
   using Shared = Ring<Stage, S.tile.stages>;
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
-    ptx::releaseNext();
-    if (place.thread == 0)
-      shared.open(kConsumers);
+    if (place.thread == 0) {
+      shared.open(kConsumers, kGroupThreads + kGroupWarps); // each producing warp also announces its bulk copies
+      ptx::showToTensorCores();
+    }
     ptx::syncBlock();
-    ptx::awaitPrevious();
+    Tile<S>::awaitTable();
     typename Shared::Cursor cursor = {shared};
     const int shares = Tile<S>::total(step, pointers) * kSplits;
-    takeRoles<kConsumers>(
+    takeRoles<kConsumers, /*kProducerRegisters=*/56>(
         place,
         [&] {
           for (int share = place.block; share < shares; share += place.blocks)
-            produce(step, place, pointers, Share(step, pointers, share), cursor);
+            produce(step, place, pointers, Share(step, pointers, share), share == place.block, cursor);
         },
         [&](int group) {
+          ptx::awaitPrevious();
           for (int share = place.block; share < shares; share += place.blocks)
             consume(step, place, pointers, Share(step, pointers, share), group, cursor);
         });
@@ -52,36 +55,53 @@ private:
   /// A tile, over its split of K.
   struct Share {
     Tile<S> tile;
-    int split, firstChunk, endChunk;
+    int split;
 
     MLAC_DEVICE Share(const Step &step, const Pointers &pointers, unsigned index)
-        : tile(Tile<S>::at(step, pointers, index / kSplits)), split(index % kSplits),
-          firstChunk(split * kRounds / kSplits * kStageChunks),
-          endChunk((split + 1) * kRounds / kSplits * kStageChunks) {}
+        : tile(Tile<S>::at(step, pointers, index / kSplits)), split(index % kSplits) {}
+
+    MLAC_DEVICE int firstChunk() const { return split * kRounds / kSplits * kStageChunks; }
+    MLAC_DEVICE int endChunk() const { return (split + 1) * kRounds / kSplits * kStageChunks; }
   };
 
+  /// The first share's weights fill the ring while the kernel before is still running.
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Share &share,
-                                  typename Shared::Cursor &cursor) {
+                                  bool isFirst, typename Shared::Cursor &cursor) {
     const Tile<S> &tile = share.tile;
-    const int strip = place.warp % kGroupWarps;
-    const InputFetcher<S, kRows, kStageChunks, kGroupThreads> inputs(step, pointers, tile,
-                                                                     place.thread % kGroupThreads);
-    const typename Weights::Source source = tile.locate(pointers, strip);
-    // Bands past the matrix's last repeat it.
-    const int lastBand = Weights::kBands - 1 - tile.firstStrip / kBandStrips;
+    const int thread = place.thread % kGroupThreads;
+    const typename Weights::Source source = tile.locate(pointers, 0);
+    int unfetched = share.firstChunk();
 #pragma unroll 1
-    for (int chunk = share.firstChunk; chunk < share.endChunk; chunk += kStageChunks) {
+    for (int i = 0; isFirst && i < S.tile.stages && unfetched < share.endChunk(); ++i, unfetched += kStageChunks)
+      fetchWeights(cursor.ring.stages[i], cursor.ring.filled[i], place, tile, source, unfetched);
+    const InputFetcher<S, kRows, kStageChunks / kLineChunks, kGroupThreads> inputs(step, pointers, tile, thread);
+    if (isFirst)
+      ptx::awaitPrevious();
+#pragma unroll 1
+    for (int chunk = share.firstChunk(); chunk < share.endChunk(); chunk += kStageChunks) {
       Stage &stage = cursor.awaitFree();
-#pragma unroll
-      for (int band = 0; band < kBands; ++band)
-        Weights::template fetch<kStageChunks>(
-            stage.weights[band][strip],
-            source.afterBands(Weights::kBands % kBands == 0 ? band : lesser(band, lastBand)), chunk, place.lane);
-      inputs.fetch(stage.input, chunk);
+      if (chunk >= unfetched)
+        fetchWeights(stage, cursor.filling(), place, tile, source, chunk);
+      inputs.fetch(stage.input, chunk / kLineChunks);
       cursor.finishFilling();
     }
     if constexpr (S.residual.exists)
-      prefetchResidual(pointers, tile, place.thread % kGroupThreads);
+      prefetchResidual(pointers, tile, thread);
+  }
+
+  /// Each warp's first lane takes every fourth band. Bands past the matrix's last repeat it.
+  static MLAC_DEVICE void fetchWeights(Stage &stage, ptx::Barrier &filled, const Place &place, const Tile<S> &tile,
+                                       const typename Weights::Source &source, int chunk) {
+    if (place.lane != 0)
+      return;
+    const int warp = place.warp % kGroupWarps;
+    const int lastBand = Weights::kBands - 1 - tile.firstStrip / kBandStrips;
+    ptx::arriveExpecting(filled, ceilDiv(kBands - warp, kGroupWarps) * stage.weights.bandBytes(chunk));
+#pragma unroll
+    for (int first = 0; first < kBands; first += kGroupWarps)
+      if (const int band = first + warp; band < kBands)
+        stage.weights.fetch(band, source.afterBands(Weights::kBands % kBands == 0 ? band : lesser(band, lastBand)),
+                            chunk, filled);
   }
 
   /// The tensor cores stand still while the consumers wait for it, and those are a ring's length behind.
@@ -105,68 +125,13 @@ private:
         return consume<kTokens + S.tile.narrowest()>(step, place, pointers, share, group, cursor);
     // Seeing through it, ptxas would derive its offsets anew for each chunk, and keep those of every width at once.
     const int lane = ptx::shuffle(place.lane, place.lane) & 31;
-    const int strip = place.warp % kGroupWarps;
-    const ResultWriter<S, kTokens, Tile<S>> writer(step, pointers, share.tile, lane, share.split);
-    float sums[S.tile.groupBands][kTokens / 2] = {};
-    multiply(sums, share, group, strip, lane, cursor);
-    constexpr int kLoads = 8 / S.tile.groupBands; // the bands share their rows' addresses, which then take registers
-#pragma unroll
-    for (int band = 0; band < S.tile.groupBands; ++band)
-      writer.template write<kTokens / 8, kLoads>(sums[band], Weights::Reader::kSumScale,
-                                                 (group * S.tile.groupBands + band) * kBandStrips + strip, 0);
-  }
-
-  template <int kSums>
-  static MLAC_DEVICE void multiply(float (&sums)[S.tile.groupBands][kSums], const Share &share, int group, int strip,
-                                   int lane, typename Shared::Cursor &cursor) {
-    // While the tensor cores read the operands of some steps, those of the next are made.
-    unsigned a[kChunkSteps][4];
-    // ptxas keeps operands that are in flight across a loop's turns alive throughout the kernel. With those of every
-    // width it would run out of registers, and wait for each wgmma, so the narrow ones finish with their stage.
-    constexpr bool kOverlapsStages = 2 * kSums == kRows;
-    unsigned lastStage = 0;
-    // No share is empty. A path round the loop would make ptxas wait for each wgmma too.
-    int chunk = share.firstChunk;
-#pragma unroll 1
-    do {
-      const Stage &stage = cursor.awaitFilled();
-      const unsigned long long lines = ptx::describeLines(stage.input);
-#pragma unroll
-      for (int band = 0; band < S.tile.groupBands; ++band) {
-        const typename Weights::Chunk *chunks = stage.weights[group * S.tile.groupBands + band][strip];
-        typename Weights::Reader reader = {chunks, chunk, lane};
-#pragma unroll
-        for (int first = 0; first < kStageChunks * kChunkSteps; first += kBatchSteps) {
-          if (first > 0 && first % kChunkSteps == 0)
-            reader.template advance<kStageChunks>();
-          ptx::awaitGroupMma<kChunkSteps / kBatchSteps - 1>();
-          if (kOverlapsStages && band == 0 && first + kBatchSteps == kChunkSteps && chunk > share.firstChunk)
-            cursor.finishReading(lastStage);
-#pragma unroll
-          for (int i = first % kChunkSteps; i < first % kChunkSteps + kBatchSteps; ++i) {
-            reader.operands(a[i], i);
-            ptx::pin(a[i]);
-          }
-          ptx::beginGroupMma();
-#pragma unroll
-          for (int i = first % kChunkSteps; i < first % kChunkSteps + kBatchSteps; ++i)
-            ptx::groupMma<typename Weights::Operand>(sums[band], a[i],
-                                                     lines + (first / kChunkSteps * kRows * kLineBytes / 16 + 2 * i));
-          ptx::commitGroupMma();
-        }
-      }
-      lastStage = cursor.leave();
-      if constexpr (!kOverlapsStages) {
-        ptx::awaitGroupMma<0>();
-        cursor.finishReading(lastStage);
-      }
-      chunk += kStageChunks;
-    } while (chunk < share.endChunk);
-    ptx::awaitGroupMma<0>();
-    for (auto &bandSums : sums)
-      ptx::pin(bandSums);
-    if constexpr (kOverlapsStages)
-      cursor.finishReading(lastStage);
+    const WarpShare own = {share.firstChunk(), share.endChunk(), group * S.tile.groupBands, place.warp % kGroupWarps,
+                           lane};
+    const ResultWriter<S, kTokens> writer(step, pointers, share.tile, lane, share.split);
+    float sums[S.tile.groupBands][kTokens / 8][4] = {};
+    ProductsOf<S>::multiply(sums, own, cursor);
+    constexpr int kLoads = kConsumers <= 2 ? 16 : 8; // as the registers allow
+    writer.template write<kBandStrips, kLoads>(sums, ProductsOf<S>::kSumScale, own.firstBand * kBandStrips + own.strip);
   }
 };
 

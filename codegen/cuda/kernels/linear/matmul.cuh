@@ -5,7 +5,7 @@
 // are too few tiles to fill the GPU, warps also divide K, and add their sums in a fixed order at the end.
 #pragma once
 
-#include "linear/tiles.cuh"
+#include "linear/results.cuh"
 
 namespace mlac {
 
@@ -31,9 +31,7 @@ template <const auto &S> struct Matmul {
                 greater(S.tile.stages * padTo(S.tile.stageBytes(S.weights), 128), S.tile.partialBytes()));
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const Pointers &pointers, Shared &shared) {
-    ptx::releaseNext();
-    if constexpr (OwnTile::kRouted)
-      ptx::awaitPrevious();
+    OwnTile::awaitTable();
     // The grid is sized for the most tiles that any routing could make.
     if (const OwnTile tile = OwnTile::at(step, pointers, place.block);
         !OwnTile::kRouted || place.block < OwnTile::total(step, pointers))
@@ -44,7 +42,7 @@ private:
   using Sums = float[kStrips][S.tile.octets][4];
   static constexpr bool kHasFewTokens = S.tile.octets <= 2;
   static constexpr float kSumScale = kHasFewTokens ? Weights::kSumScale : Weights::Reader::kSumScale;
-  using Writer = ResultWriter<S, kRows, OwnTile>;
+  using Writer = ResultWriter<S, kRows>;
 
   MLAC_DEVICE Matmul(const Place &place, const Pointers &pointers, Shared &shared, const OwnTile &tile)
       : place(place), shared(shared), depthWarp(S.tile.depthWarps == 1 ? 0 : place.warp / kChannelWarps),
@@ -59,7 +57,7 @@ private:
       fetchWeights(round, shared.stages[round]);
     const InputFetcher<S, kRows, kStageChunks, S.threads()> inputs(step, pointers, tile, place.thread);
     const Writer writer(step, pointers, tile, place.lane);
-    if constexpr (!OwnTile::kRouted)
+    if constexpr (OwnTile::kIsKnownEarly)
       ptx::awaitPrevious();
     for (int round = 0; round < S.tile.stages - 1; ++round) {
       if (round < kRounds)
@@ -81,13 +79,10 @@ private:
       drained = current;
       current = current + 1 == S.tile.stages ? 0 : current + 1;
     }
-    if constexpr (S.tile.depthWarps > 1) {
+    if constexpr (S.tile.depthWarps > 1)
       addAcrossWarpsAndWrite(sums, writer);
-    } else {
-#pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip)
-        writer.template write<S.tile.octets>(sums[strip][0], kSumScale, channelWarp * kStrips + strip, 0);
-    }
+    else
+      writer.template write<1>(sums, kSumScale, channelWarp * kStrips);
   }
 
   MLAC_DEVICE void fetchWeights(int round, Stage &stage) const {
@@ -96,12 +91,6 @@ private:
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
         fetchChunks<Weights, S.tile.warpChunks>(stage.weights[place.warp][strip], sources[strip], chunk, place.lane);
-  }
-
-  /// The B operands of 8 tokens for two steps.
-  MLAC_DEVICE void loadInputs(unsigned *b, const InputLine *lines, int octet, int half) const {
-    const int row = place.lane % 8;
-    ptx::loadMatrices(b, &lines[8 * octet + row][(4 * half + place.lane / 8) ^ row]);
   }
 
   MLAC_DEVICE void multiply(Sums &sums, int round, const Stage &stage) const {
@@ -120,9 +109,7 @@ private:
 
   MLAC_DEVICE void multiplyFew(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips, int own) const {
     OctetOperands b[S.tile.octets];
-#pragma unroll
-    for (int i = 0; i < 2 * S.tile.octets; ++i)
-      loadInputs(b[i / 2] + 4 * (i % 2), lines, i / 2, i % 2);
+    loadOctets(b, lines, place.lane);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
       Weights::accumulate(sums[strip], strips[strip][own], chunk, place.lane, b, 1.0F);
@@ -130,19 +117,21 @@ private:
 
   MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips,
                                 int own) const {
-    static_assert(kStrips <= 2);
-    typename Weights::Reader readers[2] = {{&strips[0][own], chunk, place.lane},
-                                           {&strips[kStrips - 1][own], chunk, place.lane}};
+    typename Weights::Reader readers[kStrips];
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip)
+      readers[strip].start(strips[strip][own], chunk, place.lane);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned a[2][kStrips][4];
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i)
-        readers[i % kStrips].operands(a[i / kStrips][i % kStrips], 2 * half + i / kStrips);
+        readers[i % kStrips].operands(a[i / kStrips][i % kStrips], strips[i % kStrips][own], chunk,
+                                      2 * half + i / kStrips, place.lane);
 #pragma unroll
       for (int octet = 0; octet < S.tile.octets; ++octet) {
         unsigned b[4];
-        loadInputs(b, lines, octet, half);
+        loadHalfOctet(b, lines, octet, half, place.lane);
 #pragma unroll
         for (int i = 0; i < 2 * kStrips; ++i)
           ptx::mma<typename Weights::Operand>(sums[i % kStrips][octet], a[i / kStrips][i % kStrips], b[i / kStrips * 2],
@@ -163,15 +152,15 @@ private:
     for (int i = 0; i < kFragments; ++i) {
       if (i % S.tile.depthWarps != depthWarp)
         continue;
-      Floats<4> total = {};
+      float total[1][1][4] = {};
 #pragma unroll
       for (int part = 0; part < S.tile.depthWarps; ++part) {
         const Floats<4> partial = shared.partials[(part * kChannelWarps + channelWarp) * kFragments + i][place.lane];
 #pragma unroll
         for (int j = 0; j < 4; ++j)
-          total.at[j] += partial.at[j];
+          total[0][0][j] += partial.at[j];
       }
-      writer.template write<1>(total.at, kSumScale, channelWarp * kStrips + i % kStrips, i / kStrips);
+      writer.template write<1>(total, kSumScale, channelWarp * kStrips + i % kStrips, i / kStrips);
     }
   }
 

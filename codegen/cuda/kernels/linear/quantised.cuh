@@ -84,7 +84,7 @@ template <class Scale> struct Codec<4, Scale> {
 };
 
 template <> struct Codec<8, float> {
-  /// Two words for each step. Byte r % 2 + 2h of word r / 2 is half h of A register r.
+  /// A word for each channel and step. Byte r / 2 + 2h of word r % 2 is half h of A register r.
   using Codes = Words[2];
   struct Group {
     Floats<2> scales[8]; ///< by g
@@ -96,7 +96,7 @@ template <> struct Codec<8, float> {
 
   /// With its exponent and mantissa moved into a bf16's, an e4m3 is 2^-120 times its value, also if it is subnormal.
   static MLAC_DEVICE unsigned moved(const Codes &codes, int step, int r) {
-    const unsigned bytes = codes[r / 2].at[step] << 8 * (1 - r % 2);
+    const unsigned bytes = codes[r % 2].at[step] << 8 * (1 - r / 2);
     return (bytes & 0x80008000U) | (bytes >> 4 & 0x07f007f0U);
   }
 
@@ -140,6 +140,8 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
   using Group = typename Decoder::Group;
   static constexpr int kGroups = S.weights.groups(), kChunkGroups = S.weights.chunkGroups(),
                        kLaneWords = S.weights.bits / 4, kRecords = Shape::kFactorGroups + kGroups;
+
+  static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / S.weights.group + kChunkGroups > kGroups;
 
   using Codes = Words[kLaneWords][kWarpLanes];
   struct Chunk {
@@ -195,15 +197,50 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
     }
   }
 
-protected:
-  static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / S.weights.group + kChunkGroups > kGroups;
+  /// A chunk of `BandRuns`, which reads like a `Chunk`.
+  struct ChunkInBand {
+    const Codes &codes;
+    struct Groups {
+      const Group *first;
+      int last; ///< that the matrix has
+      MLAC_DEVICE const Group &operator[](int own) const {
+        return first[(kPadsGroups ? lesser(own, last) : own) * kBandStrips];
+      }
+    } groups;
+  };
 
-  static MLAC_DEVICE void loadCodes(typename Decoder::Codes &codes, const Chunk &chunk, int lane) {
+  template <int kBandCount, int kCount> struct BandRuns {
+    static constexpr int kRunGroups = S.weights.groupsIn(kCount);
+    Codes codes[kBandCount][kCount][kBandStrips];
+    Group groups[kBandCount][kRunGroups][kBandStrips];
+
+    static MLAC_DEVICE unsigned bandBytes(int index) { return sizeof codes[0] + groupBytes(index); }
+    MLAC_DEVICE void fetch(int band, const Source &from, int index, ptx::Barrier &barrier) {
+      ptx::copyBulk(codes[band], from.codes + static_cast<unsigned>(index) * kBandStrips, sizeof codes[0], barrier);
+      ptx::copyBulk(groups[band], from.groups + firstGroup(index) * kBandStrips, groupBytes(index), barrier);
+    }
+    MLAC_DEVICE ChunkInBand at(int band, int strip, int index, int own) const {
+      constexpr bool kStartsAtGroup = kCount * kChunkDepth % S.weights.group == 0;
+      const int local = kRunGroups == 1  ? 0
+                        : kStartsAtGroup ? firstGroup(own)
+                                         : firstGroup(index + own) - firstGroup(index);
+      return {codes[band][own][strip], {&groups[band][local][strip], kGroups - 1 - firstGroup(index + own)}};
+    }
+
+  private:
+    static MLAC_DEVICE unsigned groupBytes(int index) {
+      constexpr bool kEndsEarly = (Shape::kChunks - kCount) * kChunkDepth / S.weights.group + kRunGroups > kGroups;
+      return (kEndsEarly ? lesser(kRunGroups, kGroups - firstGroup(index)) : kRunGroups) * sizeof groups[0][0];
+    }
+  };
+
+  static MLAC_DEVICE void loadCodes(typename Decoder::Codes &codes, const auto &chunk, int lane) {
 #pragma unroll
     for (int i = 0; i < kLaneWords; ++i)
-      codes[i] = chunk.codes[i][lane];
+      codes[i] = chunk.codes[i][S.weights.bits == 8 ? bytePieceOf(lane) : lane];
   }
 
+protected:
   static MLAC_DEVICE int firstGroup(int index) {
     if constexpr (kChunkDepth % S.weights.group == 0)
       return index * (kChunkDepth / S.weights.group);
@@ -211,7 +248,7 @@ protected:
   }
 
   /// The group of depth `k` of a chunk.
-  static MLAC_DEVICE const Group &groupAt(const Chunk &chunk, int index, int k) {
+  static MLAC_DEVICE const Group &groupAt(const auto &chunk, int index, int k) {
     if constexpr (kChunkGroups == 1)
       return chunk.groups[0];
     else if constexpr (kChunkDepth % S.weights.group == 0)
@@ -239,36 +276,27 @@ template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
   public:
     static constexpr float kSumScale = Decoder::Scaler::kSumScale;
 
-    MLAC_DEVICE Reader(const Chunk *chunk, int index, int lane) : chunk(chunk), index(index), lane(lane) {
-      Base::loadCodes(codes, *chunk, lane);
-      readGroup(0);
+    /// It `keepsGroup` where the chunk lies in the last one's.
+    MLAC_DEVICE void start(const auto &chunk, int index, int lane, bool keepsGroup = false) {
+      Base::loadCodes(codes, chunk, lane);
+      if (!keepsGroup)
+        scaler.read(Base::groupAt(chunk, index, 0), lane);
     }
 
-    template <int kRunChunks> MLAC_DEVICE void advance() {
-      ++index;
-      Base::loadCodes(codes, *++chunk, lane);
-      if constexpr (S.weights.group % (kRunChunks * kChunkDepth) != 0)
-        readGroup(0);
-    }
-
-    MLAC_DEVICE void operands(unsigned (&a)[4], int step) {
+    MLAC_DEVICE void operands(unsigned (&a)[4], const auto &chunk, int index, int step, int lane) {
       if (step > 0 && step % kRunSteps == 0)
-        readGroup(step);
+        scaler.read(Base::groupAt(chunk, index, 16 * step), lane);
       scaler.unpack(a, codes, step);
     }
 
   private:
-    MLAC_DEVICE void readGroup(int step) { scaler.read(Base::groupAt(*chunk, index, 16 * step), lane); }
-
-    const Chunk *chunk;
-    int index, lane;
     typename Decoder::Codes codes = {};
     typename Decoder::Scaler scaler = {};
   };
 
   /// For few tokens: the tensor cores sum the codes, which bf16 holds exactly, and each group's sum is scaled in f32.
   template <int kOctets>
-  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
+  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
                                      const OctetOperands (&b)[kOctets], float factor) {
     typename Decoder::Codes codes;
     Base::loadCodes(codes, chunk, lane);
@@ -297,14 +325,15 @@ template <const auto &S> struct Fp4Weights : WholeStepWeights<S> {
   using Base = WholeStepWeights<S>;
 
   template <int kOctets>
-  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const typename Base::Chunk &chunk, int index, int lane,
+  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
                                      const OctetOperands (&b)[kOctets], float factor) {
-    typename Base::Reader reader(&chunk, index, lane);
+    typename Base::Reader reader;
+    reader.start(chunk, index, lane);
     float products[kOctets][4] = {};
 #pragma unroll
     for (int step = 0; step < kChunkSteps; ++step) {
       unsigned a[4];
-      reader.operands(a, step);
+      reader.operands(a, chunk, index, step, lane);
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet)
         ptx::mma<BFloat16>(products[octet], a, b[octet][2 * step], b[octet][2 * step + 1]);
@@ -321,10 +350,10 @@ template <const auto &S> using StepWeights = Pick<S.weights.isFp4(), Fp4Weights<
 template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
   using Base = QuantisedWeights<S>;
   using typename Base::Chunk;
-  using Reader = StepReader<AnyGroupWeights, Chunk>;
+  using Reader = StepReader<AnyGroupWeights>;
   static constexpr float kSumScale = 1;
 
-  static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int index, int step, int lane) {
+  static MLAC_DEVICE void operands(unsigned (&a)[4], const auto &chunk, int index, int step, int lane) {
     const unsigned word = chunk.codes[0][lane].at[step];
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
@@ -341,7 +370,7 @@ template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
   }
 
   template <int kOctets>
-  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
+  static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
                                      const OctetOperands (&b)[kOctets], float factor) {
     accumulateOperands<AnyGroupWeights>(sums, chunk, index, lane, b, factor);
   }

@@ -37,7 +37,8 @@ template <const auto &S> struct Router {
     ptx::awaitPrevious();
 
     Sums sums = {};
-#pragma unroll(kHeld > 0 ? kTurns : 2)
+    // A warp with one logit has registers for more loads in flight.
+#pragma unroll(kHeld > 0 ? kTurns : kTokens * kChannels == 1 ? 8 : 2)
     for (int turn = 0; turn < kTurns; ++turn)
       if (const int k = firstK + turn * kStride; S.depth % kStride == 0 || k < S.depth)
         accumulate(sums, pointers, firstToken, rowCount<S.space>(step), k,

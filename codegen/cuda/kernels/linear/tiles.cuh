@@ -1,7 +1,6 @@
-// How the kernels for many tokens cut a linear into tiles, fetch a tile's inputs, and store its results.
+// How the kernels for many tokens cut a linear into tiles, and fetch a tile's inputs.
 #pragma once
 
-#include "linear/epilogue.cuh"
 #include "linear/quantised.cuh"
 
 namespace mlac {
@@ -9,6 +8,18 @@ namespace mlac {
 /// A token's inputs for one chunk, in 8 pieces of 16 bytes. Piece p of row r lies at p ^ (r % 8), so that the same
 /// piece of 8 rows covers all banks. That is also wgmma's 128-byte swizzle.
 using InputLine = Words[8];
+
+/// The B operands of 8 tokens for two steps.
+MLAC_DEVICE void loadHalfOctet(unsigned *b, const InputLine *lines, int octet, int half, int lane) {
+  const int row = lane % 8;
+  ptx::loadMatrices(b, &lines[8 * octet + row][(4 * half + lane / 8) ^ row]);
+}
+
+template <int kOctets> MLAC_DEVICE void loadOctets(OctetOperands (&b)[kOctets], const InputLine *lines, int lane) {
+#pragma unroll
+  for (int i = 0; i < 2 * kOctets; ++i)
+    loadHalfOctet(b[i / 2] + 4 * (i % 2), lines, i / 2, i % 2, lane);
+}
 
 /// Up to `kRows` items by `kStrips` strips of one matrix. An item is a row of the step, a cached row of a piece of
 /// the context, or with experts a (token, slot) pair.
@@ -21,16 +32,30 @@ template <const auto &S> struct Tile : ExpertTile {
 
   int firstStrip;
 
-  /// With experts, this and `at` must follow the wait for the kernel before.
+  /// Whether `total` and `at` may come before the wait for the kernel before.
+  static constexpr bool kIsKnownEarly = !kRouted || S.tilesSettled;
+
+  /// The first kernel to take a table of tiles releases the next only after its own wait. For later ones, the table has
+  /// then settled.
+  static MLAC_DEVICE void awaitTable() {
+    if constexpr (!kIsKnownEarly)
+      ptx::awaitPrevious();
+    ptx::releaseNext();
+  }
+
+  static MLAC_DEVICE ExpertTile entry(const Pointers &pointers, unsigned index) {
+    return S.tilesSettled ? loadFreshRecord(pointers.tiles + index) : pointers.tiles[index];
+  }
+
   static MLAC_DEVICE int total(const Step &step, const Pointers &pointers) {
     if constexpr (kRouted)
-      return pointers.tiles->count * kChannelTiles;
+      return entry(pointers, 0).count * kChannelTiles;
     return ceilDiv(rowCount<S.space>(step), kRows) * kChannelTiles * S.matrices;
   }
 
   static MLAC_DEVICE Tile at(const Step &step, const Pointers &pointers, unsigned number) {
     if constexpr (kRouted) {
-      return {pointers.tiles[1 + number / kChannelTiles], static_cast<int>(number % kChannelTiles * kStrips)};
+      return {entry(pointers, 1 + number / kChannelTiles), static_cast<int>(number % kChannelTiles * kStrips)};
     } else {
       // Tiles that run at the same time cover a square, whose inputs and weights then stay in the L2 cache.
       constexpr int kSpan = 16, kColumns = kChannelTiles * S.matrices;
@@ -48,7 +73,7 @@ template <const auto &S> struct Tile : ExpertTile {
   MLAC_DEVICE int itemAt(const Pointers &pointers, int row) const {
     const int index = first + lesser(row, count - 1);
     if constexpr (kRouted)
-      return pointers.order[index];
+      return S.tilesSettled ? ptx::loadFresh(pointers.order + index) : pointers.order[index];
     return index;
   }
   MLAC_DEVICE typename Weights::Source locate(const Pointers &pointers, int strip) const {
@@ -113,58 +138,6 @@ private:
   unsigned firstLine, piece;
   int rowsLeft;                       ///< in the tile, from the thread's first on
   unsigned offsets[kListedRows] = {}; ///< in pieces, which reach 64 GiB
-};
-
-/// Stores a warp's sums. It is made before the product, so that looking up the items costs no time.
-template <const auto &S, int kRows, class TileType> class ResultWriter {
-public:
-  MLAC_DEVICE ResultWriter(const Step &step, const PointersOf<S> &pointers, const TileType &tile, int lane,
-                           int split = 0)
-      : step(step), pointers(pointers), tile(tile), lane(lane), split(split) {
-#pragma unroll
-    for (int i = 0; i < ceilDiv(kRows, kWarpLanes); ++i)
-      items[i] = tile.itemAt(pointers, i * kWarpLanes + lane);
-  }
-
-  /// `sums` has four values for each of `kOctets`, from `firstOctet` on: two channels of two tokens.
-  template <int kOctets, int kLoads = 8>
-  MLAC_DEVICE void write(const float *sums, float factor, int strip, int firstOctet) const {
-    const int channel = (tile.firstStrip + strip) * kStripChannels + lane / 4 * 2;
-    Floats<2> factors = {factor, factor};
-    if constexpr (WeightsOf<S>::kHasFactors) {
-      const Floats<2> own = WeightsOf<S>::factorsOf(tile.locate(pointers, strip), lane / 4);
-      factors = {factor * own.at[0], factor * own.at[1]};
-    }
-    // A load cannot pass an earlier store, so the loads of a batch go first, and share their latency.
-    constexpr int kBatch = commonDivisor(2 * kOctets, kLoads);
-#pragma unroll
-    for (int first = 0; first < 2 * kOctets; first += kBatch) {
-      const auto rowAt = [&](int i) { return 8 * (firstOctet + (first + i) / 2) + lane % 4 * 2 + i % 2; };
-      int item[kBatch];
-      typename Finisher<S>::Values residual[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        item[i] = TileType::kRouted ? ptx::shuffle(items[(firstOctet + (first + i) / 2) / 4], rowAt(i))
-                                    : tile.itemAt(pointers, rowAt(i));
-        residual[i] =
-            Finisher<S>::loadResidual(pointers, tile.rowOf(item[i]), channel < S.weights.channels ? channel : 0);
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        if (const float *pair = sums + (first + i) / 2 * 4 + i % 2;
-            rowAt(i) < tile.count && channel < S.weights.channels)
-          Finisher<S>::finish(step, pointers, tile.rowOf(item[i]), tile.headOf(item[i]) + split, channel,
-                              {pair[0] * factors.at[0], pair[2] * factors.at[1]}, residual[i]);
-    }
-  }
-
-private:
-  const Step &step;
-  const PointersOf<S> &pointers;
-  const TileType &tile;
-  const int lane;
-  const int split;                            ///< of K, whose sums stand as a head of the output
-  int items[ceilDiv(kRows, kWarpLanes)] = {}; ///< of rows lane, 32 + lane and so on
 };
 
 } // namespace mlac

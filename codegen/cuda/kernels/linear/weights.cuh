@@ -12,10 +12,16 @@
 //                 strip 3 |  3   |  7   |
 //       band 1    strip 4 |  8   |  12  |
 //
-// Each format has `Chunk`, its image in shared memory; `locate` and `fetch`, which find a strip and start the warp's
-// copy of a chunk; `Reader`, whose `operands` gives the A fragments of a chunk's steps, in order, and whose `advance`
-// moves to the next of an aligned run of chunks; and `accumulate`, a whole chunk's product with few tokens. The sums of
-// either must in the end be multiplied by its `kSumScale`, and where `kHasFactors` by the channels' `factorsOf`.
+// Each format has:
+//
+//   Chunk, fetch   a chunk's image in shared memory, and a warp's copy of a strip's chunks
+//   BandRuns       the image of some bands' runs of chunks, as they lie in the matrix, for bulk copies
+//   locate         finds a strip
+//   Reader         gives the A fragments of a chunk's steps, in order
+//   accumulate     a whole chunk's product with few tokens
+//
+// The sums of the last two must in the end be multiplied by their `kSumScale`, and where `kHasFactors` by the channels'
+// `factorsOf`.
 #pragma once
 
 #include "common.cuh"
@@ -53,18 +59,18 @@ MLAC_DEVICE void fetchChunks(typename Format::Chunk *to, const typename Format::
 }
 
 /// The reader of a format whose steps share no work.
-template <class Format, class Chunk> struct StepReader {
+template <class Format> struct StepReader {
   static constexpr float kSumScale = 1;
-  const Chunk *chunk;
-  int index, lane;
 
-  template <int> MLAC_DEVICE void advance() { ++chunk, ++index; }
-  MLAC_DEVICE void operands(unsigned (&a)[4], int step) const { Format::operands(a, *chunk, index, step, lane); }
+  MLAC_DEVICE void start(const auto &, int, int, bool = false) {}
+  MLAC_DEVICE void operands(unsigned (&a)[4], const auto &chunk, int index, int step, int lane) const {
+    Format::operands(a, chunk, index, step, lane);
+  }
 };
 
 /// Adds `factor` times a chunk's product, through `Format::operands`.
 template <class Format, int kOctets>
-MLAC_DEVICE void accumulateOperands(float (&sums)[kOctets][4], const typename Format::Chunk &chunk, int index, int lane,
+MLAC_DEVICE void accumulateOperands(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
                                     const OctetOperands (&b)[kOctets], float factor) {
   float products[kOctets][4] = {};
 #pragma unroll
@@ -90,7 +96,7 @@ template <const auto &S> struct DenseWeights : MatrixShape<S> {
   static_assert(sizeof(Chunk) == S.weights.chunkBytes());
   static constexpr Offset kMatrixBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Chunk);
 
-  using Reader = StepReader<DenseWeights, Chunk>;
+  using Reader = StepReader<DenseWeights>;
   static constexpr float kSumScale = 1;
 
   /// A strip's first chunk.
@@ -112,6 +118,16 @@ template <const auto &S> struct DenseWeights : MatrixShape<S> {
       ptx::copyAsync16(&to[i / kChunkSteps].fragments[i % kChunkSteps][lane],
                        words + (i / kChunkSteps * kBandStrips * kChunkSteps + i % kChunkSteps) * kWarpLanes);
   }
+
+  template <int kBandCount, int kCount> struct BandRuns {
+    Chunk chunks[kBandCount][kCount][kBandStrips];
+
+    static MLAC_DEVICE unsigned bandBytes(int) { return sizeof chunks[0]; }
+    MLAC_DEVICE void fetch(int band, const Source &from, unsigned index, ptx::Barrier &barrier) {
+      ptx::copyBulk(chunks[band], from.chunks + index * kBandStrips, sizeof chunks[0], barrier);
+    }
+    MLAC_DEVICE const Chunk &at(int band, int strip, int, int own) const { return chunks[band][own][strip]; }
+  };
 
   static MLAC_DEVICE void operands(unsigned (&a)[4], const Chunk &chunk, int, int step, int lane) {
     const Words words = chunk.fragments[step][lane];

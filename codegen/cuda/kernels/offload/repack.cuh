@@ -26,12 +26,13 @@ template <const auto &S> struct Repack : MatrixShape<S> {
 
     Words *pieces = reinterpret_cast<Words *>(to) + Offset{band} * kBandPieces;
     for (unsigned piece = place.thread; piece < kBandPieces; piece += RepackSpec::threads()) {
+      const int lane = kBits == 8 ? bytePieceOf(place.lane) : place.lane;
       const unsigned chunk = piece / (kLanePieces * kWarpLanes);
       const int strip = band * kBandStrips + chunk % kBandStrips;
-      pieces[piece] = strip < Shape::kStrips ? pieceOf(from + Offset{strip} * kStripValueBytes, place.lane / 4 * 2,
-                                                       chunk / kBandStrips * kChunkDepth + place.lane % 4 * 2,
-                                                       piece / kWarpLanes % kLanePieces)
-                                             : Words{};
+      pieces[piece] = strip < Shape::kStrips
+                          ? pieceOf(from + Offset{strip} * kStripValueBytes, lane / 4 * 2,
+                                    chunk / kBandStrips * kChunkDepth + lane % 4 * 2, piece / kWarpLanes % kLanePieces)
+                          : Words{};
     }
 
     const char *records = from + Offset{Shape::kStrips} * kStripValueBytes;
@@ -91,12 +92,15 @@ private:
         const StepCodes codes = {nibblePair(strip, channel, step), nibblePair(strip, channel + 1, step),
                                  nibblePair(strip, channel, step + 8), nibblePair(strip, channel + 1, step + 8)};
         piece.at[i] = kIsFp4 ? fp4Word(codes) : int4Word(codes);
+      } else if constexpr (kBits == 8) {
+        const auto byteAt = [&](unsigned k) {
+          return entryAt<unsigned char>(strip, column + 16 * i + k, channel + part);
+        };
+        piece.at[i] = byteAt(0) | byteAt(8) << 8 | byteAt(1) << 16 | byteAt(9) << 24;
       } else {
-        // With bytes, an entry is both of the lane's channels.
-        const unsigned first = kBits == 8 ? column + 8 * part + 16 * i : column + 16 * part + 8 * (i / 2);
-        const unsigned index = kBits == 8 ? channel / 2 : channel + i % 2;
-        piece.at[i] = entryAt<unsigned short>(strip, first, index) | entryAt<unsigned short>(strip, first + 1, index)
-                                                                         << 16;
+        const unsigned first = column + 16 * part + 8 * (i / 2);
+        piece.at[i] = entryAt<unsigned short>(strip, first, channel + i % 2) |
+                      entryAt<unsigned short>(strip, first + 1, channel + i % 2) << 16;
       }
     return piece;
   }

@@ -64,7 +64,7 @@ template <const auto &S> struct Norm {
 private:
   using Values = Floats<S.grid.lanes>;
   /// Where they are few, a thread keeps its weights and inputs in registers, and so waits for memory only once.
-  static constexpr int kTurns = ceilDiv(S.grid.width, kStride), kHeld = kTurns <= 4 ? kTurns : 0;
+  static constexpr int kTurns = ceilDiv(S.grid.width, kStride), kHeld = kTurns <= 8 ? kTurns : 0;
 
   static MLAC_DEVICE bool hasTurn(int first, int turn) {
     return S.grid.width % kStride == 0 || first + turn * kStride < S.grid.width;

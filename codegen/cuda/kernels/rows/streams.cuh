@@ -31,6 +31,8 @@ template <const auto &S> struct StreamMixture {
     const Item<S> item(step, place);
     const bool hasRow = item.exists && item.index < kStreams;
     ptx::releaseNext();
+    prefetchBytes(pointers.scale, 4 * 3, place.thread, S.grid.threads);
+    prefetchBytes(pointers.base, 4 * kStreams * (2 + kStreams), place.thread, S.grid.threads);
     ptx::awaitPrevious();
     const auto logitAt = [&](int run, int index) {
       const int column = run * kStreams + index;

@@ -65,6 +65,15 @@ template <const auto &S> struct RouteRule {
     return {mine, lane < S.rule.shared ? 1 : score * S.rule.scale};
   }
 
+  /// Stores the token's slots.
+  template <class Pointers>
+  static MLAC_DEVICE void write(const Step &step, const Pointers &pointers, int *experts, int token, int lane) {
+    if (const Slot slot = choose(step, pointers, token, lane); lane < kSlots) {
+      experts[token * kSlots + lane] = slot.expert;
+      pointers.slotWeights[token * kSlots + lane] = slot.weight;
+    }
+  }
+
 private:
   /// Scores rise with the logits, so the choice needs them only where something is added to them.
   static constexpr bool kRanksByScore = S.rule.hasBias || S.rule.groupTop > 1;
@@ -154,19 +163,12 @@ private:
 
 template <const auto &S> struct Route {
   using Shared = NoShared;
-  using Rule = RouteRule<S>;
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &) {
     ptx::releaseNext();
     ptx::awaitPrevious();
-    const int token = place.block * RouteSpec::kWarps + place.warp;
-    if (token >= step.tokens)
-      return;
-    const auto slot = Rule::choose(step, pointers, token, place.lane);
-    if (place.lane < Rule::kSlots) {
-      pointers.slotExperts[token * Rule::kSlots + place.lane] = slot.expert;
-      pointers.slotWeights[token * Rule::kSlots + place.lane] = slot.weight;
-    }
+    if (const int token = place.block * RouteSpec::kWarps + place.warp; token < step.tokens)
+      RouteRule<S>::write(step, pointers, pointers.slotExperts, token, place.lane);
   }
 };
 

@@ -2,9 +2,7 @@
 // run to run, but no result does: a row's sums do not depend on its place in a tile.
 #pragma once
 
-#include "common.cuh"
-
-#include "abi/SelectionSpecs.h"
+#include "selection/route.cuh"
 
 namespace mlac {
 
@@ -30,7 +28,12 @@ template <const auto &S> struct Sort {
 
     const int pairs = step.tokens * S.slots;
     const int begin = place.block * SortSpec::kBlockPairs;
-    const int *experts = pointers.slotExperts;
+    const int *experts = S.rule.exists ? pointers.chosenExperts : pointers.slotExperts;
+    if constexpr (S.rule.exists) {
+      if (place.warp < step.tokens)
+        RouteRule<S>::write(step, pointers, pointers.chosenExperts, place.warp, place.lane);
+      ptx::syncBlock();
+    }
     count(shared, experts, 0, begin, place.thread);
     for (int matrix = place.thread; matrix < kMatrices; matrix += S.threads())
       shared.placed[matrix] = shared.counts[matrix];
