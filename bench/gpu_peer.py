@@ -154,6 +154,7 @@ def measure(arguments: argparse.Namespace) -> Record:
         "peer_commit": peer.commit,
         "peer_settings": " ".join(PEER_SETTINGS),
         "repeats": arguments.repeats,
+        "notes": [f"llama.cpp {peer.commit}, driver {driver}."],
         "cases": results,
     }
 

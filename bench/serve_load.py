@@ -25,6 +25,7 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 600
 # Streams that repeat each other's tokens use fewer experts than the benchmark's random ones, and so run too fast.
 LEAST_DISTINCT_SHARE = 0.8
+TURN_TOKENS = 64  # that an agent's next turn adds to the repeated prompt
 # A CPU takes prompts in such small chunks that, at a GPU's sizes, the first stream would end before the last began.
 DEFAULT_STREAMS_AND_DEPTH = {"cuda": (64, 1024), "cpu": (8, 128)}
 # Its answers never end, and move through keys, strings, numbers and flags, whose masks cost differently.
@@ -163,16 +164,18 @@ def measure_constrained(client: Client, plain: Figures, arguments: argparse.Name
 
 
 def measure_repeated_prompt(client: Client, arguments: argparse.Namespace) -> Figures:
-    fresh, repeated = [], []
+    fresh, repeated, turns = [], [], []
     for _ in range(arguments.repeats):
         prompt = client.prompt(arguments.prompt_length)
         fresh += client.run([prompt], 2, 0)
         repeated += client.run([prompt], 2, 0)
+        turns += client.run([prompt + client.prompt(TURN_TOKENS)], 2, 0)
     return {
         "tokens": arguments.prompt_length,
         "cached_tokens": min(stream.cached_tokens for stream in repeated),
         "fresh_first_token_ms": first_token_ms(fresh),
         "repeated_first_token_ms": first_token_ms(repeated),
+        "turn_first_token_ms": first_token_ms(turns),
         "speedup": first_token_ms(fresh)["median"] / first_token_ms(repeated)["median"],
     }
 
@@ -222,7 +225,8 @@ def describe_constrained(case: Figures) -> str:
 def describe_repeated_prompt(case: Figures) -> str:
     return (
         f"repeated prompt of {case['tokens']} tokens, {case['cached_tokens']} cached: {case['speedup']:.1f}x sooner\n"
-        f"  first token {spread(case['fresh_first_token_ms'])}, then {spread(case['repeated_first_token_ms'])}"
+        f"  first token {spread(case['fresh_first_token_ms'])}, then {spread(case['repeated_first_token_ms'])}, "
+        f"and with {TURN_TOKENS} more tokens {spread(case['turn_first_token_ms'])}"
     )
 
 

@@ -148,12 +148,19 @@ def test_the_chart_has_bars_in_proportion_and_text_as_text(tmp_path):
     assert float(bars[0].get("x")) + max(widths) < float(svg.get("width"))
 
 
+def test_the_ratio_is_over_the_faster_peer(tmp_path):
+    chart(succeed, tmp_path, {**FIGURES, "cases": [{"name": "decode", "mlac": 6, "vLLM": 8, "llama.cpp": 3}]})
+    texts = {each.text for each in ElementTree.parse(tmp_path / "chart.svg").iter(f"{SVG}text")}
+    assert {"0.75\u00d7", "vLLM", "llama.cpp"} <= texts
+
+
 @pytest.mark.parametrize(
     ("figures", "cause"),
     [
         ({}, "lacks the key 'cases'"),
         ({**FIGURES, "cases": []}, "no cases"),
         ({**FIGURES, "cases": [{"name": "decode", "mlac": 1, "llama.cpp": 0}]}, "rate 0 for llama.cpp"),
+        ({**FIGURES, "cases": [{"name": "decode", "mlac": 1}]}, "has no peer"),
     ],
 )
 def test_figures_that_cannot_be_drawn(tmp_path, figures, cause):
