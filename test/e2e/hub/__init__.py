@@ -1,0 +1,1 @@
+"""Models by their names, from a hub on loopback."""
