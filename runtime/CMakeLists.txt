@@ -3,8 +3,8 @@ add_library(mlac-runtime STATIC
   artifact/Plan.cpp artifact/PlanUpgrade.cpp artifact/Work.cpp
   cache/CacheManager.cpp
   draft/Drafter.cpp draft/LayerDrafter.cpp draft/Lookup.cpp
-  engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Redrawer.cpp engine/Sampling.cpp
-  engine/StepBuilder.cpp engine/StepMessage.cpp
+  engine/Engine.cpp engine/EngineSizes.cpp engine/Followers.cpp engine/Recordings.cpp engine/Redrawer.cpp
+  engine/Sampling.cpp engine/StepBuilder.cpp engine/StepMessage.cpp
   offload/ExpertChoice.cpp offload/HostExperts.cpp offload/HostWorker.cpp
   profile/Benchmark.cpp profile/Profile.cpp profile/Trace.cpp
   schedule/Batcher.cpp schedule/Drafting.cpp schedule/EngineExecutor.cpp schedule/Logprobs.cpp schedule/Roster.cpp

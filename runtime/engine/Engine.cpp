@@ -12,15 +12,6 @@
 namespace mlac {
 namespace {
 
-/// A recording costs milliseconds and holds device memory, and a server's batch passes through hundreds of sizes. So a
-/// size is recorded only once it has recurred. The kernels of a large batch are long enough to hide their launches, so
-/// it must recur more often, and only so many are kept. A lone sequence has few sizes, and is recorded at once.
-constexpr int kSmallBatch = 16, kSmallStepsUnrecorded = 2, kLargeStepsUnrecorded = 16, kMaxLargeRecordings = 32;
-/// Batches with drafts come in the most sizes, and must leave some of those recordings to the plain ones.
-constexpr int kMaxMixedRecordings = kMaxLargeRecordings / 2;
-/// The tokens for each sequence, as many as a draft has.
-constexpr int kMaxRecordedChunk = 16;
-
 /// Calls `visit(launch, step)` for each launch in the order of running, with the piece of its turn in `step`.
 template <class Visit> void forEachLaunch(const Program &program, const Step &step, Visit visit) {
   for (std::span<const Launch> rest = program.launches; !rest.empty();
@@ -130,8 +121,7 @@ Engine::Memory Engine::allocate(const EngineSizes &sizes, std::byte *weights) co
 
 void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
   assert(!artifact.ranks());
-  decodeShapes.clear(); // their addresses will be gone
-  largeRecordings = mixedRecordings = 0;
+  recordings = {}; // their addresses will be gone
   if (OffloadedExperts *offloaded = device->experts())
     offloaded->releasePools();
   holdsExperts = false;
@@ -229,14 +219,11 @@ StepBuilder Engine::stepBuilder() const {
   return {reinterpret_cast<int *>(memory.hostInputs), reinterpret_cast<const int *>(memory.deviceInputs)};
 }
 
-Engine::DecodeShape &Engine::shapeOf(const Program &program, const Step &step) {
-  return decodeShapes[{&program, step.tokens, step.sequences, step.decodes, step.outputs}];
-}
-
 void Engine::recordAhead(int tokens) {
   if (artifact.ranks()) // their collectives connect in the first step
     return;
-  const std::vector<int> ids(std::min({tokens, kSmallBatch, fitted.stepOutputs, fitted.stepTokens, fitted.context}));
+  const std::vector<int> ids(
+      std::min({tokens, Recordings::kFewTokens, fitted.stepOutputs, fitted.stepTokens, fitted.context}));
   for (int count = 1; count <= std::ssize(ids); ++count) {
     // A recording depends on no contents, so the sequence can be a made-up one.
     Sequence sequence;
@@ -247,35 +234,20 @@ void Engine::recordAhead(int tokens) {
       const Program &program = selectProgram(Entry::Model, count, context);
       Step step = stepBuilder().build({&append, 1}, program.decoding, plan().cacheGroups);
       step.processors = device->processors();
-      if (step.decodeRows == step.tokens)
-        shapeOf(program, step).replay = device->record(bind(program, step));
+      if (recordings.admits(Entry::Model, step) && !recordings.find(program, step))
+        recordings.add(Entry::Model, program, step, device->record(bind(program, step)));
       context = program.maxContext.value_or(fitted.context) + 1;
     }
   }
 }
 
 void Engine::run(Entry entry, const Program &program, const Step &step) {
-  // Prompt chunks come in too many sizes to record, and are long enough to hide their launches.
-  if (step.decodeRows != step.tokens || step.tokens > step.sequences * kMaxRecordedChunk)
-    return device->run(bind(program, step));
-  DecodeShape &shape = shapeOf(program, step);
-  if (shape.replay)
-    return shape.replay();
-
+  if (const Recordings::Replay *replay = recordings.find(program, step))
+    return (*replay)();
   std::vector<BoundLaunch> launches = bind(program, step);
   device->run(launches);
-  const bool isMixed = step.sequences > 1 && step.decodes != step.tokens;
-  const bool isLarge = step.tokens > kSmallBatch || isMixed;
-  // The few launches of a draft gain least from a recording, so it leaves the scarce ones to the model.
-  if (isLarge && entry == Entry::Draft)
-    return;
-  const int unrecorded = isLarge ? kLargeStepsUnrecorded : step.sequences > 1 ? kSmallStepsUnrecorded : 0;
-  if (++shape.steps <= unrecorded || (isLarge && largeRecordings == kMaxLargeRecordings) ||
-      (isMixed && mixedRecordings == kMaxMixedRecordings))
-    return;
-  shape.replay = device->record(std::move(launches)); // while a GPU works on this step
-  largeRecordings += isLarge ? 1 : 0;
-  mixedRecordings += isMixed ? 1 : 0;
+  if (recordings.noteUnrecorded(entry, program, step)) // while a GPU works on this step
+    recordings.add(entry, program, step, device->record(std::move(launches)));
 }
 
 /// First launch by launch, to read what each picked before its buffer is used again, and then at full speed.

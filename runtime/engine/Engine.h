@@ -2,13 +2,13 @@
 
 #include "runtime/artifact/Artifact.h"
 #include "runtime/devices/Device.h"
+#include "runtime/engine/Recordings.h"
 #include "runtime/engine/Redrawer.h"
 #include "runtime/engine/StepBuilder.h"
 #include "runtime/offload/OffloadedExperts.h"
 #include "runtime/profile/Profile.h"
 
 #include <array>
-#include <map>
 #include <optional>
 
 namespace mlac {
@@ -88,15 +88,7 @@ private:
   size_t lastOutputs = 0;
   std::vector<StepBuilder::Rows> lastRows; ///< of each append, where the plan keeps states
   std::unique_ptr<Redrawer> redrawer;      ///< where the plan has its kernel
-
-  /// The steps of one program that have only decodes, and the same sizes.
-  struct DecodeShape {
-    int64_t steps = 0;
-    std::function<void()> replay; ///< once it has been recorded
-  };
-  DecodeShape &shapeOf(const Program &program, const Step &step);
-  std::map<std::tuple<const Program *, int, int, int, int>, DecodeShape> decodeShapes;
-  int largeRecordings = 0, mixedRecordings = 0;
+  Recordings recordings;
 };
 
 /// Refuses an id that the model does not have.

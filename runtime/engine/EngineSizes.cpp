@@ -1,6 +1,7 @@
 #include "runtime/engine/EngineSizes.h"
 
 #include "abi/Step.h"
+#include "runtime/engine/Recordings.h"
 #include "support/Error.h"
 
 #include <algorithm>
@@ -23,8 +24,15 @@ int64_t pagesFor(const CacheGroup &group, std::span<const Workload> workloads, i
   return pages;
 }
 
-/// An engine keeps about 65 CUDA graphs at most. This allows each 10 KiB for a launch, which is an estimate.
-constexpr int64_t kGraphBytesPerLaunch = 650 * kKiB;
+/// In a CUDA graph. It is an estimate.
+constexpr int64_t kGraphBytesPerLaunch = 10 * kKiB;
+
+int64_t mostLaunchesOf(const std::vector<Program> &programs) {
+  int64_t launches = 0;
+  for (const Program &program : programs)
+    launches = std::max<int64_t>(launches, std::ssize(program.launches));
+  return launches;
+}
 
 std::vector<const Program *> programsUpTo(int stepTokens, const Plan &plan) {
   std::vector<const Program *> reached;
@@ -40,10 +48,8 @@ std::vector<const Program *> programsUpTo(int stepTokens, const Plan &plan) {
 } // namespace
 
 int64_t graphBytes(const Plan &plan) {
-  int64_t launches = 0;
-  for (const Program &program : plan.programs)
-    launches = std::max<int64_t>(launches, std::ssize(program.launches));
-  return launches * kGraphBytesPerLaunch;
+  return kGraphBytesPerLaunch * (Recordings::mostOf(Entry::Model) * mostLaunchesOf(plan.programs) +
+                                 Recordings::mostOf(Entry::Draft) * mostLaunchesOf(plan.draft.programs));
 }
 
 std::string describeSavings(const Plan &plan, const DeviceMemory &memory) {
