@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Measures mlac-serve against `mlac-run --bench`: one stream, many streams, and a repeated prompt.
+"""Measures mlac-serve: an agent's turns, a repeated prompt, and one stream and many against `mlac-run --bench`.
 
-Prompts are random ids, so only --constrained needs a tokenizer. docs/performance.md describes the method.
+Prompts are random ids, so only --constrained and the turns of a chat need a tokenizer. docs/performance.md describes
+the method.
 """
 
 import argparse
 import contextlib
+import inspect
 import itertools
 import json
 import os
@@ -16,6 +18,8 @@ import statistics
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +29,10 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 600
 # Streams that repeat each other's tokens use fewer experts than the benchmark's random ones, and so run too fast.
 LEAST_DISTINCT_SHARE = 0.8
-TURN_TOKENS = 64  # that an agent's next turn adds to the repeated prompt
+TURN_TOKENS = 64  # that an agent's next turn adds to what is cached
+TURNS = 9  # that are timed, after one that is not
+TURN_ANSWER_TOKENS = 8  # enough for drafts, whose search may hold the first token up
+CHAT_MESSAGES = 32
 # A CPU takes prompts in such small chunks that, at a GPU's sizes, the first stream would end before the last began.
 DEFAULT_STREAMS_AND_DEPTH = {"cuda": (64, 1024), "cpu": (8, 128)}
 # Its answers never end, and move through keys, strings, numbers and flags, whose masks cost differently.
@@ -40,6 +47,7 @@ SCHEMA = {
     "items": {"type": "object", "properties": ITEM, "required": list(ITEM), "additionalProperties": False},
 }
 
+Fields = dict[str, Any]  # of a request
 Figures = dict[str, Any]
 
 
@@ -55,23 +63,27 @@ class Stream:
     pieces: list[tuple[float, bytes]] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
+    first_arrival: float = 0
+    prompt_tokens: int = 0
     cached_tokens: int = 0
 
     def parse(self, expected_tokens: int) -> None:
         whole = b"".join(piece for _, piece in self.pieces)
         if whole.split(maxsplit=2)[1:2] != [b"200"]:
             raise MeasurementError(f"the server refused a request: {whole.decode(errors='replace')}")
-        unfinished = b""
+        unfinished, answer_tokens = b"", 0
         for arrival, piece in self.pieces:
             *lines, unfinished = (unfinished + piece).split(b"\n")
             for event in (json.loads(line[len("data: ") :]) for line in lines if line.startswith(b"data: {")):
                 for choice in event.get("choices", ()):
-                    self.tokens += choice["token_ids"]
-                    self.times += [arrival] * len(choice["token_ids"])
-                if event.get("usage"):
-                    self.cached_tokens = event["usage"]["prompt_tokens_details"]["cached_tokens"]
-        if len(self.tokens) != expected_tokens:
-            raise MeasurementError(f"a stream has {len(self.tokens)} of {expected_tokens} tokens: {whole[-300:]!r}")
+                    self.first_arrival = self.first_arrival or arrival  # no choice comes before its first token
+                    self.tokens += choice.get("token_ids", ())
+                    self.times += [arrival] * len(choice.get("token_ids", ()))
+                if usage := event.get("usage"):
+                    self.prompt_tokens, answer_tokens = usage["prompt_tokens"], usage["completion_tokens"]
+                    self.cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
+        if answer_tokens != expected_tokens:
+            raise MeasurementError(f"a stream has {answer_tokens} of {expected_tokens} tokens: {whole[-300:]!r}")
 
 
 class Client:
@@ -82,17 +94,27 @@ class Client:
     def prompt(self, length: int) -> list[int]:
         return self.random.choices(range(self.vocabulary), k=length)
 
-    def request(self, prompt: list[int], tokens: int, temperature: float) -> bytes:
-        fields = {"prompt": prompt, "max_tokens": tokens, "temperature": temperature, "top_p": 1, "top_k": 0}
-        fields |= {"seed": self.random.getrandbits(31), "return_token_ids": True}
+    def post(self, path: str, fields: Fields) -> Any:
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://{HOST}:{self.port}{path}", json.dumps(fields).encode(), headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            return json.load(reply)
+
+    def request(self, question: Fields, tokens: int, temperature: float) -> bytes:
+        fields = question | {"max_tokens": tokens, "temperature": temperature, "top_p": 1, "top_k": 0}
+        fields |= {"seed": self.random.getrandbits(31)}
         fields |= {"guided_json": SCHEMA} if self.is_constrained else {"ignore_eos": True}
         body = json.dumps(fields | {"stream": True, "stream_options": {"include_usage": True}})
-        head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: application/json\r\nConnection: close"
+        path = "/v1/chat/completions" if "messages" in question else "/v1/completions"
+        head = f"POST {path} HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: application/json\r\nConnection: close"
         return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
 
     def run(self, prompts: Sequence[list[int]], tokens: int, temperature: float) -> list[Stream]:
-        """Sends all the prompts at once, each on its own connection."""
-        requests = [self.request(prompt, tokens, temperature) for prompt in prompts]
+        return self.ask([{"prompt": prompt, "return_token_ids": True} for prompt in prompts], tokens, temperature)
+
+    def ask(self, questions: Sequence[Fields], tokens: int, temperature: float) -> list[Stream]:
+        """Sends all at once, each on its own connection. They are encoded and connected before the clock starts."""
+        requests = [self.request(question, tokens, temperature) for question in questions]
         streams = []
         with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
             connections = [stack.enter_context(socket.create_connection((HOST, self.port))) for _ in requests]
@@ -120,7 +142,7 @@ def milliseconds(seconds: Sequence[float]) -> dict[str, float]:
 
 
 def first_token_ms(streams: Sequence[Stream]) -> dict[str, float]:
-    return milliseconds([stream.times[0] - stream.sent for stream in streams])
+    return milliseconds([stream.first_arrival - stream.sent for stream in streams])
 
 
 def decode_rate(streams: Sequence[Stream]) -> float:
@@ -163,19 +185,55 @@ def measure_constrained(client: Client, plain: Figures, arguments: argparse.Name
     return case | {"share_of_plain": case["tokens_per_second"] / plain["tokens_per_second"]}
 
 
+def turns_of_ids(client: Client, length: int) -> list[Fields]:
+    """Each adds tokens of its own to one prompt. Like an agent, it does not ask to have the prompt's ids sent back."""
+    prompt = client.prompt(length)
+    return [{"prompt": prompt + client.prompt(TURN_TOKENS), "return_token_ids": False} for _ in range(2 + TURNS)]
+
+
+def turns_of_chat(client: Client, length: int) -> list[Fields]:
+    """The same as messages, which quote Python's own code. The template's tokens come on top."""
+    source = inspect.getsource(argparse)
+    ids = client.post("/tokenize", {"prompt": source, "add_special_tokens": False})["tokens"]
+
+    def messages(count: int, tokens: int) -> list[Fields]:
+        starts = [client.random.randrange(max(len(ids) - tokens, 1)) for _ in range(count)]
+        texts = [client.post("/detokenize", {"tokens": ids[start : start + tokens]})["prompt"] for start in starts]
+        return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
+
+    history = messages(CHAT_MESSAGES, max(length // CHAT_MESSAGES, 1))
+    return [{"messages": history + messages(1, TURN_TOKENS)} for _ in range(2 + TURNS)]
+
+
+def measure_turns(client: Client, turns: Sequence[Fields]) -> Figures:
+    """The first fills the cache, and the second warms up."""
+    timed = [client.ask([turn], TURN_ANSWER_TOKENS, 0)[0] for turn in turns][2:]
+    return {
+        "cached_tokens": min(stream.cached_tokens for stream in timed),
+        "new_tokens": statistics.median_low(stream.prompt_tokens - stream.cached_tokens for stream in timed),
+        "first_token_ms": first_token_ms(timed),
+    }
+
+
+def can_chat(client: Client) -> bool:
+    try:
+        client.post("/tokenize", {"messages": [{"role": "user", "content": "a"}]})
+    except urllib.error.HTTPError:
+        return False
+    return True
+
+
 def measure_repeated_prompt(client: Client, arguments: argparse.Namespace) -> Figures:
-    fresh, repeated, turns = [], [], []
+    fresh, repeated = [], []
     for _ in range(arguments.repeats):
         prompt = client.prompt(arguments.prompt_length)
         fresh += client.run([prompt], 2, 0)
         repeated += client.run([prompt], 2, 0)
-        turns += client.run([prompt + client.prompt(TURN_TOKENS)], 2, 0)
     return {
         "tokens": arguments.prompt_length,
         "cached_tokens": min(stream.cached_tokens for stream in repeated),
         "fresh_first_token_ms": first_token_ms(fresh),
         "repeated_first_token_ms": first_token_ms(repeated),
-        "turn_first_token_ms": first_token_ms(turns),
         "speedup": first_token_ms(fresh)["median"] / first_token_ms(repeated)["median"],
     }
 
@@ -225,8 +283,14 @@ def describe_constrained(case: Figures) -> str:
 def describe_repeated_prompt(case: Figures) -> str:
     return (
         f"repeated prompt of {case['tokens']} tokens, {case['cached_tokens']} cached: {case['speedup']:.1f}x sooner\n"
-        f"  first token {spread(case['fresh_first_token_ms'])}, then {spread(case['repeated_first_token_ms'])}, "
-        f"and with {TURN_TOKENS} more tokens {spread(case['turn_first_token_ms'])}"
+        f"  first token {spread(case['fresh_first_token_ms'])}, then {spread(case['repeated_first_token_ms'])}"
+    )
+
+
+def describe_turns(kind: str, case: Figures) -> str:
+    return (
+        f"turn as {kind}, {case['new_tokens']} tokens after {case['cached_tokens']} cached: "
+        f"first token {spread(case['first_token_ms'])}"
     )
 
 
@@ -236,11 +300,18 @@ def measure(arguments: argparse.Namespace) -> Figures:
     plan = json.loads((arguments.artifact / manifest["ranks"][0]["plan"]).read_text())
     streams, depth = DEFAULT_STREAMS_AND_DEPTH[manifest["target"]]
     arguments.streams, arguments.depth = arguments.streams or streams, arguments.depth or depth
-    bench_rates = {count: bench_rate(count, arguments) for count in (1, arguments.streams)}
+    counts = () if arguments.only_turns else (1, arguments.streams)
+    bench_rates = {count: bench_rate(count, arguments) for count in counts}
     print("Times are in ms: the median / the 99th percentile.")
     with serving(arguments, plan["vocabulary"]) as client:
+        figures: Figures = {"turns": {}}
+        for kind, make in ({"ids": turns_of_ids} | ({"chat": turns_of_chat} if can_chat(client) else {})).items():
+            figures["turns"][kind] = measure_turns(client, make(client, arguments.prompt_length))
+            print(describe_turns(kind, figures["turns"][kind]), flush=True)
+        if arguments.only_turns:
+            return figures
         client.run([client.prompt(arguments.depth)], 8, 0)  # a warm-up, as --bench has
-        figures: Figures = {"repeated_prompt": measure_repeated_prompt(client, arguments), "decoding": []}
+        figures |= {"repeated_prompt": measure_repeated_prompt(client, arguments), "decoding": []}
         print(describe_repeated_prompt(figures["repeated_prompt"]), flush=True)
         for temperature, (count, rate) in itertools.product(arguments.temperature, bench_rates.items()):
             case = measure_decoding(client, count, temperature, arguments)
@@ -266,7 +337,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--streams", type=positive, help="the size of the batch; by default 64, or 8 on a CPU")
     parser.add_argument("--depth", type=positive, help="tokens in each prompt; by default 1024, or 128 on a CPU")
     parser.add_argument("--generate", type=positive, default=160, help="decode steps of each stream")
-    parser.add_argument("--prompt-length", type=positive, default=4096, help="tokens in the repeated prompt")
+    parser.add_argument("--prompt-length", type=positive, default=4096, help="tokens that are cached or repeated")
+    parser.add_argument("--only-turns", action="store_true", help="measure nothing but an agent's turns")
     parser.add_argument("--repeats", type=positive, default=3, help="runs of one stream and of the repeated prompt")
     parser.add_argument("--temperature", type=float, nargs="+", default=[0, 1], help="each is measured in turn")
     parser.add_argument("--constrained", action="store_true", help="also measure each case under a JSON schema")

@@ -5,7 +5,7 @@
 #include "server/openai/TokenizerRoutes.h"
 #include "server/page/Page.h"
 #include "server/responses/Responses.h"
-#include "support/StrictJson.h"
+#include "text/tokenizer/StrictOrderedJson.h"
 
 #include <ctime>
 #include <strings.h>
@@ -99,9 +99,8 @@ void Api::answer(HttpRequest request, Exchange &exchange) {
 template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &exchange, const Read &read) {
   const std::stop_token stop = exchange.abandonment();
   const LargeBodies::Turn turn(largeBodies, request.body.size(), stop);
-  parseStrictJsonObject(request.body, "the request's body", stop);
   // A schema's keys must keep their order, in the prompt and in the answer.
-  const OrderedJson json = parseOrdered(std::exchange(request.body, {}));
+  OrderedJson json = parseStrictOrderedObject(std::exchange(request.body, {}), "the request's body", stop);
   Fields body(json, "", stop);
   Fields::Names used;
   body.noteFieldsIn(used);
@@ -111,6 +110,8 @@ template <class Read> auto Api::readBody(HttpRequest &request, const Exchange &e
   for (const auto &[name, value] : json.items())
     if (!value.is_null() && !used.contains(name) && !log.nameIgnoredField(name))
       break;
+  for (OrderedJson &value : json)
+    value.clear(); // the destructor would move each id of a prompt twice
   return result;
 }
 

@@ -1,6 +1,7 @@
 #include "server/Fields.h"
 
 #include <cmath>
+#include <utility>
 
 namespace mlac::serve {
 namespace {
@@ -102,11 +103,12 @@ std::vector<int> readTokenIds(const OrderedJson &list, const std::string &field,
     refuseField(field, "must be a list of token ids, not ", excerpt(list));
   std::vector<int> ids;
   ids.reserve(list.size());
-  for (const OrderedJson &id : list) {
-    if (!isIntegerIn(id, 0, vocabulary - 1))
+  for (const OrderedJson &id : list.get_ref<const OrderedJson::array_t &>()) {
+    const auto *plain = id.get_ptr<const uint64_t *>(); // nearly all are, and need no conversion
+    if (plain ? std::cmp_greater_equal(*plain, vocabulary) : !isIntegerIn(id, 0, vocabulary - 1))
       refuseField(field, "holds ", excerpt(id), ", but this model's token ids are the integers from 0 to ",
                   vocabulary - 1);
-    ids.push_back(id.get<int>());
+    ids.push_back(plain ? static_cast<int>(*plain) : id.get<int>());
   }
   return ids;
 }

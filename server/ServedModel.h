@@ -14,6 +14,9 @@ struct ServedModel {
   int vocabulary = 0;
   int context = 0;          ///< the most tokens in a prompt and its answer together
   std::string contextLimit; ///< what sets `context`, for messages
+  /// Of earlier chats. Its speed shows what others have sent, so it has the prefix cache's salts, and is null without
+  /// that.
+  EncodingCache *encodings = nullptr;
 
   /// Those that the model can give.
   std::vector<int> endTokens() const {

@@ -49,13 +49,11 @@ bool nestsTooDeeply(std::string_view text) {
   return deepest > kMaxJsonDepth;
 }
 
-/// Each takes hundreds of bytes on its way to a chat template, and as few as two in the text.
 void refuseManyContainers(std::string_view text, const std::string &origin) {
-  constexpr int64_t kMaxContainers = 100'000;
   int64_t containers = 0;
   forEachBareByte(text, [&](size_t i) { containers += text[i] == '[' || text[i] == '{' ? 1 : 0; });
-  if (containers > kMaxContainers)
-    fail(origin, " has ", containers, " objects and lists, more than the limit of ", kMaxContainers);
+  if (containers > kMaxJsonContainers)
+    fail(origin, " has ", containers, " objects and lists, more than the limit of ", kMaxJsonContainers);
 }
 
 /// The text with a digit in place of each of Python's literals: `first` for the first of them, and so on. Spaces keep

@@ -14,9 +14,10 @@ add_library(mlac-text STATIC
   jinja/Printing.cpp jinja/Scope.cpp jinja/SequenceFilters.cpp jinja/Statements.cpp jinja/StringMethods.cpp
   jinja/Strings.cpp jinja/Template.cpp jinja/Tests.cpp jinja/TokenCursor.cpp jinja/Unicode.cpp jinja/Value.cpp
   jinja/Workspace.cpp
-  tokenizer/AddedTokens.cpp tokenizer/Bpe.cpp tokenizer/MarkerGuard.cpp tokenizer/Nfc.cpp tokenizer/OrderedJson.cpp
-  tokenizer/Pattern.cpp tokenizer/PatternSyntax.cpp tokenizer/PreTokenizer.cpp tokenizer/Setting.cpp
-  tokenizer/Tiktoken.cpp tokenizer/Tokenizer.cpp tokenizer/Unicode.cpp tokenizer/Utf8.cpp tokenizer/Vocabulary.cpp)
+  tokenizer/AddedTokens.cpp tokenizer/Bpe.cpp tokenizer/EncodingCache.cpp tokenizer/MarkerGuard.cpp tokenizer/Nfc.cpp
+  tokenizer/OrderedJson.cpp tokenizer/Pattern.cpp tokenizer/PatternSyntax.cpp tokenizer/PreTokenizer.cpp
+  tokenizer/Setting.cpp tokenizer/StrictOrderedJson.cpp tokenizer/Tiktoken.cpp tokenizer/Tokenizer.cpp
+  tokenizer/Unicode.cpp tokenizer/Utf8.cpp tokenizer/Vocabulary.cpp)
 target_include_directories(mlac-text SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(mlac-text PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 mlac_use_support(mlac-text)

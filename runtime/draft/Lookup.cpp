@@ -1,7 +1,8 @@
 #include "runtime/draft/Lookup.h"
 
+#include <array>
 #include <bit>
-#include <unordered_map>
+#include <utility>
 
 namespace mlac {
 namespace {
@@ -16,17 +17,17 @@ struct Match {
   int next = 0, length = 0;
 };
 
-/// Chains the places of each token, since the device waits while a match is sought.
+/// Chains the places of tokens whose ids end in the same bits, since the device waits while a match is sought.
 class Places {
 public:
   /// `tokens` start with those of the call before.
   Match findLongest(std::span<const int> tokens) {
     const int size = static_cast<int>(tokens.size());
     for (int place = static_cast<int>(earlier.size()); place < size; ++place)
-      earlier.push_back(std::exchange(latest[tokens[place]], place + 1));
+      earlier.push_back(std::exchange(latest[static_cast<unsigned>(tokens[place]) % latest.size()], place + 1));
     Match best;
     for (int next = earlier.back(); next > best.length && best.length < kLongestMatch; next = earlier[next - 1]) {
-      int length = 1;
+      int length = 0;
       while (length < std::min(next, kLongestMatch) && tokens[next - 1 - length] == tokens[size - 1 - length])
         ++length;
       if (length > best.length)
@@ -37,8 +38,8 @@ public:
 
 private:
   // Each holds the place after a token, or 0 for none.
-  std::unordered_map<int, int> latest;
-  std::vector<int> earlier; ///< for each place, of the same token before it
+  std::array<int, 2048> latest = {};
+  std::vector<int> earlier; ///< for each place, the one before it in its chain
 };
 
 class LookupMemory final : public DraftMemory {

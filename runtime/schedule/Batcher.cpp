@@ -110,6 +110,10 @@ void Batcher::endAll(FinishReason reason, const std::string &failure) {
 }
 
 void Batcher::step(const std::function<void()> &meanwhile) {
+  // A first token must not wait for this step's preparation, which may search a long prompt or record a graph.
+  const bool followsPrompts = lastStepHadPrompts();
+  if (followsPrompts)
+    meanwhile();
   roster.admit([&](Task &task) {
     totals.promptTokens += task.wasPreempted ? 0 : task.promptLength;
     countReuse(task, task.length());
@@ -121,12 +125,12 @@ void Batcher::step(const std::function<void()> &meanwhile) {
   buildAppends();
   // A step of decodes is launched in microseconds. Any other would keep the last step's events waiting.
   const bool overlaps = limits.overlaps && chunks.empty() && !appends.empty();
-  if (!overlaps)
+  if (!overlaps && !followsPrompts)
     meanwhile();
   if (appends.empty())
     return;
   executor.start(appends);
-  if (overlaps)
+  if (overlaps && !followsPrompts)
     meanwhile();
   adjustRows();
   standing.resize(appends.size());

@@ -21,7 +21,7 @@ public:
   void endAll(FinishReason reason, const std::string &failure = {});
 
   /// Runs one step, if there is work. It calls `meanwhile` once, where that delays the device least, and no later than
-  /// just after the step's start.
+  /// just after the step's start. After a step with prompts it does so first of all.
   void step(const std::function<void()> &meanwhile);
 
   bool lastStepHadPrompts() const { return !chunks.empty(); }

@@ -111,8 +111,8 @@ TracedText Chat::render() {
   });
 }
 
-std::vector<int> Chat::encode(const TracedText &prompt) const {
-  std::vector<int> tokens = encodeField(field, [&] { return model.text.encodeTraced(prompt); });
+std::vector<int> Chat::encode(const TracedText &prompt, const EncodingCache::Scope &known) const {
+  std::vector<int> tokens = encodeField(field, [&] { return model.text.encodeTraced(prompt, known); });
   return addsPromptStart ? model.text.withPromptStart(std::move(tokens)) : tokens;
 }
 
@@ -120,7 +120,7 @@ void Chat::complete(GenerationRequest &request) {
   request.grammar = tools.grammar(model.text.chatFormat(), output);
   const TracedText prompt = render();
   refuseFarPastContext(prompt.text, field, model);
-  request.prompts = {{encode(prompt), std::nullopt}};
+  request.prompts = {{encode(prompt, {model.encodings, request.cacheSalt}), std::nullopt}};
   checkPromptLength(std::ssize(request.prompts.front().tokens), 1, field, model);
 
   AnswerSyntax &syntax = request.syntax;

@@ -27,7 +27,7 @@ public:
 
   // Either of these uses the chat up.
   /// The prompt's tokens, however many.
-  std::vector<int> encode() { return encode(render()); }
+  std::vector<int> encode() { return encode(render(), {}); }
   /// Gives the request its prompt, its syntax and its grammar. Refuses a prompt past the context.
   void complete(GenerationRequest &request);
 
@@ -39,7 +39,7 @@ public:
 private:
   OrderedJson &answer();
   TracedText render();
-  std::vector<int> encode(const TracedText &prompt) const;
+  std::vector<int> encode(const TracedText &prompt, const EncodingCache::Scope &known) const;
 
   const ServedModel &model;
   const std::string field;

@@ -1,6 +1,6 @@
 #include "server/generation/OutputFormat.h"
 
-#include "support/StrictJson.h"
+#include "text/tokenizer/StrictOrderedJson.h"
 
 namespace mlac::serve {
 
@@ -12,11 +12,10 @@ OutputFormat readSchemaFormat(const Fields &holder, std::string_view name) {
   if (schema.is_string()) {
     const std::string text = schema;
     try {
-      parseStrictJsonObject(text, "it", {});
+      schema = parseStrictOrderedObject(text, "it", {});
     } catch (const Error &error) {
       holder.refuse(name, "must be a JSON schema, but ", error.what());
     }
-    schema = parseOrdered(text);
   }
   if (!schema.is_object())
     holder.refuse(name, "must be a JSON schema, not ", excerpt(schema));

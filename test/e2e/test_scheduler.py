@@ -206,6 +206,8 @@ def test_the_load_generator_reports_each_case(compiled, tmp_path):
     sizes = ("--streams", 2, "--depth", 8, "--generate", 1000, "--prompt-length", 130, "--repeats", 1)
     succeed(*command, *sizes, "--temperature", 1, "--threads", 1, "--json", tmp_path / "figures.json")
     figures = json.loads((tmp_path / "figures.json").read_text())
+    assert figures["turns"]["ids"]["cached_tokens"] == 128
+    assert figures["turns"]["ids"]["new_tokens"] == 2 + 64
     assert figures["repeated_prompt"]["cached_tokens"] == 128
     assert [case["streams"] for case in figures["decoding"]] == [1, 2]
     for case in figures["decoding"]:

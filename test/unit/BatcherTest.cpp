@@ -258,15 +258,15 @@ TEST(Batcher, ACancelledJobTakesNoFurtherStepInAnyState) {
   }
 }
 
-TEST(Batcher, EventsAreHandedOverWhileTheDeviceDecodesButBeforeAPrompt) {
+TEST(Batcher, EventsAreHandedOverWhileTheDeviceDecodesButAtOnceAroundAPrompt) {
   ExecutorLimits limits = fakeLimits(8);
   limits.overlaps = true;
   Rig rig(limits);
   rig.add({text(1, 10), 5});
   std::vector<int> startedBefore;
-  for (int step = 0; step < 2; ++step)
+  for (int step = 0; step < 3; ++step)
     rig.batcher.step([&] { startedBefore.push_back(rig.executor.computedTokens); });
-  EXPECT_THAT(startedBefore, ElementsAre(0, 11));
+  EXPECT_THAT(startedBefore, ElementsAre(0, 10, 12));
 }
 
 TEST(Batcher, OnlyTokensThatStandAreKeptAndPublished) {

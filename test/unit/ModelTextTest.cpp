@@ -146,6 +146,18 @@ TEST(TextStaysText, AMarkerIsWhatTheTemplateNamesOrWrites) {
     EXPECT_EQ(shown(chatModel(kBare, Json::object(), {}, Json::parse(config)), saying({"<plain>"})), "<plain>");
 }
 
+TEST(TextStaysText, AKnownStretchIsEncodedAnewWhereTheTemplateHasWrittenFurtherMarkers) {
+  const ModelText text = chatModel(kTurns, {{"normalizer", {{"type", "NFC"}}}});
+  const std::string words = std::string(40, 'a') + "<critic>";
+  EncodingCache cache;
+  for (const char *role : {"user", "critic", "user"}) {
+    Conversation conversation = saying({words.c_str()});
+    conversation.messages.push_back({{"role", "assistant"}, {"content", "<end>"}});
+    conversation.messages.push_back({{"role", role}, {"content", "b"}});
+    EXPECT_EQ(text.encodeTraced(text.traceChat(conversation), {&cache}), text.encodeChat(conversation)) << role;
+  }
+}
+
 TEST(TextStaysText, WhatTheAssistantWritesDoesNotBecomeAMarker) {
   Conversation conversation = saying({"<plain>", "<plain>"});
   conversation.messages[0]["role"] = "assistant";

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 namespace mlac {
 namespace {
@@ -315,7 +316,7 @@ TracedText ModelText::traceChat(const Conversation &conversation) const {
   return parts->renderChat(conversation, /*traces=*/!conversation.parseMarkers);
 }
 
-std::vector<int> ModelText::encodeTraced(const TracedText &chat) const {
+std::vector<int> ModelText::encodeTraced(const TracedText &chat, EncodingCache::Scope known) const {
   const Tokenizer &encoder = tokenizer();
   std::vector<std::string_view> guarded;
   for (const Passage &passage : chat.passages)
@@ -323,9 +324,17 @@ std::vector<int> ModelText::encodeTraced(const TracedText &chat) const {
       guarded.push_back(std::string_view(chat.text).substr(passage.begin, passage.end - passage.begin));
   // The conversation's own roles and variables may have led the template to further markers.
   std::vector<bool> markers = parts->markers;
-  if (!guarded.empty())
-    jinja::flagMarkers(markers, encoder, chat);
-  return encoder.encode(chat.text, MarkerGuard(markers, guarded));
+  std::set<int> further;
+  for (const int id : guarded.empty() ? std::vector<int>() : jinja::markersIn(chat, encoder))
+    if (!markers[id]) {
+      markers[id] = true;
+      further.insert(id);
+    }
+  // Those may change the tokens of any stretch.
+  known.name.insert(0, ":");
+  for (const int id : further)
+    known.name.insert(0, concat(id, ' '));
+  return encoder.encode(chat.text, MarkerGuard(markers, guarded), known);
 }
 
 std::vector<int> ModelText::encodeChat(const Conversation &conversation) const {

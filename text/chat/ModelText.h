@@ -70,7 +70,8 @@ public:
   std::vector<int> encodeChat(const Conversation &conversation) const;
   /// The two halves of `encodeChat`, for a caller that looks at the text between them.
   TracedText traceChat(const Conversation &conversation) const;
-  std::vector<int> encodeTraced(const TracedText &chat) const;
+  /// `known` changes no token. Its cache serves this model's text alone.
+  std::vector<int> encodeTraced(const TracedText &chat, EncodingCache::Scope known = {}) const;
 
   /// The one that was chosen, or in which the template writes calls. Failing those, it is Hermes's.
   const ChatFormat &chatFormat() const;

@@ -1,12 +1,12 @@
 #include "text/chat/ToolHistory.h"
 
-#include "support/StrictJson.h"
 #include "text/chat/BuiltInTemplates.h"
 #include "text/chat/Dialogue.h"
 #include "text/chat/Paragraphs.h"
 #include "text/chat/TemplateTraits.h"
 #include "text/chat/TypeScriptTools.h"
 #include "text/jinja/Markers.h"
+#include "text/tokenizer/StrictOrderedJson.h"
 
 #include <map>
 
@@ -22,8 +22,7 @@ OrderedJson argumentsAsObject(OrderedJson arguments) {
     return arguments;
   const auto &text = arguments.get_ref<const std::string &>();
   try {
-    parseStrictJsonObject(text, "", {});
-    return parseOrdered(text);
+    return parseStrictOrderedObject(text, "", {});
   } catch (const Error &) {
     return text.empty() ? OrderedJson::object() : OrderedJson({{"arguments", text}});
   }

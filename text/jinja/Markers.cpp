@@ -60,13 +60,18 @@ std::vector<OrderedJson> sampleChats() {
   return chats;
 }
 
+/// Some vocabularies add runs of spaces or newlines, which are layout to a template and text to everyone.
+std::vector<int32_t> visibleAddedTokens(const Tokenizer &tokenizer, std::string_view text) {
+  std::vector<int32_t> ids = tokenizer.addedTokensIn(text);
+  std::erase_if(ids, [&](int32_t id) { return trimStart(tokenizer.spellingOf(id)).empty(); });
+  return ids;
+}
+
 } // namespace
 
 void flagAddedTokens(std::vector<bool> &markers, const Tokenizer &tokenizer, std::string_view text) {
-  // Some vocabularies add runs of spaces or newlines, which are layout to a template and text to everyone.
-  for (const int32_t id : tokenizer.addedTokensIn(text))
-    if (const std::string_view spelling = tokenizer.spellingOf(id); !trimStart(spelling).empty())
-      markers[id] = true;
+  for (const int32_t id : visibleAddedTokens(tokenizer, text))
+    markers[id] = true;
 }
 
 std::vector<Source> sourcesIn(const OrderedJson &variables) {
@@ -99,7 +104,8 @@ void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const T
       variables["thinking"] = thinks;
       variables["enable_thinking"] = thinks;
       try {
-        flagMarkers(markers, tokenizer, chatTemplate.trace(variables, sourcesIn(variables), kLimits));
+        for (const int id : markersIn(chatTemplate.trace(variables, sourcesIn(variables), kLimits), tokenizer))
+          markers[id] = true;
       } catch (const Error &) {
         continue; // a chat that it refuses shows no markers
       }
@@ -107,14 +113,17 @@ void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const T
   }
 }
 
-void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const TracedText &chat) {
+std::vector<int> markersIn(const TracedText &chat, const Tokenizer &tokenizer) {
   const std::string_view text = chat.text;
+  std::vector<int> markers;
   size_t done = 0;
   for (const Passage &passage : chat.passages) {
-    flagAddedTokens(markers, tokenizer, text.substr(done, passage.begin - done));
+    std::ranges::copy(visibleAddedTokens(tokenizer, text.substr(done, passage.begin - done)),
+                      std::back_inserter(markers));
     done = passage.end;
   }
-  flagAddedTokens(markers, tokenizer, text.substr(done));
+  std::ranges::copy(visibleAddedTokens(tokenizer, text.substr(done)), std::back_inserter(markers));
+  return markers;
 }
 
 } // namespace mlac::jinja

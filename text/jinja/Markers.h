@@ -17,7 +17,7 @@ void flagAddedTokens(std::vector<bool> &markers, const Tokenizer &tokenizer, std
 /// variables such as `eos_token`.
 void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const Template &chatTemplate,
                  const OrderedJson &specialTokens);
-/// Flags each added token that the template wrote in this chat.
-void flagMarkers(std::vector<bool> &markers, const Tokenizer &tokenizer, const TracedText &chat);
+/// The added tokens that the template wrote in this chat, but for those of white space.
+std::vector<int> markersIn(const TracedText &chat, const Tokenizer &tokenizer);
 
 } // namespace mlac::jinja

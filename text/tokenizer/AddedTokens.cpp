@@ -39,8 +39,6 @@ AddedTokens::AddedTokens(const std::vector<AddedToken> &all) {
 }
 
 const AddedToken *AddedTokens::longestAtStartOf(std::string_view text, const MarkerGuard &guard) const {
-  if (!firstBytes[static_cast<uint8_t>(text[0])])
-    return nullptr;
   // The candidates agree with the text so far. One that ends here sorts first.
   const AddedToken *longest = nullptr;
   std::span<const AddedToken> candidates = tokens;
@@ -59,7 +57,12 @@ const AddedToken *AddedTokens::longestAtStartOf(std::string_view text, const Mar
 void AddedTokens::encode(std::string_view text, const MarkerGuard &guard, std::vector<int32_t> &ids,
                          const std::function<void(std::string_view)> &encodeRest) const {
   size_t done = 0, spaceEnd = 0;
-  for (size_t position = 0; position < text.size();) {
+  const auto findStart = [&](size_t from) {
+    while (from < text.size() && !firstBytes[static_cast<uint8_t>(text[from])])
+      ++from;
+    return from;
+  };
+  for (size_t position = findStart(0); position < text.size(); position = findStart(position)) {
     const AddedToken *token = longestAtStartOf(text.substr(position), guard);
     const size_t start = position;
     position += token ? token->content.size() : 1;

@@ -18,6 +18,16 @@ MarkerGuard MarkerGuard::within(std::string_view part) const {
   return guarded.empty() ? *this : MarkerGuard(*markers, touchedBy(part));
 }
 
+std::string MarkerGuard::describeWithin(std::string_view part) const {
+  const auto placeOf = [&](const char *byte) {
+    return std::to_string(std::clamp<ptrdiff_t>(byte - part.data(), 0, std::ssize(part)));
+  };
+  std::string bounds;
+  for (const std::string_view stretch : touchedBy(part))
+    bounds += placeOf(stretch.data()) + '-' + placeOf(stretch.data() + stretch.size()) + ' ';
+  return bounds;
+}
+
 MarkerGuard MarkerGuard::overAllOf(const std::string_view &copy) const {
   return guarded.empty() ? *this : MarkerGuard(*markers, {&copy, 1});
 }

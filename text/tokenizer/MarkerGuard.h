@@ -24,6 +24,8 @@ public:
 
   /// The same guard, for a part of its text alone.
   MarkerGuard within(std::string_view part) const;
+  /// The bounds of what is guarded in `part`, counted from its start, such as "2-7 9-12 ".
+  std::string describeWithin(std::string_view part) const;
   /// A guard over all of `copy` if this one guards anything. `copy` outlives it.
   MarkerGuard overAllOf(const std::string_view &copy) const;
   /// Puts the NFC of `part` in `normal`, and returns a guard for that, whose stretches are kept in `stretches`.

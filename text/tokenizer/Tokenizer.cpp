@@ -87,16 +87,23 @@ struct Tokenizer::Parts {
     normalTokens = AddedTokens(normal);
   }
 
-  /// Appends their ids, and calls `encodeRest` with each normalised stretch between them and its guard.
+  /// Appends their ids, and calls `encodeRest` with each normalised stretch between them and its guard, unless that is
+  /// `known`. Normalising is slow too, so a tokenizer that does so looks its stretches up before.
   template <class EncodeRest>
-  void cutAtAddedTokens(std::string_view text, const MarkerGuard &guard, std::vector<int32_t> &ids,
-                        const EncodeRest &encodeRest) const {
+  void cutAtAddedTokens(std::string_view text, const MarkerGuard &guard, const EncodingCache::Scope &known,
+                        std::vector<int32_t> &ids, const EncodeRest &encodeRest) const {
     std::string normal;
     std::vector<std::string_view> stretches;
     rawTokens.encode(text, guard, ids, [&](std::string_view raw) {
-      const MarkerGuard inner = normalises ? guard.normalise(raw, normal, stretches) : guard;
-      normalTokens.encode(normalises ? normal : raw, inner, ids,
-                          [&](std::string_view plain) { encodeRest(plain, inner.within(plain)); });
+      if (!normalises)
+        return normalTokens.encode(raw, guard, ids, [&](std::string_view plain) {
+          known.recall(plain, guard, ids, [&] { encodeRest(plain, guard.within(plain)); });
+        });
+      known.recall(raw, guard, ids, [&] {
+        const MarkerGuard inner = guard.normalise(raw, normal, stretches);
+        normalTokens.encode(normal, inner, ids,
+                            [&](std::string_view plain) { encodeRest(plain, inner.within(plain)); });
+      });
     });
   }
 
@@ -132,14 +139,15 @@ Tokenizer::Tokenizer(std::string_view json, const std::string &origin) {
   }
 }
 
-std::vector<int32_t> Tokenizer::encode(std::string_view text, const MarkerGuard &guard) const {
+std::vector<int32_t> Tokenizer::encode(std::string_view text, const MarkerGuard &guard,
+                                       const EncodingCache::Scope &known) const {
   if (text.size() > kMaxTextBytes)
     fail("the text has ", formatBytes(std::ssize(text)), ", and the limit is ", formatBytes(kMaxTextBytes));
   if (const std::optional<size_t> offset = findInvalidUtf8(text))
     fail("the text is not valid UTF-8 at byte ", *offset, "; convert it to UTF-8");
 
   std::vector<int32_t> ids;
-  parts->cutAtAddedTokens(text, guard, ids, [&](std::string_view plain, const MarkerGuard &plainGuard) {
+  parts->cutAtAddedTokens(text, guard, known, ids, [&](std::string_view plain, const MarkerGuard &plainGuard) {
     parts->encodePlain(plain, plainGuard, ids);
   });
   return ids;
@@ -147,7 +155,7 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, const MarkerGuard 
 
 std::vector<int32_t> Tokenizer::addedTokensIn(std::string_view text) const {
   std::vector<int32_t> ids;
-  parts->cutAtAddedTokens(text, {}, ids, [](std::string_view, const MarkerGuard &) {});
+  parts->cutAtAddedTokens(text, {}, {}, ids, [](std::string_view, const MarkerGuard &) {});
   return ids;
 }
 

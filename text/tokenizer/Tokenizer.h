@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/Units.h"
+#include "text/tokenizer/EncodingCache.h"
 #include "text/tokenizer/MarkerGuard.h"
 
 #include <cstdint>
@@ -27,7 +28,8 @@ public:
 
   /// Adds neither `prefix` nor `suffix`. An added token in the text becomes its id. Refuses text that is not UTF-8.
   /// Where `guard` does not allow a token, the text is encoded as if the vocabulary lacked it.
-  std::vector<int32_t> encode(std::string_view text, const MarkerGuard &guard = {}) const;
+  std::vector<int32_t> encode(std::string_view text, const MarkerGuard &guard = {},
+                              const EncodingCache::Scope &known = {}) const;
   /// The added tokens among those of `text`, which is valid UTF-8.
   std::vector<int32_t> addedTokensIn(std::string_view text) const;
   /// Always UTF-8: broken bytes become U+FFFD.

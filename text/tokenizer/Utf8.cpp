@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 namespace mlac {
 namespace {
@@ -34,10 +35,22 @@ struct Attempt {
   size_t needed, length = 1;
 };
 
+bool startsWithAsciiWord(std::string_view bytes) {
+  uint64_t word = 0;
+  if (bytes.size() < sizeof word)
+    return false;
+  std::memcpy(&word, bytes.data(), sizeof word);
+  return (word & 0x8080'8080'8080'8080) == 0;
+}
+
 } // namespace
 
 std::optional<size_t> findInvalidUtf8(std::string_view bytes) {
   for (size_t offset = 0; offset < bytes.size();) {
+    if (startsWithAsciiWord(bytes.substr(offset))) {
+      offset += sizeof(uint64_t);
+      continue;
+    }
     const Attempt attempt(bytes.substr(offset));
     if (!attempt.isWhole())
       return offset;

@@ -121,8 +121,9 @@ void run(const Arguments &arguments, const Artifact &artifact) {
     warn("there is no --api-key, so anyone who can reach " + arguments.http.host + " can use the model");
   Scheduler scheduler(artifact, arguments.device, arguments.scheduler);
   const SchedulerCapacity &capacity = scheduler.capacity();
+  EncodingCache encodings;
   Api api({arguments.modelName.value_or(text.name()), !arguments.modelName, artifact, text, artifact.plan().vocabulary,
-           capacity.context, capacity.contextLimit},
+           capacity.context, capacity.contextLimit, arguments.scheduler.sharePrefixes ? &encodings : nullptr},
           scheduler, describeTokenizer(artifact, text), arguments.apiKey.value_or(""),
           [&] { server.stopAfter(kTimeToReportFailure); });
 
