@@ -43,7 +43,8 @@ struct Ranking {
 
   /// The rows that a worker scores at a time.
   static constexpr Int kTileRows = 16;
-  constexpr Int capacity() const { return padTo(2 * kept, kTileRows) + kTileRows; }
+  /// With wgmma a worker offers 64 rows at once.
+  constexpr Int capacity() const { return padTo(kept + greater(kept + kTileRows, 64), kTileRows); }
   /// Of the scores, and again of the slots.
   constexpr Int listBytes() const { return 4 * maxWorkers * capacity(); }
 };
@@ -65,8 +66,7 @@ struct IndexScoresSpec {
     MLAC_FIELDS(query, headWeights, keys, listedScores, listedSlots, selection)
   };
   constexpr Int threads() const { return kWarps * kWarpLanes + (usesWgmma ? kGroupThreads : 0); }
-  /// With wgmma a warp offers a row from each lane at once.
-  constexpr bool suitsWgmma() const { return width % 64 == 0 && ranking.capacity() - ranking.kept >= kWarpLanes; }
+  constexpr bool suitsWgmma() const { return width % 64 == 0; }
 };
 
 /// A block takes a token that was split.

@@ -8,6 +8,11 @@ namespace mlac {
 /// 64 columns of 64 rows. Piece p of row r lies at p ^ (r % 8): wgmma's 128-byte swizzle.
 using Panel = Vector<unsigned, 4>[64][8];
 
+/// Tells ptxas that the lanes agree on a description. It would otherwise work out each wgmma's own for every lane.
+MLAC_DEVICE unsigned long long sameInWarp(unsigned long long lines) {
+  return lines >> 32 << 32 | ptx::shuffle(static_cast<unsigned>(lines), 0);
+}
+
 template <class Stage, int kStages> struct Ring {
   Stage stages[kStages];
   ptx::Barrier filled[kStages], drained[kStages];
@@ -80,16 +85,18 @@ template <class Stage, int kStages> struct Ring {
 
 /// Runs `produce` on the block's last warpgroup and `consume(number)` on each of the others. Each starts with 168
 /// registers where there are two consumers. Those then share what the producer has above `kProducerRegisters`.
+/// A block that shares its SM passes 0, or it would wait for registers that are not there.
 template <int kConsumers, int kProducerRegisters = 72, class Produce, class Consume>
 MLAC_DEVICE void takeRoles(const Place &place, Produce produce, Consume consume) {
+  constexpr bool kMovesRegisters = kConsumers == 2 && kProducerRegisters > 0;
   if (const int group = place.warp / kGroupWarps; group == kConsumers) {
-    if constexpr (kConsumers == 2)
+    if constexpr (kMovesRegisters)
       ptx::lowerRegisters<kProducerRegisters>();
     produce();
     ptx::commitCopies();
     ptx::awaitCopies<0>();
   } else {
-    if constexpr (kConsumers == 2)
+    if constexpr (kMovesRegisters)
       ptx::raiseRegisters<(3 * 168 - kProducerRegisters) / 2>();
     consume(group);
   }

@@ -125,25 +125,36 @@ private:
       return;
     loadQuery(tokens.first + own);
     // A warp that shortens its list holds the others up. So all do it together, before any is likely to be full.
-    int nextShortening = run.firstRow + S.ranking.capacity() - 2 * kKeys;
+    int nextShortening = run.firstRow + S.ranking.capacity() - kKeys;
+    // A tile's scores are listed while the tensor cores work on the next.
+    Floats<2> unlisted = {};
 #pragma unroll 1
-    for (int row = run.firstRow; row < run.endRow; row += kKeys) {
-      const int slots[2] = {slotOf(run, row + place.lane), slotOf(run, row + kWarpLanes + place.lane)};
-      const Floats<2> scores = exchange(score());
-      bool isDue = row >= nextShortening;
+    for (int row = run.firstRow;; row += kKeys) {
+      const bool isDue = row >= nextShortening;
       if (isDue)
         nextShortening = row + (row - run.firstRow) * 7 / 8;
-#pragma unroll 1
-      for (int half = 0; half < 2; ++half, isDue = false) {
-        if (isDue || !list.hasRoomFor(kWarpLanes))
-          list.shorten();
-        const int ownRow = row + half * kWarpLanes + place.lane;
-        list.offer(half == 0 ? scores.at[0] : scores.at[1], half == 0 ? slots[0] : slots[1],
-                   ownRow >= list.first && ownRow < list.end);
+      if (isDue || !list.hasRoomFor(kKeys))
+        list.shorten();
+      if (row >= run.endRow) {
+        offer(list, run, row - kKeys, unlisted);
+        break;
       }
+      unlisted = score([&] {
+        if (row > run.firstRow)
+          offer(list, run, row - kKeys, unlisted);
+      });
     }
     if (list.first < list.end)
       list.finish(step);
+  }
+
+  MLAC_DEVICE void offer(BestList<S> &list, const Run &run, int firstRow, const Floats<2> &scored) {
+    const int rows[2] = {firstRow + place.lane, firstRow + kWarpLanes + place.lane};
+    const int slots[2] = {slotOf(run, rows[0]), slotOf(run, rows[1])};
+    const Floats<2> scores = exchange(scored);
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      list.offer(scores.at[half], slots[half], rows[half] >= list.first && rows[half] < list.end);
   }
 
   /// The last exchange has shown that the group's other warps have done with the last query.
@@ -164,10 +175,10 @@ private:
   }
 
   /// Lane 4g + t gets token t's scores of the warp's keys g and g + 8.
-  MLAC_DEVICE Floats<2> score() {
+  MLAC_DEVICE Floats<2> score(auto meanwhile) {
     constexpr int kParts = kColumns / 128;
     float products[kParts][64];
-    const unsigned long long a = ptx::describeLines(keys.awaitFilled().panels);
+    const unsigned long long a = sameInWarp(ptx::describeLines(keys.awaitFilled().panels));
     const unsigned long long b = ptx::describeLines(shared.queries[group]);
     ptx::awaitTurn(group);
     ptx::beginGroupMma();
@@ -182,6 +193,7 @@ private:
     }
     ptx::commitGroupMma();
     ptx::passTurn(1 - group);
+    meanwhile();
     ptx::awaitGroupMma<0>();
     for (auto &part : products)
       ptx::pin(part);

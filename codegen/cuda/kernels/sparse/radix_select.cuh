@@ -31,14 +31,11 @@ public:
     if (count > kWarps * kWarpEntries)
       return;
     unsigned tops[4] = {1, 1, 1, 1};
-#pragma unroll 2
-    for (int start = first; start < end; start += kBatch * kWarpEntries) {
-      Vector<unsigned, 4> batch[kBatch];
-      loadBatch(batch, scores, start);
+    forFours</*kUnrolled=*/2>([&](const Vector<unsigned, 4> &four) {
 #pragma unroll
-      for (int i = 0; i < 4 * kBatch; ++i)
-        tops[i % 4] = batch[i / 4].at[i % 4] > tops[i % 4] ? batch[i / 4].at[i % 4] : tops[i % 4];
-    }
+      for (int i = 0; i < 4; ++i)
+        tops[i] = four.at[i] > tops[i] ? four.at[i] : tops[i];
+    });
     findThreshold(count, [&](auto visit) {
       for (const unsigned top : tops)
         visit(top);
@@ -103,15 +100,23 @@ private:
     }
   }
 
-  template <class Visit> MLAC_DEVICE void forScores(Visit visit) const {
-#pragma unroll 1
+  template <int kUnrolled = 1, class Visit> MLAC_DEVICE void forFours(Visit visit) const {
+#pragma unroll(kUnrolled)
     for (int start = first; start < end; start += kBatch * kWarpEntries) {
       Vector<unsigned, 4> batch[kBatch];
       loadBatch(batch, scores, start);
 #pragma unroll
-      for (int i = 0; i < 4 * kBatch; ++i)
-        visit(batch[i / 4].at[i % 4]);
+      for (const Vector<unsigned, 4> &four : batch)
+        visit(four);
     }
+  }
+
+  template <class Visit> MLAC_DEVICE void forScores(Visit visit) const {
+    forFours([&](const Vector<unsigned, 4> &four) {
+#pragma unroll
+      for (const unsigned score : four.at)
+        visit(score);
+    });
   }
 
   /// The `count`-th best of the scores that `forEach` visits. Each 8 bits come from a histogram of those that share the
