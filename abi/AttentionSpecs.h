@@ -58,8 +58,11 @@ struct AttentionTile {
       return shape.codes.bytes() / 16;
     return greater(2 * ceilDiv(shape.keyWidth, 16), shape.valueOffset / 8 + 2 * shape.valueSteps());
   }
-  /// An odd pitch spreads the same piece of 8 rows over all banks.
-  static constexpr Int pitch(const AttentionShape &shape) { return readPieces(shape) | 1; }
+  /// The same piece of 8 rows must cover all banks. Rows of bf16 start lines of 128 bytes, as copies want, and are
+  /// swizzled. Those of codes start none in the cache either, and have an odd pitch.
+  static constexpr Int pitch(const AttentionShape &shape) {
+    return shape.codes.exists ? readPieces(shape) | 1 : padTo(readPieces(shape), 8);
+  }
   constexpr Int stageBytes(const AttentionShape &shape) const { return keys * 16 * pitch(shape); }
   /// Through these, the warps that share rows add up their scores.
   constexpr Int scoreBytes() const { return columnWarps == 1 ? 0 : 4 * rows() * columnWarps * keys; }
@@ -71,8 +74,9 @@ struct EvenSplits {
   Int window = 0;
   Int tileKeys = 1;
   Int units = 1; ///< the blocks that one split takes, each with some of the heads
+  Int unitHeads = 1;
   Int blocksPerProcessor = 1;
-  MLAC_FIELDS(heads, width, window, tileKeys, units, blocksPerProcessor)
+  MLAC_FIELDS(heads, width, window, tileKeys, units, unitHeads, blocksPerProcessor)
 
   /// It sizes the partial results, whatever the GPU.
   static constexpr Int kMaxBlocks = 320;
@@ -229,9 +233,12 @@ struct MergeSpec {
     To<void> output = {};
     MLAC_FIELDS(partials, logSums, output)
   };
-  static constexpr Int threads() { return 256; }
-  /// There is a split for each SM, so a block takes few columns.
-  constexpr Int columns() const { return lesser(splits.width, 64); }
+  /// There is a split for each SM, so a block takes few columns, though enough that 128 SMs take all blocks at once.
+  constexpr Int columns() const {
+    const Int share = padTo(ceilDiv(splits.width, greater(128 / splits.heads, 1)), 32);
+    return lesser(splits.width, lesser(greater(share, 64), 128));
+  }
+  constexpr Int threads() const { return 4 * padTo(greater(columns(), 64), 8); }
   constexpr Int pieces() const { return ceilDiv(splits.width, columns()); }
   constexpr Int blocks() const { return splits.heads * pieces(); }
 };
@@ -254,9 +261,10 @@ struct MergeTokensSpec {
 struct MergeUnitsSpec {
   static constexpr auto kName = "merge_units", kHeader = "attention/merge.cuh";
   Gangs gangs = {};
-  Int maxColumns = 4; ///< of a piece. Where splits are many, fewer columns leave more threads to share them
+  Int maxColumns = 4;       ///< of a piece. Where splits are many, fewer columns leave more threads to share them
+  bool expectsMany = false; ///< splits, which pays for the registers to load more at once
   RowLayout output = {};
-  MLAC_FIELDS(gangs, maxColumns, output)
+  MLAC_FIELDS(gangs, maxColumns, expectsMany, output)
 
   template <template <class> class To> struct Pointers {
     To<const SplitUnit> splitUnits = {};
@@ -264,7 +272,7 @@ struct MergeUnitsSpec {
     To<void> output = {};
     MLAC_FIELDS(splitUnits, partials, logSums, output)
   };
-  constexpr Int threads() const { return maxColumns < 512 ? 256 : 128; }
+  constexpr Int threads() const { return expectsMany ? 256 : 128; }
   constexpr Int columns() const { return lesser(gangs.shape.valueWidth, maxColumns); }
   constexpr Int pieces() const { return ceilDiv(gangs.shape.valueWidth, columns()); }
 };

@@ -51,11 +51,12 @@ struct WeightFormat {
     return run % group == 0 ? run / group : (run - 1) / group + 2;
   }
   constexpr Int chunkGroups() const { return groupsIn(1); }
+  constexpr bool chunkIsOneGroup() const { return kind != WeightKind::Dense && !isFp4() && chunkGroups() == 1; }
   /// A strip's scales for one group, with their zero points in int4.
   constexpr Int groupBytes() const { return kind == WeightKind::Dense ? 0 : bits == 8 ? 64 : isFp4() ? 16 : 40; }
   constexpr Int codeBytes() const { return kStripChannels * kChunkDepth * bits / 8; }
   /// In shared memory.
-  constexpr Int chunkBytes() const { return codeBytes() + padTo(groupBytes() * chunkGroups(), 16); }
+  constexpr Int chunkBytes() const { return codeBytes() + groupBytes() * chunkGroups(); }
 };
 
 /// What follows the product, apart from a residual.
@@ -121,6 +122,8 @@ struct MmaRouterSpec {
 
 struct MatvecTile {
   static constexpr Int kWarps = 16;
+  /// Where turns are few, keeping track of them would take a third of the instructions.
+  static constexpr Int kUnrolledTurns = 4;
   Int depthWarps = 1;  ///< warps that share a strip, each with a part of K
   Int runChunks = 1;   ///< neighbouring chunks that a warp takes in one turn
   Int ringRuns = 1;    ///< runs that a warp has in flight
@@ -151,10 +154,13 @@ struct MatvecTile {
 /// N, or sum into one output, or are sets.
 struct MatvecSpec {
   static constexpr auto kName = "matvec", kHeader = "linear/matvec.cuh";
+  static constexpr Int kMostTokens = 4;
+  static constexpr bool readsOnce = true; ///< as in TiledProduct
   WeightFormat weights = {};
   MatvecTile tile = {};
   Int sets = 1, spreadSlots = 1, summedSlots = 1;
-  bool combined = false; ///< each slot counts by its routing weight
+  bool combined = false;     ///< each slot counts by its routing weight
+  bool takesSeveral = false; ///< tokens, each with blocks of its own
   Optional<RoutingRule> rule = {};
   bool routingSettled = false;      ///< the router has ended before this kernel can start
   Optional<EvenSplits> splits = {}; ///< of an attention, which are merged to give the input
@@ -162,8 +168,8 @@ struct MatvecSpec {
   Epilogue epilogue = {};
   Optional<RowLayout> input = {}, logits = {}, residual = {};
   RowLayout output = {};
-  MLAC_FIELDS(weights, tile, sets, spreadSlots, summedSlots, combined, rule, routingSettled, splits, norm, epilogue,
-              input, logits, residual, output)
+  MLAC_FIELDS(weights, tile, sets, spreadSlots, summedSlots, combined, takesSeveral, rule, routingSettled, splits, norm,
+              epilogue, input, logits, residual, output)
 
   template <template <class> class To> struct Pointers {
     To<const void> input = {};
@@ -227,8 +233,9 @@ struct HopperTile {
   Int splits = 1;     ///< of K, each for another block. Their sums are the heads of an f32 output, for sum_splits
   Int stageChunks = 1, stages = 3;
   bool narrows = false; ///< a tile that is not full multiplies only the quarters that it has tokens in
-  Int blocksPerSm = 1;  ///< more only with one consumer
-  MLAC_FIELDS(tokens, consumers, groupBands, splits, stageChunks, stages, narrows, blocksPerSm)
+  Int blocksPerSm = 1;  ///< more only with few tokens
+  Int earlyStages = 1;  ///< whose weights are fetched while the kernel before still runs
+  MLAC_FIELDS(tokens, consumers, groupBands, splits, stageChunks, stages, narrows, blocksPerSm, earlyStages)
   bool operator==(const HopperTile &) const = default;
 
   constexpr Int threads() const { return (consumers + 1) * kGroupThreads; }
@@ -237,8 +244,7 @@ struct HopperTile {
   constexpr Int strips() const { return consumers * groupBands * kBandStrips; }
   /// Whether the groups' scales go to the sums, which then take twice the registers, and not to the weights.
   constexpr bool scalesSums(const WeightFormat &weights) const {
-    return weights.kind != WeightKind::Dense && !weights.isFp4() && weights.chunkGroups() == 1 &&
-           tokens * groupBands <= (consumers < 4 || weights.bits == 4 ? 64 : 32);
+    return weights.chunkIsOneGroup() && tokens * groupBands <= (consumers < 4 || weights.bits == 4 ? 64 : 32);
   }
   constexpr Int stageBytes(const WeightFormat &weights, bool takesBytes) const {
     const Int stripBytes = stageChunks * weights.codeBytes() + weights.groupsIn(stageChunks) * weights.groupBytes();
@@ -258,7 +264,9 @@ template <class Tile> struct TiledProduct {
   Optional<RowLayout> residual = {};
   bool tilesSettled = false; ///< the sort has ended before this kernel can start
   bool takesBytes = false;   ///< the input is what round_rows writes, and an element of its layout is two codes
-  MLAC_FIELDS(weights, tile, space, matrices, slots, epilogue, input, output, residual, tilesSettled, takesBytes)
+  bool readsOnce = false;    ///< the weights, which need not stay in the L2 cache
+  MLAC_FIELDS(weights, tile, space, matrices, slots, epilogue, input, output, residual, tilesSettled, takesBytes,
+              readsOnce)
 
   static constexpr bool kUsesWgmma = requires(Tile each) { each.consumers; };
   static constexpr auto kName = kUsesWgmma ? "hopper_matmul" : "matmul";

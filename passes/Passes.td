@@ -140,12 +140,14 @@ def SplitPrograms : ModulePass<"split-programs"> {
     It expects one graph, and at most one draft. It leaves a copy of each for each range, the smallest first, so that
     later passes can treat them differently. The names of a draft's copies start with `draft_`.
 
-    For a wide model the list ends earlier, so that no activation but the logits passes 320 MiB.
+    For a wide model the list ends earlier, so that no activation but the logits passes 320 MiB. But each step of a
+    prompt expands all earlier latents again. So on `sm_90`, a model that attends to whole latents also gets a
+    `long_prompt` of up to four times as many tokens, which the runtime takes where memory allows.
 
     | Target | Graphs, with their `max_tokens` |
     | --- | --- |
     | CUDA | `token_early` (1, at short contexts), `token` (1), `few` (16), `batch` (128), `chunk` (1,024), `prompt` (8,192) |
-    | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512) |
+    | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512), and `handful` (4) where the GPU holds small experts |
     | CPU | `token` (1), `prompt` (512) |
 
     A selection that would choose every row is dropped. On CUDA, a model with selections gets a second graph for each

@@ -79,7 +79,7 @@ std::pair<AttentionTile, Attribute> CudaLowering::pickDecodeTile(const Attention
                                          : cuda::AttentionUse::Decodes;
   // Steps with prompts have as many decoding sequences as a batch.
   const std::string extent = use == cuda::AttentionUse::Decodes
-                                 ? concat("up to ", std::min<int64_t>(maxTokens, 128), " rows")
+                                 ? concat("up to ", std::clamp<int64_t>(maxTokens, 16, 128), " rows")
                              : use == cuda::AttentionUse::LoneDecode ? "1 row"
                                                                      : "1 row, short";
   return pick<AttentionTile>(cuda::nameOf(shape) + ", " + extent, [&](const std::string &tuned) {
@@ -105,11 +105,15 @@ Call CudaLowering::attentionCall(const Attention &attention, AttentionSpec spec,
 CudaLowering::Partials CudaLowering::attendOneToken(const Attention &attention) {
   const AttentionShape &shape = attention.shape;
   const auto [tile, site] = pickDecodeTile(shape);
+  // A short context leaves SMs idle, and a block's time goes into its queries and results. So more blocks share those.
+  const bool sharesHeads = graph.isShortDecode() && shape.heads <= 32 && tile.rowWarps == 1;
+  const int64_t unitHeads = std::min(shape.groupHeads(), !sharesHeads ? tile.rows() : shape.heads <= 16 ? 4 : 8);
   const EvenSplits splits = {.heads = shape.heads,
                              .width = shape.valueWidth,
                              .window = shape.window,
                              .tileKeys = tile.keys,
-                             .units = shape.cachedHeads * ceilDiv(shape.groupHeads(), tile.rows()),
+                             .units = shape.cachedHeads * ceilDiv(shape.groupHeads(), unitHeads),
+                             .unitHeads = unitHeads,
                              .blocksPerProcessor = tile.blocksPerProcessor};
   const Partials partials = {present(splits), buffer(4 * splits.partialRows() * splits.width),
                              buffer(4 * splits.partialRows()), site};
@@ -181,8 +185,11 @@ void CudaLowering::attendDecodes(const Attention &attention, Decodes decodes, co
   launch(decode);
 
   // A small step with few heads has many splits, and most of all where it has a chunk, which is likely to be alone.
-  const int64_t maxColumns = maxTokens > 16 || shape.heads > 32 ? 512 : takesSingles ? 256 : 128;
-  const MergeUnitsSpec spec = {.gangs = gangs, .maxColumns = maxColumns, .output = output};
+  const bool expectsMany = maxTokens <= 16 && shape.heads <= 32;
+  // Narrow pieces pay only while the SMs hold a block for each.
+  const bool hasFewResults = maxTokens * shape.heads * shape.valueWidth < 128 * kKiB;
+  const int64_t maxColumns = !expectsMany ? 512 : !takesSingles ? 128 : hasFewResults ? 256 : 512;
+  const MergeUnitsSpec spec = {.gangs = gangs, .maxColumns = maxColumns, .expectsMany = expectsMany, .output = output};
   Call merge =
       call(spec, {.splitUnits = schedule.splitUnits, .partials = partials, .logSums = logSums, .output = output});
   merge.site = site;
@@ -268,10 +275,11 @@ LogicalResult CudaLowering::lowerExpandingAttention(ExpandingAttentionOp op) {
   const View output = place(op);
   keepRows(op.getDecoded(), output);
 
-  // A piece's keys and values take at most 128 MiB.
+  // Each further piece carries the results through memory, so one is no shorter than a step. Otherwise its keys and
+  // values take at most 128 MiB.
   const int64_t pageBytes = int64_t{2} * kPageTokens * own.heads() * (own.width() + result.width());
   const int64_t piecePages =
-      std::clamp<int64_t>(128 * kMiB / pageBytes, 1, ceilDiv(std::max<int64_t>(maxTokens, 2048), kPageTokens));
+      std::max(std::min<int64_t>(128 * kMiB / pageBytes, 2048 / kPageTokens), ceilDiv(maxTokens, kPageTokens));
   const ArrayAttr layers = labelOfCache(op.getHistory());
   View latents = viewOf(op.getHistory()).over(RowSpace::Piece);
   latents.headStride = 0;

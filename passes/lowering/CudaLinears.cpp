@@ -33,9 +33,10 @@ Optional<InputNorm> normOf(AnyLinear op) {
 
 /// Whether the input comes from another matvec of the same experts. That one holds the next kernel back until the
 /// router has ended.
-bool followsSameExperts(AnyLinear op) {
+bool followsSameExperts(AnyLinear op, int64_t maxTokens) {
   auto before = op.getInput().getDefiningOp<AnyLinear>();
-  return op.getRouting() && before && before.getRouting() == op.getRouting() && cuda::usesMatvec(Linear(before), 1);
+  return op.getRouting() && before && before.getRouting() == op.getRouting() &&
+         cuda::usesMatvec(Linear(before), maxTokens);
 }
 
 } // namespace
@@ -100,13 +101,14 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   const Partials partials = unmerged.lookup(op.getInput());
   const View input = partials.splits.exists ? View() : viewOf(op.getInput());
   const RoutingType routing = op.getRouting() ? op.getRouting().getType() : nullptr;
-  const auto [tile, site] =
-      pick<MatvecTile>(cuda::nameOfMatrices(op.getWeight(), routing) +
-                           (op.getCombined()                  ? ", combined"
-                            : routing && inputType.hasHeads() ? ", apart"
-                                                              : "") +
-                           (partials.splits.exists ? ", merging" : "") + ", 1 row",
-                       [&](const std::string &tuned) { return cuda::matvecVariants(Linear(op), *gpu, tuned); });
+  const auto [tile, site] = pick<MatvecTile>(
+      cuda::nameOfMatrices(op.getWeight(), routing) +
+          (op.getCombined()                  ? ", combined"
+           : routing && inputType.hasHeads() ? ", apart"
+                                             : "") +
+          (partials.splits.exists ? ", merging" : "") +
+          (maxTokens == 1 ? ", 1 row" : concat(", up to ", maxTokens, " rows, one by one")),
+      [&](const std::string &tuned) { return cuda::matvecVariants(Linear(op), maxTokens, *gpu, tuned); });
   const int64_t slots = routing ? routing.getSlots() : 1;
   const int64_t summed = op.getCombined() ? slots : 1;
   const Value weights = packed(op.getWeight(), plan::Layout::Fragments);
@@ -119,8 +121,9 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
                            .spreadSlots = inputType.hasHeads() ? 1 : slots,
                            .summedSlots = summed,
                            .combined = op.getCombined(),
+                           .takesSeveral = maxTokens > 1,
                            .rule = route.rule,
-                           .routingSettled = followsSameExperts(op),
+                           .routingSettled = followsSameExperts(op, maxTokens),
                            .splits = partials.splits,
                            .norm = normOf(op),
                            .epilogue = end.epilogue,
@@ -141,13 +144,13 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
                             .output = end.output});
   matvec.site = site;
 
-  // Whole waves of a block for each SM, in equal numbers for each set, and no more than there are strips.
+  // Whole waves of the blocks that the SMs hold, in equal numbers for each input, and no more than there are strips.
   const AffineExpr rows = rowCount(end.output.space);
-  // That is processors / sets rounded down, but at least 1.
+  const AffineExpr places = sizes.processors * cuda::matvecBlocksPerSm(maxTokens);
+  const AffineExpr inputs = maxTokens == 1 ? builder.getAffineConstantExpr(spec.sets) : rows * spec.sets;
+  // That is places / inputs rounded down, but at least 1.
   const AffineExpr perSet =
-      spec.sets == 1 ? sizes.processors
-                     : sizes.processors.floorDiv(spec.sets) +
-                           builder.getAffineConstantExpr(spec.sets - 1).floorDiv(sizes.processors).ceilDiv(spec.sets);
+      inputs == 1 ? places : places.floorDiv(inputs) + (inputs - 1).floorDiv(places).ceilDiv(inputs);
   const AffineExpr waves = builder.getAffineConstantExpr(ceilDiv(spec.strips(), tile.blockStrips)).ceilDiv(perSet);
   matvec.blocks = {perSet * waves * spec.sets * rows, rows * (spec.strips() * spec.sets)};
   launchLinear(matvec, op);
@@ -197,6 +200,7 @@ Call CudaLowering::sumSplitsCall(AnyLinear op, const View &parts, int64_t splits
 
 std::pair<cuda::ProductTile, Attribute> CudaLowering::pickProductTile(const Product &product, int64_t maxRows) {
   const auto routing = product.routing ? cast<RoutingType>(product.routing.getType()) : nullptr;
+  maxRows = std::max<int64_t>(maxRows, HopperTile::kFewTokens); // fewer take the same kernels
   const cuda::ProductShape shape = {product.weight, routing, maxRows, static_cast<bool>(product.inputScales)};
   return pick<cuda::ProductTile>(concat(cuda::nameOfMatrices(product.weight, routing), ", up to ", maxRows,
                                         shape.takesBytes ? " fp8" : "", " rows"),
@@ -221,7 +225,9 @@ Call CudaLowering::matmulCall(const Product &product, const std::pair<cuda::Prod
                                      .output = end.output,
                                      .residual = end.residual,
                                      .tilesSettled = tilesSettled,
-                                     .takesBytes = static_cast<bool>(product.inputScales)};
+                                     .takesBytes = static_cast<bool>(product.inputScales),
+                                     .readsOnce = input.space < RowSpace::Piece &&
+                                                  cuda::rowsPerMatrix(routing, maxTokens) <= 128};
     Call made = call(spec, {.input = input,
                             .weights = weights,
                             .order = rowTiles.order,

@@ -20,15 +20,38 @@ int64_t floorToPowerOfTwo(int64_t value) {
 
 int64_t summedSlots(const Linear &linear) { return linear.combined ? Tensor(linear.input).heads() : 1; }
 
+/// A quantised chunk is so small that finding it costs as much as multiplying it, so a warp takes several at once.
+int64_t runChunksOf(const WeightFormat &format) {
+  const int64_t wanted = format.chunkIsOneGroup()                        ? 16 / format.bits
+                         : format.bits == 4 && format.chunkGroups() <= 4 ? 2
+                                                                         : 1;
+  return std::min(wanted, floorToPowerOfTwo(format.chunks()));
+}
+
 /// The parts of the tile that leave no choice.
-MatvecTile baseMatvecTile(const Linear &linear) {
+MatvecTile baseMatvecTile(const Linear &linear, int64_t maxTokens) {
   const WeightFormat format = formatOf(linear.weight);
-  // A 4-bit chunk is so small that finding it costs as much as multiplying it, so a warp takes two at once.
-  const int64_t runChunks = format.bits == 4 && format.chunks() > 1 && format.chunkGroups() <= 4 ? 2 : 1;
-  // Sized so that 128 SMs take a block each. Where that makes too many partial sums, or SMs are fewer, they take more.
-  constexpr int64_t kMaxBlockStrips = 13;
-  const int64_t strips = format.strips() * Tensor(linear.outputType()).heads();
-  return {.runChunks = runChunks, .blockStrips = std::min(ceilDiv(strips, 128), kMaxBlockStrips)};
+  // Sized so that 128 SMs take their blocks at once. Where that makes too many partial sums, or SMs are fewer, they
+  // take more in turn.
+  const int64_t blocks = 128 * matvecBlocksPerSm(maxTokens) / maxTokens;
+  const int64_t maxBlockStrips = maxTokens == 1 ? 13 : 26;
+  const int64_t sets = Tensor(linear.input).heads() / summedSlots(linear);
+  const int64_t strips = format.strips() * Tensor(linear.outputType()).heads() / sets;
+  MatvecTile tile = {.runChunks = runChunksOf(format),
+                     .blockStrips = std::min(ceilDiv(strips, std::max<int64_t>(blocks / sets, 1)), maxBlockStrips)};
+  // Experts that wait for the router fetch little ahead. Two blocks on an SM then pay, if that lets them unroll.
+  const int64_t turns = ceilDiv(tile.blockStrips * tile.runs(format), MatvecTile::kWarps);
+  if (maxTokens == 1 && linear.routing && !Tensor(linear.input).hasHeads() &&
+      ceilDiv(turns, MatvecTile::kUnrolledTurns) == 2)
+    tile.blockStrips = ceilDiv(tile.blockStrips, 2);
+  return tile;
+}
+
+/// Tokens that share an expert then each read it, which costs less than sorting them while the experts are small.
+bool hasSmallPicks(const Linear &linear) {
+  const WeightFormat format = formatOf(linear.weight);
+  const int64_t matrixBytes = format.strips() * format.chunks() * format.chunkBytes() / (linear.gated ? 2 : 1);
+  return linear.routing && cast<RoutingType>(linear.routing.getType()).getSlots() * matrixBytes <= 16 * kMiB;
 }
 
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
@@ -70,24 +93,26 @@ WeightFormat formatOf(Tensor weight) {
 }
 
 bool usesMatvec(const Linear &linear, int64_t maxTokens) {
-  return maxTokens == 1 && !linear.precise && !isOffloaded(linear.routing) &&
-         baseMatvecTile(linear).inputBytes(formatOf(linear.weight), summedSlots(linear)) <= kMaxMatvecInputBytes;
+  return (maxTokens == 1 || (maxTokens <= MatvecSpec::kMostTokens && hasSmallPicks(linear))) && !linear.precise &&
+         !isOffloaded(linear.routing) &&
+         baseMatvecTile(linear, maxTokens).inputBytes(formatOf(linear.weight), summedSlots(linear)) <=
+             kMaxMatvecInputBytes;
 }
 
-MatvecTile chooseMatvecTile(const Linear &linear) {
+MatvecTile chooseMatvecTile(const Linear &linear, int64_t maxTokens, int64_t room) {
   const auto turnsOf = [&](const MatvecTile &tile) { return tile.turns(formatOf(linear.weight), summedSlots(linear)); };
-  MatvecTile best = fitMatvecTile(linear, MatvecTile::kWarps, kPortableRoom);
-  for (int64_t fewer = best.depthWarps / 2; fewer >= 4; fewer /= 2)
-    if (const MatvecTile tile = fitMatvecTile(linear, fewer, kPortableRoom); turnsOf(tile) < turnsOf(best))
+  MatvecTile best = fitMatvecTile(linear, maxTokens, MatvecTile::kWarps, room);
+  for (int64_t fewer = best.depthWarps / 2; fewer >= 2; fewer /= 2)
+    if (const MatvecTile tile = fitMatvecTile(linear, maxTokens, fewer, room); turnsOf(tile) < turnsOf(best))
       best = tile;
   return best;
 }
 
-MatvecTile fitMatvecTile(const Linear &linear, int64_t depthWarps, int64_t room) {
+MatvecTile fitMatvecTile(const Linear &linear, int64_t maxTokens, int64_t depthWarps, int64_t room) {
   const WeightFormat format = formatOf(linear.weight);
   const int64_t slots = summedSlots(linear);
-  MatvecTile tile = baseMatvecTile(linear);
-  tile.depthWarps = floorToPowerOfTwo(std::min(slots * tile.runs(format), depthWarps));
+  MatvecTile tile = baseMatvecTile(linear, maxTokens);
+  tile.depthWarps = floorToPowerOfTwo(std::min(2 * slots * tile.runs(format) - 1, depthWarps));
   const bool mayMerge = Tensor(linear.weight).isStack() && !linear.routing;
   room -= tile.inputBytes(format, slots) + tile.partialBytes(mayMerge) + tile.sourceBytes(slots);
   tile.ringRuns = std::clamp<int64_t>(room / tile.ringRunBytes(format), 1, tile.turns(format, slots));
@@ -116,7 +141,7 @@ std::optional<AttentionTile> chooseAttentionTile(const AttentionShape &shape, At
   constexpr int64_t kMaxWarps = 8;
   const bool isDecode = use != AttentionUse::Prompts;
   // Over a short context the time is that of one warp's instructions, so more warps take smaller tiles.
-  const bool isShort = use == AttentionUse::ShortDecode && shape.groupHeads() <= 16;
+  const bool isShort = use == AttentionUse::ShortDecode && shape.groupHeads() <= 32;
   int64_t columnWarps = isShort ? 8 : isDecode ? 4 : 1;
   while (!attentionFitsRegisters(shape, columnWarps))
     columnWarps *= 2;

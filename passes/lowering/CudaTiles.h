@@ -16,11 +16,14 @@ constexpr int64_t kPortableRoom = stageRoomOn(kOldestArchitecture);
 /// As the dense or the fallback kernel takes it.
 specs::WeightFormat formatOf(model::Tensor weight);
 
+/// One token leaves half of each SM to the next kernel. Several gain more by filling it.
+constexpr int64_t matvecBlocksPerSm(int64_t maxTokens) { return maxTokens == 1 ? 1 : 2; }
+
 /// Whether the linear runs on the kernel for one token, which keeps the whole input in shared memory.
 bool usesMatvec(const model::Linear &linear, int64_t maxTokens);
-MatvecTile chooseMatvecTile(const model::Linear &linear);
+MatvecTile chooseMatvecTile(const model::Linear &linear, int64_t maxTokens, int64_t room);
 /// The tile with at most `depthWarps`, and as long a ring as is useful and fits.
-MatvecTile fitMatvecTile(const model::Linear &linear, int64_t depthWarps, int64_t room);
+MatvecTile fitMatvecTile(const model::Linear &linear, int64_t maxTokens, int64_t depthWarps, int64_t room);
 
 /// The rows that one matrix can expect in a step of `maxRows`. `routing` is null but for experts.
 int64_t rowsPerMatrix(model::RoutingType routing, int64_t maxRows);

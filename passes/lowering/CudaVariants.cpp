@@ -33,11 +33,12 @@ int64_t halfRoomOn(const Architecture &gpu) { return gpu.hasWgmma ? 112 * kKiB :
 
 bool arePowersOfTwo(std::initializer_list<int64_t> numbers) { return llvm::all_of(numbers, llvm::isPowerOf2_64); }
 
-std::optional<MatvecTile> matvecTileNamed(const std::string &name, const Linear &linear, const Architecture &gpu) {
+std::optional<MatvecTile> matvecTileNamed(const std::string &name, const Linear &linear, int64_t maxTokens,
+                                          const Architecture &gpu) {
   const auto numbers = numbersIn<2>(name, {MatvecTile::kWarps, 64});
   if (!numbers)
     return std::nullopt;
-  MatvecTile tile = fitMatvecTile(linear, numbers->front(), halfRoomOn(gpu));
+  MatvecTile tile = fitMatvecTile(linear, maxTokens, numbers->front(), halfRoomOn(gpu));
   tile.ringRuns = std::min(tile.ringRuns, numbers->back());
   return tile;
 }
@@ -93,12 +94,13 @@ std::vector<MatmulTile> portableCandidates(bool isRouted, int64_t rows) {
 
 } // namespace
 
-std::vector<MatvecTile> matvecVariants(const Linear &linear, const Architecture &gpu, const std::string &tuned) {
-  std::vector<MatvecTile> tiles = {chooseMatvecTile(linear)};
+std::vector<MatvecTile> matvecVariants(const Linear &linear, int64_t maxTokens, const Architecture &gpu,
+                                       const std::string &tuned) {
+  std::vector<MatvecTile> tiles = {chooseMatvecTile(linear, maxTokens, halfRoomOn(gpu))};
   for (const int64_t depthWarps : {tiles.front().depthWarps, int64_t{16}, int64_t{8}})
     for (const int64_t bytes : {kPortableRoom, 64 * kKiB, halfRoomOn(gpu)})
-      addIfNew(tiles, std::optional(fitMatvecTile(linear, depthWarps, bytes)));
-  addIfNew(tiles, matvecTileNamed(tuned, linear, gpu));
+      addIfNew(tiles, std::optional(fitMatvecTile(linear, maxTokens, depthWarps, bytes)));
+  addIfNew(tiles, matvecTileNamed(tuned, linear, maxTokens, gpu));
   return tiles;
 }
 

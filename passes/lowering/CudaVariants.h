@@ -10,7 +10,8 @@ namespace mlac::cuda {
 
 using ProductTile = std::variant<MatmulTile, HopperTile>;
 
-std::vector<MatvecTile> matvecVariants(const model::Linear &linear, const Architecture &gpu, const std::string &tuned);
+std::vector<MatvecTile> matvecVariants(const model::Linear &linear, int64_t maxTokens, const Architecture &gpu,
+                                       const std::string &tuned);
 std::vector<ProductTile> productVariants(const ProductShape &product, const Architecture &gpu,
                                          const std::string &tuned);
 /// The shape must have a portable tile.

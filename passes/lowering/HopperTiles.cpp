@@ -54,15 +54,18 @@ HopperTile likeliestForExperts(const ProductShape &product) {
   if (product.takesBytes)
     return rows <= 40 ? HopperTile{64, 2, 1} : rows <= 128 ? HopperTile{128, 2, 1} : HopperTile{128, 2, 2};
   const bool isInt4 = product.weight.hasCoding(Coding::Int4);
+  // A single band makes the shortest tiles, and so the shortest tail, but pays only with four chunks in a stage.
+  if (isInt4 && rows <= 4)
+    return formatOf(product.weight).chunks() % 4 == 0 ? HopperTile{8, 1, 1} : HopperTile{8, 2, 2};
   if (rows < 16)
-    return {isInt4 && rows <= 4 ? 8 : 16, 1, 2};
+    return {16, 1, 2};
   return rows <= 56 ? HopperTile{64, product.weight.hasCoding(Coding::Fp8) ? 3 : 4, 1} : HopperTile{128, 2, 2};
 }
 
 std::vector<HopperTile> shapesFor(const ProductShape &product) {
   const int64_t rows = product.matrixRows();
   if (product.routing && rows < 16)
-    return {likeliestForExperts(product), {8, 1, 2}, {16, 1, 2}, {32, 4, 1}};
+    return {likeliestForExperts(product), {8, 1, 1}, {8, 1, 2}, {8, 2, 2}, {16, 1, 2}, {32, 4, 1}};
   if (product.routing)
     return {likeliestForExperts(product), {32, 4, 1}, {64, 4, 1}, {64, 2, 2}, {128, 2, 1}, {128, 2, 2}, {128, 3, 1}};
   if (rows <= HopperTile::kFewTokens && !product.takesBytes)
@@ -84,6 +87,14 @@ bool fitsRegisters(const ProductShape &product, const HopperTile &tile) {
          (tile.consumers < 4 || tile.splits == 1 || sums < 32);
 }
 
+/// Experts' small tiles are short, so other blocks work while one starts or stores.
+int64_t blocksPerSmFor(const ProductShape &product, const HopperTile &tile) {
+  if (!product.routing || !hasFewTokens(tile))
+    return 1;
+  const bool isLightest = tile.rows() == 8 && product.weight.hasCoding(Coding::Int4);
+  return std::max<int64_t>((isLightest ? 4 : 3) - tile.consumers, 1);
+}
+
 /// A wait costs as much as a chunk's product with a few rows, so several chunks share one.
 int64_t stageChunksFor(const ProductShape &product, const HopperTile &tile) {
   const WeightFormat format = formatOf(product.weight);
@@ -91,7 +102,8 @@ int64_t stageChunksFor(const ProductShape &product, const HopperTile &tile) {
     return 2;
   if (format.kind == WeightKind::Dense || tile.rows() > 128)
     return 1;
-  const bool isLight = !product.routing && format.bits == 4 && tile.rows() <= 64 && tile.consumers <= 3;
+  const bool isLight = format.bits == 4 && (product.routing ? tile.rows() == 8 && tile.groupBands == 1
+                                                            : tile.rows() <= 64 && tile.consumers <= 3);
   return std::gcd(format.chunks(), isLight && format.chunks() >= 16 * tile.splits ? 4 : 2);
 }
 
@@ -148,9 +160,7 @@ std::optional<HopperTile> fitHopperTile(const ProductShape &product, HopperTile 
   tile.narrows = product.routing || product.maxRows <= 1024;
   if (!fitsRegisters(product, tile) || (product.takesBytes && hasFewTokens(tile)))
     return std::nullopt;
-  // Experts' small tiles are short, so other blocks work while one starts or stores.
-  if (product.routing && tile.consumers == 1 && hasFewTokens(tile))
-    tile.blocksPerSm = tile.rows() == 8 && product.weight.hasCoding(Coding::Int4) ? 3 : 2;
+  tile.blocksPerSm = blocksPerSmFor(product, tile);
   const int64_t room = (gpu.sharedBytes + kKiB) / tile.blocksPerSm - 2 * kKiB;
   tile.stageChunks = stageChunksFor(product, tile);
   while (!product.takesBytes && tile.stageChunks > 1 && 4 * tile.stageBytes(format, false) > room)
@@ -163,6 +173,8 @@ std::optional<HopperTile> fitHopperTile(const ProductShape &product, HopperTile 
   const int64_t stageBytes = tile.stageBytes(format, product.takesBytes);
   const int64_t wanted = tile.blocksPerSm > 1 ? room : 115 * kKiB;
   tile.stages = std::min(room / stageBytes, std::max<int64_t>(ceilDiv(wanted, stageBytes), 6));
+  // More would hold up the small kernel before a dense product. Before that of experts, the memory is busy anyway.
+  tile.earlyStages = product.routing ? 4 : 2;
   return tile.stages >= 3 ? std::optional(tile) : std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 #include "abi/Targets.h"
 #include "dialects/model/Shapes.h"
 #include "passes/PassBase.h"
+#include "passes/lowering/CudaTiles.h"
 #include "support/Units.h"
 
 #include <bit>
@@ -32,6 +33,7 @@ constexpr Range kCudaRanges[] = {{"token_early", 1, GraphOp::kShortContext},
 /// and makes two rounds of 1,024.
 constexpr Range kHopperRanges[] = {{"token_early", 1, GraphOp::kShortContext},
                                    {"token", 1},
+                                   {"handful", specs::MatvecSpec::kMostTokens},
                                    {"few", 16},
                                    {"batch", 128},
                                    {"quarter_chunk", 256},
@@ -68,13 +70,46 @@ void dropNeedlessSelections(GraphOp graph, int64_t context) {
       attention.getSelectionMutable().clear();
 }
 
+/// Whether a step of so many tokens has any kernel that a larger one has not.
+bool hasMatvecs(GraphOp graph, int64_t tokens) {
+  return llvm::any_of(graph.getOps<AnyLinear>(), [&](AnyLinear op) { return cuda::usesMatvec(Linear(op), tokens); });
+}
+
+/// Each step of a prompt then expands all earlier latents again.
+bool attendsToWholeLatents(GraphOp graph) {
+  return llvm::all_of(graph.getOps<AttentionOp>(),
+                      [](AttentionOp op) { return !op.listsKeys() && op.getValueOffset() == 0; }) &&
+         !graph.getOps<AttentionOp>().empty();
+}
+
+/// Those up to `limit` tokens, and on Hopper perhaps one for longer steps.
+SmallVector<Range> rangesFor(GraphOp graph, int64_t limit) {
+  const OptionsAttr options = optionsOf(graph);
+  const cuda::Architecture *gpu = cuda::architectureNamed(options.getArch());
+  const ArrayRef<Range> all = !gpu ? ArrayRef(kCpuRanges) : gpu->hasWgmma ? ArrayRef(kHopperRanges) : kCudaRanges;
+  SmallVector<Range> ranges;
+  for (const Range &range : all) {
+    if (range.maxTokens == specs::MatvecSpec::kMostTokens &&
+        (options.offloads() || !hasMatvecs(graph, range.maxTokens)))
+      continue;
+    ranges.push_back({range.name, std::min(range.maxTokens, limit), range.maxContext});
+    if (range.maxContext == 0 && range.maxTokens >= limit)
+      break;
+  }
+  // The runtime takes it only where memory allows.
+  if (const int64_t longer = std::min(4 * limit, all.back().maxTokens);
+      gpu && gpu->hasWgmma && longer > limit && !options.offloads() && attendsToWholeLatents(graph))
+    ranges.push_back({"long_prompt", longer});
+  return ranges;
+}
+
 /// Up to `denseContext`, if that is not 0, each range has a second graph without selections.
-void split(GraphOp graph, ArrayRef<Range> ranges, int64_t limit, int64_t denseContext) {
+void split(GraphOp graph, ArrayRef<Range> ranges, int64_t denseContext) {
   OpBuilder builder(graph);
   const auto copy = [&](const Twine &name, int64_t maxTokens, int64_t maxContext) {
     auto made = cast<GraphOp>(builder.clone(*graph));
     made.setSymName(((graph.getDraft() ? "draft_" : "") + name).str());
-    made.setMaxTokens(std::min(maxTokens, limit));
+    made.setMaxTokens(maxTokens);
     if (maxContext == 0)
       return;
     made.setMaxContext(maxContext);
@@ -87,8 +122,6 @@ void split(GraphOp graph, ArrayRef<Range> ranges, int64_t limit, int64_t denseCo
     if (!isBounded && denseContext != 0)
       copy(range.name + "_dense", range.maxTokens, denseContext);
     copy(range.name, range.maxTokens, range.maxContext);
-    if (!isBounded && range.maxTokens >= limit)
-      break;
   }
   graph.erase();
 }
@@ -110,18 +143,15 @@ struct SplitPrograms : RecordedPass<impl::SplitProgramsBase<SplitPrograms>> {
       return emitError(module.getLoc(), "split-programs needs one graph, not ") << std::ssize(graphs) - drafts;
     if (drafts > 1)
       return emitError(module.getLoc(), "split-programs takes at most one draft, not ") << drafts;
-    const OptionsAttr options = optionsOf(module);
-    const cuda::Architecture *gpu = cuda::architectureNamed(options.getArch());
     // A draft must take any step that the model has taken.
     const int64_t limit = std::min(largestStep(graphs.front()), largestStep(graphs.back()));
+    const SmallVector<Range> ranges =
+        rangesFor(*llvm::find_if(graphs, [](GraphOp graph) { return !graph.getDraft(); }), limit);
     for (const GraphOp graph : graphs) {
       if (const auto context = module->getAttrOfType<IntegerAttr>(kMaxContextName))
         dropNeedlessSelections(graph, context.getInt());
       // The CPU's attention takes a list as fast as a page, so it has no dense graphs.
-      if (gpu)
-        split(graph, gpu->hasWgmma ? ArrayRef(kHopperRanges) : ArrayRef(kCudaRanges), limit, denseContextOf(graph));
-      else
-        split(graph, kCpuRanges, limit, 0);
+      split(graph, ranges, cuda::architectureNamed(optionsOf(module).getArch()) ? denseContextOf(graph) : 0);
     }
     return success();
   }

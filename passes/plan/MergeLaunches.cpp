@@ -44,7 +44,7 @@ private:
       if constexpr (std::is_same_v<Spec, specs::MatvecSpec>)
         return !each.rule.exists;
       if constexpr (llvm::is_one_of<Spec, specs::RouterSpec, specs::MmaRouterSpec>::value)
-        return maxTokens <= 512;
+        return maxTokens <= 256;
       return llvm::is_one_of<Spec, specs::CopySpec, specs::NormSpec, specs::LayerNormSpec, specs::RopeSpec,
                              specs::PairwiseSpec, specs::JoinStreamsSpec, specs::StreamMixtureSpec>::value;
     };

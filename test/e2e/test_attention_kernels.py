@@ -87,6 +87,7 @@ SHAPES = Suite(
         "absorbed_20_heads": absorbed(20, 40, 8, 16, 8),
         "absorbed_whole_tiles": absorbed(1, 128, 32, 32, 64),
         "latent_scores_whose_exponential_overflows": latent(3, 16, 8, sharpness=40),
+        "latent_whose_heads_fill_blocks_unevenly": latent(9, 16, 8),
         "expanded_deepseek_widths": expanded(2, 2, 192, 128),
         "grouped_query": expanded(6, 2, 24, 8),
     },

@@ -6,7 +6,7 @@ from harness.checkpoint import BF16, F16, awq, fp8
 from harness.routing import Router
 from harness.suite import ALL_BUT_THE_LAST, CHUNK_PROGRAMS, Suite, steps_of
 
-COUNTS = (1, 1, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
+COUNTS = (1, 1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129)
 
 
 def random_logits(graph, experts, mean=0.0):
@@ -52,6 +52,7 @@ def permuted(graph):
 PRODUCTS = Suite(
     {
         "marlin_with_a_shared_expert": mixture(crowded_route, 1, 3, 128, 128, awq(64), shared=1),
+        "marlin_with_few_rows_for_each": mixture(spread_route, 1, 4, 256, 128, awq(64)),
         "fallback_with_shared_experts": mixture(spread_route, 2, 4, 50, 40, awq(20), shared=2),
         "f16_with_a_limit": mixture(crowded_route, 3, 6, 33, 17, F16, limit=0.8),
         "fallback_without_a_gate": unfused,
@@ -60,8 +61,8 @@ PRODUCTS = Suite(
     },
     steps_of(*COUNTS),
     length=sum(COUNTS),
-    noise_width=128,
-    other_sms_schedule=steps_of(1, 1, 9),
+    noise_width=256,
+    other_sms_schedule=steps_of(1, 1, 3, 9),
 )
 
 
@@ -122,8 +123,8 @@ ROUTING = Suite(
         "sqrt_softplus_6_of_40": routed(Router("sqrt_softplus", 6, scale=1.5, normalise=True), 40, bias=(-0.3, 0.3)),
         "hashed": hashed,
     },
-    steps_of(*[1] * 20, 5, 16, 130),
-    length=171,
+    steps_of(*[1] * 20, 2, 4, 4, 5, 16, 130),
+    length=181,
     left_out=CHUNK_PROGRAMS,
 )
 

@@ -8,7 +8,7 @@ from harness.suite import CHUNK_PROGRAMS, Suite, steps_of
 from test_expert_kernels import mixture, spread_route
 from test_linear_kernels import gated, plain
 
-COUNTS = (1, 1, 8, 9, 16, 17, 64, 65, 129)
+COUNTS = (1, 1, 3, 8, 9, 16, 17, 64, 65, 129)
 
 
 def joined(graph):

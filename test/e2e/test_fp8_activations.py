@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from harness.checkpoint import fp8
 from harness.numbers import activated_in_8_bits, rounded
-from harness.suite import Suite, steps_of
+from harness.suite import ALL_BUT_THE_LAST, Suite, steps_of
 from harness.tools import COMPILE, V2_LITE_CONFIG, refuse, succeed
 from test_expert_kernels import crowded_route, spread_route
 from test_linear_kernels import with_residual
@@ -58,7 +58,7 @@ PRODUCTS = Suite(
     steps_of(*COUNTS),
     length=sum(COUNTS),
     noise_width=8320,
-    left_out=frozenset({"token_early", "token", "few", "quarter_chunk", "half_chunk", "chunk"}),
+    left_out=ALL_BUT_THE_LAST - {"batch"},
     activations="fp8",
 )
 

@@ -57,6 +57,7 @@ SHAPES = Suite(
         "fallback_fp8_partial_blocks": plain(200, 130, fp8(128)),
         "fallback_fp8_scale_for_each_row": with_residual(plain(67, 15, fp8(67, block_rows=1))),
         "fallback_half_a_marlin_tile": plain(192, 32, awq(64)),
+        "fallback_run_with_three_chunks": plain(448, 16, awq(64)),
         "fallback_group_8": plain(72, 17, awq(8)),
         "fallback_group_20_bias_residual": with_residual(plain(140, 15, awq(20), bias=True)),
         "fallback_group_32_partial": plain(65, 65, awq(32)),

@@ -45,6 +45,13 @@ inline void loadMatrices(unsigned *to, const void *row) { emulator::loadMatrices
 inline void loadMatricesTransposed(unsigned *to, const void *row) { emulator::loadMatrices(true, to, row); }
 
 inline void copyAsync16(void *to, const void *from, int bytes = 16) { emulator::copyAsync(to, from, 16, bytes); }
+template <bool kReadOnce> struct NearbyCopies {
+  void *base;
+
+  void copy16(unsigned distance, const void *from, int bytes = 16) const {
+    copyAsync16(static_cast<char *>(base) + distance, from, bytes);
+  }
+};
 inline void copyAsync16If(bool wanted, void *to, const void *from) {
   if (wanted)
     copyAsync16(to, from);
@@ -104,10 +111,18 @@ inline Vector<unsigned, 2> widenBytes(unsigned word) {
   return {roundPair<Float16>(widen(word), widen(word >> 8)), roundPair<Float16>(widen(word >> 16), widen(word >> 24))};
 }
 
+inline unsigned multiplyHalves(unsigned pair, unsigned factors) {
+  const auto product = [&](int shift) { return fromFloat16(pair >> shift) * fromFloat16(factors >> shift); };
+  return roundPair<Float16>(product(0), product(16));
+}
+
 inline unsigned pickBytes(unsigned word, unsigned picks) {
   unsigned picked = 0;
-  for (int i = 0; i < 4; ++i)
-    picked |= (word >> 8 * (picks >> 4 * i & 3) & 0xff) << 8 * i;
+  for (int i = 0; i < 4; ++i) {
+    const unsigned pick = picks >> 4 * i;
+    const unsigned byte = uint64_t{word} >> 8 * (pick & 7) & 0xff;
+    picked |= (pick & 8 ? byte / 128 * 0xff : byte) << 8 * i;
+  }
   return picked;
 }
 
@@ -143,7 +158,7 @@ inline void arriveExpecting(Barrier &barrier, int bytes) {
   barrier.bytes += bytes;
   arrive(barrier);
 }
-inline void copyBulk(void *to, const void *from, int bytes, Barrier &barrier) {
+template <bool kReadOnce> void copyBulk(void *to, const void *from, int bytes, Barrier &barrier) {
   emulator::copyBulk(to, from, bytes);
   barrier.bytes -= bytes;
   barrier.completeIfDue();

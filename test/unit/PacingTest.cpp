@@ -26,4 +26,10 @@ TEST(Pacing, ALongKernelTakesOverHalfUnlessTheOneBeforeKeepsEverySmBusy) {
   EXPECT_THAT(paceSharedBytes(std::vector{partial, full}, 132), ElementsAre(kOverHalf, kOverHalf));
 }
 
+TEST(Pacing, AKernelWithMoreBlocksThanSmsMayDoubleUpAndTheNextMayNot) {
+  const PacedLaunch twice = {70'000, 264, kLongBytes};
+  const PacedLaunch once = {0, 132, kLongBytes};
+  EXPECT_THAT(paceSharedBytes(std::vector{twice, once}, 132), ElementsAre(70'000, kOverHalf));
+}
+
 } // namespace

@@ -97,6 +97,38 @@ MLAC_DEVICE void copyAsync16(void *to, const void *from, int bytes) {
                : "memory");
 }
 
+// What is read only once is the first to leave the L2 cache, and so spares the code and the activations there.
+
+MLAC_DEVICE unsigned long long evictionFirst() {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+/// Copies to places at constant distances from one, which differs by lane.
+template <bool kReadOnce> class NearbyCopies {
+public:
+  MLAC_DEVICE explicit NearbyCopies(void *to) : base(sharedAddress(to)) {
+    // Given a policy and an address with a uniform term, ptxas 13.0 emits an illegal instruction. This hides the terms.
+    if constexpr (kReadOnce)
+      asm("prmt.b32 %0, %0, 0, 0x4210;" : "+r"(base));
+  }
+
+  /// Reads `bytes` of the 16, and writes zeros for the rest.
+  MLAC_DEVICE void copy16(unsigned distance, const void *from, int bytes = 16) const {
+    if constexpr (kReadOnce)
+      asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(base + distance), "l"(from),
+                   "r"(bytes), "l"(evictionFirst())
+                   : "memory");
+    else
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(base + distance), "l"(from), "r"(bytes)
+                   : "memory");
+  }
+
+private:
+  unsigned base;
+};
+
 /// These two are predicated, where the compiler would branch.
 MLAC_DEVICE void copyAsync16If(bool wanted, void *to, const void *from) {
   asm volatile(
@@ -240,8 +272,17 @@ MLAC_DEVICE Vector<unsigned, 2> widenBytes(unsigned word) {
   return pairs;
 }
 
-/// Byte i of the result is the byte of `word` that nibble i of `picks` names.
-MLAC_DEVICE unsigned pickBytes(unsigned word, unsigned picks) { return __byte_perm(word, 0, picks); }
+MLAC_DEVICE unsigned multiplyHalves(unsigned pair, unsigned factors) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(factors));
+  return pair;
+}
+
+/// Byte i of the result is the byte of `word` that nibble i of `picks` names. 4 names a zero, and 8 more than a byte's
+/// number names its sign, in all bits.
+MLAC_DEVICE unsigned pickBytes(unsigned word, unsigned picks) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(picks));
+  return word;
+}
 
 MLAC_DEVICE float widen(Float16 value) {
   float wide;
@@ -290,11 +331,16 @@ MLAC_DEVICE void arriveExpecting(Barrier &barrier, unsigned bytes) {
                : "memory");
 }
 /// A copy by the tensor memory accelerator (TMA). The size and both addresses are multiples of 16.
-MLAC_DEVICE void copyBulk(void *to, const void *from, unsigned bytes, Barrier &barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   sharedAddress(to)),
-               "l"(from), "r"(bytes), "r"(sharedAddress(&barrier))
-               : "memory");
+template <bool kReadOnce> MLAC_DEVICE void copyBulk(void *to, const void *from, unsigned bytes, Barrier &barrier) {
+#define MLAC_COPY_BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+  if constexpr (kReadOnce)
+    asm volatile(MLAC_COPY_BULK ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(sharedAddress(to)), "l"(from),
+                 "r"(bytes), "r"(sharedAddress(&barrier)), "l"(evictionFirst())
+                 : "memory");
+  else
+    asm volatile(MLAC_COPY_BULK " [%0], [%1], %2, [%3];" ::"r"(sharedAddress(to)), "l"(from), "r"(bytes),
+                 "r"(sharedAddress(&barrier))
+                 : "memory");
 }
 /// Returns when the lap with this lowest bit has completed.
 MLAC_DEVICE void awaitBarrier(Barrier &barrier, unsigned lap) {

@@ -188,7 +188,8 @@ private:
     CUlaunchAttribute overlap = {};
     overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     overlap.value.programmaticStreamSerializationAllowed = 1;
-    const bool isPaced = pacesTokens && !launches.empty() && launches.front().parameters.step.tokens == 1;
+    const bool isPaced =
+        pacesTokens && !launches.empty() && launches.front().parameters.step.tokens <= kMostPacedTokens;
     const std::vector<unsigned> pacedBytes = isPaced ? pacedBytesOf(launches) : std::vector<unsigned>();
     for (const BoundLaunch &launch : launches) {
       // NCCL's kernels do not follow the rules of dependent launch, so the next one starts only when they have ended.

@@ -1,11 +1,12 @@
-// Keeps the overlapping kernels of one token spread evenly over Hopper's SMs.
+// Keeps the overlapping kernels of a small step spread evenly over Hopper's SMs.
 //
 // Blocks of an early launch go wherever there is room, so some SMs would get two of a kernel and others none, and the
 // step would wait for those. So every launch has a block for each SM, idle if need be, and a block takes over a third
 // of the SM's shared memory. An SM then holds one block of the running kernel and one of the next, and each block that
 // ends makes room for exactly one. But a launch that comes late finds both places free, and an SM that has once taken
 // two blocks of one kernel keeps doing so. Every other launch therefore takes over half, and cannot double up. So
-// does a long one that may be late, because the one before it is short or leaves some SMs idle.
+// does a long one that may be late, because the one before it is short or leaves some SMs idle. A launch with more
+// blocks than SMs is meant to double up, and takes only what it needs.
 #pragma once
 
 #include "support/Units.h"
@@ -15,6 +16,8 @@
 #include <vector>
 
 namespace mlac::cuda {
+
+constexpr int kMostPacedTokens = 4;
 
 /// An SM has 228 KiB, of which it keeps 1 for each block.
 constexpr unsigned kOverAThird = 80 * kKiB, kOverHalf = 114 * kKiB;
@@ -35,13 +38,14 @@ inline std::vector<unsigned> paceSharedBytes(std::span<const PacedLaunch> launch
     const bool isLong = launch.weightBytes >= kLongBytes;
     const bool mustNotDouble = isLong && mayBeLate && launch.blocks <= processors;
     needed.push_back(std::max(launch.sharedBytes, mustNotDouble ? kOverHalf : 0));
-    mayBeLate = !isLong || launch.blocks < processors;
+    mayBeLate = !isLong || launch.blocks != processors;
   }
   std::vector<unsigned> paced(needed.size());
   for (size_t i = 0; i < needed.size(); ++i) {
     const bool hasLargeNeighbour =
         (i > 0 && paced[i - 1] >= kOverHalf) || (i + 1 < needed.size() && needed[i + 1] >= kOverHalf);
-    paced[i] = std::max(needed[i], hasLargeNeighbour ? kOverAThird : kOverHalf);
+    const bool fillsSms = launches[i].blocks > processors;
+    paced[i] = std::max(needed[i], fillsSms ? 0 : hasLargeNeighbour ? kOverAThird : kOverHalf);
   }
   return paced;
 }

@@ -96,10 +96,11 @@ static_assert(sizeof(MergeScratch<kWarpLanes>) == kWarpLanes * kMergeBytesPerThr
 
 /// The whole block merges `kColumns` of one head, from `firstColumn` on, and calls `write(column, four values)`. Each
 /// thread takes four columns of some of the splits.
-template <int kThreads, int kColumns, int kWidth, class Split, class Pointers, class Write>
+template <int kThreads, int kColumns, int kWidth, bool kExpectsMany = false, class Split, class Pointers, class Write>
 MLAC_DEVICE void mergeSplits(const Split &splitting, const Pointers &pointers, int head, int firstColumn, int thread,
                              MergeScratch<kThreads> &scratch, Write write) {
-  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16), kBatch = kShares >= 8 ? 9 : 4;
+  constexpr int kQuads = kColumns / 4, kShares = lesser(kThreads / kQuads, 16),
+                kBatch = kShares >= 8 || kExpectsMany ? 9 : 4;
   const int column = firstColumn + thread % kQuads * 4;
   const int share = thread / kQuads;
   const bool exists = share < kShares && column < kWidth;
@@ -205,7 +206,7 @@ template <const auto &S> struct MergeUnits {
       auto *output = Output::to(pointers.output, step, unit.firstToken + row / kGroupHeads,
                                 (unit.cachedHead + cachedHead) * kGroupHeads + row % kGroupHeads);
       ptx::awaitPrevious();
-      mergeSplits<S.threads(), S.columns(), S.gangs.shape.valueWidth>(
+      mergeSplits<S.threads(), S.columns(), S.gangs.shape.valueWidth, S.expectsMany>(
           Splits{unit.splits, unit.firstSlot, cachedHead}, pointers, own, item % kPieces * S.columns(), place.thread,
           shared, [&](int column, const Floats<4> &values) { storeAligned<Output::kAlign>(output + column, values); });
       ptx::syncBlock();

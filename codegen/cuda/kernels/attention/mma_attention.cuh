@@ -48,6 +48,10 @@ private:
   using Tile = QueryTile<S>;
   using Scores = float[4 * kKeyOctets];
   using Fragment = float[4];
+  using Codes = CodeProducts<S, kWarpKeySteps, kWarpValueSteps>;
+  /// Whether a stage lies in the cache just as it does here.
+  static constexpr bool kIsOneRun = S.shape.codes.exists && !S.list.exists && !S.expansion.exists &&
+                                    S.cache.stride == 8 * kReadPieces && kReadPieces == AttentionTile::pitch(S.shape);
 
   MLAC_DEVICE MmaAttention(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared,
                            const Tile &tile)
@@ -68,7 +72,8 @@ private:
         fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
               [&](int key) { return key < oldKeys || key >= tile.endKey; });
     }
-    CodeProducts<S, kWarpKeySteps, kWarpValueSteps> codes(columnWarp, place.lane); // if the cache holds them
+    Codes codes(columnWarp, place.lane, // if the cache holds them
+                reinterpret_cast<typename Codes::Exchange *>(shared.scores) + (place.warp - columnWarp) * Codes::kRuns);
     const QuerySource<S> queries(pointers, tile, laneRow, columnWarp * 16 * kWarpKeySteps, place.lane);
     ptx::awaitPrevious();
     if constexpr (S.shape.codes.exists)
@@ -77,8 +82,9 @@ private:
       queries.load(query);
 #pragma unroll
     for (int i = 0; i < S.tile.stages; ++i) {
-      fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
-            [&](int key) { return S.list.exists || (key >= oldKeys && key < tile.endKey); });
+      if (S.list.exists || tile.firstKey + (i + 1) * S.tile.keys > oldKeys)
+        fetch(shared.stages[i], tile.firstKey + i * S.tile.keys, firstPages[i],
+              [&](int key) { return S.list.exists || (key >= oldKeys && key < tile.endKey); });
       ptx::commitCopies();
     }
     softmax.resume(pointers, tile, {laneRow, firstColumn, place.lane});
@@ -90,14 +96,10 @@ private:
       const int nextPage = pageOf(nextKey);
       ptx::awaitCopies<S.tile.stages - 1>();
       ptx::syncBlock();
-      Scores scores = {};
       if constexpr (S.shape.codes.exists) {
-        codes.score(scores, shared.stages[i]);
-        if constexpr (S.tile.columnWarps > 1)
-          addAcrossWarps(scores);
-        const Floats<2> kept = softmax.exponentiate(scores, tile, key, laneRow, place.lane);
-        codes.addValues(softmax, scores, kept, shared.stages[i]);
+        codes.attend(softmax, shared.stages[i], tile, key, laneRow);
       } else {
+        Scores scores = {};
         unsigned weights[kKeyOctets / 2][4];
         score(scores, shared.stages[i]);
         softmax.weigh(weights, scores, tile, key, laneRow, place.lane);
@@ -112,6 +114,11 @@ private:
       codes.finish(softmax);
   }
 
+  /// Of the row `row + rowsOn`, of which the second is a multiple of 8.
+  static MLAC_DEVICE auto &pieceOf(auto &stage, int row, int piece, int rowsOn = 0) {
+    return stage[row + rowsOn][S.shape.codes.exists ? piece : piece ^ (row & 7)];
+  }
+
   MLAC_DEVICE int pageOf(int key) const {
     return S.list.exists ? 0 : step.pages[tile.sequence.firstPage + lesser(key, tile.endKey - 1) / kPageTokens];
   }
@@ -120,6 +127,8 @@ private:
   template <class Wanted> MLAC_DEVICE void fetch(Stage &to, int firstKey, int page, Wanted wanted) const {
     if (firstKey >= tile.endKey)
       return;
+    if constexpr (kIsOneRun)
+      return fetchRun(to, firstKey, page, wanted);
 #pragma unroll
     for (int first = 0; first < S.tile.keys; first += S.threads() / 8) {
       const int row = first + place.thread / 8;
@@ -127,14 +136,30 @@ private:
       if (row >= S.tile.keys || !wanted(key))
         continue;
       const KeyRow<S> from(step, pointers, tile, page, key & -kPageTokens, key & (kPageTokens - 1));
+      // Only a gang's own members read the same keys, and at the same time.
+      const ptx::NearbyCopies<S.gangs.exists> copies{&pieceOf(to, row, place.thread % 8)};
 #pragma unroll
       for (int start = 0; start < kReadPieces; start += 8)
         if (const int piece = start + place.thread % 8; start + 8 <= kReadPieces || piece < kReadPieces) {
           const bool isStored = start + 8 <= kStoredPieces || piece < kStoredPieces;
-          ptx::copyAsync16(&to[row][piece], isStored ? from.at(8 * start, place.thread % 8 * 8) : from.cached,
-                           isStored && key < tile.endKey ? 16 : 0);
+          copies.copy16(16 * start, isStored ? from.at(8 * start, place.thread % 8 * 8) : from.cached,
+                        isStored && key < tile.endKey ? 16 : 0);
         }
     }
+  }
+
+  /// Each copy of a warp then takes whole lines of 128 bytes on both sides, which is faster.
+  template <class Wanted> MLAC_DEVICE void fetchRun(Stage &to, int firstKey, int page, Wanted wanted) const {
+    constexpr int kPieces = S.tile.keys * kReadPieces;
+    const BFloat16 *from =
+        RowsOf<S.cache>::from(pointers.cache, page * kPageTokens + (firstKey & (kPageTokens - 1))) + 8 * place.thread;
+    const int piecesLeft = (tile.endKey - firstKey) * kReadPieces - place.thread;
+    const ptx::NearbyCopies<S.gangs.exists> copies{reinterpret_cast<Vector<unsigned, 4> *>(to) + place.thread};
+#pragma unroll
+    for (int done = 0; done < kPieces; done += S.threads())
+      if (const unsigned piece = done + place.thread;
+          (done + S.threads() <= kPieces || piece < kPieces) && wanted(firstKey + piece / kReadPieces))
+        copies.copy16(16 * done, from + 8 * done, done < piecesLeft ? 16 : 0);
   }
 
   MLAC_DEVICE void score(Scores &scores, const Stage &stage) const {
@@ -146,8 +171,8 @@ private:
 #pragma unroll
       for (int octet = 0; octet < kKeyOctets; octet += 2) {
         unsigned keys[4];
-        ptx::loadMatrices(keys,
-                          &stage[8 * (octet + place.lane / 16) + place.lane % 8][2 * keyStep + place.lane / 8 % 2]);
+        ptx::loadMatrices(
+            keys, &pieceOf(stage, place.lane / 16 * 8 + place.lane % 8, 2 * keyStep + place.lane / 8 % 2, 8 * octet));
         ptx::mma<BFloat16>(fragmentOf(scores, octet), query[i], keys[0], keys[1]);
         ptx::mma<BFloat16>(fragmentOf(scores, octet + 1), query[i], keys[2], keys[3]);
       }
@@ -184,7 +209,8 @@ private:
           break;
         unsigned values[4];
         ptx::loadMatricesTransposed(
-            values, &stage[16 * keyStep + place.lane % 16][S.shape.valueOffset / 8 + 2 * valueStep + place.lane / 16]);
+            values,
+            &pieceOf(stage, place.lane % 16, S.shape.valueOffset / 8 + 2 * valueStep + place.lane / 16, 16 * keyStep));
         ptx::mma<BFloat16>(fragmentOf(softmax.sums, 2 * i), weights[keyStep], values[0], values[1]);
         ptx::mma<BFloat16>(fragmentOf(softmax.sums, 2 * i + 1), weights[keyStep], values[2], values[3]);
       }

@@ -10,6 +10,12 @@ namespace mlac {
 /// The four sums of one mma.
 MLAC_DEVICE float (&fragmentOf(float *sums, int octet))[4] { return *reinterpret_cast<float (*)[4]>(sums + 4 * octet); }
 
+/// Among the four lanes that share a row.
+MLAC_DEVICE float largestInQuad(float value) {
+  value = ptx::larger(value, ptx::shuffleXor(value, 1));
+  return ptx::larger(value, ptx::shuffleXor(value, 2));
+}
+
 /// Where a lane's two rows have their queries, from `firstColumn` on.
 template <const auto &S> class QuerySource {
 public:
@@ -18,8 +24,11 @@ public:
       : firstColumn(firstColumn) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int token = tile.tokenOf(laneRow + 8 * half);
-      const int head = tile.headOf(laneRow + 8 * half);
+      // Rows that are left out repeat the last, which costs the loads nothing.
+      const int row = kUsedRows < QueryTile<S>::kRows ? lesser(laneRow + 8 * half, tile.firstRow + kUsedRows - 1)
+                                                      : laneRow + 8 * half;
+      const int token = tile.tokenOf(row);
+      const int head = tile.headOf(row);
       own[half] = ptx::settled(RowsOf<S.query>::from(pointers.query, token, head) + firstColumn + lane % 4 * 2);
       if constexpr (S.expansion.exists)
         shared[half] = ptx::settled(RowsOf<S.sharedQuery>::from(pointers.sharedQuery, token, head) + firstColumn -
@@ -34,13 +43,16 @@ public:
       const BFloat16 *from = own[i % 2];
       if constexpr (S.expansion.exists)
         from = firstColumn + i / 2 * 8 < S.expansion.ownWidth ? from : shared[i % 2];
-      const unsigned pair =
-          firstColumn < S.shape.keyWidth - i / 2 * 8 ? *reinterpret_cast<const unsigned *>(from + i / 2 * 8) : 0;
+      const unsigned pair = i % 2 * 8 < kUsedRows && firstColumn < S.shape.keyWidth - i / 2 * 8
+                                ? *reinterpret_cast<const unsigned *>(from + i / 2 * 8)
+                                : 0;
       query[i / 4][i % 4] = S.scale < 0 ? pair ^ 0x80008000U : pair; // see RunningSoftmax::kFactor
     }
   }
 
 private:
+  static constexpr int kUsedRows = QueryTile<S>::kUsedRows;
+
   const BFloat16 *own[2] = {}, *shared[2] = {};
   int firstColumn;
 };
@@ -109,9 +121,11 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
   using Tile = QueryTile<S>;
   /// Scores stay unscaled until the exponent, where the factor is free. The scale's sign goes into the query.
   static constexpr float kFactor = S.scale == 0 ? 1e-20F : (S.scale < 0 ? -S.scale : S.scale) * kLog2E;
+  static constexpr float kNoTop = -1e30F;
+  static constexpr int kHalves = Tile::kUsedRows > 8 ? 2 : 1; ///< the lane's rows that count
 
   float sums[4 * kValueOctets] = {};
-  float tops[2] = {-1e30F, -1e30F};
+  float tops[2] = {kNoTop, kNoTop};
   float totals[2] = {};
 
   /// Takes a tile of scores, and gives the weights as the A operands of its values.
@@ -128,7 +142,7 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
   template <int kCount>
   MLAC_DEVICE Floats<2> exponentiate(float (&scores)[kCount], const Tile &tile, int firstKey, int laneRow, int lane) {
     hideKeys(scores, tile, firstKey, laneRow, lane);
-    return {exponentiate(scores, 0), exponentiate(scores, 1)};
+    return {exponentiate(scores, 0), kHalves == 2 ? exponentiate(scores, 1) : 1};
   }
 
   MLAC_DEVICE void rescale(const Floats<2> &kept) {
@@ -142,6 +156,27 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2)
       weights[i / 8][i / 2 % 4] = ptx::roundPair<BFloat16>(scores[i], scores[i + 1]);
+  }
+
+  /// Those that a row does not see. Only a tile of more than a page can pass the end of a split.
+  template <int kCount>
+  static MLAC_DEVICE void hideKeys(float (&scores)[kCount], const Tile &tile, int firstKey, int laneRow, int lane) {
+    const auto lastSeenAt = [&](int position) {
+      return 2 * kCount > kPageTokens ? lesser(position, tile.endKey - 1) : position;
+    };
+    if (firstKey + 2 * kCount - 1 <= lastSeenAt(tile.positionOf(tile.firstRow)) &&
+        (S.shape.window == 0 || firstKey + S.shape.window >= tile.keysInReach()))
+      return;
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const int position = tile.positionOf(laneRow + 8 * half);
+      const int last = lastSeenAt(position) - firstKey - lane % 4 * 2;
+      const int lastBeforeWindow = position - S.shape.window - firstKey - lane % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < kCount / 2; ++i)
+        if (const int key = i / 2 * 8 + i % 2; key > last || (S.shape.window > 0 && key <= lastBeforeWindow))
+          scores[i / 2 * 4 + 2 * half + i % 2] = -ptx::floatOf(0x7f800000U);
+    }
   }
 
   /// Makes one of the two rows' total relative to `top`, and returns the factor for that.
@@ -158,7 +193,7 @@ template <const auto &S, int kValueOctets> struct RunningSoftmax {
   MLAC_DEVICE void finish(const Tile &tile, const LanePlace &place, Locate locate, Note note) const {
     const auto [laneRow, firstColumn, lane] = place;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < kHalves; ++half) {
       const int row = laneRow + 8 * half;
       float total = totals[half] + ptx::shuffleXor(totals[half], 1);
       total += ptx::shuffleXor(total, 2);
@@ -219,34 +254,12 @@ private:
         storeAligned<kAlign>(row + column, Floats<2>{sums[sum] * factor, sums[sum + 4] * factor});
   }
 
-  /// Those that a row does not see. Only a tile of more than a page can pass the end of a split.
-  template <int kCount>
-  static MLAC_DEVICE void hideKeys(float (&scores)[kCount], const Tile &tile, int firstKey, int laneRow, int lane) {
-    const auto lastSeenAt = [&](int position) {
-      return 2 * kCount > kPageTokens ? lesser(position, tile.endKey - 1) : position;
-    };
-    if (firstKey + 2 * kCount - 1 <= lastSeenAt(tile.positionOf(tile.firstRow)) &&
-        (S.shape.window == 0 || firstKey + S.shape.window >= tile.keysInReach()))
-      return;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int position = tile.positionOf(laneRow + 8 * half);
-      const int last = lastSeenAt(position) - firstKey - lane % 4 * 2;
-      const int lastBeforeWindow = position - S.shape.window - firstKey - lane % 4 * 2;
-#pragma unroll
-      for (int i = 0; i < kCount / 2; ++i)
-        if (const int key = i / 2 * 8 + i % 2; key > last || (S.shape.window > 0 && key <= lastBeforeWindow))
-          scores[i / 2 * 4 + 2 * half + i % 2] = -ptx::floatOf(0x7f800000U);
-    }
-  }
-
   template <int kCount> MLAC_DEVICE float exponentiate(float (&scores)[kCount], int half) {
     float top = tops[half];
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i)
       top = ptx::larger(top, scores[i / 2 * 4 + 2 * half + i % 2]);
-    top = ptx::larger(top, ptx::shuffleXor(top, 1));
-    top = ptx::larger(top, ptx::shuffleXor(top, 2));
+    top = largestInQuad(top);
     const float kept = raiseTop(half, top);
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) {

@@ -11,6 +11,8 @@ namespace mlac {
 /// A block's rows of one sequence and cached head, and the keys that it takes for them.
 template <const auto &S> struct QueryTile {
   static constexpr int kGroupHeads = S.shape.groupHeads(), kRows = S.tile.rows();
+  /// The tensor cores have room for the others, which are left out.
+  static constexpr int kUsedRows = S.splits.exists ? S.splits.unitHeads : kRows;
 
   StepSequence sequence;
   int cachedHead, firstRow;
@@ -22,7 +24,9 @@ template <const auto &S> struct QueryTile {
 
   /// Rows past the sequence's last count as its last token's.
   MLAC_DEVICE int indexOf(unsigned row) const { return lesser(row / kGroupHeads, sequence.tokens - 1); }
-  MLAC_DEVICE bool hasRow(int row) const { return row < sequence.tokens * kGroupHeads; }
+  MLAC_DEVICE bool hasRow(int row) const {
+    return row < sequence.tokens * kGroupHeads && (kUsedRows == kRows || row < firstRow + kUsedRows);
+  }
   MLAC_DEVICE int positionOf(int row) const { return sequence.context - sequence.tokens + indexOf(row); }
   MLAC_DEVICE int tokenOf(int row) const { return sequence.firstToken + indexOf(row); }
   MLAC_DEVICE int headOf(unsigned row) const { return cachedHead * kGroupHeads + row % kGroupHeads; }
@@ -139,7 +143,7 @@ template <const auto &S> struct SplitTask : TaskSource<S> {
     const int firstTile = splitting.firstTile + number * splitting.tilesEach;
     tile = {{0, 1, sequence.context, sequence.firstPage},
             unit % S.shape.cachedHeads,
-            unit / S.shape.cachedHeads * S.tile.rows(),
+            unit / S.shape.cachedHeads * S.splits.unitHeads,
             firstTile * S.tile.keys,
             lesser((firstTile + splitting.tilesEach) * S.tile.keys, sequence.context)};
   }

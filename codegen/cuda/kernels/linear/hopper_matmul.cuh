@@ -19,8 +19,9 @@ template <const auto &S> struct HopperMatmul {
   static constexpr int kRounds = Weights::kChunks / kStageChunks;
   /// The chunks that one line of the input serves.
   static constexpr int kLineChunks = S.takesBytes ? 2 : 1;
+  /// After the wait, more would only keep the first inputs behind them in the queue.
+  static constexpr int kEarlyStages = Tile<S>::kIsKnownEarly ? lesser(S.tile.earlyStages, S.tile.stages) : 1;
   static_assert(Weights::kChunks % kStageChunks == 0 && kSplits <= kRounds);
-  static_assert(S.tile.blocksPerSm == 1 || kConsumers == 1, "two would wait for registers that are not there");
 
   struct alignas(1024) Stage {
     InputLine input[kStageChunks / kLineChunks * kRows];
@@ -38,7 +39,7 @@ template <const auto &S> struct HopperMatmul {
     Tile<S>::awaitTable();
     typename Shared::Cursor cursor = {shared};
     const int shares = Tile<S>::total(step, pointers) * kSplits;
-    takeRoles<kConsumers, /*kProducerRegisters=*/56>(
+    takeRoles<kConsumers, /*kProducerRegisters=*/S.tile.blocksPerSm == 1 ? 56 : 0>(
         place,
         [&] {
           for (int share = place.block; share < shares; share += place.blocks)
@@ -72,7 +73,7 @@ private:
     const typename Weights::Source source = tile.locate(pointers, 0);
     int unfetched = share.firstChunk();
 #pragma unroll 1
-    for (int i = 0; isFirst && i < S.tile.stages && unfetched < share.endChunk(); ++i, unfetched += kStageChunks)
+    for (int i = 0; isFirst && i < kEarlyStages && unfetched < share.endChunk(); ++i, unfetched += kStageChunks)
       fetchWeights(cursor.ring.stages[i], cursor.ring.filled[i], place, tile, source, unfetched);
     const InputFetcher<S, kRows, kStageChunks / kLineChunks, kGroupThreads> inputs(step, pointers, tile, thread);
     if (isFirst)

@@ -175,7 +175,7 @@ template <const auto &S> struct WarpProducts {
         loadOctets(b, stage.input + own * S.tile.rows(), share.lane);
 #pragma unroll
         for (int band = 0; band < kBands; ++band)
-          Weights::accumulate(sums[band], share.chunkOf(stage, band, index, own), index + own, share.lane, b, 1.0F);
+          Weights::accumulate(sums[band], share.chunkOf(stage, band, index, own), index + own, share.lane, b);
       }
       cursor.finishReading();
     }

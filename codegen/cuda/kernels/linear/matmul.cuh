@@ -18,10 +18,9 @@ template <const auto &S> struct Matmul {
   static constexpr int kStageChunks = S.tile.stageChunks(), kRounds = ceilDiv(Weights::kChunks, kStageChunks);
   using OwnTile = Tile<S>;
 
-  using WarpChunks = typename Weights::Chunk[kStrips][S.tile.warpChunks];
   struct Stage {
     alignas(128) InputLine input[kStageChunks * kRows];
-    WarpChunks weights[kWarps];
+    typename Weights::template Chunks<kWarps * kStrips * S.tile.warpChunks> weights;
   };
   union Shared {
     Stage stages[S.tile.stages];
@@ -85,12 +84,15 @@ private:
       writer.template write<1>(sums, kSumScale, channelWarp * kStrips);
   }
 
+  /// Of one of the warp's chunks in a stage.
+  MLAC_DEVICE int placeOf(int strip, int own) const { return (place.warp * kStrips + strip) * S.tile.warpChunks + own; }
+
   MLAC_DEVICE void fetchWeights(int round, Stage &stage) const {
     if (const int chunk = round * kStageChunks + depthWarp * S.tile.warpChunks;
         Weights::kChunks % kStageChunks == 0 || chunk < Weights::kChunks)
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip)
-        fetchChunks<Weights, S.tile.warpChunks>(stage.weights[place.warp][strip], sources[strip], chunk, place.lane);
+        fetchChunks<Weights, S.tile.warpChunks>(stage.weights, placeOf(strip, 0), sources[strip], chunk, place.lane);
   }
 
   MLAC_DEVICE void multiply(Sums &sums, int round, const Stage &stage) const {
@@ -101,32 +103,31 @@ private:
       if (Weights::kChunks % kStageChunks != 0 && chunk >= Weights::kChunks)
         break;
       if constexpr (kHasFewTokens)
-        multiplyFew(sums, stage.input + stageChunk * kRows, chunk, stage.weights[place.warp], i);
+        multiplyFew(sums, stage.input + stageChunk * kRows, chunk, stage.weights, i);
       else
-        multiplyMany(sums, stage.input + stageChunk * kRows, chunk, stage.weights[place.warp], i);
+        multiplyMany(sums, stage.input + stageChunk * kRows, chunk, stage.weights, i);
     }
   }
 
-  MLAC_DEVICE void multiplyFew(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips, int own) const {
+  MLAC_DEVICE void multiplyFew(Sums &sums, const InputLine *lines, int chunk, const auto &weights, int own) const {
     OctetOperands b[S.tile.octets];
     loadOctets(b, lines, place.lane);
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
-      Weights::accumulate(sums[strip], strips[strip][own], chunk, place.lane, b, 1.0F);
+      Weights::accumulate(sums[strip], weights.at(placeOf(strip, own)), chunk, place.lane, b);
   }
 
-  MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk, const WarpChunks &strips,
-                                int own) const {
+  MLAC_DEVICE void multiplyMany(Sums &sums, const InputLine *lines, int chunk, const auto &weights, int own) const {
     typename Weights::Reader readers[kStrips];
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip)
-      readers[strip].start(strips[strip][own], chunk, place.lane);
+      readers[strip].start(weights.at(placeOf(strip, own)), chunk, place.lane);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       unsigned a[2][kStrips][4];
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i)
-        readers[i % kStrips].operands(a[i / kStrips][i % kStrips], strips[i % kStrips][own], chunk,
+        readers[i % kStrips].operands(a[i / kStrips][i % kStrips], weights.at(placeOf(i % kStrips, own)), chunk,
                                       2 * half + i / kStrips, place.lane);
 #pragma unroll
       for (int octet = 0; octet < S.tile.octets; ++octet) {

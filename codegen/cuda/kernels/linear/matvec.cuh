@@ -8,6 +8,7 @@
 
 #include "linear/epilogue.cuh"
 #include "linear/matvec_input.cuh"
+#include "linear/one_token.cuh"
 #include "selection/route.cuh"
 
 namespace mlac {
@@ -26,9 +27,10 @@ template <const auto &S> struct Matvec {
   static constexpr int kTurns = ceilDiv(kAllRuns, S.tile.depthWarps);
   static_assert(8 * S.tile.blockStrips <= S.threads(), "a thread finishes a pair of channels");
 
+  using Input = StagedInput<S, S.summedSlots, kRuns * S.tile.runChunks * kChunkDepth>;
   struct Shared {
-    typename Weights::Chunk ring[kWarps][S.tile.ringRuns][S.tile.runChunks];
-    StagedInput<S, S.summedSlots, kRuns * S.tile.runChunks * kChunkDepth> input;
+    typename Weights::template Chunks<kWarps * S.tile.ringRuns * S.tile.runChunks> ring;
+    Input input;
     union {
       Floats<2> partials[S.tile.blockStrips][S.tile.depthWarps][8];
       MergeScratch<S.splits.exists ? S.threads() : 1> merging;
@@ -37,7 +39,7 @@ template <const auto &S> struct Matvec {
     float slotWeights[kWarpLanes];
   };
   static_assert(sizeof(Shared::ring) == S.tile.ringRuns * S.tile.ringRunBytes(S.weights) &&
-                sizeof(Shared::input.values) == S.tile.inputBytes(S.weights, S.summedSlots) &&
+                sizeof(Shared::input.lines) == S.tile.inputBytes(S.weights, S.summedSlots) &&
                 greater(sizeof(Shared::partials), sizeof(Shared::merging)) == S.tile.partialBytes(S.splits.exists) &&
                 sizeof(Shared::sources) <= S.tile.sourceBytes(S.summedSlots));
 
@@ -50,17 +52,21 @@ private:
   /// It can then read the routing, and fetch its experts, before its own wait.
   static constexpr bool kRoutesLate = S.rule.exists && !S.routingSettled;
 
-  using Product = OneToken<Weights, S.tile.runChunks>;
+  using Product = OneToken<S>;
+  static constexpr int kAllTurns = S.tile.turns(S.weights, S.summedSlots);
+  static constexpr int kUnrolled = kAllTurns <= MatvecTile::kUnrolledTurns ? kAllTurns : 1;
   /// Whether the ring takes all of a warp's runs before the wait.
-  static constexpr bool kHoldsAll = !kRoutesLate && S.tile.ringRuns >= S.tile.turns(S.weights, S.summedSlots);
+  static constexpr bool kHoldsAll = !kRoutesLate && S.tile.ringRuns >= kAllTurns;
 
   MLAC_DEVICE Matvec(const Step &step, const Place &place, const Pointers &pointers, Shared &shared)
-      : step(step), place(place), pointers(pointers), shared(shared), set(static_cast<unsigned>(place.block) % S.sets),
-        firstStrip(static_cast<unsigned>(place.block) / S.sets),
-        stripStride(static_cast<unsigned>(place.blocks) / S.sets),
+      : step(step), place(place), pointers(pointers), shared(shared), row(static_cast<unsigned>(place.block) % rows()),
+        set(static_cast<unsigned>(place.block) / rows() % S.sets),
+        firstStrip(static_cast<unsigned>(place.block) / rows() / S.sets),
+        stripStride(static_cast<unsigned>(place.blocks) / rows() / S.sets),
         strips(S.tile.blockStrips == 1 ? 1 : static_cast<unsigned>(kAllStrips - 1 - firstStrip) / stripStride + 1),
-        depthWarp(place.warp % S.tile.depthWarps), stripWarp(kStripWarps == 1 ? 0 : place.warp / S.tile.depthWarps),
-        fetchStrip(stripWarp) {}
+        depthWarp(place.warp % S.tile.depthWarps), stripWarp(kStripWarps == 1 ? 0 : place.warp / S.tile.depthWarps) {}
+
+  MLAC_DEVICE unsigned rows() const { return S.takesSeveral ? step.tokens : 1; }
 
   MLAC_DEVICE void run() {
     if constexpr (!kRoutesLate)
@@ -74,36 +80,37 @@ private:
     ptx::syncBlock();
     int primed = 0;
 #pragma unroll 1
-    for (; primed < S.tile.ringRuns && isKnownEarly(slotOf(fetchStrip, runAt(fetchTurn).slot)); ++primed)
-      fetchInto(shared.ring[place.warp][primed]);
+    for (; primed < S.tile.ringRuns && isTurnKnownEarly(primed); ++primed)
+      fetch(primed);
 
     if constexpr (S.splits.exists) {
       const Splitting<S> splitting(step);
       ptx::awaitPrevious();
       shared.input.merge(place, pointers, splitting, set, shared.merging);
     } else {
+      const auto *input = ptx::settled(RowsOf<S.input>::from(pointers.input, row, set));
       ptx::awaitPrevious();
       if constexpr (kRoutesLate) {
         ptx::releaseNext();
         if (locates)
           locateStrips</*kBeforeWait=*/false>();
       }
-      shared.input.read(place, pointers, set);
+      shared.input.read(place, pointers, input);
     }
     const Result result = resultOf(place.thread);
-    const auto residual = Finisher<S>::loadResidual(pointers, 0, result.exists ? result.channel : 0);
-    if constexpr (kHoldsAll)
+    const auto residual = Finisher<S>::loadResidual(pointers, row, result.exists ? result.channel : 0);
+    if constexpr (kHoldsAll || Input::kIsCopied)
       ptx::awaitCopies<0>();
     ptx::syncBlock();
     if constexpr (kRoutesLate)
 #pragma unroll 1
       for (; primed < S.tile.ringRuns; ++primed)
-        fetchInto(shared.ring[place.warp][primed]);
+        fetch(primed);
 
     multiply();
     ptx::syncBlock();
     if (result.exists)
-      Finisher<S>::finish(step, pointers, 0, set + result.slot, result.channel, total(), residual);
+      Finisher<S>::finish(step, pointers, row, set + result.slot, result.channel, total(), residual);
   }
 
   // `index` counts the block's strips. Each slot folds to a constant unless the slots lie along its axis.
@@ -142,7 +149,7 @@ private:
     if constexpr (kRoutesLate && kBeforeWait) {
       ownMatrix = S.rule.experts + place.lane;
     } else if constexpr (S.rule.exists) {
-      const auto slot = RouteRule<S>::template choose<S.combined>(step, pointers, 0, place.lane);
+      const auto slot = RouteRule<S>::template choose<S.combined>(step, pointers, row, place.lane);
       ownMatrix = slot.expert;
       if constexpr (S.combined)
         shared.slotWeights[place.lane] = slot.weight;
@@ -164,86 +171,78 @@ private:
     }
   }
 
-  /// Starts the copy of the warp's next run. It commits even when none is left, so that every wait counts alike.
-  MLAC_DEVICE void fetchInto(typename Weights::Chunk *chunks) {
-    if (const Run run = runAt(fetchTurn); fetchStrip < strips && run.exists)
-      fetchChunks<Weights, S.tile.runChunks>(chunks, shared.sources[fetchStrip * S.summedSlots + run.slot],
+  // A warp numbers its turns through all of its strips.
+
+  MLAC_DEVICE int stripOfTurn(unsigned number) const { return stripWarp + number / kTurns * kStripWarps; }
+  /// Of the turn's first chunk, in the ring.
+  MLAC_DEVICE int placeOfTurn(unsigned number) const {
+    return (place.warp * S.tile.ringRuns + number % S.tile.ringRuns) * S.tile.runChunks;
+  }
+  MLAC_DEVICE bool isTurnKnownEarly(unsigned number) const {
+    return isKnownEarly(slotOf(stripOfTurn(number), runAt(number % kTurns).slot));
+  }
+
+  /// Starts the copy of a turn's run. It commits even when there is none, so that every wait counts alike.
+  MLAC_DEVICE void fetch(unsigned number) {
+    const int index = stripOfTurn(number);
+    if (const Run run = runAt(number % kTurns); (kUnrolled == 1 || number < kAllTurns) && index < strips && run.exists)
+      fetchChunks<Weights, S.tile.runChunks>(shared.ring, placeOfTurn(number),
+                                             shared.sources[index * S.summedSlots + run.slot],
                                              run.number * S.tile.runChunks, place.lane);
     ptx::commitCopies();
-    if (kTurns == 1 || ++fetchTurn == kTurns) {
-      fetchTurn = 0;
-      fetchStrip += kStripWarps;
-    }
   }
 
   MLAC_DEVICE float weightOf(const Run &run) const { return S.combined ? shared.slotWeights[run.slot] : 1.0F; }
 
-  MLAC_DEVICE void loadInputs(Product &product, int firstTurn) const {
-    product.load(place.lane, [&](OctetOperands &b, int ahead, int own) {
-      const Run run = runAt(firstTurn + ahead);
-      const int number = run.exists && (kTurns == 1 || firstTurn + ahead < kTurns) ? run.slot * kRuns + run.number : 0;
-      shared.input.operands(b, number * S.tile.runChunks + own, place.lane);
-    });
+  MLAC_DEVICE void loadInputs(Product &product, const Run &run) const {
+    product.load(shared.input.lines + (run.slot * kRuns + run.number) * S.tile.runChunks, place.lane);
   }
 
-  /// Each expert has factors of its own, so they cannot wait for the total.
-  MLAC_DEVICE void addRunWithFactors(float (&sums)[1][4], const Product &product, const typename Weights::Chunk *chunks,
-                                     const Run &run, int index) const {
-    const Floats<2> factors = Weights::factorsOf(shared.sources[index * S.summedSlots + run.slot], place.lane / 4);
-    float own[1][4] = {};
-#pragma unroll
-    for (int i = 0; i < S.tile.runChunks; ++i)
-      if (const int chunk = run.number * S.tile.runChunks + i;
-          Weights::kChunks % S.tile.runChunks == 0 || chunk < Weights::kChunks)
-        product.accumulate(own, chunks[i], i, chunk, place.lane, kSlotWarps > 0 ? 1.0F : weightOf(run), true);
-    sums[0][0] += factors.at[0] * own[0][0];
-    sums[0][2] += factors.at[1] * own[0][2];
+  /// What a run's sums are multiplied by. Each expert has factors of its own, so they cannot wait for the total.
+  MLAC_DEVICE Floats<2> factorsOf(const Run &run, int index) const {
+    const float weight = kSlotWarps > 0 ? 1.0F : weightOf(run);
+    Floats<2> factors = {1, 1};
+    if constexpr (Weights::kHasFactors)
+      factors = Weights::factorsOf(shared.sources[index * S.summedSlots + run.slot], place.lane / 4);
+    return {weight * factors.at[0], weight * factors.at[1]};
   }
 
   MLAC_DEVICE void multiply() {
-    // Where one load serves all turns, it also serves all strips.
-    constexpr bool kLoadsOnce = kTurns <= Product::kTurnsHeld;
-    constexpr int kSummingLanes = lesser(kTurns, Product::kTurnsHeld);
-    Product product;
-    if constexpr (kLoadsOnce)
-      loadInputs(product, 0);
-    int position = 0;
-#pragma unroll 1
-    for (int index = stripWarp; index < strips; index += kStripWarps) {
-      float sums[1][4] = {};
-#pragma unroll 1
+    Product product = {};
+    if (kTurns == 1 && runAt(0).exists) // one load then serves all strips
+      loadInputs(product, runAt(0));
+#pragma unroll(kUnrolled)
+    for (int first = 0; first < kAllTurns; first += kTurns) {
+      const int index = stripOfTurn(first);
+      if (index >= strips)
+        break;
+      Floats<2> sums = {};
+#pragma unroll(kUnrolled)
       for (int turn = 0; turn < kTurns; ++turn) {
-        if (!kLoadsOnce && turn % Product::kTurnsHeld == 0)
-          loadInputs(product, turn);
-        typename Weights::Chunk *chunks = shared.ring[place.warp][position];
+        const Run run = runAt(turn);
+        if (kTurns > 1 && run.exists)
+          loadInputs(product, run);
         if constexpr (!kHoldsAll) {
           ptx::awaitCopies<S.tile.ringRuns - 1>();
           ptx::syncWarp();
         }
-        if (const Run run = runAt(turn); run.exists) {
-          if constexpr (Weights::kHasFactors)
-            addRunWithFactors(sums, product, chunks, run, index);
-          else
-#pragma unroll
-            for (int i = 0; i < S.tile.runChunks; ++i)
-              if (Weights::kChunks % S.tile.runChunks == 0 || run.number * S.tile.runChunks + i < Weights::kChunks)
-                product.accumulate(sums, chunks[i], i, run.number * S.tile.runChunks + i, place.lane,
-                                   kSlotWarps > 0 ? 1.0F : weightOf(run),
-                                   kSummingLanes == 1 || (place.lane ^ turn) % 4 == 0);
+        if (run.exists) {
+          const Floats<2> factors = factorsOf(run, index);
+          const Floats<2> own =
+              product.multiply(shared.ring, placeOfTurn(first + turn), run.number * S.tile.runChunks, place.lane);
+          sums = {sums.at[0] + factors.at[0] * own.at[0], sums.at[1] + factors.at[1] * own.at[1]};
         }
         if constexpr (!kHoldsAll) {
           ptx::syncWarp();
-          fetchInto(chunks);
+          fetch(first + turn + S.tile.ringRuns);
         }
-        position = position + 1 == S.tile.ringRuns ? 0 : position + 1;
       }
 #pragma unroll
-      for (int mask = 1; mask < kSummingLanes; mask *= 2) {
-        sums[0][0] += ptx::shuffleXor(sums[0][0], mask);
-        sums[0][2] += ptx::shuffleXor(sums[0][2], mask);
-      }
+      for (int mask = 1; mask < Product::kSummingLanes; mask *= 2)
+        for (float &sum : sums.at)
+          sum += ptx::shuffleXor(sum, mask);
       if (const float weight = kSlotWarps > 0 ? weightOf(runAt(0)) : 1.0F; place.lane % 4 == 0)
-        shared.partials[index][depthWarp][place.lane / 4] = {sums[0][0] * weight, sums[0][2] * weight};
+        shared.partials[index][depthWarp][place.lane / 4] = {sums.at[0] * weight, sums.at[1] * weight};
     }
   }
 
@@ -268,15 +267,15 @@ private:
       sums = {sums.at[0] + partial.at[0], sums.at[1] + partial.at[1]};
     }
     const float factor = shared.input.remainingFactor();
-    return {sums.at[0] * Product::kEvenScale * factor, sums.at[1] * Product::kOddScale * factor};
+    constexpr Floats<2> kScales = Product::kSumScale;
+    return {sums.at[0] * kScales.at[0] * factor, sums.at[1] * kScales.at[1] * factor};
   }
 
   const Step &step;
   const Place &place;
   const Pointers &pointers;
   Shared &shared;
-  const int set, firstStrip, stripStride, strips, depthWarp, stripWarp;
-  int fetchStrip, fetchTurn = 0; ///< the next run to fetch, a ring's length ahead of the product
+  const int row, set, firstStrip, stripStride, strips, depthWarp, stripWarp;
 };
 
 } // namespace mlac

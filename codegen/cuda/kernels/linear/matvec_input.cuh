@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/merge.cuh"
-#include "linear/one_token.cuh"
+#include "linear/tiles.cuh"
 
 namespace mlac {
 
@@ -10,37 +10,37 @@ namespace mlac {
 template <const auto &S, int kSlots, int kSlotDepth> struct StagedInput {
   using Pointers = PointersOf<S>;
   using Operand = typename WeightsOf<S>::Operand;
-  static constexpr float kScale = OneToken<WeightsOf<S>, S.tile.runChunks>::kInputScale;
+  using Stored = typename RowsOf<S.input>::Element;
   static constexpr int kSize = kSlots * kSlotDepth;
   /// bf16 has the range to take a norm's factor after the product, which saves a pass and a barrier. f16 has not.
   static constexpr bool kScaledFirst = S.norm.exists && kIsSame<Operand, Float16>;
 
-  /// In chunk c, depth 8j + 2t + h lies at 16(t ^ c % 4) + 2j + h. So a lane's B operands are neighbours, and a warp
-  /// that writes four chunks covers all banks.
-  alignas(16) Operand values[kSize];
+  /// A line for each chunk, swizzled by the chunk's place in its run.
+  alignas(128) InputLine lines[kSize / kChunkDepth];
   alignas(16) float warpSquares[S.threads() / kWarpLanes];
 
-  /// By the whole block. A barrier must follow.
-  MLAC_DEVICE void read(const Place &place, const Pointers &pointers, int firstHead) {
+  /// Operands go straight to their places.
+  static constexpr bool kIsCopied =
+      !S.splits.exists && !S.norm.exists && S.weights.depth % 8 == 0 && S.input.align == 8 && kIsSame<Stored, Operand>;
+
+  /// By the whole block, from the first of its inputs. A barrier must follow, and where `kIsCopied` a wait before that.
+  MLAC_DEVICE void read(const Place &place, const Pointers &pointers, const Stored *input) {
+    if constexpr (kIsCopied)
+      return copy(place, input);
     float factor = 1;
     if constexpr (kScaledFirst) {
-      shareSquares(place, forEachPiece(place, pointers, firstHead, [](int, const auto &, const auto &) {}));
+      shareSquares(place, forEachPiece(place, pointers, input, [](int, const auto &, const auto &) {}));
       ptx::syncBlock();
       factor = inverseRms(sumOf(warpSquares), S.weights.depth, S.norm.epsilon);
     }
-    const float squares =
-        forEachPiece(place, pointers, firstHead, [&](int position, const auto &stored, const auto &norm) {
-          if constexpr (S.norm.exists || !kIsSame<typename RowsOf<S.input>::Element, Operand> || sizeof stored < 4) {
-            auto widened = load<sizeof stored / sizeof stored.at[0]>(stored.at);
-            if constexpr (S.norm.exists)
+    const float squares = forEachPiece(place, pointers, input, [&](int position, const auto &stored, const auto &norm) {
+      auto widened = load<sizeof stored / sizeof stored.at[0]>(stored.at);
+      if constexpr (S.norm.exists)
 #pragma unroll
-              for (unsigned i = 0; i < sizeof norm / sizeof norm.at[0]; ++i)
-                widened.at[i] *= kScaledFirst ? factor * norm.at[i] : norm.at[i];
-            put(position, widened);
-          } else {
-            putPairs(position, stored);
-          }
-        });
+        for (unsigned i = 0; i < sizeof norm / sizeof norm.at[0]; ++i)
+          widened.at[i] *= kScaledFirst ? factor * norm.at[i] : norm.at[i];
+      store(at(position), widened);
+    });
     if constexpr (S.norm.exists && !kScaledFirst)
       shareSquares(place, squares);
   }
@@ -50,10 +50,10 @@ template <const auto &S, int kSlots, int kSlotDepth> struct StagedInput {
   MLAC_DEVICE void merge(const Place &place, const Pointers &pointers, const Splits &splitting, int head,
                          Scratch &scratch) {
     for (int column = S.weights.depth + place.thread; column < kSize; column += S.threads())
-      put<1>(column, {});
+      store<1>(at(column), {});
     mergeSplits<S.threads(), S.weights.depth, S.splits.width>(
         splitting, pointers, head, 0, place.thread, scratch,
-        [&](int column, const Floats<4> &mean) { put(column, mean); });
+        [&](int column, const Floats<4> &mean) { store(at(column), mean); });
   }
 
   /// What the product must still be multiplied by.
@@ -63,39 +63,29 @@ template <const auto &S, int kSlots, int kSlotDepth> struct StagedInput {
     return 1;
   }
 
-  /// A lane's part of a chunk, as a column of the B operand.
-  MLAC_DEVICE void operands(OctetOperands &b, int chunk, int lane) const {
-    const Words *words = reinterpret_cast<const Words *>(values) + (8 * chunk + ((lane ^ chunk) & 3) * 2);
-    const Words halves[2] = {words[0], words[1]};
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      b[i] = halves[i / 4].at[i % 4];
-  }
-
 private:
-  /// Where entry `position + pair` lies. `pair` is even, and does not carry out of the piece of 8.
-  MLAC_DEVICE Operand *at(unsigned position, unsigned pair = 0) {
-    return values +
-           (((position & ~0x3eU) | ((position >> 1 ^ position >> 6) & 3) << 4 | (position & 0x38) >> 2) ^ pair << 3);
+  MLAC_DEVICE Operand *at(unsigned position) {
+    return reinterpret_cast<Operand *>(lines) + (position ^ position / kChunkDepth % S.tile.runChunks * 8);
   }
 
-  template <int kLanes> MLAC_DEVICE void put(int position, const Floats<kLanes> &piece) {
-    if constexpr (kLanes == 1)
-      store<1>(at(position), {piece.at[0] * kScale});
-    else
-#pragma unroll
-      for (int i = 0; i < kLanes; i += 2)
-        store<2>(at(position, i), {piece.at[i] * kScale, piece.at[i + 1] * kScale});
+  static MLAC_DEVICE bool isPadding(unsigned position) {
+    return S.weights.depth < kSlotDepth && position % kSlotDepth >= S.weights.depth;
+  }
+  /// In the stored input.
+  static MLAC_DEVICE int offsetOf(unsigned position) {
+    return kSlots == 1 ? position : position / kSlotDepth * S.input.headStride + position % kSlotDepth;
   }
 
-  /// For values that are operands already.
-  template <int kLanes> MLAC_DEVICE void putPairs(int position, const Vector<Operand, kLanes> &piece) {
+  MLAC_DEVICE void copy(const Place &place, const Stored *input) {
 #pragma unroll
-    for (int i = 0; i < kLanes; i += 2) {
-      const unsigned pair = reinterpret_cast<const unsigned *>(&piece)[i / 2];
-      *reinterpret_cast<unsigned *>(at(position, i)) =
-          kScale == 1 ? pair : ptx::fmaPairs(pair, ptx::roundPair<BFloat16>(kScale, kScale), 0);
-    }
+    for (int first = 0; first < kSlotDepth; first += 8 * S.threads())
+      if (const int column = first + 8 * place.thread; column < kSlotDepth)
+#pragma unroll
+        for (int slot = 0; slot < kSlots; ++slot)
+          ptx::copyAsync16(at(column) + slot * kSlotDepth,
+                           input + lesser(column, S.weights.depth - 8) + slot * S.input.headStride,
+                           column < S.weights.depth ? 16 : 0);
+    ptx::commitCopies();
   }
 
   MLAC_DEVICE void shareSquares(const Place &place, float squares) {
@@ -106,33 +96,29 @@ private:
   /// Calls `visit(position, stored values, norm weights)` for this thread's share, and returns its sum of squares.
   /// The loads of a batch go first, so that they share their latency.
   template <class Visit>
-  MLAC_DEVICE float forEachPiece(const Place &place, const Pointers &pointers, int firstHead, Visit visit) const {
-    using Element = typename RowsOf<S.input>::Element;
+  MLAC_DEVICE float forEachPiece(const Place &place, const Pointers &pointers, const Stored *input, Visit visit) const {
     constexpr int kLanes = commonDivisor(commonDivisor(S.weights.depth, RowsOf<S.input>::kAlign), 8),
                   kStride = S.threads() * kLanes;
     constexpr int kBatch = lesser(ceilDiv(kSize, kStride), S.norm.exists ? 2 : 3);
     float squares = 0;
 #pragma unroll 1
     for (int first = place.thread * kLanes; first < kSize; first += kBatch * kStride) {
-      Vector<Element, kLanes> stored[kBatch] = {};
+      Vector<Stored, kLanes> stored[kBatch] = {};
       Floats<kLanes> norms[kBatch] = {};
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const unsigned position = first + i * kStride;
-        const unsigned slot = kSlots == 1 ? 0 : position / kSlotDepth;
-        const int column = position - slot * kSlotDepth;
-        if (position >= kSize || (S.weights.depth < kSlotDepth && column >= S.weights.depth))
+        if (position >= kSize || isPadding(position))
           continue;
-        stored[i] = *reinterpret_cast<const Vector<Element, kLanes> *>(
-            RowsOf<S.input>::from(pointers.input, 0, firstHead + slot) + column);
+        stored[i] = *reinterpret_cast<const Vector<Stored, kLanes> *>(input + offsetOf(position));
         if constexpr (S.norm.exists)
-          norms[i] = load<kLanes>(pointers.norm + column);
+          norms[i] = load<kLanes>(pointers.norm + position);
       }
       if constexpr (kBatch > 1)
         ptx::keepLoadsAbove();
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        for (const Element value : stored[i].at)
+        for (const Stored value : stored[i].at)
           squares += toFloat(value) * toFloat(value);
         if (first + i * kStride < kSize)
           visit(first + i * kStride, stored[i], norms[i]);

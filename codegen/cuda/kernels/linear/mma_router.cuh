@@ -18,6 +18,7 @@ template <const auto &S> struct MmaRouter {
                                                        : S.element == Element::F16 ? 2
                                                                                    : 3;
   static constexpr int kTurnDepth = MmaRouterSpec::kTurnDepth, kColumns = 8 * kOctets;
+  static constexpr int kStride = S.depthWarps * kTurnDepth;
 
   struct Shared {
     float sums[kWarps][16][kColumns + 1]; ///< each token's products, and then the sum of its squares
@@ -27,6 +28,9 @@ template <const auto &S> struct MmaRouter {
     const int firstToken = place.block / S.channelTiles() * S.blockTokens();
     const int firstChannel = place.block % S.channelTiles() * kColumns;
     ptx::releaseNext();
+    if (firstToken == 0)
+      prefetchBytes(static_cast<const Weight *>(pointers.weights) + Offset{firstChannel} * S.depth,
+                    lesser(kColumns, S.channels - firstChannel) * S.depth * sizeof(Weight), place.thread, S.threads());
     ptx::awaitPrevious();
     const int tokens = rowCount<S.space>(step);
     multiply(shared.sums[place.warp], place, pointers, firstToken + place.warp / S.depthWarps * 16, tokens,
@@ -74,8 +78,10 @@ private:
     float sums[kOctets][4] = {};
     float squares[2] = {};
 #pragma unroll(kOctets <= 2 ? 4 : 1)
-    for (int k = place.warp % S.depthWarps * kTurnDepth + place.lane % 4 * 8; k < S.depth;
-         k += S.depthWarps * kTurnDepth) {
+    for (int first = 0; first < S.depth; first += kStride) {
+      const int k = first + place.warp % S.depthWarps * kTurnDepth + place.lane % 4 * 8;
+      if (S.depth % kStride != 0 && k >= S.depth)
+        break;
       const auto inputOf = [&](int half) {
         Floats<8> values =
             load<8>(RowsOf<S.input>::from(pointers.input, lesser(firstToken + g + 8 * half, tokens - 1)) + k);

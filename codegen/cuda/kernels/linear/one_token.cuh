@@ -1,77 +1,125 @@
-// The product of a warp's run of chunks with a single token.
+// The product of a warp's run of chunks with a single token. Each way has:
+//
+//   load       takes the run's inputs, from the lines that start with those of its first chunk
+//   multiply   gives the lane's part of the sums of channels 2g and 2g + 1, for the chunks from `place` on, which are
+//              the matrix's from `index` on. `kSummingLanes` neighbours have such parts, and `kSumScale` is yet to come
 #pragma once
 
-#include "linear/quantised.cuh"
+#include "linear/tiles.cuh"
 
 namespace mlac {
 
+/// The B operands whose column `lane % 8` has the input of the run's chunk `own`.
+MLAC_DEVICE void loadColumns(OctetOperands &b, const InputLine *lines, int own, int lane) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half)
+    ptx::loadMatrices(b + 4 * half, &lines[own][lane / 8 ^ own] + 4 * half);
+}
+
 /// The general way: the token stands in all 8 columns of the B operand.
-template <class Weights, int kRunChunks> struct OneToken {
-  /// The input is staged times this, and the sums of a lane's two channels must be multiplied by those.
-  static constexpr float kInputScale = 1, kEvenScale = Weights::kSumScale, kOddScale = Weights::kSumScale;
-  /// The turns that one `load` serves. Lane 4g + t sums those that are t past a multiple of this.
-  static constexpr int kTurnsHeld = 1;
+template <const auto &S> struct TokenInAllColumns {
+  using Weights = WeightsOf<S>;
+  static constexpr int kRunChunks = S.tile.runChunks, kSummingLanes = 1;
+  static constexpr Floats<2> kSumScale = {Weights::kSumScale, Weights::kSumScale};
 
   OctetOperands b[kRunChunks][1];
 
-  /// `read(operands, turns ahead, chunk of the run)` gives the lane's part of an input.
-  template <class Read> MLAC_DEVICE void load(int, Read read) {
+  MLAC_DEVICE void load(const InputLine *lines, int lane) {
 #pragma unroll
-    for (int i = 0; i < kRunChunks; ++i)
-      read(b[i][0], 0, i);
+    for (int own = 0; own < kRunChunks; ++own)
+      loadColumns(b[own][0], lines, own, lane);
   }
 
-  /// `chunk` is the run's `own`-th, and the matrix's `index`-th.
-  MLAC_DEVICE void accumulate(float (&sums)[1][4], const typename Weights::Chunk &chunk, int own, int index, int lane,
-                              float factor, bool) const {
-    Weights::accumulate(sums, chunk, index, lane, b[own], factor);
+  MLAC_DEVICE Floats<2> multiply(const auto &chunks, int place, int index, int lane) const {
+    float sums[1][4] = {};
+#pragma unroll
+    for (int own = 0; own < kRunChunks; ++own)
+      if (Weights::kChunks % kRunChunks == 0 || index + own < Weights::kChunks)
+        Weights::accumulate(sums, chunks.at(place + own), index + own, lane, b[own]);
+    return {sums[0][0], sums[0][2]};
   }
 };
 
-/// Where a chunk is one 4-bit group, sum((code - zero) * x) = sum(code * x) - zero * sum(x), and the codes need no
-/// arithmetic at all: masked, they are bf16 subnormals, code * 2^-133 for the even channel and 16 times that for the
-/// odd. The input is scaled up to keep their products normal in f32, which leaves room for inputs up to 2^41.
+/// Where a chunk lies in one group, instructions set the pace, and this way takes the fewest.
 ///
-/// Column 2t + i of the B operand has the input of chunk i, t turns ahead. So one load and one sum of the inputs serve
-/// four turns, and in each turn the lanes that hold its two columns keep their results.
-template <class Weights, int kRunChunks>
-  requires(Weights::kChunkIsOneInt4Group)
-struct OneToken<Weights, kRunChunks> {
-  static constexpr float kInputScale = 0x1p64F, kEvenScale = 0x1p69F, kOddScale = 0x1p65F;
-  static constexpr int kTurnsHeld = 4;
-  static_assert(kRunChunks <= 2);
+/// - The codes need no arithmetic. Their bits, moved, are tiny bf16 numbers, and the input is scaled up to keep the
+///   products normal in f32. That leaves room for inputs up to 2^41.
+/// - Zero points come off afterwards: sum((code - zero) * x) = sum(code * x) - zero * sum(x).
+/// - Columns 2t and 2t + 1 have the input of chunk t. So lane 4g + t keeps only that chunk's product, and each lane
+///   deals with one group for the whole run.
+template <const auto &S> struct ChunksInColumns {
+  using Weights = WeightsOf<S>;
+  static constexpr int kRunChunks = S.tile.runChunks, kSummingLanes = kRunChunks;
+  static constexpr bool kIsInt4 = S.weights.bits == 4;
+  static constexpr Floats<2> kSumScale = {kIsInt4 ? 0x1p69F : 0x1p56F, kIsInt4 ? 0x1p65F : 0x1p56F};
+  static_assert(4 % kRunChunks == 0);
 
   OctetOperands b;
-  float inputSums[4]; ///< times 2^16, since a masked zero point read as an f32 is zero * 2^-149
+  float inputSum; ///< times 2^16, since a zero point's bits read as an f32 are zero * 2^-149
 
-  template <class Read> MLAC_DEVICE void load(int lane, Read read) {
-    read(b, lane / 8, lane / 4 % kRunChunks);
-    constexpr unsigned kFactors = 0x47804780U; // 2^16
-    const unsigned a[4] = {kFactors, kFactors, kFactors, kFactors};
-    for (float &sum : inputSums)
-      sum = 0;
-#pragma unroll
-    for (int step = 0; step < kChunkSteps; ++step)
-      ptx::mma<BFloat16>(inputSums, a, b[2 * step], b[2 * step + 1]);
+  MLAC_DEVICE void load(const InputLine *lines, int lane) {
+    constexpr unsigned kInputScales = 0x5f805f80U, kSumScales = 0x47804780U; // 2^64 and 2^16
+    loadColumns(b, lines, lane / 2 % kRunChunks, lane);
+    for (unsigned &pair : b)
+      pair = ptx::fmaPairs(pair, kInputScales, kNegativeZeros);
+    if constexpr (kIsInt4) {
+      // As A operands, column g's registers lie in the rows g and g + 8.
+      float sums[4] = {};
+      ptx::mma<BFloat16>(sums, {b[0], b[1], b[2], b[3]}, kSumScales, kSumScales);
+      ptx::mma<BFloat16>(sums, {b[4], b[5], b[6], b[7]}, kSumScales, kSumScales);
+      inputSum = ptx::shuffle(sums[0] + sums[2], lane % 4 * 8);
+    }
   }
 
-  MLAC_DEVICE void accumulate(float (&sums)[1][4], const typename Weights::Chunk &chunk, int own, int, int lane,
-                              float factor, bool keeps) const {
-    const Words codes = chunk.codes[0][lane];
-    const Floats<2> scales = mlac::load<2>(chunk.groups[0].scales[lane / 4].at);
-    const unsigned zeros = chunk.groups[0].zeros[lane / 4];
-    float products[4] = {};
+  MLAC_DEVICE Floats<2> multiply(const auto &chunks, int place, int index, int lane) const {
+    const int kept = lane % kRunChunks;
+    const auto &group = chunks.at(place + kept).groups[0];
+    const Floats<2> scales = mlac::load<2>(group.scales[lane / 4].at);
+    float even = 0;
+    float odd = 0;
+    // With more than a KiB of codes in flight, a block would need over half of an SM's registers.
+#pragma unroll(kIsInt4 ? 2 : 1)
+    for (int own = 0; own < kRunChunks; ++own) {
+      typename Weights::Decoder::Codes codes;
+      Weights::loadCodes(codes, chunks.at(place + own), lane);
+      float products[4] = {};
 #pragma unroll
-    for (int step = 0; step < kChunkSteps; ++step) {
-      const unsigned word = codes.at[step];
-      const unsigned a[4] = {word & 0x000f000fU, word & 0x00f000f0U, word >> 8 & 0x000f000fU, word >> 8 & 0x00f000f0U};
-      ptx::mma<BFloat16>(products, a, b[2 * step], b[2 * step + 1]);
+      for (int step = 0; step < kChunkSteps; ++step) {
+        unsigned a[4];
+        moveCodes(a, codes, step);
+        ptx::mma<BFloat16>(products, a, b[2 * step], b[2 * step + 1]);
+      }
+      even = own == kept ? products[0] : even;
+      odd = own == kept ? products[2] : odd;
     }
-    const float even = ptx::fma(ptx::floatOf(zeros & 0x0fU), -inputSums[own], products[own]);
-    const float odd = ptx::fma(ptx::floatOf(zeros & 0xf0U), -inputSums[own], products[2 + own]);
-    sums[0][0] = keeps ? ptx::fma(factor * scales.at[0], even, sums[0][0]) : sums[0][0];
-    sums[0][2] = keeps ? ptx::fma(factor * scales.at[1], odd, sums[0][2]) : sums[0][2];
+    if constexpr (kIsInt4) {
+      const unsigned zeros = group.zeros[lane / 4];
+      even = ptx::fma(ptx::floatOf(zeros & 0xfU), -inputSum, even);
+      odd = ptx::fma(ptx::floatOf(zeros), -inputSum, odd) - even;
+    }
+    // The places past the matrix's end hold anything.
+    const bool exists = Weights::kChunks % kRunChunks == 0 || index + kept < Weights::kChunks;
+    return {exists ? even * scales.at[0] : 0, exists ? odd * scales.at[1] : 0};
+  }
+
+private:
+  /// A byte of int4 has both channels of a lane. Its low nibble is the even one's operand, and the whole of it, 16
+  /// times the odd code plus the even, is the other's. Either reads as a bf16 of its value times 2^-133.
+  static MLAC_DEVICE void moveCodes(unsigned (&a)[4], const auto &codes, int step) {
+    if constexpr (kIsInt4) {
+      const unsigned word = codes[0].at[step];
+      a[3] = ptx::pickBytes(word, 0x4341);
+      a[1] = word - a[3] * 256; // a mask would be one more instruction for the busiest unit
+      a[0] = word & 0x000f000fU;
+      a[2] = a[3] & 0x000f000fU;
+    } else {
+#pragma unroll
+      for (int r = 0; r < 4; ++r)
+        a[r] = Weights::Decoder::moved(codes, step, r);
+    }
   }
 };
+
+template <const auto &S> using OneToken = Pick<S.weights.chunkIsOneGroup(), ChunksInColumns<S>, TokenInAllColumns<S>>;
 
 } // namespace mlac

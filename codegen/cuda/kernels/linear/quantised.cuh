@@ -96,8 +96,8 @@ template <> struct Codec<8, float> {
 
   /// With its exponent and mantissa moved into a bf16's, an e4m3 is 2^-120 times its value, also if it is subnormal.
   static MLAC_DEVICE unsigned moved(const Codes &codes, int step, int r) {
-    const unsigned bytes = codes[r % 2].at[step] << 8 * (1 - r / 2);
-    return (bytes & 0x80008000U) | (bytes >> 4 & 0x07f007f0U);
+    const unsigned withSigns = ptx::pickBytes(codes[r % 2].at[step], r / 2 == 0 ? 0xa280 : 0xb391);
+    return withSigns * 16 & 0x87f087f0U;
   }
 
   static MLAC_DEVICE void unpack(unsigned (&a)[4], const Codes &codes, int step, Zeros) {
@@ -144,11 +144,6 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
   static constexpr bool kPadsGroups = (Shape::kChunks - 1) * kChunkDepth / S.weights.group + kChunkGroups > kGroups;
 
   using Codes = Words[kLaneWords][kWarpLanes];
-  struct Chunk {
-    Codes codes;
-    Group groups[kChunkGroups];
-  };
-  static_assert(sizeof(Chunk) == S.weights.chunkBytes());
   static constexpr Offset kCodeBytes = Offset{Shape::kBands} * kBandStrips * Shape::kChunks * sizeof(Codes);
   static constexpr Offset kMatrixBytes = kCodeBytes + Offset{Shape::kBands} * kBandStrips * kRecords * sizeof(Group);
 
@@ -174,28 +169,42 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
     return reinterpret_cast<const Floats<2> *>(strip.groups + (g / 2 - Shape::kFactorGroups) * kBandStrips)[g % 2];
   }
 
-  template <int kCount> static MLAC_DEVICE void fetch(Chunk *to, Source from, unsigned index, unsigned lane) {
-    const Words *codes = from.codes[0][0] + (index * kBandStrips * kLaneWords * kWarpLanes + lane);
-#pragma unroll
-    for (int i = 0; i < kCount * kLaneWords; ++i)
-      ptx::copyAsync16(&to[i / kLaneWords].codes[i % kLaneWords][lane],
-                       codes + (i / kLaneWords * kBandStrips * kLaneWords + i % kLaneWords) * kWarpLanes);
+  struct Chunk {
+    const Codes &codes;
+    const Group (&groups)[kChunkGroups];
+  };
 
-    // The groups go in pieces of 8 bytes, a lane for each.
-    constexpr unsigned kGroupPieces = sizeof(Group) / 8, kChunkPieces = kGroupPieces * kChunkGroups;
+  /// The groups stand apart, since a copy to a place that does not start a line of 128 bytes is slower.
+  template <int kPlaces> struct Chunks {
+    Codes codes[kPlaces];
+    Group groups[kPlaces][kChunkGroups];
+
+    /// `index` is a multiple of `kRun`.
+    template <int kCount, int kRun> MLAC_DEVICE void fetch(int first, Source from, unsigned index, unsigned lane) {
+      const Words *words = from.codes[0][0] + (index * kBandStrips * kLaneWords * kWarpLanes + lane);
+      const ptx::NearbyCopies<S.readsOnce> to{&codes[first][0][lane]};
 #pragma unroll
-    for (unsigned first = 0; first < kCount * kChunkPieces; first += kWarpLanes) {
-      const unsigned chunk = kCount == 1 ? 0 : (first + lane) / kChunkPieces;
-      const unsigned piece = first + lane - chunk * kChunkPieces;
-      const unsigned local = kChunkGroups == 1 ? 0 : piece / kGroupPieces;
-      // The padding past K meets zeros in the input, so any finite scale serves for it.
-      const unsigned group =
-          kPadsGroups ? lesser(firstGroup(index + chunk) + local, kGroups - 1) : firstGroup(index + chunk) + local;
-      ptx::copyAsync8If(first + lane < kCount * kChunkPieces, reinterpret_cast<Offset *>(to[chunk].groups) + piece,
-                        reinterpret_cast<const Offset *>(from.groups) +
-                            ((group * kBandStrips - local) * kGroupPieces + piece));
+      for (int i = 0; i < kCount * kLaneWords; ++i)
+        to.copy16(i * sizeof(Words[kWarpLanes]),
+                  words + (i / kLaneWords * kBandStrips * kLaneWords + i % kLaneWords) * kWarpLanes);
+
+      // The groups go in pieces of 8 bytes, a lane for each.
+      constexpr unsigned kGroupPieces = sizeof(Group) / 8, kChunkPieces = kGroupPieces * kChunkGroups;
+#pragma unroll
+      for (unsigned done = 0; done < kCount * kChunkPieces; done += kWarpLanes) {
+        const unsigned piece = done + lane;
+        const unsigned group = groupOf<kRun>(index, kCount == 1 ? 0 : piece / kChunkPieces) +
+                               (kChunkGroups == 1 ? 0 : piece % kChunkPieces / kGroupPieces);
+        // The padding past K meets zeros in the input, so any finite scale serves for it.
+        const unsigned stored = kPadsGroups ? lesser(group, kGroups - 1) : group;
+        ptx::copyAsync8If(piece < kCount * kChunkPieces, reinterpret_cast<Offset *>(groups[first]) + piece,
+                          reinterpret_cast<const Offset *>(from.groups) +
+                              (stored * kBandStrips * kGroupPieces + piece % kGroupPieces));
+      }
     }
-  }
+    MLAC_DEVICE Chunk at(int place) const { return {codes[place], groups[place]}; }
+  };
+  static_assert(sizeof(Chunks<1>) == padTo(S.weights.chunkBytes(), 16));
 
   /// A chunk of `BandRuns`, which reads like a `Chunk`.
   struct ChunkInBand {
@@ -216,14 +225,13 @@ template <const auto &S> struct QuantisedWeights : MatrixShape<S> {
 
     static MLAC_DEVICE unsigned bandBytes(int index) { return sizeof codes[0] + groupBytes(index); }
     MLAC_DEVICE void fetch(int band, const Source &from, int index, ptx::Barrier &barrier) {
-      ptx::copyBulk(codes[band], from.codes + static_cast<unsigned>(index) * kBandStrips, sizeof codes[0], barrier);
-      ptx::copyBulk(groups[band], from.groups + firstGroup(index) * kBandStrips, groupBytes(index), barrier);
+      ptx::copyBulk<S.readsOnce>(codes[band], from.codes + static_cast<unsigned>(index) * kBandStrips, sizeof codes[0],
+                                 barrier);
+      ptx::copyBulk<S.readsOnce>(groups[band], from.groups + firstGroup(index) * kBandStrips, groupBytes(index),
+                                 barrier);
     }
     MLAC_DEVICE ChunkInBand at(int band, int strip, int index, int own) const {
-      constexpr bool kStartsAtGroup = kCount * kChunkDepth % S.weights.group == 0;
-      const int local = kRunGroups == 1  ? 0
-                        : kStartsAtGroup ? firstGroup(own)
-                                         : firstGroup(index + own) - firstGroup(index);
+      const int local = kRunGroups == 1 ? 0 : groupOf<kCount>(index, own) - firstGroup(index);
       return {codes[band][own][strip], {&groups[band][local][strip], kGroups - 1 - firstGroup(index + own)}};
     }
 
@@ -247,6 +255,11 @@ protected:
     return static_cast<int>(static_cast<unsigned>(index) * kChunkDepth / S.weights.group);
   }
 
+  /// The first of chunk `own` in a run of `kRun` from `index` on. Where it is a sum, a loop works out one term ahead.
+  template <int kRun> static MLAC_DEVICE int groupOf(int index, int own) {
+    return kRun * kChunkDepth % S.weights.group == 0 ? firstGroup(index) + firstGroup(own) : firstGroup(index + own);
+  }
+
   /// The group of depth `k` of a chunk.
   static MLAC_DEVICE const Group &groupAt(const auto &chunk, int index, int k) {
     if constexpr (kChunkGroups == 1)
@@ -261,11 +274,9 @@ protected:
 /// The path for steps that lie within one group: dequantisation in packed bf16 arithmetic.
 template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
   using Base = QuantisedWeights<S>;
-  using typename Base::Chunk;
   using typename Base::Decoder;
   using typename Base::Group;
   static_assert(S.weights.group % 16 == 0 || Base::kGroups == 1);
-  static constexpr bool kChunkIsOneInt4Group = Base::kChunkGroups == 1 && S.weights.bits == 4 && !S.weights.isFp4();
   static constexpr float kSumScale = Decoder::kSumScale;
   /// The steps that are sure to share a group.
   static constexpr int kRunSteps =
@@ -297,7 +308,7 @@ template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
   /// For few tokens: the tensor cores sum the codes, which bf16 holds exactly, and each group's sum is scaled in f32.
   template <int kOctets>
   static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
-                                     const OctetOperands (&b)[kOctets], float factor) {
+                                     const OctetOperands (&b)[kOctets]) {
     typename Decoder::Codes codes;
     Base::loadCodes(codes, chunk, lane);
 #pragma unroll
@@ -315,7 +326,7 @@ template <const auto &S> struct WholeStepWeights : QuantisedWeights<S> {
       }
 #pragma unroll
       for (int i = 0; i < 4 * kOctets; ++i)
-        sums[i / 4][i % 4] += factor * scales.at[i % 4 / 2] * products[i / 4][i % 4];
+        sums[i / 4][i % 4] += scales.at[i % 4 / 2] * products[i / 4][i % 4];
     }
   }
 };
@@ -326,7 +337,7 @@ template <const auto &S> struct Fp4Weights : WholeStepWeights<S> {
 
   template <int kOctets>
   static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
-                                     const OctetOperands (&b)[kOctets], float factor) {
+                                     const OctetOperands (&b)[kOctets]) {
     typename Base::Reader reader;
     reader.start(chunk, index, lane);
     float products[kOctets][4] = {};
@@ -340,7 +351,7 @@ template <const auto &S> struct Fp4Weights : WholeStepWeights<S> {
     }
 #pragma unroll
     for (int i = 0; i < 4 * kOctets; ++i)
-      sums[i / 4][i % 4] += factor * products[i / 4][i % 4];
+      sums[i / 4][i % 4] += products[i / 4][i % 4];
   }
 };
 
@@ -349,7 +360,6 @@ template <const auto &S> using StepWeights = Pick<S.weights.isFp4(), Fp4Weights<
 /// The path for int4 in groups of any size: each weight looks up its own group.
 template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
   using Base = QuantisedWeights<S>;
-  using typename Base::Chunk;
   using Reader = StepReader<AnyGroupWeights>;
   static constexpr float kSumScale = 1;
 
@@ -371,8 +381,8 @@ template <const auto &S> struct AnyGroupWeights : QuantisedWeights<S> {
 
   template <int kOctets>
   static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
-                                     const OctetOperands (&b)[kOctets], float factor) {
-    accumulateOperands<AnyGroupWeights>(sums, chunk, index, lane, b, factor);
+                                     const OctetOperands (&b)[kOctets]) {
+    accumulateOperands<AnyGroupWeights>(sums, chunk, index, lane, b);
   }
 };
 

@@ -14,7 +14,7 @@
 //
 // Each format has:
 //
-//   Chunk, fetch   a chunk's image in shared memory, and a warp's copy of a strip's chunks
+//   Chunks         the image of some chunks in shared memory, and a warp's copy of a strip's chunks into it
 //   BandRuns       the image of some bands' runs of chunks, as they lie in the matrix, for bulk copies
 //   locate         finds a strip
 //   Reader         gives the A fragments of a chunk's steps, in order
@@ -48,14 +48,15 @@ template <const auto &S> struct MatrixShape {
   }
 };
 
-/// Fetches `kCount` chunks from `index` on, or as many of them as the matrix has. `index` is a multiple of `kCount`.
+/// Fetches `kCount` chunks from `index` on, or as many of them as the matrix has, to the places from `first` on.
+/// `index` is a multiple of `kCount`.
 template <class Format, int kCount>
-MLAC_DEVICE void fetchChunks(typename Format::Chunk *to, const typename Format::Source &from, int index, int lane) {
+MLAC_DEVICE void fetchChunks(auto &to, int first, const typename Format::Source &from, int index, int lane) {
   constexpr int kLast = Format::kChunks % kCount;
   if (kLast == 0 || index + kCount <= Format::kChunks)
-    Format::template fetch<kCount>(to, from, index, lane);
+    to.template fetch<kCount, kCount>(first, from, index, lane);
   else
-    Format::template fetch<greater(kLast, 1)>(to, from, index, lane);
+    to.template fetch<greater(kLast, 1), kCount>(first, from, index, lane);
 }
 
 /// The reader of a format whose steps share no work.
@@ -68,10 +69,10 @@ template <class Format> struct StepReader {
   }
 };
 
-/// Adds `factor` times a chunk's product, through `Format::operands`.
+/// Adds a chunk's product, through `Format::operands`.
 template <class Format, int kOctets>
 MLAC_DEVICE void accumulateOperands(float (&sums)[kOctets][4], const auto &chunk, int index, int lane,
-                                    const OctetOperands (&b)[kOctets], float factor) {
+                                    const OctetOperands (&b)[kOctets]) {
   float products[kOctets][4] = {};
 #pragma unroll
   for (int step = 0; step < kChunkSteps; ++step) {
@@ -83,7 +84,7 @@ MLAC_DEVICE void accumulateOperands(float (&sums)[kOctets][4], const auto &chunk
   }
 #pragma unroll
   for (int i = 0; i < 4 * kOctets; ++i)
-    sums[i / 4][i % 4] += factor * products[i / 4][i % 4];
+    sums[i / 4][i % 4] += products[i / 4][i % 4];
 }
 
 /// f16 or bf16, already in fragment order.
@@ -111,20 +112,26 @@ template <const auto &S> struct DenseWeights : MatrixShape<S> {
             Shape::firstRecord(strip, Shape::kChunks)};
   }
 
-  template <int kCount> static MLAC_DEVICE void fetch(Chunk *to, const Source &from, unsigned index, unsigned lane) {
-    const Words *words = from.chunks->fragments[0] + (index * kBandStrips * kChunkSteps * kWarpLanes + lane);
+  template <int kPlaces> struct Chunks {
+    Chunk chunks[kPlaces];
+
+    template <int kCount, int> MLAC_DEVICE void fetch(int first, const Source &from, unsigned index, unsigned lane) {
+      const Words *words = from.chunks->fragments[0] + (index * kBandStrips * kChunkSteps * kWarpLanes + lane);
+      const ptx::NearbyCopies<S.readsOnce> to{&chunks[first].fragments[0][lane]};
 #pragma unroll
-    for (int i = 0; i < kCount * kChunkSteps; ++i)
-      ptx::copyAsync16(&to[i / kChunkSteps].fragments[i % kChunkSteps][lane],
-                       words + (i / kChunkSteps * kBandStrips * kChunkSteps + i % kChunkSteps) * kWarpLanes);
-  }
+      for (int i = 0; i < kCount * kChunkSteps; ++i)
+        to.copy16(i * sizeof(Words[kWarpLanes]),
+                  words + (i / kChunkSteps * kBandStrips * kChunkSteps + i % kChunkSteps) * kWarpLanes);
+    }
+    MLAC_DEVICE const Chunk &at(int place) const { return chunks[place]; }
+  };
 
   template <int kBandCount, int kCount> struct BandRuns {
     Chunk chunks[kBandCount][kCount][kBandStrips];
 
     static MLAC_DEVICE unsigned bandBytes(int) { return sizeof chunks[0]; }
     MLAC_DEVICE void fetch(int band, const Source &from, unsigned index, ptx::Barrier &barrier) {
-      ptx::copyBulk(chunks[band], from.chunks + index * kBandStrips, sizeof chunks[0], barrier);
+      ptx::copyBulk<S.readsOnce>(chunks[band], from.chunks + index * kBandStrips, sizeof chunks[0], barrier);
     }
     MLAC_DEVICE const Chunk &at(int band, int strip, int, int own) const { return chunks[band][own][strip]; }
   };
@@ -138,8 +145,8 @@ template <const auto &S> struct DenseWeights : MatrixShape<S> {
 
   template <int kOctets>
   static MLAC_DEVICE void accumulate(float (&sums)[kOctets][4], const Chunk &chunk, int index, int lane,
-                                     const OctetOperands (&b)[kOctets], float factor) {
-    accumulateOperands<DenseWeights>(sums, chunk, index, lane, b, factor);
+                                     const OctetOperands (&b)[kOctets]) {
+    accumulateOperands<DenseWeights>(sums, chunk, index, lane, b);
   }
 };
 
