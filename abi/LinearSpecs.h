@@ -150,8 +150,8 @@ struct MatvecTile {
   constexpr Int sourceBytes(Int summedSlots) const { return 16 * blockStrips * summedSlots; }
 };
 
-/// A linear for one token. A set is a matrix with an input of its own. Experts either share the input and spread along
-/// N, or sum into one output, or are sets.
+/// A linear whose blocks each take one token. A set is a matrix with an input of its own. Experts either share the
+/// input and spread along N, or sum into one output, or are sets.
 struct MatvecSpec {
   static constexpr auto kName = "matvec", kHeader = "linear/matvec.cuh";
   static constexpr Int kMostTokens = 4;
@@ -194,7 +194,7 @@ struct MatvecSpec {
             .residual = !residual.exists};
   }
   static constexpr Int threads() { return MatvecTile::kWarps * kWarpLanes; }
-  /// It leaves half the registers to the next kernel.
+  /// It leaves half the registers to another block.
   static constexpr Int blocksPerSm() { return 2; }
   constexpr Int channels() const { return weights.channels; }
   /// Those of one set.

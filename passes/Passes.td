@@ -196,12 +196,12 @@ def Fuse : ModulePass<"fuse"> {
     | Rewrite | Where |
     | --- | --- |
     | `add(r, linear(x))` to `linear(x) residual(r)`, and the same for `combine` | everywhere |
-    | `linear(norm(x))` to `linear(x) norm` | CUDA: routers, and graphs for one token |
-    | `combine(linear(x) experts)` to `linear(x) experts combined` | CUDA: graphs for one token |
+    | `linear(norm(x))` to `linear(x) norm` | CUDA: routers and matvecs |
+    | `combine(linear(x) experts)` to `linear(x) experts combined` | CUDA: matvecs |
     | `linear(attention(q))` to `linear(attention(q) unmerged)` | CUDA: graphs for one token with a `max_context` |
 
-    The rewrites for one token make each block repeat a little work, which costs less than a launch. They need a linear
-    whose whole input fits in shared memory.
+    A matvec is a linear of one token, or one of small experts in `handful`, whose whole input fits in shared memory.
+    These rewrites make each of its blocks repeat a little work, which costs less than a launch.
   }];
 }
 
@@ -234,7 +234,7 @@ def LowerToPlan : ModulePass<"lower-to-plan"> {
 
     | Op | CUDA | CPU |
     | --- | --- | --- |
-    | a linear of one token | `matvec`, or `matmul` if the input is too wide | `cpu_linear`, after `round_to_bytes` if it is tiled, 4-bit and `fast` |
+    | a linear of one token, or of small experts in `handful` | `matvec`, or `matmul` if the input is too wide | `cpu_linear`, after `round_to_bytes` if it is tiled, 4-bit and `fast` |
     | a linear of more | `matmul`; on `sm_90`, `hopper_matmul` for many rows, then `sum_splits` if it splits K | the same |
     | a `precise` linear | `router`, or `mma_router` in steps of over 128 tokens | `cpu_linear` |
     | attention of decodes and short chunks | split-KV `attention`, then a merge; a `schedule` comes first in steps of several tokens | `cpu_attention`; in `fast`, `latent_attention` for 8 or more heads on one cached row without a window, split and merged for up to 8 tokens |

@@ -56,7 +56,7 @@ LogicalResult CudaLowering::lowerLinear(AnyLinear op) {
     return success();
   }
   if (op.getNorm() || op.getCombined() || unmerged.contains(op.getInput()))
-    return op.emitOpError("has a fused step that only the kernel for one token has");
+    return op.emitOpError("has a fused step that only a matvec has");
   const View input = bytes.scales ? bytes.codes : alignedView(op.getInput(), operandType(op.getWeight()));
   if (maxTokens <= 128 || input.space == RowSpace::Tokens) {
     lowerMatmul(op, input, maxTokens, nullptr);

@@ -19,7 +19,7 @@ specs::WeightFormat formatOf(model::Tensor weight);
 /// One token leaves half of each SM to the next kernel. Several gain more by filling it.
 constexpr int64_t matvecBlocksPerSm(int64_t maxTokens) { return maxTokens == 1 ? 1 : 2; }
 
-/// Whether the linear runs on the kernel for one token, which keeps the whole input in shared memory.
+/// Whether the linear runs as a matvec, whose blocks each keep one token's whole input in shared memory.
 bool usesMatvec(const model::Linear &linear, int64_t maxTokens);
 MatvecTile chooseMatvecTile(const model::Linear &linear, int64_t maxTokens, int64_t room);
 /// The tile with at most `depthWarps`, and as long a ring as is useful and fits.

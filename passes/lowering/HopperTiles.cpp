@@ -46,6 +46,18 @@ double estimateTime(const ProductShape &product, const HopperTile &tile, int64_t
   return kForEachLaunch + std::max(products, reads) + 0.2 * std::min(products, reads) + sum;
 }
 
+/// A wait costs as much as a chunk's product with a few rows, so several chunks share one.
+int64_t stageChunksFor(const ProductShape &product, const HopperTile &tile) {
+  const WeightFormat format = formatOf(product.weight);
+  if (product.takesBytes)
+    return 2;
+  if (format.kind == WeightKind::Dense || tile.rows() > 128)
+    return 1;
+  const bool isLight = format.bits == 4 && (product.routing ? tile.rows() == 8 && tile.groupBands == 1
+                                                            : tile.rows() <= 64 && tile.consumers <= 3);
+  return std::gcd(format.chunks(), isLight && format.chunks() >= 16 * tile.splits ? 4 : 2);
+}
+
 // Each shape below is {rows, consumers, bands for each}.
 
 /// The tile holds most experts' rows, which vary about their mean.
@@ -55,8 +67,8 @@ HopperTile likeliestForExperts(const ProductShape &product) {
     return rows <= 40 ? HopperTile{64, 2, 1} : rows <= 128 ? HopperTile{128, 2, 1} : HopperTile{128, 2, 2};
   const bool isInt4 = product.weight.hasCoding(Coding::Int4);
   // A single band makes the shortest tiles, and so the shortest tail, but pays only with four chunks in a stage.
-  if (isInt4 && rows <= 4)
-    return formatOf(product.weight).chunks() % 4 == 0 ? HopperTile{8, 1, 1} : HopperTile{8, 2, 2};
+  if (const HopperTile single = {8, 1, 1}; isInt4 && rows <= 4)
+    return stageChunksFor(product, single) == 4 ? single : HopperTile{8, 2, 2};
   if (rows < 16)
     return {16, 1, 2};
   return rows <= 56 ? HopperTile{64, product.weight.hasCoding(Coding::Fp8) ? 3 : 4, 1} : HopperTile{128, 2, 2};
@@ -93,18 +105,6 @@ int64_t blocksPerSmFor(const ProductShape &product, const HopperTile &tile) {
     return 1;
   const bool isLightest = tile.rows() == 8 && product.weight.hasCoding(Coding::Int4);
   return std::max<int64_t>((isLightest ? 4 : 3) - tile.consumers, 1);
-}
-
-/// A wait costs as much as a chunk's product with a few rows, so several chunks share one.
-int64_t stageChunksFor(const ProductShape &product, const HopperTile &tile) {
-  const WeightFormat format = formatOf(product.weight);
-  if (product.takesBytes)
-    return 2;
-  if (format.kind == WeightKind::Dense || tile.rows() > 128)
-    return 1;
-  const bool isLight = format.bits == 4 && (product.routing ? tile.rows() == 8 && tile.groupBands == 1
-                                                            : tile.rows() <= 64 && tile.consumers <= 3);
-  return std::gcd(format.chunks(), isLight && format.chunks() >= 16 * tile.splits ? 4 : 2);
 }
 
 } // namespace

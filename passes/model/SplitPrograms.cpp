@@ -20,7 +20,8 @@ namespace {
 struct Range {
   StringLiteral name;
   int64_t maxTokens;
-  int64_t maxContext = 0; ///< 0 for any
+  int64_t maxContext = 0;    ///< 0 for any
+  bool isForMatvecs = false; ///< and differs from the next in nothing else
 };
 
 constexpr Range kCudaRanges[] = {{"token_early", 1, GraphOp::kShortContext},
@@ -33,7 +34,7 @@ constexpr Range kCudaRanges[] = {{"token_early", 1, GraphOp::kShortContext},
 /// and makes two rounds of 1,024.
 constexpr Range kHopperRanges[] = {{"token_early", 1, GraphOp::kShortContext},
                                    {"token", 1},
-                                   {"handful", specs::MatvecSpec::kMostTokens},
+                                   {"handful", specs::MatvecSpec::kMostTokens, 0, /*isForMatvecs=*/true},
                                    {"few", 16},
                                    {"batch", 128},
                                    {"quarter_chunk", 256},
@@ -42,7 +43,7 @@ constexpr Range kHopperRanges[] = {{"token_early", 1, GraphOp::kShortContext},
                                    {"prompt", 8192}};
 constexpr Range kCpuRanges[] = {{"token", 1}, {"prompt", 512}};
 
-/// About four activations of the largest size are live at once, so this keeps the scratch memory near 1 GiB.
+/// About four activations of the largest size are live at once, so this keeps a prompt's scratch memory near 1 GiB.
 constexpr int64_t kMaxActivationBytes = 320 * kMiB;
 
 /// The logits do not count: the runtime takes them in slices.
@@ -70,7 +71,6 @@ void dropNeedlessSelections(GraphOp graph, int64_t context) {
       attention.getSelectionMutable().clear();
 }
 
-/// Whether a step of so many tokens has any kernel that a larger one has not.
 bool hasMatvecs(GraphOp graph, int64_t tokens) {
   return llvm::any_of(graph.getOps<AnyLinear>(), [&](AnyLinear op) { return cuda::usesMatvec(Linear(op), tokens); });
 }
@@ -89,8 +89,7 @@ SmallVector<Range> rangesFor(GraphOp graph, int64_t limit) {
   const ArrayRef<Range> all = !gpu ? ArrayRef(kCpuRanges) : gpu->hasWgmma ? ArrayRef(kHopperRanges) : kCudaRanges;
   SmallVector<Range> ranges;
   for (const Range &range : all) {
-    if (range.maxTokens == specs::MatvecSpec::kMostTokens &&
-        (options.offloads() || !hasMatvecs(graph, range.maxTokens)))
+    if (range.isForMatvecs && (options.offloads() || !hasMatvecs(graph, range.maxTokens)))
       continue;
     ranges.push_back({range.name, std::min(range.maxTokens, limit), range.maxContext});
     if (range.maxContext == 0 && range.maxTokens >= limit)

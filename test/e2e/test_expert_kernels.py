@@ -52,7 +52,7 @@ def permuted(graph):
 PRODUCTS = Suite(
     {
         "marlin_with_a_shared_expert": mixture(crowded_route, 1, 3, 128, 128, awq(64), shared=1),
-        "marlin_with_few_rows_for_each": mixture(spread_route, 1, 4, 256, 128, awq(64)),
+        "marlin_with_few_rows_for_each": mixture(spread_route, 1, 4, 1024, 128, awq(64)),
         "fallback_with_shared_experts": mixture(spread_route, 2, 4, 50, 40, awq(20), shared=2),
         "f16_with_a_limit": mixture(crowded_route, 3, 6, 33, 17, F16, limit=0.8),
         "fallback_without_a_gate": unfused,
@@ -61,7 +61,7 @@ PRODUCTS = Suite(
     },
     steps_of(*COUNTS),
     length=sum(COUNTS),
-    noise_width=256,
+    noise_width=1024,
     other_sms_schedule=steps_of(1, 1, 3, 9),
 )
 

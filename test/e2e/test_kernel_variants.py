@@ -36,7 +36,7 @@ def ragged_steps(max_tokens):
 VARIANTS = Suite(
     {
         **{f"plain_{number}": plain(8 * number) for number in range(1, 17)},
-        **{f"experts_{number}": experts(8 * number) for number in range(1, 13)},
+        **{f"experts_{number}": experts(8 * number) for number in range(1, 15)},
         **{f"latent_{heads}": latent(heads) for heads in range(1, 11)},
     },
     ragged_steps,

@@ -17,6 +17,7 @@
 
 namespace mlac::cuda {
 
+/// Up to here, a step is mostly small kernels with a block for each SM.
 constexpr int kMostPacedTokens = 4;
 
 /// An SM has 228 KiB, of which it keeps 1 for each block.

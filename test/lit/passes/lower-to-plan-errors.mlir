@@ -128,7 +128,7 @@ model.graph @step max_tokens 512 {
   %table = model.weight.load @table : tensor<8x64xbf16>
   %x = model.embed %table : tensor<8x64xbf16> -> tensor<?x64xf32>
   %gain = model.weight.load @gain : tensor<64xf32>
-  // expected-error @below {{has a fused step that only the kernel for one token has}}
+  // expected-error @below {{has a fused step that only a matvec has}}
   %y = model.linear ["a"] %x, %table norm(%gain : tensor<64xf32>) {epsilon = 0.5 : f32} : tensor<?x64xf32>, tensor<8x64xbf16> -> tensor<?x8xf32>
   "test.use"() : () -> ()
 }

@@ -65,7 +65,7 @@ private:
     MLAC_DEVICE int endChunk() const { return (split + 1) * kRounds / kSplits * kStageChunks; }
   };
 
-  /// The first share's weights fill the ring while the kernel before is still running.
+  /// The first share's weights start to come while the kernel before is still running.
   static MLAC_DEVICE void produce(const Step &step, const Place &place, const Pointers &pointers, const Share &share,
                                   bool isFirst, typename Shared::Cursor &cursor) {
     const Tile<S> &tile = share.tile;

@@ -1,8 +1,9 @@
-// A linear for one token. It lasts a few microseconds, so latency and instructions count as much as bytes:
+// A linear whose blocks each take one token. It lasts a few microseconds, so latency and instructions count as much as
+// bytes:
 //
 // - A block takes every `blocks`-th strip, and its warps divide K. One warp works out where the strips lie.
 // - Each warp streams its own chunks through a ring in shared memory, with no barrier between warps.
-// - The ring fills while the kernel before is still running. A block keeps to half an SM, so that both fit.
+// - The ring fills while the kernel before is still running. A block keeps to half an SM, so that another fits.
 // - Each block redoes the small steps before the product (norm, routing, merge) rather than wait for a launch.
 #pragma once
 
@@ -54,7 +55,7 @@ private:
 
   using Product = OneToken<S>;
   static constexpr int kAllTurns = S.tile.turns(S.weights, S.summedSlots);
-  static constexpr int kUnrolled = kAllTurns <= MatvecTile::kUnrolledTurns ? kAllTurns : 1;
+  static constexpr int kUnrollFactor = kAllTurns <= MatvecTile::kUnrolledTurns ? kAllTurns : 1;
   /// Whether the ring takes all of a warp's runs before the wait.
   static constexpr bool kHoldsAll = !kRoutesLate && S.tile.ringRuns >= kAllTurns;
 
@@ -185,7 +186,8 @@ private:
   /// Starts the copy of a turn's run. It commits even when there is none, so that every wait counts alike.
   MLAC_DEVICE void fetch(unsigned number) {
     const int index = stripOfTurn(number);
-    if (const Run run = runAt(number % kTurns); (kUnrolled == 1 || number < kAllTurns) && index < strips && run.exists)
+    if (const Run run = runAt(number % kTurns);
+        (kUnrollFactor == 1 || number < kAllTurns) && index < strips && run.exists)
       fetchChunks<Weights, S.tile.runChunks>(shared.ring, placeOfTurn(number),
                                              shared.sources[index * S.summedSlots + run.slot],
                                              run.number * S.tile.runChunks, place.lane);
@@ -211,13 +213,13 @@ private:
     Product product = {};
     if (kTurns == 1 && runAt(0).exists) // one load then serves all strips
       loadInputs(product, runAt(0));
-#pragma unroll(kUnrolled)
+#pragma unroll(kUnrollFactor)
     for (int first = 0; first < kAllTurns; first += kTurns) {
       const int index = stripOfTurn(first);
       if (index >= strips)
         break;
       Floats<2> sums = {};
-#pragma unroll(kUnrolled)
+#pragma unroll(kUnrollFactor)
       for (int turn = 0; turn < kTurns; ++turn) {
         const Run run = runAt(turn);
         if (kTurns > 1 && run.exists)

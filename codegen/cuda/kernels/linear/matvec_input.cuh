@@ -1,4 +1,4 @@
-// The input of a linear for one token, as each block prepares it in shared memory.
+// The input of a matvec, as each block prepares it in shared memory.
 #pragma once
 
 #include "attention/merge.cuh"
