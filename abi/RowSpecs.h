@@ -158,14 +158,17 @@ struct RopeSpec {
   RowLayout input = {}, output = {};
   bool adjacent = false;
   float amplitude = 1;
-  MLAC_FIELDS(grid, input, output, adjacent, amplitude)
+  bool normsFirst = false; ///< only on CUDA, where a head's threads divide a warp
+  float epsilon = 0;
+  MLAC_FIELDS(grid, input, output, adjacent, amplitude, normsFirst, epsilon)
 
   template <template <class> class To> struct Pointers {
     To<const void> input = {};
-    To<const float> frequencies = {};
+    To<const float> frequencies = {}, norm = {};
     To<void> output = {};
-    MLAC_FIELDS(input, frequencies, output)
+    MLAC_FIELDS(input, frequencies, norm, output)
   };
+  constexpr Pointers<Flag> unused() const { return {.norm = !normsFirst}; }
   constexpr Int threadPairs() const { return commonDivisor(grid.lanes, grid.width / 2); }
   constexpr Int headThreads() const { return grid.width / 2 / threadPairs(); }
 };

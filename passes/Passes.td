@@ -243,7 +243,7 @@ def LowerToPlan : ModulePass<"lower-to-plan"> {
     | `start`, `wait` | `copy` and `start`; `wait` and `collect` | |
     | `embed`, `convert`, `pad`, `output_rows` | `copy` | `copy` |
     | `add`, `swiglu` | `pairwise` | `pairwise` |
-    | `norm`, `rope`, `scale`, `permute`, `combine`, `sample` | the template of that name | the same |
+    | `norm`, `rope`, `scale`, `permute`, `combine`, `sample` | the template of that name. `rope` also takes a norm of narrow heads before it | the template of that name |
   }];
 }
 

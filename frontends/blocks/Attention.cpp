@@ -122,14 +122,12 @@ BlockByLayer groupedAttention(const Config &config, GraphBuilder &graph, Grouped
     const auto project = [&](const char *name, int64_t count) {
       return graph.splitHeads(graph.projection(layer + name, x, count * width, options.inputBiases), count);
     };
-    const auto normed = [&](const char *name, Value part) {
-      return options.normsHeads ? graph.norm(layer + name, part, epsilon) : part;
+    const auto turn = [&](const char *normName, Value part) {
+      return graph.rope(options.normsHeads ? graph.norm(layer + normName, part, epsilon) : part, rope,
+                        model::Pairing::Halves);
     };
-    // Both norms come first, so that they can share a launch.
-    const Value plainQuery = normed(".q_norm", project(".q_proj", heads));
-    const Value plainKey = normed(".k_norm", project(".k_proj", keyHeads));
-    const Value query = graph.rope(plainQuery, rope, model::Pairing::Halves);
-    const Value key = graph.rope(plainKey, rope, model::Pairing::Halves);
+    const Value query = turn(".q_norm", project(".q_proj", heads));
+    const Value key = turn(".k_norm", project(".k_proj", keyHeads));
     const Value row = graph.concat({key, project(".v_proj", keyHeads)});
     const Value attended = graph.attention(query, {graph.cache(layer, row, window)}, width, 1 / std::sqrt(width));
     return graph.projection(layer + ".o_proj", graph.joinHeads(attended), model::Tensor(x).width(), options.outputBias);

@@ -122,6 +122,8 @@ private:
   void lowerOutputRows(model::OutputRowsOp op);
   void lowerReshape(model::ReshapeOp op);
   void lowerConcat(model::ConcatOp op);
+  /// Whether the RoPE that follows takes this norm of narrow heads on the way, which saves a launch.
+  bool isLeftToRope(model::NormOp op);
   void lowerNorm(model::NormOp op);
   void lowerLayerNorm(model::LayerNormOp op);
   void lowerRope(model::RopeOp op);

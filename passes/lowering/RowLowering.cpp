@@ -25,8 +25,11 @@ Call GraphLowering::rowCall(Spec spec, const Operands<Spec> &operands, Tensor ty
     lanes = std::gcd(lanes, spec.inputWidth);
   spec.grid = {space, type.heads(), type.width()};
   if (gpu) {
-    // One token waits for its sines, so each thread works out just one.
-    spec.grid.lanes = maxTokens == 1 && std::is_same_v<Spec, RopeSpec> ? 1 : lanes;
+    spec.grid.lanes = lanes;
+    // One token waits for its sines, so each thread works out just one, or two where a warp must norm a head.
+    if constexpr (std::is_same_v<Spec, RopeSpec>)
+      if (maxTokens == 1)
+        spec.grid.lanes = spec.normsFirst ? 2 : 1;
     spec.grid.threads = maxTokens == 1 ? MatvecSpec::threads() : 256; // so that the two can share a launch
   }
   Call made = call(spec, operands);
@@ -116,8 +119,15 @@ std::optional<Call> GraphLowering::sumWithNorm(Value result, const View &parts, 
   return both;
 }
 
+bool GraphLowering::isLeftToRope(NormOp op) {
+  auto rope = op->hasOneUse() ? dyn_cast<RopeOp>(*op->user_begin()) : nullptr;
+  const int64_t width = Tensor(op.getType()).width();
+  return gpu && rope && width % 8 == 0 && 4 * kWarpLanes % width == 0 && viewOf(op.getInput()).alignment() % 4 == 0 &&
+         destination(rope).alignment() % 4 == 0;
+}
+
 void GraphLowering::lowerNorm(NormOp op) {
-  if (views.contains(op)) // the sum before it has done its work
+  if (views.contains(op) || isLeftToRope(op)) // the first where the sum before it has done its work
     return;
   const View input = viewOf(op.getInput());
   const View output = place(op);
@@ -140,13 +150,20 @@ void GraphLowering::lowerLayerNorm(LayerNormOp op) {
 }
 
 void GraphLowering::lowerRope(RopeOp op) {
-  const View input = viewOf(op.getInput());
+  auto norm = views.contains(op.getInput()) ? nullptr : op.getInput().getDefiningOp<NormOp>();
+  const View input = viewOf(norm ? norm.getInput() : op.getInput());
   const View output = place(op);
   const RopeSpec spec = {.input = input,
                          .output = output,
                          .adjacent = op.getPairing() == Pairing::Adjacent,
-                         .amplitude = op.getAmplitude().convertToFloat()};
-  launch(rowCall(spec, {.input = input, .frequencies = packedVector(op.getFrequencies()), .output = output},
+                         .amplitude = op.getAmplitude().convertToFloat(),
+                         .normsFirst = static_cast<bool>(norm),
+                         .epsilon = norm ? norm.getEpsilon().convertToFloat() : 0};
+  launch(rowCall(spec,
+                 {.input = input,
+                  .frequencies = packedVector(op.getFrequencies()),
+                  .norm = norm ? packedVector(norm.getWeight()) : nullptr,
+                  .output = output},
                  op.getType(), RowSpace::Tokens));
 }
 

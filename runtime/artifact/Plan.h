@@ -47,7 +47,7 @@ struct Kernel {
 /// Weights of which a launch reads only those that its input picks.
 struct Selection {
   int64_t bytesEach = 0;
-  int count = 0;                  ///< how many it picks, where that is fixed
+  int count = 0;                  ///< for each token, where each reads its own
   std::optional<Address> counter; ///< otherwise, the int32 that holds the number
 };
 

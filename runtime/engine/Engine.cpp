@@ -266,7 +266,7 @@ Profile Engine::runProfiled(const Program &program, const Step &step) {
       return;
     Profile::Entry &entry = profile.entries.emplace_back(Profile::Entry{&launch, launch.weightBytes});
     for (const Selection &selection : launch.selections) {
-      int count = selection.count;
+      int count = selection.count * turn.tokens;
       if (selection.counter)
         device->download(resolve(*selection.counter), std::as_writable_bytes(std::span(&count, 1)));
       entry.weightBytes += count * selection.bytesEach;

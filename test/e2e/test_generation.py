@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness.devices import CPU
+from harness.devices import CPU, EMULATED_HOPPER
 from harness.models import V2_LITE, V2_RAGGED
 from harness.tools import contents_of
 
@@ -59,6 +59,11 @@ def test_benchmark_fields(compiled, device):
     assert batch["prefill_tokens_per_second"] == 0
     assert alone["experts_per_layer"] < batch["experts_per_layer"] <= V2_LITE.config["n_routed_experts"]
     assert batch["weight_bytes_per_token"] < alone["weight_bytes_per_token"] / 4
+
+
+def test_the_benchmark_counts_the_experts_of_each_token_that_reads_its_own(compiled):
+    figures = compiled(EMULATED_HOPPER, V2_LITE).run(*BENCH, "--prompt-length", 0, "--generate", 1, "--batch", 2)
+    assert json.loads(figures.stdout)["experts_per_layer"] == 2 * V2_LITE.config["num_experts_per_tok"]
 
 
 def with_random_weights(model, folder, seed):

@@ -20,6 +20,8 @@ ROWS = Suite(
         "norm_of_zeros": scaled_norm(0, 1e-6),
         "rope_adjacent": lambda graph: graph.rope(graph.noise(64), adjacent=True),
         "rope_halves": lambda graph: graph.rope(graph.noise(64, heads=3), adjacent=False, amplitude=1.25),
+        "rope_after_the_norm_of_each_head": lambda graph: graph.rope(graph.norm(graph.noise(128, heads=3)), False),
+        "rope_after_a_narrow_norm": lambda graph: graph.rope(graph.norm(graph.noise(8, heads=5)), adjacent=True),
         "rope_angles_of_late_positions": lambda graph: graph.rope(graph.noise(16), adjacent=True, fastest=3000),
         "norm_odd_for_each_head": lambda graph: graph.norm(graph.noise(33, heads=3, first=1)),
         "rope_misaligned": lambda graph: graph.rope(graph.noise(6, heads=5, first=1), adjacent=True, amplitude=0.5),

@@ -1,4 +1,4 @@
-// Rotary position embedding. A thread turns a few neighbouring pairs.
+// Rotary position embedding. A thread turns a few neighbouring pairs, and may take their RMS norm first.
 #pragma once
 
 #include "rows/item.cuh"
@@ -31,15 +31,26 @@ template <const auto &S> struct Rope {
       sines[i] = ptx::sine(angle) * S.amplitude;
     }
     auto *output = RowsOf<S.output>::to(pointers.output, step, row, item.head);
-    ptx::awaitPrevious();
-    if (!item.exists)
-      return;
-
     // The pairs lie in two runs: mixed where they are adjacent, and else each run has one entry of each.
     const int first = item.index * kPairs * (S.adjacent ? 2 : 1);
     const int second = first + (S.adjacent ? kPairs : S.grid.width / 2);
+    Runs gains = {};
+    if constexpr (S.normsFirst) {
+      gains[0] = load<kPairs>(pointers.norm + first);
+      gains[1] = load<kPairs>(pointers.norm + second);
+    }
+    ptx::awaitPrevious();
+
     const auto *input = RowsOf<S.input>::from(pointers.input, row, item.head);
-    Floats<kPairs> runs[2] = {load<kPairs>(input + first), load<kPairs>(input + second)};
+    Runs runs = {};
+    if (item.exists) {
+      runs[0] = load<kPairs>(input + first);
+      runs[1] = load<kPairs>(input + second);
+    }
+    if constexpr (S.normsFirst)
+      normalise(runs, gains);
+    if (!item.exists)
+      return;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       float &x = S.adjacent ? runs[2 * i / kPairs].at[2 * i % kPairs] : runs[0].at[i];
@@ -50,6 +61,26 @@ template <const auto &S> struct Rope {
     }
     store(output + first, runs[0]);
     store(output + second, runs[1]);
+  }
+
+private:
+  using Runs = Floats<kPairs>[2];
+
+  /// By whole warps.
+  static MLAC_DEVICE void normalise(Runs &runs, const Runs &gains) {
+    constexpr int kHeadThreads = S.headThreads();
+    static_assert(kWarpLanes % kHeadThreads == 0);
+    float squares = 0;
+    for (const Floats<kPairs> &run : runs)
+      for (const float value : run.at)
+        squares += value * value;
+#pragma unroll
+    for (int mask = kHeadThreads / 2; mask > 0; mask /= 2)
+      squares += ptx::shuffleXor(squares, mask);
+    const float factor = inverseRms(squares, S.grid.width, S.epsilon);
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; ++i)
+      runs[i / kPairs].at[i % kPairs] *= factor * gains[i / kPairs].at[i % kPairs];
   }
 };
 

@@ -65,13 +65,15 @@ template <const auto &S> struct RouteRule {
     return {mine, lane < S.rule.shared ? 1 : score * S.rule.scale};
   }
 
-  /// Stores the token's slots.
+  /// Stores the token's slots, and returns the lane's expert.
   template <class Pointers>
-  static MLAC_DEVICE void write(const Step &step, const Pointers &pointers, int *experts, int token, int lane) {
-    if (const Slot slot = choose(step, pointers, token, lane); lane < kSlots) {
+  static MLAC_DEVICE int write(const Step &step, const Pointers &pointers, int *experts, int token, int lane) {
+    const Slot slot = choose(step, pointers, token, lane);
+    if (lane < kSlots) {
       experts[token * kSlots + lane] = slot.expert;
       pointers.slotWeights[token * kSlots + lane] = slot.weight;
     }
+    return slot.expert;
   }
 
 private:

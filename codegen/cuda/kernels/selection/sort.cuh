@@ -13,6 +13,7 @@ template <const auto &S> struct Sort {
   struct Shared {
     int counts[kMatrices], firstPairs[kMatrices], firstTiles[kMatrices], placed[kMatrices];
     int places[S.pool.exists ? kMatrices : 1];
+    int chosen[S.rule.exists ? S.threads() / kWarpLanes * S.slots : 1];
   };
 
   static MLAC_DEVICE void run(const Step &step, const Place &place, const PointersOf<S> &pointers, Shared &shared) {
@@ -28,10 +29,12 @@ template <const auto &S> struct Sort {
 
     const int pairs = step.tokens * S.slots;
     const int begin = place.block * SortSpec::kBlockPairs;
-    const int *experts = S.rule.exists ? pointers.chosenExperts : pointers.slotExperts;
+    const int *experts = S.rule.exists ? shared.chosen : pointers.slotExperts;
     if constexpr (S.rule.exists) {
       if (place.warp < step.tokens)
-        RouteRule<S>::write(step, pointers, pointers.chosenExperts, place.warp, place.lane);
+        if (const int expert = RouteRule<S>::write(step, pointers, pointers.chosenExperts, place.warp, place.lane);
+            place.lane < S.slots)
+          shared.chosen[place.warp * S.slots + place.lane] = expert;
       ptx::syncBlock();
     }
     count(shared, experts, 0, begin, place.thread);
