@@ -155,7 +155,7 @@ struct MatvecTile {
 struct MatvecSpec {
   static constexpr auto kName = "matvec", kHeader = "linear/matvec.cuh";
   static constexpr Int kMostTokens = 4;
-  static constexpr bool readsOnce = true; ///< as in TiledProduct
+  static constexpr bool readsOnce = true; // NOLINT(readability-identifier-naming): a field of TiledProduct
   WeightFormat weights = {};
   MatvecTile tile = {};
   Int sets = 1, spreadSlots = 1, summedSlots = 1;
