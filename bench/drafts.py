@@ -19,7 +19,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -170,14 +170,18 @@ def main() -> None:
     arguments = parser.parse_args()
 
     alone = {} if arguments.only_streams else {"edits": EDITS, "free writing": FREE_WRITING}
-    figures = {name: run_alone(arguments, prompts) for name, prompts in alone.items()}
+    runs: dict[str, Callable[[], Case]] = {
+        name: functools.partial(run_alone, arguments, prompts) for name, prompts in alone.items()
+    }
     if arguments.streams:
-        figures[f"{arguments.streams} streams"] = run_streams(arguments)
+        runs[f"{arguments.streams} streams"] = functools.partial(run_streams, arguments)
+    figures = {}
     print(f"{'tokens a second':16}{'none':>9}{'auto':>9}{'ratio':>7}{'drafted':>9}{'accepted':>10}")
-    for name, case in figures.items():
+    for name, run in runs.items():
+        case = figures[name] = run()
         plain, rate = (case[source]["tokens_per_second"] for source in SOURCES)
         drafted, accepted = case["auto"]["drafted"], case["auto"]["accepted"]
-        print(f"{name:16}{plain:9.1f}{rate:9.1f}{rate / plain:7.2f}{drafted:9.0f}{accepted:10.0f}")
+        print(f"{name:16}{plain:9.1f}{rate:9.1f}{rate / plain:7.2f}{drafted:9.0f}{accepted:10.0f}", flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(figures, indent=2) + "\n")
 
