@@ -1,4 +1,4 @@
-// The flags for drafts, which mlac-run and mlac-serve share.
+// The flags and the warning for drafts, which mlac-run and mlac-serve share.
 #pragma once
 
 #include "runtime/draft/DraftOptions.h"
@@ -6,6 +6,9 @@
 #include <CLI/CLI.hpp>
 
 namespace mlac {
+
+constexpr const char *kNoRoomForDraft =
+    "the draft layer does not fit beside the model and its context, so drafts come from lookups alone";
 
 inline void declareDraftOptions(CLI::App &app, DraftOptions &drafts) {
   using enum DraftOptions::Source;

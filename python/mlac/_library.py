@@ -8,6 +8,7 @@ from typing import Any
 
 PACKAGE = Path(__file__).parent
 AS_PROMPT = SKIP_SPECIAL = 1
+DRAFTS = ("auto", "none", "lookup", "mtp")  # in the order of mlac_draft
 _OUT_OF_MEMORY = 3
 
 Tokens = POINTER(c_int32)
@@ -78,7 +79,13 @@ class Sampling(Sized):
 
 
 class SessionOptions(Sized):
-    _fields_ = (("size", c_size_t), ("context", c_size_t), ("threads", c_int32), ("device", c_int32))
+    _fields_ = (
+        ("size", c_size_t),
+        ("context", c_size_t),
+        ("threads", c_int32),
+        ("device", c_int32),
+        ("draft", c_int64),
+    )
 
 
 class GenerateOptions(Sized):

@@ -42,13 +42,22 @@ class Model:
     """A compiled model. Any number of threads may use it, and calls that are under way at once share their steps."""
 
     def __init__(
-        self, model: PathName, *, device: int = 0, threads: int = 0, quiet: bool = False, **options: Option
+        self,
+        model: PathName,
+        *,
+        device: int = 0,
+        threads: int = 0,
+        draft: str = "auto",
+        quiet: bool = False,
+        **options: Option,
     ) -> None:
         """Opens an artifact. A checkpoint's folder or a name on the hub is first compiled into the cache, once, with
         `options` such as `target="cpu"` or `quantize="int4"`. The weights load at the first call that needs them.
         """
+        if draft not in c.DRAFTS:
+            raise ValueError(f"draft must be one of {', '.join(c.DRAFTS)}, not {draft!r}")
         self.artifact = find_artifact(model, quiet, {**options, "device": device})
-        self._threads, self._device = threads, device
+        self._threads, self._device, self._draft = threads, device, c.DRAFTS.index(draft)
         self._opened: _Opened | None = _Opened(self.artifact)
         info = c.ModelInfo()
         c.model_describe(self._opened.handle, info)
@@ -172,7 +181,7 @@ class Model:
 
     def _open_session(self, tokens: int) -> Session:
         opened = self._open()
-        return Session(opened.handle, min(tokens, self.max_context), self._threads, self._device)
+        return Session(opened.handle, min(tokens, self.max_context), self._threads, self._device, self._draft)
 
     @contextmanager
     def _session(self, tokens: int) -> Iterator[Session]:

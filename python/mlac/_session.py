@@ -81,10 +81,12 @@ def read_settings(model: ctypes.c_void_p, settings: Settings, default_tokens: in
 class Session:
     """For one thread at a time. It closes with its last reference."""
 
-    def __init__(self, model: ctypes.c_void_p, context: int, threads: int, device: int) -> None:
+    def __init__(self, model: ctypes.c_void_p, context: int, threads: int, device: int, draft: int) -> None:
         self.context = context
         self._handle = ctypes.c_void_p()
-        c.session_open(model, c.SessionOptions(context=context, threads=threads, device=device), self._handle)
+        c.session_open(
+            model, c.SessionOptions(context=context, threads=threads, device=device, draft=draft), self._handle
+        )
         weakref.finalize(self, c.session_close, self._handle).atexit = False  # a thread may still be in a call
 
     def generate(self, prompt: Sequence[int], options: c.GenerateOptions, goes_on: Callable[[str], bool]) -> Generation:

@@ -56,6 +56,8 @@ Artifact::Artifact(Path folder, Ranks *ranks, bool isAlone)
   const Manifest::Rank &rank = contents.ranks[group ? group->own() : 0];
   checkSizes(rank);
   rankPlan = Plan::parse(read(rank.plan), (root / rank.plan).string(), contents.version);
+  if (rankPlan.hasDraft())
+    modelPlan = rankPlan.withoutDraftSteps();
   for (const Program *program : rankPlan.allPrograms())
     for (const Launch &launch : program->launches)
       if (const size_t parts = launch.collective ? launch.collective->partBytes.size() : 0;

@@ -24,6 +24,8 @@ public:
   const Path &folder() const { return root; }
   const Manifest &manifest() const { return contents; }
   const Plan &plan() const { return rankPlan; }
+  /// What an engine runs that leaves the draft layer unloaded. It is `plan` where there is none.
+  const Plan &planWithoutDraft() const { return modelPlan ? *modelPlan : rankPlan; }
 
   std::string read(const std::string &name) const;
 
@@ -50,6 +52,7 @@ private:
   Ranks *group;
   Manifest contents;
   Plan rankPlan;
+  std::optional<Plan> modelPlan;
   std::string weightsName;
   std::shared_ptr<MappedWeights> mapped;
 };

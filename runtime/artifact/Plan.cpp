@@ -352,13 +352,18 @@ std::vector<const Program *> Plan::allPrograms() const {
   return all;
 }
 
-Plan Plan::withoutDraft() const {
+Plan Plan::withoutDraftSteps() const {
   Plan model = *this;
   model.weightBytes -= draft.weightBytes;
   model.cacheGroups.front().rowBytes -= draft.rowBytes;
+  model.draft = {};
+  return model;
+}
+
+Plan Plan::withoutDraft() const {
+  Plan model = withoutDraftSteps();
   model.offload.weightBytes -= draft.hostWeightBytes;
   model.stateWidth = 0;
-  model.draft = {};
   return model;
 }
 
@@ -426,6 +431,8 @@ Plan Plan::parse(std::string_view text, const std::string &origin, int version) 
       checkOffload(plan);
     }
     checkPlan(plan);
+    if (plan.hasDraft())
+      checkPlan(plan.withoutDraftSteps());
     return plan;
   } catch (const std::exception &error) {
     fail(origin, " is damaged: ", error.what());

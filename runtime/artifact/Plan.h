@@ -152,6 +152,8 @@ struct Plan {
   bool hasDraft() const { return !draft.programs.empty(); }
   /// Of both entry points.
   std::vector<const Program *> allPrograms() const;
+  /// For an engine that takes no draft steps. The model still keeps states, and the host the draft's experts.
+  Plan withoutDraftSteps() const;
   /// For counting what the model needs by itself. It cannot run.
   Plan withoutDraft() const;
 

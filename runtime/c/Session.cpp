@@ -28,6 +28,22 @@ DeviceOptions readDevice(const mlac_session_options &options) {
   return {.index = options.device, .threads = options.threads};
 }
 
+DraftOptions::Source readDraft(const mlac_session_options &options) {
+  using enum DraftOptions::Source;
+  switch (options.draft) {
+  case MLAC_DRAFT_AUTO:
+    return Auto;
+  case MLAC_DRAFT_NONE:
+    return None;
+  case MLAC_DRAFT_LOOKUP:
+    return Lookup;
+  case MLAC_DRAFT_MTP:
+    return Mtp;
+  default:
+    failMisused("options->draft is ", options.draft, ", which is no mlac_draft");
+  }
+}
+
 SamplingOptions readSampling(const mlac_sampling *given) {
   const mlac_sampling sampling = readStruct(given, "sampling");
   SamplingOptions options = {.temperature = sampling.temperature,
@@ -70,7 +86,8 @@ class CheckedSession {
 public:
   CheckedSession(std::shared_ptr<const Model> shared, const mlac_session_options &options)
       : model(std::move(shared)), workload(Session::workloadFor(readContext(options, plan()), kLogitsRows)),
-        seat(model->runners, readDevice(options), workload), session(seat.runner(), model->text, workload) {}
+        seat(model->runners, readDevice(options), readDraft(options), workload),
+        session(seat.runner(), model->text, workload) {}
 
   /// Runs `work` as the session's only call.
   template <class Work> void enter(const Work &work) {

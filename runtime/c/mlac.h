@@ -130,17 +130,27 @@ typedef struct mlac_sampling {
 mlac_status mlac_model_sampling(const mlac_model *model, mlac_sampling *sampling);
 
 /* ---- Sessions: the cache of one sequence on a device. One call at a time, from any thread. A model's sessions on one
- * GPU, or on the CPU with equal `threads`, share its weights, and calls that are under way at once share their steps.
- * Outside `exact`, that may change a call's last bits, and so its tokens. Sessions of separate models share nothing.
+ * GPU, or on the CPU with equal `threads`, share its weights if they have the same `draft`, and calls that are under
+ * way at once share their steps. Outside `exact`, that may change a call's last bits, and so its tokens. Sessions of
+ * separate models share nothing.
  * Each call names its whole sequence, and computes only what follows the start that it shares with the last. ---- */
 
 typedef struct mlac_session mlac_session;
+
+/* Where guesses at the next tokens come from, so that a step can give several. See docs/guide/drafts.md. */
+typedef enum mlac_draft {
+  MLAC_DRAFT_AUTO = 0,
+  MLAC_DRAFT_NONE = 1,
+  MLAC_DRAFT_LOOKUP = 2,
+  MLAC_DRAFT_MTP = 3
+} mlac_draft;
 
 typedef struct mlac_session_options {
   size_t size;
   size_t context;  /* the most tokens in a sequence; 0 is 4096, or the model's limit if that is less */
   int32_t threads; /* on a CPU; 0 is all that are available */
   int32_t device;  /* which GPU */
+  int64_t draft;   /* an mlac_draft */
 } mlac_session_options;
 
 /* `options` may be null. */

@@ -67,7 +67,8 @@ public:
   virtual std::byte *allocateOnHost(int64_t bytes) = 0;
   /// Frees what either of those returned. No work may still use it.
   virtual void release(std::byte *address) noexcept = 0;
-  virtual const std::byte *loadWeights(const Artifact &artifact) = 0;
+  /// Checks the whole file. Kernels will read only the first `bytes` of it.
+  virtual const std::byte *loadWeights(const Artifact &artifact, int64_t bytes) = 0;
 
   /// `from` stays as it is until `finish`. The copy is quickest if it comes from `allocateOnHost`.
   virtual void upload(std::span<const std::byte> from, std::byte *to) = 0;

@@ -19,6 +19,7 @@ struct DraftOptions {
   int tokens = 7; ///< the most that one sequence drafts in a step
 
   int mostTokens() const { return source == Source::None ? 0 : tokens; }
+  bool usesLayer() const { return mostTokens() > 0 && source != Source::Lookup; }
 };
 
 } // namespace mlac

@@ -40,10 +40,10 @@ void Drafter::check(const DraftOptions &options, bool hasLayer) {
 }
 
 std::unique_ptr<Drafter> Drafter::make(const DraftOptions &options, DraftLayer layer) {
-  check(options, static_cast<bool>(layer.step));
   if (options.mostTokens() == 0)
     return nullptr;
-  if (!layer.step || options.source == DraftOptions::Source::Lookup)
+  check(options, static_cast<bool>(layer.step));
+  if (!layer.step || !options.usesLayer())
     return std::make_unique<LookupDrafter>();
   return std::make_unique<LayerDrafter>(std::move(layer), /*alsoLooksUp=*/options.source == DraftOptions::Source::Auto);
 }

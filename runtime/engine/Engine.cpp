@@ -50,7 +50,8 @@ void checkTokenIds(std::span<const int> tokens, int vocabulary) {
 }
 
 Engine::Engine(const Artifact &artifact, std::unique_ptr<Device> device, const EngineSizes &sizes)
-    : artifact(artifact), device(std::move(device)), fitted(sizes) {
+    : artifact(artifact), heldPlan(sizes.holdsDraft ? artifact.plan() : artifact.planWithoutDraft()),
+      device(std::move(device)), fitted(sizes) {
   load();
 }
 
@@ -82,7 +83,7 @@ void Engine::load() {
     ranks->order(Order::Load, std::as_bytes(std::span(&fitted, 1)));
   // Kernels take all pointers alike; none of them writes to the weights.
   inStep([&] {
-    memory = allocate(fitted, const_cast<std::byte *>(device->loadWeights(artifact)));
+    memory = allocate(fitted, const_cast<std::byte *>(device->loadWeights(artifact, plan().weightBytes)));
     if (const std::optional<int> kernel = plan().redrawKernel)
       redrawer = std::make_unique<Redrawer>(*device, *kernel, plan().vocabulary);
     holdExperts();
@@ -120,7 +121,7 @@ Engine::Memory Engine::allocate(const EngineSizes &sizes, std::byte *weights) co
 }
 
 void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
-  assert(!artifact.ranks());
+  assert(!artifact.ranks() && sizes.holdsDraft == fitted.holdsDraft);
   recordings = {}; // their addresses will be gone
   if (OffloadedExperts *offloaded = device->experts())
     offloaded->releasePools();
@@ -135,7 +136,7 @@ void Engine::resize(const EngineSizes &sizes, const PageLists &kept) {
 /// The pools take what all else leaves, so after a resize they wait for the next step.
 void Engine::holdExperts() {
   if (OffloadedExperts *offloaded = device->experts(); offloaded && !holdsExperts)
-    offloaded->hold(fitted);
+    offloaded->hold(fitted, fitted.totalBytes(plan()));
   holdsExperts = true;
 }
 

@@ -26,7 +26,8 @@ public:
   /// Call this first on a thread that did not make the engine, or that has used another engine since.
   void makeCurrent() { device->makeCurrent(); }
 
-  const Plan &plan() const { return artifact.plan(); }
+  /// The artifact's, without its draft layer unless the sizes hold that.
+  const Plan &plan() const { return heldPlan; }
   std::string deviceName() const { return device->name(); }
   const EngineSizes &sizes() const { return fitted; }
   int64_t freeBytesNow() const { return device->freeBytesNow(); }
@@ -81,6 +82,7 @@ private:
   Profile runProfiled(const Program &program, const Step &step);
 
   const Artifact &artifact;
+  const Plan &heldPlan;
   std::unique_ptr<Device> device; ///< outlives the memory and the recordings below
   EngineSizes fitted;
   Memory memory;

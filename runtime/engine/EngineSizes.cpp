@@ -55,7 +55,7 @@ int64_t graphBytes(const Plan &plan) {
 std::string describeSavings(const Plan &plan, const DeviceMemory &memory) {
   return concat(memory.expertBytes > 0 ? ". --gpu-experts asks for " + formatBytes(memory.expertBytes) + " of that"
                                        : "",
-                plan.hasDraft() ? ". Compiling with --no-draft saves " + formatBytes(plan.draft.weightBytes) : "");
+                plan.hasDraft() ? ". Drafts from lookups alone save " + formatBytes(plan.draft.weightBytes) : "");
 }
 
 int64_t EngineSizes::scratchBytes(const Plan &plan) const {
@@ -91,7 +91,10 @@ EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span
     cacheTokens += each.sequences * roundUp(each.context, kPageTokens);
   }
   checkContext(workload.context, plan);
-  EngineSizes sizes = {.sequences = workload.sequences, .context = workload.context, .cacheTokens = cacheTokens};
+  EngineSizes sizes = {.sequences = workload.sequences,
+                       .context = workload.context,
+                       .cacheTokens = cacheTokens,
+                       .holdsDraft = plan.hasDraft()};
   const int64_t weightBytes = memory.copiesWeights ? plan.weightBytes + memory.expertBytes : 0;
   const auto sliceRows = static_cast<int>(std::max<int64_t>(kMaxLogitsBytes / 4 / plan.vocabulary, 1));
 

@@ -17,6 +17,7 @@ struct EngineSizes {
   int stepOutputs = 1;
   int64_t cacheTokens = 0; ///< what the groups that keep everything hold, in whole pages
   PageCounts pages = {};   ///< of each cache group
+  bool holdsDraft = false; ///< whether they are for a plan with its draft layer
 
   /// What the programs need that a step of up to `stepTokens` can reach.
   int64_t scratchBytes(const Plan &plan) const;
@@ -32,6 +33,8 @@ struct EngineSizes {
     return scratchBytes(plan) + logitsBytes(plan) + 2 * statesBytes(plan) + transferBytes(plan);
   }
   int64_t cacheBytes(const Plan &plan) const;
+  /// All of that and the weights, but no held experts.
+  int64_t totalBytes(const Plan &plan) const { return plan.weightBytes + workingBytes(plan) + cacheBytes(plan); }
 };
 
 /// A device's memory before the weights load.

@@ -11,8 +11,9 @@ class OffloadedExperts {
 public:
   virtual ~OffloadedExperts() = default;
 
-  /// Makes and fills the pools, beside an engine of these sizes whose memory is in place. Addresses in them change.
-  virtual void hold(const EngineSizes &sizes) = 0;
+  /// Makes and fills the pools, beside an engine of these sizes whose `usedBytes` are in place. Addresses in them
+  /// change.
+  virtual void hold(const EngineSizes &sizes, int64_t usedBytes) = 0;
   virtual void releasePools() = 0;
   /// Lets the pools follow the traffic.
   virtual void prepareStep() = 0;

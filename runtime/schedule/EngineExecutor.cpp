@@ -1,6 +1,8 @@
 #include "runtime/schedule/EngineExecutor.h"
 
+#include "runtime/draft/Drafter.h"
 #include "runtime/schedule/Logprobs.h"
+#include "support/Error.h"
 #include "support/Parallel.h"
 
 #include <algorithm>
@@ -29,14 +31,33 @@ float tokenCostOf(const Plan &plan, bool onGpu, double gpuExperts) {
   return onGpu && !hasExperts ? kDenseGpuCost : kOtherCost;
 }
 
+/// A model that runs by itself also runs under `auto`, which does without a layer that would be refused, or that would
+/// cost most of the context.
+EngineSizes fitWithDrafts(const Artifact &artifact, const DeviceMemory &memory, const DraftOptions &drafts,
+                          const EngineExecutor::Fit &fit) {
+  Drafter::check(drafts, artifact.plan().hasDraft());
+  if (!drafts.usesLayer() || !artifact.plan().hasDraft())
+    return fit(artifact.planWithoutDraft(), memory);
+  if (drafts.source == DraftOptions::Source::Mtp)
+    return fit(artifact.plan(), memory);
+  const EngineSizes without = fit(artifact.planWithoutDraft(), memory);
+  try {
+    const EngineSizes with = fit(artifact.plan(), memory);
+    return with.context >= without.context / 2 ? with : without;
+  } catch (const Error &) {
+    return without;
+  }
+}
+
 } // namespace
 
 EngineExecutor::EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> &&device, const DeviceOptions &options,
-                               const Fit &fit)
+                               const DraftOptions &drafts, const Fit &fit)
     : memory(device->memory()), threads(options.threads > 0 ? options.threads : availableThreads()),
       width(artifact.plan().vocabulary), sliceRows(std::max<int64_t>(kSliceLogits / width, 1)),
       slice(reinterpret_cast<float *>(device->allocateOnHost(4 * sliceRows * width))),
-      loaded(artifact, std::move(device), fit(memory)) {}
+      loaded(artifact, std::move(device), fitWithDrafts(artifact, memory, drafts, fit)),
+      lacksRoomForDraft(drafts.usesLayer() && artifact.plan().hasDraft() && !plan().hasDraft()) {}
 
 ExecutorLimits EngineExecutor::limits() const {
   const Plan &plan = loaded.plan();
@@ -47,11 +68,10 @@ ExecutorLimits EngineExecutor::limits() const {
     gpuExperts = static_cast<double>(heldBytes) / static_cast<double>(plan.offload.heldBytes(1));
   // A step that streams experts takes about as long whatever its size.
   const int busyGpuTokens = gpuExperts.value_or(1) < 1 && sizes.streams(plan) ? sizes.stepTokens : kBusyGpuTokens;
-  const int64_t bytes = plan.weightBytes + heldBytes + sizes.workingBytes(plan) + sizes.cacheBytes(plan);
   const bool onGpu = memory.copiesWeights;
-  return {{loaded.deviceName(), sizes.context, sizes.cacheTokens, bytes,
+  return {{loaded.deviceName(), sizes.context, sizes.cacheTokens, sizes.totalBytes(plan) + heldBytes,
            sizes.context == plan.maxContext ? plan.describeContextLimit() : concat("the context of ", sizes.context),
-           gpuExperts},
+           gpuExperts, lacksRoomForDraft},
           plan.vocabulary,
           sizes.stepTokens,
           sizes.stepOutputs,

@@ -8,13 +8,15 @@ namespace mlac {
 /// Runs the scheduler's steps on an engine, and does on the host what the rows need beyond that.
 class EngineExecutor final : public Executor {
 public:
-  using Fit = std::function<EngineSizes(const DeviceMemory &)>;
+  using Fit = std::function<EngineSizes(const Plan &, const DeviceMemory &)>;
 
-  /// Opens the device, and loads the artifact into an engine of the sizes that `fit` gives for it.
-  EngineExecutor(const Artifact &artifact, const DeviceOptions &options, const Fit &fit)
-      : EngineExecutor(artifact, Device::open(artifact, options), options, fit) {}
+  /// Opens the device, and loads the artifact into an engine of the sizes that `fit` gives for it. A draft layer is
+  /// loaded only for `drafts` that use it.
+  EngineExecutor(const Artifact &artifact, const DeviceOptions &options, const DraftOptions &drafts, const Fit &fit)
+      : EngineExecutor(artifact, Device::open(artifact, options), options, drafts, fit) {}
 
   Engine &engine() { return loaded; }
+  const Plan &plan() const { return loaded.plan(); }
   /// While there is one, each step fills it in.
   void setProfile(Profile *toFill) { profile = toFill; }
 
@@ -28,7 +30,7 @@ public:
 
 private:
   EngineExecutor(const Artifact &artifact, std::unique_ptr<Device> &&device, const DeviceOptions &options,
-                 const Fit &fit);
+                 const DraftOptions &drafts, const Fit &fit);
 
   bool drawsOnHost(const OutputRow &row) const;
   void redrawOnDevice(std::span<const OutputRow> rows);
@@ -42,6 +44,7 @@ private:
   int64_t width, sliceRows;
   float *slice;
   Engine loaded;
+  bool lacksRoomForDraft;
   Profile *profile = nullptr;
   std::span<const Append> started;
   std::vector<OutputRow *> fetched; ///< the rows whose logits are in the slice

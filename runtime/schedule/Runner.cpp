@@ -46,12 +46,10 @@ std::vector<Workload> withSpares(std::span<const Workload> workloads) {
 
 Runner::Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload,
                const DraftOptions &drafts)
-    : artifact(artifact), draftTokens(drafts.mostTokens()),
-      executor(artifact, options,
-               [&](const DeviceMemory &memory) {
-                 Drafter::check(drafts, artifact.plan().hasDraft());
-                 return fitWorkloads(artifact.plan(), cappedAt(options.memoryBytes, memory),
-                                     withDrafts({&workload, 1}));
+    : draftTokens(drafts.mostTokens()),
+      executor(artifact, options, drafts,
+               [&](const Plan &plan, const DeviceMemory &memory) {
+                 return fitWorkloads(plan, cappedAt(options.memoryBytes, memory), withDrafts({&workload, 1}));
                }),
       batcher(executor, {.maxRunning = std::numeric_limits<int>::max(), .sharePrefixes = false, .drafts = drafts}) {}
 

@@ -32,7 +32,7 @@ public:
   Runner(const Artifact &artifact, const DeviceOptions &options, const Workload &workload,
          const DraftOptions &drafts = {});
 
-  const Plan &plan() const { return artifact.plan(); }
+  const Plan &plan() const { return executor.plan(); }
   ExecutorLimits limits();
   GenerationStats stats();
 
@@ -66,7 +66,6 @@ private:
   void follow(Ticket &ticket, const Listener &listener);
   void cancel(Ticket &ticket);
 
-  const Artifact &artifact;
   int draftTokens; ///< the most of one sequence
   EngineExecutor executor;
   Batcher batcher;

@@ -28,9 +28,9 @@ void checkJob(const Job &job, const ExecutorLimits &limits) {
 
 std::unique_ptr<Executor> makeServingExecutor(const Artifact &artifact, const DeviceOptions &device,
                                               const SchedulerOptions &options) {
-  Drafter::check(options.drafts, artifact.plan().hasDraft());
   return std::make_unique<EngineExecutor>(
-      artifact, device, [&](const DeviceMemory &memory) { return fitServer(artifact.plan(), memory, options); });
+      artifact, device, options.drafts,
+      [&](const Plan &plan, const DeviceMemory &memory) { return fitServer(plan, memory, options); });
 }
 
 } // namespace

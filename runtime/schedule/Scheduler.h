@@ -31,6 +31,7 @@ struct SchedulerCapacity {
   /// What ends the context, for messages: "the context of 4096", or "the model's limit of 2048" and why.
   std::string contextLimit = {};
   std::optional<double> gpuExperts = {}; ///< the share that the GPU holds, where they are offloaded
+  bool lacksRoomForDraft = false;        ///< whether `auto` has left the artifact's draft layer unloaded
 };
 
 /// A job is counted as finished, and its pages as returned, before its Finish can be taken.

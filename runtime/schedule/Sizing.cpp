@@ -105,7 +105,7 @@ EngineSizes fitServer(const Plan &plan, const DeviceMemory &memory, const Schedu
   checkContext(options.context, plan);
   if (options.cacheTokens > kMaxCacheTokens)
     fail("a cache holds at most ", formatCount(kMaxCacheTokens), " tokens, not ", formatCount(options.cacheTokens));
-  EngineSizes sizes;
+  EngineSizes sizes = {.holdsDraft = plan.hasDraft()};
   sizes.cacheTokens =
       roundUp(options.cacheTokens > 0 ? options.cacheTokens : std::max(options.context, 1), kPageTokens);
   if (options.context > sizes.cacheTokens)

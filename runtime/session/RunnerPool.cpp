@@ -4,13 +4,15 @@
 
 namespace mlac {
 
-RunnerPool::Seat::Seat(RunnerPool &pool, const DeviceOptions &options, const Workload &workload) {
+RunnerPool::Seat::Seat(RunnerPool &pool, const DeviceOptions &options, DraftOptions::Source drafts,
+                       const Workload &workload) {
   const int threads = options.threads > 0 ? options.threads : availableThreads();
+  const int device = pool.artifact.manifest().target == "cpu" ? threads : options.index;
   std::unique_lock alone(pool.loading);
-  std::weak_ptr<Shared> &known = pool.runners[pool.artifact.manifest().target == "cpu" ? threads : options.index];
+  std::weak_ptr<Shared> &known = pool.runners[{device, drafts}];
   shared = known.lock();
   if (!shared)
-    known = shared = std::make_shared<Shared>(pool.artifact, options);
+    known = shared = std::make_shared<Shared>(pool.artifact, options, drafts);
   alone.unlock();
 
   const std::scoped_lock lock(shared->mutex);

@@ -4,8 +4,8 @@
 
 namespace mlac {
 
-/// One runner for each device that an artifact's sessions use, for as long as any does. So they share one copy of the
-/// weights, and their steps. Any thread may use it.
+/// One runner for each device and source of drafts that an artifact's sessions use, for as long as any does. So they
+/// share one copy of the weights, and their steps. Any thread may use it.
 class RunnerPool {
   struct Shared;
 
@@ -13,7 +13,7 @@ public:
   /// Room for one workload on a runner. It must not outlive the pool.
   class Seat {
   public:
-    Seat(RunnerPool &pool, const DeviceOptions &options, const Workload &workload);
+    Seat(RunnerPool &pool, const DeviceOptions &options, DraftOptions::Source drafts, const Workload &workload);
     Seat(const Seat &) = delete;
     Seat &operator=(const Seat &) = delete;
     ~Seat();
@@ -30,7 +30,8 @@ public:
 private:
   /// The runner starts at its smallest, so that the first workload comes as all others do.
   struct Shared {
-    Shared(const Artifact &artifact, const DeviceOptions &options) : runner(artifact, options, {}) {}
+    Shared(const Artifact &artifact, const DeviceOptions &options, DraftOptions::Source drafts)
+        : runner(artifact, options, {}, {drafts}) {}
 
     Runner runner;
     std::mutex mutex; ///< held while the workloads change, and the runner with them
@@ -38,8 +39,9 @@ private:
   };
 
   const Artifact &artifact;
-  std::mutex loading;                           ///< held while a runner is found or made, which may take seconds
-  std::map<int, std::weak_ptr<Shared>> runners; ///< by the GPU's index, or by the CPU's threads
+  std::mutex loading; ///< held while a runner is found or made, which may take seconds
+  /// The number is the GPU's index, or the CPU's threads.
+  std::map<std::pair<int, DraftOptions::Source>, std::weak_ptr<Shared>> runners;
 };
 
 } // namespace mlac

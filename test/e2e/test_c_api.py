@@ -304,6 +304,17 @@ def test_bad_session_options(model, option, value):
         Session(model, **{option: value})
 
 
+def test_each_session_has_its_own_source_of_drafts(model, session):
+    expected = session.generate(PROMPT, max_tokens=16).tokens
+    for draft in (1, 2):
+        with closing(Session(model, context=128, threads=1, draft=draft)) as other:
+            assert other.generate(PROMPT, max_tokens=16).tokens == expected
+    with fails(REFUSED, "needs a draft layer"):
+        Session(model, threads=1, draft=3)
+    with fails(MISUSED, "mlac_draft"):
+        Session(model, draft=4)
+
+
 def test_sessions_of_one_model_run_at_once(babbler, model):
     def work(prompt):
         with closing(Session(model, context=64, threads=1)) as session:

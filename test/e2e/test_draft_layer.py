@@ -1,5 +1,6 @@
 """The draft layer (multi-token prediction): what it computes, how it is counted, and that it changes no answer."""
 
+import bisect
 import json
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ from harness.models import SAFE_MARGIN, V3_MIXED, V32
 from harness.numbers import assert_close
 from harness.ranks import Sharded
 from harness.reference import rms
-from harness.tools import COMPILE, ROOT, contents_of, refuse, succeed
+from harness.server import serve as run_server
+from harness.tools import COMPILE, ROOT, RUN, attempt, contents_of, refuse, succeed
 from test_scheduler import serve
 
 V3_DRAFT = replace(V3_MIXED, name="v3_draft", format_of=lambda _: awq(32, "bf16"), has_draft=True, shards=1)
@@ -72,6 +74,16 @@ def test_it_follows_the_reference_on_a_gpu(compiled):
         elif len(tokens) == 1:
             tokens = longer[1:]
     check_draft(compiled(GPU, V3_DRAFT), V3_DRAFT, tokens, [20, 21, 24], GPU.roundoff)
+
+
+@pytest.mark.gpu
+def test_a_gpu_runs_the_model_without_it(compiled):
+    GPU.require()
+    artifact = compiled(GPU, V3_DRAFT)
+    without = compiled(GPU, V3_DRAFT, "--no-draft")
+    assert np.array_equal(
+        artifact.logits(V3_DRAFT.prompt, "--prefill", 60), without.logits(V3_DRAFT.prompt, "--prefill", 60)
+    )
 
 
 def test_a_further_guess_starts_from_the_drafts_own_state(compiled):
@@ -148,6 +160,7 @@ def test_ranks_guess_as_one_does(storyteller, tmp_path):
     )
     assert tokens == expected
     assert stats["accepted"] == alone["accepted"] > 0
+    assert generate(sharded, [0, 9], 40, "--draft", "lookup")[0] == expected
 
 
 @pytest.mark.parametrize("source", ["mtp", "auto"])
@@ -156,6 +169,26 @@ def test_the_trained_layer_saves_steps_and_changes_no_token(storyteller, source)
     tokens, stats = generate(storyteller, [0], 150, "--draft", source)
     assert tokens == expected
     assert stats["accepted"] == 150 - stats["steps"] > 30
+
+
+def test_it_takes_memory_only_where_it_runs_and_fits(storyteller):
+    flags = (storyteller.path, "--tokens", storyteller.token_file([0]), "--generate", 30, "--ignore-eos")
+
+    def layer_fits(size):
+        return attempt(RUN, *flags, "--draft", "mtp", "--gpu-memory", size).returncode == 0
+
+    enough = bisect.bisect(range(1 << 26), False, lo=1, key=layer_fits)
+    whole = succeed(RUN, *flags, "--gpu-memory", enough)
+    assert not whole.stderr
+    for source in ("none", "lookup", "auto"):
+        capped = succeed(RUN, *flags, "--gpu-memory", enough - 1, "--draft", source)
+        assert capped.stdout == whole.stdout
+        assert ("the draft layer does not fit" in capped.stderr) == (source == "auto")
+    assert "lookups alone save" in refuse(RUN, *flags, "--gpu-memory", "1KiB", "--draft", "mtp")
+    # Here it fits, but leaves only a page of context.
+    with run_server(storyteller, "--gpu-memory", enough) as server:
+        assert server.complete(prompt="Tom", max_tokens=5)["text"]
+        assert "the draft layer does not fit" in server.log.read_text()
 
 
 def test_in_exact_no_bit_changes_under_preemption_and_prefix_reuse(storyteller):

@@ -126,6 +126,13 @@ def test_settings_reach_the_model(model):
     assert (stopped.text, stopped.finish, len(stopped.tokens)) == ("", "stop_string", 3)
 
 
+def test_the_source_of_drafts_reaches_the_library(mlac, artifact):
+    with pytest.raises(mlac.Error, match="needs a draft layer"):
+        mlac.Model(artifact.path, draft="mtp").generate("x")
+    with pytest.raises(ValueError, match="auto, none, lookup, mtp"):
+        mlac.Model(artifact.path, draft="eagle")
+
+
 def test_logits_are_the_runners(model, artifact):
     tokens = encode("<s>Some text")
     logits = model.logits("Some text")

@@ -35,7 +35,7 @@ public:
   std::byte *allocate(int64_t bytes) override { return blocks.emplace_back(bytes).data(); }
   std::byte *allocateOnHost(int64_t bytes) override { return allocate(bytes); }
   void release(std::byte *) noexcept override {}
-  const std::byte *loadWeights(const Artifact &) override { return nullptr; }
+  const std::byte *loadWeights(const Artifact &, int64_t) override { return nullptr; }
   void upload(std::span<const std::byte>, std::byte *) override {}
   void download(const std::byte *, std::span<std::byte>) override {}
   void copy(std::span<const std::byte>, std::byte *) override {}

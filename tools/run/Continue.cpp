@@ -30,7 +30,7 @@ void continueTokens(const RunArguments &arguments, const Artifact &artifact) {
   const Workload workload = workloadFor(arguments, artifact.plan(), prompt, count);
   const int allowed = std::min(count, workload.context - static_cast<int>(prompt.size()) + 1);
   Runner runner(artifact, arguments.device, workload, arguments.drafts);
-  runner.prepareToGenerate();
+  prepareToGenerate(runner);
 
   int made = 0;
   const std::vector<int> endTokens = arguments.ignoreEos ? std::vector<int>() : artifact.plan().endTokens;

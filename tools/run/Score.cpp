@@ -16,7 +16,7 @@ namespace {
 constexpr int kDefaultWindow = 2048;
 
 Perplexity perplexityOf(const RunArguments &arguments, const Artifact &artifact, const ScoredText &text) {
-  Runner runner(artifact, arguments.device, text.workload(artifact.plan()));
+  Runner runner(artifact, arguments.device, text.workload(artifact.plan()), {DraftOptions::Source::None});
   const bool showsProgress = isatty(STDERR_FILENO) != 0;
   const Perplexity result = measurePerplexity(runner, text, [&](const Perplexity &soFar) {
     if (showsProgress)
@@ -39,7 +39,8 @@ void writeLogits(const RunArguments &arguments, const Artifact &artifact) {
 
   OutputFile output(arguments.logits);
   const ScoredSequence sequence = {tokens, prefill, arguments.batch};
-  Runner runner(artifact, arguments.device, sequence.workload(arguments.contextFor(count)));
+  Runner runner(artifact, arguments.device, sequence.workload(arguments.contextFor(count)),
+                {DraftOptions::Source::None});
   output.append(npyHeader(count, artifact.plan().vocabulary));
   computeLogits(runner, sequence, [&](std::span<const float> row) {
     output.append({reinterpret_cast<const char *>(row.data()), row.size_bytes()});

@@ -1,6 +1,7 @@
 #include "tools/run/Speaker.h"
 
 #include "support/Error.h"
+#include "tools/DraftFlags.h"
 #include "tools/Visible.h"
 #include "tools/run/Stats.h"
 #include "tools/run/Terminal.h"
@@ -16,12 +17,18 @@ void show(const std::string &text) { print(isatty(STDOUT_FILENO) != 0 ? visible(
 
 } // namespace
 
+void prepareToGenerate(Runner &runner) {
+  if (runner.limits().capacity.lacksRoomForDraft)
+    warn(kNoRoomForDraft);
+  runner.prepareToGenerate();
+}
+
 Speaker::Speaker(const RunArguments &arguments, const Artifact &artifact, const ModelText &text,
                  const Workload &workload)
     : arguments(arguments), sampling(arguments.sampling.over(SamplingOptions::from(text.samplingDefaults()))),
       context(workload.context), runner(artifact, arguments.device, workload, arguments.drafts),
       session(runner, text, workload) {
-  runner.prepareToGenerate();
+  prepareToGenerate(runner);
 }
 
 void Speaker::speak(const std::vector<int> &prompt, int maxTokens, bool (*cancelled)(), AnswerScreen *screen) {

@@ -6,6 +6,9 @@
 
 namespace mlac {
 
+/// Also warns if the drafts lack their layer.
+void prepareToGenerate(Runner &runner);
+
 /// Prints continuations as they come. The cache outlasts each, so a prompt costs only what is new in it.
 class Speaker {
 public:

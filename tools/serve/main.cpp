@@ -121,6 +121,8 @@ void run(const Arguments &arguments, const Artifact &artifact) {
     warn("there is no --api-key, so anyone who can reach " + arguments.http.host + " can use the model");
   Scheduler scheduler(artifact, arguments.device, arguments.scheduler);
   const SchedulerCapacity &capacity = scheduler.capacity();
+  if (capacity.lacksRoomForDraft)
+    warn(kNoRoomForDraft);
   EncodingCache encodings;
   Api api({arguments.modelName.value_or(text.name()), !arguments.modelName, artifact, text, artifact.plan().vocabulary,
            capacity.context, capacity.contextLimit, arguments.scheduler.sharePrefixes ? &encodings : nullptr},

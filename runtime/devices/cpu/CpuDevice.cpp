@@ -95,7 +95,7 @@ public:
   std::byte *allocateOnHost(int64_t bytes) override { return allocate(bytes); }
   void release(std::byte *address) noexcept override { mappings.erase(address); }
 
-  const std::byte *loadWeights(const Artifact &artifact) override { return artifact.mapWeights().data(); }
+  const std::byte *loadWeights(const Artifact &artifact, int64_t) override { return artifact.mapWeights().data(); }
 
   void upload(std::span<const std::byte> from, std::byte *to) override { std::ranges::copy(from, to); }
   void download(const std::byte *from, std::span<std::byte> to) override { std::copy_n(from, to.size(), to.begin()); }

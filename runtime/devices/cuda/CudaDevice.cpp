@@ -76,18 +76,18 @@ public:
   }
 
   /// Each thread reads a piece into pinned memory, and hashes it while it crosses to the GPU.
-  const std::byte *loadWeights(const Artifact &artifact) override {
+  const std::byte *loadWeights(const Artifact &artifact, int64_t bytes) override {
     if (offloaded)
       offloaded->load(artifact);
     const File file = File::open(artifact.weightsPath());
-    const int64_t bytes = artifact.plan().weightBytes;
+    const int64_t fileBytes = artifact.plan().weightBytes;
     std::byte *weights = allocate(bytes);
-    Checksum checksum(bytes);
+    Checksum checksum(fileBytes);
 
     constexpr int64_t kMaxReaders = 12; // more than enough to fill a PCIe 5 link
     const int64_t readers = std::min({kMaxReaders, int64_t{availableThreads()}, checksum.pieces()});
     Resources temporary;
-    std::byte *staging = allocatePinned(std::min(bytes, readers * Checksum::kPieceBytes), temporary);
+    std::byte *staging = allocatePinned(std::min(fileBytes, readers * Checksum::kPieceBytes), temporary);
     std::vector<CUstream> streams(readers);
     std::ranges::generate(streams, [&] { return createStream(temporary); });
 
@@ -96,10 +96,11 @@ public:
       for (int64_t index = reader; index < checksum.pieces(); index += readers) {
         const int64_t offset = index * Checksum::kPieceBytes;
         const std::span piece(staging + reader * Checksum::kPieceBytes,
-                              std::min(bytes - offset, Checksum::kPieceBytes));
+                              std::min(fileBytes - offset, Checksum::kPieceBytes));
         file.read(offset, piece);
-        driver.check(driver.cuMemcpyHtoDAsync(addressOf(weights + offset), piece.data(), piece.size(), streams[reader]),
-                     "copy the weights");
+        if (const int64_t wanted = std::min(bytes - offset, std::ssize(piece)); wanted > 0)
+          driver.check(driver.cuMemcpyHtoDAsync(addressOf(weights + offset), piece.data(), wanted, streams[reader]),
+                       "copy the weights");
         checksum.addPiece(index, piece);
         driver.check(driver.cuStreamSynchronize(streams[reader]), "copy the weights");
       }

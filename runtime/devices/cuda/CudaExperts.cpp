@@ -73,12 +73,11 @@ std::byte *CudaExperts::locate(const Address &address) const {
 
 // The pools.
 
-double CudaExperts::shareBeside(const EngineSizes &sizes) const {
+double CudaExperts::shareBeside(const EngineSizes &sizes, int64_t usedBytes) const {
   if (options.gpuExperts)
     return *options.gpuExperts;
   size_t freeNow = 0, total = 0;
   driver.check(driver.cuMemGetInfo(&freeNow, &total), "tell the free memory");
-  const int64_t usedBytes = plan.weightBytes + sizes.workingBytes(plan) + sizes.cacheBytes(plan);
   int64_t spare = std::min(freeBytes - usedBytes, static_cast<int64_t>(freeNow) - sizes.transferBytes(plan)) -
                   kHeadroomBytes - graphBytes(plan);
   if (options.memoryBytes > 0)
@@ -94,10 +93,10 @@ void CudaExperts::releasePools() {
   allocatedBytes = 0;
 }
 
-void CudaExperts::hold(const EngineSizes &sizes) {
+void CudaExperts::hold(const EngineSizes &sizes, int64_t usedBytes) {
   releasePools();
   streams = sizes.streams(plan);
-  share = shareBeside(sizes);
+  share = shareBeside(sizes, usedBytes);
   poolMemory = std::make_unique<Resources>();
   staging = allocate(plan.offload.stagingBytes(streams), *poolMemory);
   for (int index = 0; const ExpertPool &pool : plan.offload.pools) {

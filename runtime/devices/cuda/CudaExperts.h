@@ -28,7 +28,7 @@ public:
   /// Pins the host's memory, and reads the weights into it.
   void load(const Artifact &artifact);
 
-  void hold(const EngineSizes &sizes) override;
+  void hold(const EngineSizes &sizes, int64_t usedBytes) override;
   void releasePools() override;
   void prepareStep() override;
   std::byte *locate(const Address &address) const override;
@@ -55,7 +55,7 @@ private:
 
   std::byte *allocate(int64_t bytes, Resources &owner) const;
   void pin(std::span<std::byte> memory, unsigned flags);
-  double shareBeside(const EngineSizes &sizes) const;
+  double shareBeside(const EngineSizes &sizes, int64_t usedBytes) const;
   int firstSeatOf(int pool) const { return streams ? plan.offload.pools[pool].layerExperts : 0; }
   void publishPlaces();
   void fillPools();

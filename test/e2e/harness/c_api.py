@@ -60,7 +60,7 @@ Sampling = growing(
     biases=POINTER(Bias),
     bias_count=c_size_t,
 )
-SessionOptions = growing(context=c_size_t, threads=c_int32, device=c_int32)
+SessionOptions = growing(context=c_size_t, threads=c_int32, device=c_int32, draft=c_int64)
 GenerateOptions = growing(
     max_tokens=c_size_t,
     sampling=POINTER(Sampling),
