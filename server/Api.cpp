@@ -5,7 +5,7 @@
 #include "server/openai/TokenizerRoutes.h"
 #include "server/page/Page.h"
 #include "server/responses/Responses.h"
-#include "text/tokenizer/StrictOrderedJson.h"
+#include "text/tokenizer/OrderedJson.h"
 
 #include <ctime>
 #include <strings.h>

@@ -2,11 +2,9 @@
 
 #include "support/Error.h"
 #include "support/PythonJson.h"
-#include "support/StrictJson.h"
 
 #include <array>
 #include <cmath>
-#include <istream>
 #include <limits>
 
 namespace mlac {
@@ -47,13 +45,6 @@ bool nestsTooDeeply(std::string_view text) {
       --depth;
   });
   return deepest > kMaxJsonDepth;
-}
-
-void refuseManyContainers(std::string_view text, const std::string &origin) {
-  int64_t containers = 0;
-  forEachBareByte(text, [&](size_t i) { containers += text[i] == '[' || text[i] == '{' ? 1 : 0; });
-  if (containers > kMaxJsonContainers)
-    fail(origin, " has ", containers, " objects and lists, more than the limit of ", kMaxJsonContainers);
 }
 
 /// The text with a digit in place of each of Python's literals: `first` for the first of them, and so on. Spaces keep
@@ -108,59 +99,39 @@ void spell(const Json &value, std::string &text) {
   }
 }
 
-/// Hands out a text in pieces, and ends early after a stop. The parser's own callbacks would make it quadratic.
-class StoppableText : public std::streambuf {
-public:
-  StoppableText(std::string_view text, std::stop_token stop) : rest(text), stop(std::move(stop)) {}
-
-private:
-  int_type underflow() override {
-    if (rest.empty() || stop.stop_requested())
-      return traits_type::eof();
-    const size_t bytes = rest.copy(piece.data(), piece.size());
-    rest.remove_prefix(bytes);
-    setg(piece.data(), piece.data(), piece.data() + bytes);
-    return traits_type::to_int_type(piece.front());
-  }
-
-  std::string_view rest;
-  std::stop_token stop;
-  std::array<char, 4096> piece = {};
-};
-
-template <class Parse> Json parseObject(std::string_view text, const std::string &origin, const Parse &parse) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
-    fail(origin, " is in UTF-16; save it as UTF-8");
-  if (nestsTooDeeply(text))
-    fail(origin, " nests deeper than the limit of ", kMaxJsonDepth, " levels");
-  Json value;
-  try {
-    value = parse();
-  } catch (const Json::exception &error) {
-    const std::string_view message = error.what(); // "[json.exception.parse_error.101] parse error at line ..."
-    fail(origin, " is not valid JSON: ", message.substr(message.find(' ') + 1, 300));
-  }
-  if (!value.is_object())
-    fail(origin, " must hold a JSON object, not ", excerpt(value));
-  return value;
-}
-
 } // namespace
 
-Json parseJsonObject(std::string_view text, const std::string &origin) {
-  return parseObject(text, origin,
-                     [&] { return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true); });
+void refuseUtf16(std::string_view text, const std::string &origin) {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    fail(origin, " is in UTF-16; save it as UTF-8");
 }
 
-Json parseStrictJsonObject(std::string_view text, const std::string &origin, const std::stop_token &stop) {
-  return parseObject(text, origin, [&] {
-    if (text.find('\0') != std::string_view::npos) // the parser would take it for the end
-      fail(origin, " is not valid JSON: it has a NUL byte");
-    refuseManyContainers(text, origin);
-    StoppableText pieces(text, stop);
-    std::istream stream(&pieces);
-    return Json::parse(stream);
-  });
+void refuseInvalidJson(const Json::exception &error, const std::string &origin) {
+  const std::string_view message = error.what(); // "[json.exception.parse_error.101] parse error at line ..."
+  fail(origin, " is not valid JSON: ", message.substr(message.find(' ') + 1, 300));
+}
+
+void refuseDeepJson(const std::string &origin) {
+  fail(origin, " nests deeper than the limit of ", kMaxJsonDepth, " levels");
+}
+
+void refuseNonObject(const Json &value, const std::string &origin) {
+  fail(origin, " must hold a JSON object, not ", excerpt(value));
+}
+
+Json parseJsonObject(std::string_view text, const std::string &origin) {
+  refuseUtf16(text, origin);
+  if (nestsTooDeeply(text))
+    refuseDeepJson(origin);
+  Json value;
+  try {
+    value = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception &error) {
+    refuseInvalidJson(error, origin);
+  }
+  if (!value.is_object())
+    refuseNonObject(value, origin);
+  return value;
 }
 
 Json parsePythonJsonObject(std::string_view text, const std::string &origin) {

@@ -16,7 +16,7 @@ add_library(mlac-text STATIC
   jinja/Workspace.cpp
   tokenizer/AddedTokens.cpp tokenizer/Bpe.cpp tokenizer/EncodingCache.cpp tokenizer/MarkerGuard.cpp tokenizer/Nfc.cpp
   tokenizer/OrderedJson.cpp tokenizer/Pattern.cpp tokenizer/PatternSyntax.cpp tokenizer/PreTokenizer.cpp
-  tokenizer/Setting.cpp tokenizer/StrictOrderedJson.cpp tokenizer/Tiktoken.cpp tokenizer/Tokenizer.cpp
+  tokenizer/Setting.cpp tokenizer/Tiktoken.cpp tokenizer/Tokenizer.cpp
   tokenizer/Unicode.cpp tokenizer/Utf8.cpp tokenizer/Vocabulary.cpp)
 target_include_directories(mlac-text SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(mlac-text PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})

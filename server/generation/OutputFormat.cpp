@@ -1,6 +1,6 @@
 #include "server/generation/OutputFormat.h"
 
-#include "text/tokenizer/StrictOrderedJson.h"
+#include "text/tokenizer/OrderedJson.h"
 
 namespace mlac::serve {
 

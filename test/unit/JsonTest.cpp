@@ -1,7 +1,6 @@
 #include "support/Json.h"
 
 #include "support/PythonJson.h"
-#include "support/StrictJson.h"
 #include "test/unit/Refuses.h"
 #include "test/unit/TemporaryFolder.h"
 
@@ -53,20 +52,6 @@ TEST(Json, AnExcerptIsTheStartOfAnyLongValue) {
   for (const Json &value :
        {Json(std::vector(100, Json({{"a", {1, "b"}}}))), Json({{std::string(83, 'k') + "\u20ac", 1}})})
     EXPECT_EQ(excerpt(value), value.dump().substr(0, 80) + "...");
-}
-
-TEST(StrictJson, HasNoCommentsAndEndsAtAStop) {
-  const auto source = std::make_unique<std::stop_source>();
-  const auto strictly = [&](const std::string &text) {
-    return [&source, text] { return parseStrictJsonObject(text, "the body", source->get_token()); };
-  };
-  const Json value = {{"a", std::vector<std::string>(5000, "// b")}};
-  EXPECT_EQ(strictly(value.dump())(), value);
-  EXPECT_THAT(strictly("{} // c"), refuses("the body is not valid JSON"));
-  EXPECT_THAT(strictly(std::string("{}\0", 3)), refuses("NUL"));
-  EXPECT_THAT(strictly(nested(kMaxJsonDepth + 1)), refuses("nests deeper"));
-  source->request_stop();
-  EXPECT_THROW(strictly(value.dump())(), Error);
 }
 
 TEST(Json, AQuoteInACommentDoesNotHideNesting) {

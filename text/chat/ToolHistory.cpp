@@ -6,7 +6,7 @@
 #include "text/chat/TemplateTraits.h"
 #include "text/chat/TypeScriptTools.h"
 #include "text/jinja/Markers.h"
-#include "text/tokenizer/StrictOrderedJson.h"
+#include "text/tokenizer/OrderedJson.h"
 
 #include <map>
 

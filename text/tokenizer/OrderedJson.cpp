@@ -1,5 +1,7 @@
 #include "text/tokenizer/OrderedJson.h"
 
+#include "support/Error.h"
+
 #include <map>
 
 namespace mlac {
@@ -8,6 +10,9 @@ namespace {
 /// Takes the events of the library's parser.
 class Builder final : public OrderedJson::json_sax_t {
 public:
+  Builder(std::string origin, int64_t maxContainers, std::stop_token stop)
+      : origin(std::move(origin)), maxContainers(maxContainers), stop(std::move(stop)) {}
+
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(int64_t value) override { return add(value); }
@@ -15,7 +20,9 @@ public:
   bool number_float(double value, const std::string &) override { return add(value); }
   bool string(std::string &value) override { return add(std::move(value)); }
   bool binary(binary_t &) override { return false; }
-  bool parse_error(size_t, const std::string &, const OrderedJson::exception &) override { return false; }
+  bool parse_error(size_t, const std::string &, const OrderedJson::exception &error) override {
+    refuseInvalidJson(error, origin);
+  }
 
   bool start_array(size_t) override { return start(OrderedJson::array()); }
   bool start_object(size_t) override { return start(nullptr); }
@@ -35,14 +42,20 @@ private:
     JsonEntries entries = {};
   };
 
-  bool add(OrderedJson value) {
+  template <class Value> bool add(Value &&value) {
+    if (stop.stop_requested())
+      fail(origin, " is no longer wanted");
     if (Collection &inner = open.back(); inner.list.is_null())
-      inner.entries.back().second = std::move(value);
+      inner.entries.back().second = std::forward<Value>(value);
     else
-      inner.list.push_back(std::move(value));
+      inner.list.get_ref<OrderedJson::array_t &>().emplace_back(std::forward<Value>(value));
     return true;
   }
   bool start(OrderedJson list) {
+    if (std::ssize(open) > kMaxJsonDepth)
+      refuseDeepJson(origin);
+    if (++containers > maxContainers)
+      fail(origin, " has too many objects and lists: more than the limit of ", maxContainers);
     open.push_back({std::move(list)});
     return true;
   }
@@ -52,6 +65,9 @@ private:
     return inner;
   }
 
+  std::string origin;
+  int64_t maxContainers, containers = 0;
+  std::stop_token stop;
   std::vector<Collection> open = std::vector<Collection>(1);
 };
 
@@ -114,8 +130,20 @@ OrderedJson parseOrderedObject(std::string_view text, const std::string &origin)
   return parseOrdered(text);
 }
 
+OrderedJson parseStrictOrderedObject(std::string_view text, const std::string &origin, const std::stop_token &stop) {
+  refuseUtf16(text, origin);
+  if (text.find('\0') != std::string_view::npos) // the parser would take it for the end
+    fail(origin, " is not valid JSON: it has a NUL byte");
+  Builder builder(origin, kMaxJsonContainers, stop);
+  OrderedJson::sax_parse(text, &builder);
+  OrderedJson value = builder.result();
+  if (!value.is_object())
+    refuseNonObject(value, origin);
+  return value;
+}
+
 OrderedJson parseOrdered(std::string_view text) {
-  Builder builder;
+  Builder builder("a text", std::numeric_limits<int64_t>::max(), {});
   OrderedJson::sax_parse(text, &builder, OrderedJson::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return builder.result();
 }

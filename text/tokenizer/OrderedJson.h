@@ -4,6 +4,8 @@
 
 #include "support/Json.h"
 
+#include <stop_token>
+
 namespace mlac {
 
 using OrderedJson = nlohmann::ordered_json;
@@ -17,6 +19,11 @@ void appendEntries(JsonEntries &entries, OrderedJson object);
 OrderedJson toOrdered(const Json &json);
 /// Has the limits and the errors of `parseJsonObject`.
 OrderedJson parseOrderedObject(std::string_view text, const std::string &origin);
+/// Each takes hundreds of bytes on its way to a chat template, and as few as two in the text.
+constexpr int64_t kMaxJsonContainers = 100'000;
+/// The same for what a program wrote, which has no comments and no NUL. It limits the number of objects and lists, and
+/// fails soon after a `stop`.
+OrderedJson parseStrictOrderedObject(std::string_view text, const std::string &origin, const std::stop_token &stop);
 /// Only for text that another parser has accepted within its limits.
 OrderedJson parseOrdered(std::string_view text);
 
