@@ -41,6 +41,15 @@ void extend(int64_t &bytes, plan::WeightOp weight) {
   bytes = std::max(bytes, placedOffset(weight) + weight.getBytes());
 }
 
+bool writesCache(Operation &step) {
+  const auto isCache = [](Value pointer) { return isa<plan::CacheOp>(plan::rootOf(pointer).first); };
+  return step
+      .walk([&](plan::LaunchOp launch) {
+        return llvm::any_of(launch.getWrites(), isCache) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 class Exporter {
 public:
   explicit Exporter(ModuleOp module) : module(module), symbols(module) {}
@@ -148,6 +157,7 @@ private:
     if (const plan::ShortChunksAttr chunks = op.getShortChunksAttr())
       program.decoding = {static_cast<int>(chunks.getRows()), static_cast<int>(chunks.getTokens()),
                           static_cast<int>(chunks.getDepth())};
+    size_t cachingLaunches = 0;
     for (Operation &step : *op.getBody()) {
       if (auto loop = dyn_cast<plan::ForPiecesOp>(step)) {
         const size_t first = program.launches.size();
@@ -162,7 +172,11 @@ private:
       } else if (const SmallVector<plan::LaunchOp> parts = plan::partsOf(&step); !parts.empty()) {
         exportGrid(parts, program);
       }
+      if (writesCache(step))
+        cachingLaunches = program.launches.size();
     }
+    if (op.getDraft())
+      program.guessLaunches = static_cast<int>(program.launches.size() - cachingLaunches);
     return program;
   }
 

@@ -156,12 +156,16 @@ static void to_json(Json &json, const Program &program) {
           {"decoding", program.decoding}};
   if (program.maxContext)
     json["max_context"] = *program.maxContext;
+  if (program.guessLaunches > 0)
+    json["guess_launches"] = program.guessLaunches;
 }
 static void from_json(const Json &json, Program &program) {
   program = {json.at("name"),     whole(json.at("max_tokens")), std::nullopt, whole(json.at("scratch_bytes")),
              json.at("launches"), json.at("decoding")};
   if (json.contains("max_context"))
     program.maxContext = int{whole(json.at("max_context"))};
+  if (json.contains("guess_launches"))
+    program.guessLaunches = int{whole(json.at("guess_launches"))};
   program.streams = std::ranges::any_of(program.launches, [](const Launch &each) { return each.streams.has_value(); });
 }
 
@@ -297,7 +301,7 @@ void checkLaunch(const Launch &launch, const Plan &plan, const Program &program,
 }
 
 void checkProgram(const Program &program, const Plan &plan, bool onHost) {
-  if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0)
+  if (program.maxTokens < 1 || program.decoding.rows < 1 || program.scratchBytes < 0 || program.guessLaunches < 0)
     fail("a size of program ", program.name, " is not positive");
   for (const Launch &launch : program.launches)
     checkLaunch(launch, plan, program, onHost);
@@ -326,7 +330,8 @@ int64_t windowBytes(const Plan &plan, int tokens) {
 
 void checkPlan(const Plan &plan) {
   checkCacheGroups(plan.cacheGroups);
-  if (plan.vocabulary < 1 || plan.maxContext < 1 || plan.weightBytes < 0)
+  if (plan.vocabulary < 1 || plan.maxContext < 1 || plan.weightBytes < 0 || plan.draft.weightBytes < 0 ||
+      plan.draft.rowBytes < 0)
     fail("a size is not positive");
   if (plan.programs.empty())
     fail("it has no program");

@@ -93,6 +93,8 @@ struct Program {
   std::vector<Launch> launches;
   Decoding decoding = {};
   bool streams = false; ///< whether any launch does
+  /// Of a draft: so many of its last launches write no cache, and a step without outputs leaves them out.
+  int guessLaunches = 0;
 };
 
 struct HostProgram {

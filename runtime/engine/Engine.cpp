@@ -14,7 +14,8 @@ namespace {
 
 /// Calls `visit(launch, step)` for each launch in the order of running, with the piece of its turn in `step`.
 template <class Visit> void forEachLaunch(const Program &program, const Step &step, Visit visit) {
-  for (std::span<const Launch> rest = program.launches; !rest.empty();
+  const int needless = step.outputs == 0 ? program.guessLaunches : 0;
+  for (std::span<const Launch> rest = program.launches; std::ssize(rest) > needless;
        rest = rest.subspan(std::max(rest.front().loopLength, 1))) {
     const Launch &first = rest.front();
     if (first.loopLength == 0)
@@ -348,7 +349,9 @@ void Engine::launchStep(Entry entry, const Program &program, std::span<const App
     run(entry, program, step);
 
   lastOutputs = step.outputs;
-  if (plan().hasDraft())
+  if (entry == Entry::Draft && step.outputs == 0) // it has ended before its states
+    lastRows.clear();
+  else if (plan().hasDraft())
     lastRows = builder.rows();
 }
 

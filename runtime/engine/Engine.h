@@ -48,7 +48,7 @@ public:
   void startStep(std::span<const Append> appends, Profile *profile = nullptr);
   std::span<const int> finishStep();
   /// A step of the plan's draft, from the states that the last step of either kind has kept. It replaces that step's
-  /// choices and logits with its own.
+  /// choices and logits with its own. One without outputs only fills the cache, and keeps no states.
   std::span<const int> draft(std::span<const Append> appends);
   /// Between a step's halves, and if the plan has the kernel: replaces these rows' choices. Only this rank does it.
   void redraw(std::span<const AdjustedRow> rows);

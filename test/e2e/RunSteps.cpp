@@ -4,6 +4,7 @@
 //     {"shuffle_pages": true, "steps": [[{"sequence": 0, "tokens": [5, 6]}, {"sequence": 1, "tokens": [7]}], ...]}
 //
 // Where each chunk also has the tokens that are "following" its own, a draft follows the step, and gives the results.
+// It gives none for a chunk that "only_caches".
 #include "runtime/cache/CacheManager.h"
 #include "runtime/engine/Engine.h"
 #include "support/Json.h"
@@ -24,6 +25,7 @@ struct Chunk {
   std::vector<int> tokens;
   Draw draw;
   std::vector<int> following;
+  bool onlyCaches;
 };
 using Steps = std::vector<std::vector<Chunk>>;
 
@@ -38,7 +40,7 @@ Steps readSteps(const Json &job) {
     steps.emplace_back();
     for (const Json &chunk : step)
       steps.back().push_back({chunk.at("sequence"), chunk.at("tokens"), readDraw(chunk.value("draw", Json::object())),
-                              chunk.value("following", std::vector<int>())});
+                              chunk.value("following", std::vector<int>()), chunk.value("only_caches", false)});
   }
   return steps;
 }
@@ -46,6 +48,12 @@ Steps readSteps(const Json &job) {
 int countTokens(const std::vector<Chunk> &step) {
   return std::transform_reduce(step.begin(), step.end(), 0, std::plus(),
                                [](const Chunk &chunk) { return static_cast<int>(chunk.tokens.size()); });
+}
+
+int countResults(const std::vector<Chunk> &step) {
+  return std::transform_reduce(step.begin(), step.end(), 0, std::plus(), [](const Chunk &chunk) {
+    return chunk.onlyCaches ? 0 : static_cast<int>(chunk.tokens.size());
+  });
 }
 
 Workload workloadOf(const Steps &steps) {
@@ -83,7 +91,7 @@ void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
     shufflePages(cache, workload);
 
   const int vocabulary = artifact.plan().vocabulary;
-  output.append(npyHeader(std::transform_reduce(steps.begin(), steps.end(), 0, std::plus(), countTokens), vocabulary));
+  output.append(npyHeader(std::transform_reduce(steps.begin(), steps.end(), 0, std::plus(), countResults), vocabulary));
   std::vector<Lease> leases(workload.sequences);
   for (const std::vector<Chunk> &step : steps) {
     std::vector<Append> appends;
@@ -98,6 +106,7 @@ void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
       for (int index = 0; index < std::ssize(step); ++index) {
         appends[index].tokens = step[index].following;
         appends[index].firstState = {index, 0};
+        appends[index].outputs = step[index].onlyCaches ? Outputs::None : Outputs::All;
       }
       choices = engine.draft(appends);
     }
@@ -107,7 +116,7 @@ void runSteps(const Artifact &artifact, const Json &job, OutputFile &output) {
       cache.settle(leases[chunk.sequence], static_cast<int>(chunk.tokens.size()));
       cache.slide(leases[chunk.sequence]);
     }
-    std::vector<float> logits(static_cast<size_t>(countTokens(step)) * vocabulary);
+    std::vector<float> logits(static_cast<size_t>(countResults(step)) * vocabulary);
     engine.readLogits(0, logits);
     output.append({reinterpret_cast<const char *>(logits.data()), logits.size() * sizeof(float)});
   }

@@ -1,6 +1,7 @@
 """The draft layer (multi-token prediction): what it computes, how it is counted, and that it changes no answer."""
 
 import bisect
+import itertools
 import json
 from dataclasses import replace
 
@@ -61,6 +62,23 @@ def compile_report(source, folder, *flags):
 @pytest.mark.parametrize("model", [V3_DRAFT, V32_DRAFT], ids=lambda model: model.name)
 def test_its_logits_follow_the_reference(compiled, model):
     check_draft(compiled(CPU, model), model, model.prompt, [60, 61, 65], CPU.roundoff)
+
+
+@pytest.mark.parametrize("model", [V3_DRAFT, V32_DRAFT], ids=lambda model: model.name)
+@pytest.mark.parametrize("target", [CPU, pytest.param(GPU, marks=pytest.mark.gpu)], ids=lambda device: device.name)
+def test_a_step_without_guesses_leaves_the_same_cache(compiled, target, model):
+    artifact, tokens = compiled(target, model), model.prompt
+
+    def last_logits(only_caches):
+        steps = [
+            [{"sequence": 0, "tokens": tokens[a:b], "following": tokens[a + 1 : b + 1], "only_caches": only_caches and b < 67}]
+            for a, b in itertools.pairwise([0, 60, 61, 63, 66, 67])
+        ]
+        return artifact.run_chunks(steps)[0][-1]
+
+    assert np.array_equal(last_logits(True), last_logits(False))
+    programs = json.loads((artifact.path / "plan-0.json").read_text())["draft"]["programs"]
+    assert all(each["guess_launches"] > len(each["launches"]) / 3 for each in programs)
 
 
 @pytest.mark.gpu

@@ -18,7 +18,7 @@ constexpr int64_t kWeightBytes = int64_t{9} << 30;
 Plan samplePlan() {
   const Launch launch = {.kernel = 1,
                          .blocks = {Formula("tokens 4 ceildiv"), Formula("outputs")},
-                         .pointers = {{Space::Weights, kWeightBytes - 1},
+                         .pointers = {{Space::Weights, kWeightBytes - 4001},
                                       {Space::Scratch, 4095},
                                       {Space::Cache, 51, 1100, 1},
                                       {Space::Logits, 399},
@@ -40,7 +40,7 @@ Plan samplePlan() {
           .drawsTokens = true,
           .redrawKernel = 1,
           .stateWidth = 24,
-          .draft = {{{"draft", 8, std::nullopt, 2048, {}}}, 4000, 32}};
+          .draft = {{{"draft", 8, std::nullopt, 2048, {}, {}, false, 5}}, 4000, 32}};
 }
 
 auto parsing(const std::string &text) {
@@ -61,7 +61,7 @@ auto parsingLaunchWith(const std::string &place, const Json &value) {
 TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
   const auto launch =
       FieldsAre(1, ElementsAre(Property(&Formula::text, "tokens 4 ceildiv"), Property(&Formula::text, "outputs")),
-                ElementsAre(FieldsAre(Space::Weights, kWeightBytes - 1, 0, 0), FieldsAre(Space::Scratch, 4095, 0, 0),
+                ElementsAre(FieldsAre(Space::Weights, kWeightBytes - 4001, 0, 0), FieldsAre(Space::Scratch, 4095, 0, 0),
                             FieldsAre(Space::Cache, 51, 1100, 1), FieldsAre(Space::Logits, 399, 0, 0),
                             FieldsAre(Space::NextTokens, 0, 0, 0)),
                 "mlp.down_proj", 777,
@@ -75,11 +75,12 @@ TEST(Plan, EveryFieldSurvivesTheRoundTrip) {
           ElementsAre(FieldsAre("norm", 128, 0, 0, testing::IsEmpty()),
                       FieldsAre("matmul", 256, 49152, 64,
                                 ElementsAre(FieldsAre("model.linear", WorkRows::Piece, 3, 5, 7, 11, 13)))),
-          ElementsAre(FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0), false),
-                      FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2), false)),
+          ElementsAre(
+              FieldsAre("token", 1, 1024, 4096, ElementsAre(launch), FieldsAre(1, 1, 0), false, 0),
+              FieldsAre("prompt", 512, std::nullopt, 8192, testing::IsEmpty(), FieldsAre(300, 64, 2), false, 0)),
           "index_topk", true, 1, 24,
-          FieldsAre(ElementsAre(FieldsAre("draft", 8, std::nullopt, 2048, testing::IsEmpty(), testing::_, false)), 4000,
-                    32, 0),
+          FieldsAre(ElementsAre(FieldsAre("draft", 8, std::nullopt, 2048, testing::IsEmpty(), testing::_, false, 5)),
+                    4000, 32, 0),
           testing::Field(&Offload::pools, testing::IsEmpty())));
 }
 
@@ -92,6 +93,12 @@ TEST(Plan, AFileCutAnywhereIsRefused) {
 TEST(Plan, AMissingKeyIsNamed) {
   EXPECT_THAT(parsing("{}"), refuses("plan.json is damaged"));
   EXPECT_THAT(parsingWith("/kernels/0", {{"name", "norm"}}), refuses("'threads' not found"));
+}
+
+TEST(Plan, TheModelMustRunWithoutTheDraftsShares) {
+  EXPECT_THAT(parsingWith("/draft/weight_bytes", 4001), refuses("points outside its memory"));
+  EXPECT_THAT(parsingWith("/draft/weight_bytes", -1), refuses("not positive"));
+  EXPECT_THAT(parsingWith("/draft/row_bytes", 97), refuses("not positive"));
 }
 
 TEST(Plan, TheRedrawKernelMustExist) {
