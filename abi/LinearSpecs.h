@@ -122,13 +122,15 @@ struct MmaRouterSpec {
 
 struct MatvecTile {
   static constexpr Int kWarps = 16;
+  static constexpr Int kColumns = 8; ///< of the tensor cores' B operand
   /// Where turns are few, keeping track of them would take a third of the instructions.
   static constexpr Int kUnrolledTurns = 4;
   Int depthWarps = 1;  ///< warps that share a strip, each with a part of K
   Int runChunks = 1;   ///< neighbouring chunks that a warp takes in one turn
   Int ringRuns = 1;    ///< runs that a warp has in flight
   Int blockStrips = 1; ///< the most strips that a block takes
-  MLAC_FIELDS(depthWarps, runChunks, ringRuns, blockStrips)
+  Int tokens = 1;      ///< that a block takes: 1, 2 or 4, and with the run's chunks no more than `kColumns`
+  MLAC_FIELDS(depthWarps, runChunks, ringRuns, blockStrips, tokens)
   bool operator==(const MatvecTile &) const = default;
 
   constexpr Int runs(const WeightFormat &weights) const { return ceilDiv(weights.chunks(), runChunks); }
@@ -140,24 +142,25 @@ struct MatvecTile {
   // Shared memory holds the ring, the input, the partial sums and where each strip lies.
   constexpr Int ringRunBytes(const WeightFormat &weights) const { return kWarps * runChunks * weights.chunkBytes(); }
   constexpr Int inputBytes(const WeightFormat &weights, Int summedSlots) const {
-    return summedSlots * runs(weights) * runChunks * kLineBytes;
+    return tokens * summedSlots * runs(weights) * runChunks * kLineBytes;
   }
   /// The merge of an attention's splits borrows their memory.
   constexpr Int partialBytes(bool merges) const {
     return greater(merges ? kWarps * kWarpLanes * kMergeBytesPerThread : 0,
-                   blockStrips * depthWarps * kStripChannels * 4);
+                   tokens * blockStrips * depthWarps * kStripChannels * 4);
   }
   constexpr Int sourceBytes(Int summedSlots) const { return 16 * blockStrips * summedSlots; }
 };
 
-/// A linear whose blocks each take one token. A set is a matrix with an input of its own. Experts either share the
-/// input and spread along N, or sum into one output, or are sets.
+/// A linear whose blocks each take one token, or all of a few. A set is a matrix with an input of its own. Experts
+/// either share the input and spread along N, or sum into one output, or are sets.
 struct MatvecSpec {
   static constexpr auto kName = "matvec", kHeader = "linear/matvec.cuh";
   static constexpr Int kMostTokens = 4;
   static constexpr bool readsOnce = true; // NOLINT(readability-identifier-naming): a field of TiledProduct
   WeightFormat weights = {};
   MatvecTile tile = {};
+  RowSpace space = RowSpace::Tokens;
   Int sets = 1, spreadSlots = 1, summedSlots = 1;
   bool combined = false;     ///< each slot counts by its routing weight
   bool takesSeveral = false; ///< tokens, each with blocks of its own
@@ -168,8 +171,8 @@ struct MatvecSpec {
   Epilogue epilogue = {};
   Optional<RowLayout> input = {}, logits = {}, residual = {};
   RowLayout output = {};
-  MLAC_FIELDS(weights, tile, sets, spreadSlots, summedSlots, combined, takesSeveral, rule, routingSettled, splits, norm,
-              epilogue, input, logits, residual, output)
+  MLAC_FIELDS(weights, tile, space, sets, spreadSlots, summedSlots, combined, takesSeveral, rule, routingSettled,
+              splits, norm, epilogue, input, logits, residual, output)
 
   template <template <class> class To> struct Pointers {
     To<const void> input = {};

@@ -147,7 +147,7 @@ def SplitPrograms : ModulePass<"split-programs"> {
     | Target | Graphs, with their `max_tokens` |
     | --- | --- |
     | CUDA | `token_early` (1, at short contexts), `token` (1), `few` (16), `batch` (128), `chunk` (1,024), `prompt` (8,192) |
-    | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512), and `handful` (4) where the GPU holds small experts |
+    | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512), and, where most weights then go to matvecs, `pair` (2, up to a context of 16,384) and `handful` (4) |
     | CPU | `token` (1), `prompt` (512) |
 
     A selection that would choose every row is dropped. On CUDA, a model with selections gets a second graph for each
@@ -200,7 +200,8 @@ def Fuse : ModulePass<"fuse"> {
     | `combine(linear(x) experts)` to `linear(x) experts combined` | CUDA: matvecs |
     | `linear(attention(q))` to `linear(attention(q) unmerged)` | CUDA: graphs for one token with a `max_context` |
 
-    A matvec is a linear of one token, or one of small experts in `handful`, whose whole input fits in shared memory.
+    A matvec is a linear whose whole input fits in shared memory. It takes one token, or two unless it is of large
+    experts, or four where it is small.
     These rewrites make each of its blocks repeat a little work, which costs less than a launch.
   }];
 }
@@ -234,7 +235,7 @@ def LowerToPlan : ModulePass<"lower-to-plan"> {
 
     | Op | CUDA | CPU |
     | --- | --- | --- |
-    | a linear of one token, or of small experts in `handful` | `matvec`, or `matmul` if the input is too wide | `cpu_linear`, after `round_to_bytes` if it is tiled, 4-bit and `fast` |
+    | a linear of one token, or most of those in `pair` and `handful` | `matvec`, or `matmul` if the input is too wide | `cpu_linear`, after `round_to_bytes` if it is tiled, 4-bit and `fast` |
     | a linear of more | `matmul`; on `sm_90`, `hopper_matmul` for many rows, then `sum_splits` if it splits K | the same |
     | a `precise` linear | `router`, or `mma_router` in steps of over 128 tokens | `cpu_linear` |
     | attention of decodes and short chunks | split-KV `attention`, then a merge; a `schedule` comes first in steps of several tokens | `cpu_attention`; in `fast`, `latent_attention` for 8 or more heads on one cached row without a window, split and merged for up to 8 tokens |

@@ -23,6 +23,8 @@ def Model_GraphOp : Model_Op<"graph", [Symbol, IsolatedFromAbove, SingleBlock, N
   let extraClassDeclaration = [{
     /// Up to here, one token's attention takes no longer than its launch.
     static constexpr int64_t kShortContext = 512;
+    /// Up to here, two tokens of a sequence may as well each read its cache.
+    static constexpr int64_t kMediumContext = 16384;
 
     bool isShortDecode() { return getMaxTokens() == 1 && getMaxContext().value_or(kShortContext + 1) <= kShortContext; }
   }];

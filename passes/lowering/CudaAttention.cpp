@@ -24,6 +24,13 @@ LogicalResult checkWidths(Operation *op, Value history, const AttentionShape &sh
   return success();
 }
 
+/// A decode's tile starts faster than a prompt's, but reads the keys again for every 16 rows. Over a bounded context, a
+/// second reading still costs less.
+bool chunksSuitDecodeTile(const AttentionShape &shape, GraphOp graph) {
+  const int64_t readings = ceilDiv(graph.getMaxTokens().value_or(1) * shape.groupHeads(), 16);
+  return readings <= (graph.getMaxContext().value_or(GraphOp::kMediumContext + 1) <= GraphOp::kMediumContext ? 2 : 1);
+}
+
 } // namespace
 
 /// A prompt chunk has a block for every 128 rows, so with few heads it takes many tokens to fill the GPU. With many
@@ -159,8 +166,10 @@ CudaLowering::Schedule CudaLowering::scheduleOf(const ScheduleSpec &spec, Affine
 void CudaLowering::attendDecodes(const Attention &attention, Decodes decodes, const View &output) {
   const AttentionShape &shape = attention.shape;
   const bool takesSingles = decodes == Decodes::Singles;
-  const auto [tile, site] =
-      takesSingles ? pickDecodeTile(shape) : std::pair(cuda::chooseChunkTile(shape, *gpu), Attribute());
+  const auto [decodeTile, decodeSite] = pickDecodeTile(shape);
+  const AttentionTile tile =
+      takesSingles || chunksSuitDecodeTile(shape, graph) ? decodeTile : cuda::chooseChunkTile(shape, *gpu);
+  const Attribute site = takesSingles ? decodeSite : nullptr;
   // Four cached heads are a long enough read, and divide the SMs of most GPUs.
   const Gangs gangs = {.shape = shape,
                        .tileRows = tile.rows(),

@@ -107,9 +107,11 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
            : routing && inputType.hasHeads() ? ", apart"
                                              : "") +
           (partials.splits.exists ? ", merging" : "") +
-          (maxTokens == 1 ? ", 1 row" : concat(", up to ", maxTokens, " rows, one by one")),
+          (maxTokens == 1 ? ", 1 row"
+                          : concat(", up to ", maxTokens, routing ? " rows, one by one" : " rows, in columns")),
       [&](const std::string &tuned) { return cuda::matvecVariants(Linear(op), maxTokens, *gpu, tuned); });
   const int64_t slots = routing ? routing.getSlots() : 1;
+  const int64_t apart = cuda::tokensApart(Linear(op), maxTokens);
   const int64_t summed = op.getCombined() ? slots : 1;
   const Value weights = packed(op.getWeight(), plan::Layout::Fragments);
   const Value norm = packedVector(op.getNorm());
@@ -117,11 +119,12 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   const LinearEnd end = endOf(op);
   const MatvecSpec spec = {.weights = formatOf(op.getWeight(), kindOf(op)),
                            .tile = tile,
+                           .space = end.output.space,
                            .sets = inputType.heads() / summed,
                            .spreadSlots = inputType.hasHeads() ? 1 : slots,
                            .summedSlots = summed,
                            .combined = op.getCombined(),
-                           .takesSeveral = maxTokens > 1,
+                           .takesSeveral = apart > 1,
                            .rule = route.rule,
                            .routingSettled = followsSameExperts(op, maxTokens),
                            .splits = partials.splits,
@@ -145,9 +148,9 @@ void CudaLowering::lowerMatvec(AnyLinear op) {
   matvec.site = site;
 
   // Whole waves of the blocks that the SMs hold, in equal numbers for each input, and no more than there are strips.
-  const AffineExpr rows = rowCount(end.output.space);
-  const AffineExpr places = sizes.processors * cuda::matvecBlocksPerSm(maxTokens);
-  const AffineExpr inputs = maxTokens == 1 ? builder.getAffineConstantExpr(spec.sets) : rows * spec.sets;
+  const AffineExpr rows = rowCount(end.output.space).ceilDiv(tile.tokens);
+  const AffineExpr places = sizes.processors * cuda::matvecBlocksPerSm(apart);
+  const AffineExpr inputs = apart == 1 ? builder.getAffineConstantExpr(spec.sets) : rows * spec.sets;
   // That is places / inputs rounded down, but at least 1.
   const AffineExpr perSet =
       inputs == 1 ? places : places.floorDiv(inputs) + (inputs - 1).floorDiv(places).ceilDiv(inputs);

@@ -33,12 +33,15 @@ MatvecTile baseMatvecTile(const Linear &linear, int64_t maxTokens) {
   const WeightFormat format = formatOf(linear.weight);
   // Sized so that 128 SMs take their blocks at once. Where that makes too many partial sums, or SMs are fewer, they
   // take more in turn.
-  const int64_t blocks = 128 * matvecBlocksPerSm(maxTokens) / maxTokens;
-  const int64_t maxBlockStrips = maxTokens == 1 ? 13 : 26;
+  const int64_t apart = tokensApart(linear, maxTokens);
+  const int64_t blocks = 128 * matvecBlocksPerSm(apart) / apart;
+  const int64_t maxBlockStrips = apart == 1 ? 13 : 26;
+  const auto tokens = static_cast<int64_t>(std::bit_ceil<uint64_t>(maxTokens / apart));
   const int64_t sets = Tensor(linear.input).heads() / summedSlots(linear);
   const int64_t strips = format.strips() * Tensor(linear.outputType()).heads() / sets;
-  MatvecTile tile = {.runChunks = runChunksOf(format),
-                     .blockStrips = std::min(ceilDiv(strips, std::max<int64_t>(blocks / sets, 1)), maxBlockStrips)};
+  MatvecTile tile = {.runChunks = std::min(runChunksOf(format), MatvecTile::kColumns / tokens),
+                     .blockStrips = std::min(ceilDiv(strips, std::max<int64_t>(blocks / sets, 1)), maxBlockStrips),
+                     .tokens = tokens};
   // Experts that wait for the router fetch little ahead. Two blocks on an SM then pay, if that lets them unroll.
   const int64_t turns = ceilDiv(tile.blockStrips * tile.runs(format), MatvecTile::kWarps);
   if (maxTokens == 1 && linear.routing && !Tensor(linear.input).hasHeads() &&
@@ -47,11 +50,13 @@ MatvecTile baseMatvecTile(const Linear &linear, int64_t maxTokens) {
   return tile;
 }
 
-/// Tokens that share an expert then each read it, which costs less than sorting them while the experts are small.
-bool hasSmallPicks(const Linear &linear) {
-  const WeightFormat format = formatOf(linear.weight);
-  const int64_t matrixBytes = format.strips() * format.chunks() * format.chunkBytes() / (linear.gated ? 2 : 1);
-  return linear.routing && cast<RoutingType>(linear.routing.getType()).getSlots() * matrixBytes <= 16 * kMiB;
+/// Tokens that share an expert each read it, which costs less than sorting them while the experts are small. Two tokens
+/// in a block's columns are nearly as fast as one. Four take shorter runs, and pay only where latency outweighs that.
+bool suitsSeveralTokens(const Linear &linear, int64_t maxTokens) {
+  constexpr int64_t kSmallBytes = 16 * kMiB;
+  if (linear.routing)
+    return bytesReadByToken(linear) / (linear.gated ? 2 : 1) <= kSmallBytes;
+  return maxTokens <= 2 || bytesReadByToken(linear) <= kSmallBytes;
 }
 
 /// A thread keeps a register for every 4 entries of the query, and for every 2 of the result.
@@ -92,9 +97,16 @@ WeightFormat formatOf(Tensor weight) {
           .microscaling = plan::microscalingOf(weight.coding())};
 }
 
+int64_t bytesReadByToken(const Linear &linear) {
+  const WeightFormat format = formatOf(linear.weight);
+  const int64_t matrices =
+      linear.routing ? cast<RoutingType>(linear.routing.getType()).getSlots() : Tensor(linear.weight).matrices();
+  return matrices * format.strips() * format.chunks() * format.chunkBytes();
+}
+
 bool usesMatvec(const Linear &linear, int64_t maxTokens) {
-  return (maxTokens == 1 || (maxTokens <= MatvecSpec::kMostTokens && hasSmallPicks(linear))) && !linear.precise &&
-         !isOffloaded(linear.routing) &&
+  return (maxTokens == 1 || (maxTokens <= MatvecSpec::kMostTokens && suitsSeveralTokens(linear, maxTokens))) &&
+         !linear.precise && !isOffloaded(linear.routing) &&
          baseMatvecTile(linear, maxTokens).inputBytes(formatOf(linear.weight), summedSlots(linear)) <=
              kMaxMatvecInputBytes;
 }

@@ -16,10 +16,14 @@ constexpr int64_t kPortableRoom = stageRoomOn(kOldestArchitecture);
 /// As the dense or the fallback kernel takes it.
 specs::WeightFormat formatOf(model::Tensor weight);
 
-/// One token leaves half of each SM to the next kernel. Several gain more by filling it.
-constexpr int64_t matvecBlocksPerSm(int64_t maxTokens) { return maxTokens == 1 ? 1 : 2; }
+int64_t bytesReadByToken(const model::Linear &linear);
 
-/// Whether the linear runs as a matvec, whose blocks each keep one token's whole input in shared memory.
+/// The tokens that each have a matvec's blocks to themselves, since their experts differ. Otherwise 1.
+inline int64_t tokensApart(const model::Linear &linear, int64_t maxTokens) { return linear.routing ? maxTokens : 1; }
+/// One set of blocks leaves half of each SM to the next kernel. Several gain more by filling it.
+constexpr int64_t matvecBlocksPerSm(int64_t tokensApart) { return tokensApart == 1 ? 1 : 2; }
+
+/// Whether the linear runs as a matvec, whose blocks each keep their tokens' whole input in shared memory.
 bool usesMatvec(const model::Linear &linear, int64_t maxTokens);
 MatvecTile chooseMatvecTile(const model::Linear &linear, int64_t maxTokens, int64_t room);
 /// The tile with at most `depthWarps`, and as long a ring as is useful and fits.

@@ -1,6 +1,5 @@
 // The ops that work row by row, and routing. Both targets have kernels for the same specs.
 #include "passes/lowering/GraphLowering.h"
-
 using namespace mlir;
 using namespace mlac::model;
 using namespace mlac::specs;
@@ -26,11 +25,12 @@ Call GraphLowering::rowCall(Spec spec, const Operands<Spec> &operands, Tensor ty
   spec.grid = {space, type.heads(), type.width()};
   if (gpu) {
     spec.grid.lanes = lanes;
-    // One token waits for its sines, so each thread works out just one, or two where a warp must norm a head.
+    const bool isAmongMatvecs = maxTokens <= MatvecSpec::kMostTokens;
+    // A few tokens wait for their sines, so each thread works out just one, or two where a warp must norm a head.
     if constexpr (std::is_same_v<Spec, RopeSpec>)
-      if (maxTokens == 1)
+      if (isAmongMatvecs)
         spec.grid.lanes = spec.normsFirst ? 2 : 1;
-    spec.grid.threads = maxTokens == 1 ? MatvecSpec::threads() : 256; // so that the two can share a launch
+    spec.grid.threads = isAmongMatvecs ? MatvecSpec::threads() : 256; // so that the two can share a launch
   }
   Call made = call(spec, operands);
   made.blocks = {gpu ? spec.grid.blocks(rowCount(space), headThreadsOf(spec)) : rowCount(space)};

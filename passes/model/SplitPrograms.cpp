@@ -21,7 +21,7 @@ struct Range {
   StringLiteral name;
   int64_t maxTokens;
   int64_t maxContext = 0;    ///< 0 for any
-  bool isForMatvecs = false; ///< and differs from the next in nothing else
+  bool isForMatvecs = false; ///< and is left out where they would be few
 };
 
 constexpr Range kCudaRanges[] = {{"token_early", 1, GraphOp::kShortContext},
@@ -34,6 +34,7 @@ constexpr Range kCudaRanges[] = {{"token_early", 1, GraphOp::kShortContext},
 /// and makes two rounds of 1,024.
 constexpr Range kHopperRanges[] = {{"token_early", 1, GraphOp::kShortContext},
                                    {"token", 1},
+                                   {"pair", 2, GraphOp::kMediumContext, /*isForMatvecs=*/true},
                                    {"handful", specs::MatvecSpec::kMostTokens, 0, /*isForMatvecs=*/true},
                                    {"few", 16},
                                    {"batch", 128},
@@ -71,8 +72,13 @@ void dropNeedlessSelections(GraphOp graph, int64_t context) {
       attention.getSelectionMutable().clear();
 }
 
-bool hasMatvecs(GraphOp graph, int64_t tokens) {
-  return llvm::any_of(graph.getOps<AnyLinear>(), [&](AnyLinear op) { return cuda::usesMatvec(Linear(op), tokens); });
+/// By the bytes of the layers. The head's would outweigh those of a shallow model.
+bool isMostlyMatvecs(GraphOp graph, int64_t tokens) {
+  int64_t balance = 0;
+  for (const AnyLinear op : graph.getOps<AnyLinear>())
+    if (const Linear linear(op); !linear.precise && !isLogits(op->getResult(0)))
+      balance += (cuda::usesMatvec(linear, tokens) ? 1 : -1) * cuda::bytesReadByToken(linear);
+  return balance > 0;
 }
 
 /// Each step of a prompt then expands all earlier latents again.
@@ -89,7 +95,7 @@ SmallVector<Range> rangesFor(GraphOp graph, int64_t limit) {
   const ArrayRef<Range> all = !gpu ? ArrayRef(kCpuRanges) : gpu->hasWgmma ? ArrayRef(kHopperRanges) : kCudaRanges;
   SmallVector<Range> ranges;
   for (const Range &range : all) {
-    if (range.isForMatvecs && (options.offloads() || !hasMatvecs(graph, range.maxTokens)))
+    if (range.isForMatvecs && (options.offloads() || !isMostlyMatvecs(graph, range.maxTokens)))
       continue;
     ranges.push_back({range.name, std::min(range.maxTokens, limit), range.maxContext});
     if (range.maxContext == 0 && range.maxTokens >= limit)

@@ -5,7 +5,7 @@ from harness.checkpoint import BF16, F16, F32, awq, fp8
 from harness.suite import Suite, steps_of
 
 # Ascending, so that each step ends in memory that is still poisoned.
-COUNTS = (1, 1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
+COUNTS = (1, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
 
 
 def plain(depth, channels, form, **steps):
@@ -79,14 +79,14 @@ SHAPES = Suite(
     steps_of(*COUNTS),
     length=sum(COUNTS),
     noise_width=640,
-    other_sms_schedule=steps_of(1, 1, 9),
+    other_sms_schedule=steps_of(1, 1, 2, 3, 9),
 )
 
 # As wide as a vocabulary, which gets other tiles, and gives a block several rounds.
 WIDE = Suite(
     {"marlin": plain(128, 8256, awq(64)), "bf16": plain(24, 8193, BF16)},
-    steps_of(1, 17),
-    length=18,
+    steps_of(1, 2, 4, 17),
+    length=24,
     noise_width=128,
     other_sms_schedule=steps_of(1),
 )
@@ -102,8 +102,8 @@ DEEP = Suite(
         "split_residual": with_residual(plain(2112, 20, BF16)),
         "bf16": plain(25000, 3, BF16),
     },
-    steps_of(1, 9),
-    length=10,
+    steps_of(1, 2, 3, 9),
+    length=15,
     noise_width=25000,
     other_sms_schedule=steps_of(1),
 )

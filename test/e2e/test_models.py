@@ -1,5 +1,6 @@
 """Whole models against the reference."""
 
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -70,6 +71,16 @@ def test_prompt_chunks_on_shuffled_pages(compiled, device, model):
     steps = [{0: model.prompt[ends[i] : ends[i + 1]], 1: [i + 1]} for i in range(len(ends) - 1)]
     logits, _ = compiled(device, model).run_steps(steps, shuffle_pages=True)
     model.check(logits[[sequence == 0 for step in steps for sequence in step for _ in step[sequence]]], device.roundoff)
+
+
+@pytest.mark.hopper_only
+def test_steps_of_a_few_tokens(compiled, device):
+    artifact, prompt = compiled(device, V2_LITE), V2_LITE.prompt
+    steps = [{0: prompt[a:b]} for a, b in itertools.pairwise([0, 2, 5, 9, 11])] + [{0: prompt[11:12], 1: [1]}]
+    logits = artifact.run_steps(steps, shuffle_pages=True)[0][:-1]
+    V2_LITE.check(logits, device.roundoff)
+    for length in (2, 3):  # of which only the last has logits
+        assert artifact.generate(prompt[:length], 1) == [logits[length - 1].argmax()]
 
 
 def test_the_same_call_gives_the_same_bits(compiled, device):

@@ -25,7 +25,7 @@ Schedule = Callable[[int], Steps]
 USUAL_SMS, OTHER_SMS = 5, (1, 132)
 # The programs between the batches' and the longest prompts'. Only their matrix products have tiles of their own.
 CHUNK_PROGRAMS = frozenset({"quarter_chunk", "half_chunk", "chunk"})
-ALL_BUT_THE_LAST = CHUNK_PROGRAMS | {"token_early", "token", "handful", "few", "batch"}
+ALL_BUT_THE_LAST = CHUNK_PROGRAMS | {"token_early", "token", "pair", "handful", "few", "batch"}
 
 
 def steps_of(*counts: int) -> Schedule:

@@ -1,5 +1,5 @@
-// A linear whose blocks each take one token. It lasts a few microseconds, so latency and instructions count as much as
-// bytes:
+// A linear whose blocks each take one token, or all of a few. It lasts a few microseconds, so latency and instructions
+// count as much as bytes:
 //
 // - A block takes every `blocks`-th strip, and its warps divide K. One warp works out where the strips lie.
 // - Each warp streams its own chunks through a ring in shared memory, with no barrier between warps.
@@ -9,7 +9,7 @@
 
 #include "linear/epilogue.cuh"
 #include "linear/matvec_input.cuh"
-#include "linear/one_token.cuh"
+#include "linear/matvec_products.cuh"
 #include "selection/route.cuh"
 
 namespace mlac {
@@ -26,14 +26,15 @@ template <const auto &S> struct Matvec {
   /// Where the warps divide evenly among the summed slots, each stays with one. Otherwise this is 0.
   static constexpr int kSlotWarps = S.tile.depthWarps % S.summedSlots == 0 ? S.tile.depthWarps / S.summedSlots : 0;
   static constexpr int kTurns = ceilDiv(kAllRuns, S.tile.depthWarps);
-  static_assert(8 * S.tile.blockStrips <= S.threads(), "a thread finishes a pair of channels");
+  static_assert(8 * S.tile.blockStrips <= TokenShare<S>::kThreads, "a thread finishes a pair of channels");
+  static_assert(S.tile.tokens * S.tile.runChunks <= MatvecTile::kColumns);
 
   using Input = StagedInput<S, S.summedSlots, kRuns * S.tile.runChunks * kChunkDepth>;
   struct Shared {
     typename Weights::template Chunks<kWarps * S.tile.ringRuns * S.tile.runChunks> ring;
     Input input;
     union {
-      Floats<2> partials[S.tile.blockStrips][S.tile.depthWarps][8];
+      Floats<2> partials[S.tile.tokens][S.tile.blockStrips][S.tile.depthWarps][8];
       MergeScratch<S.splits.exists ? S.threads() : 1> merging;
     };
     typename Weights::Source sources[S.tile.blockStrips * S.summedSlots];
@@ -53,20 +54,24 @@ private:
   /// It can then read the routing, and fetch its experts, before its own wait.
   static constexpr bool kRoutesLate = S.rule.exists && !S.routingSettled;
 
-  using Product = OneToken<S>;
+  using Product = MatvecProduct<S>;
+  static constexpr int kLaneTokens = lesser(S.tile.tokens, 2);
   static constexpr int kAllTurns = S.tile.turns(S.weights, S.summedSlots);
   static constexpr int kUnrollFactor = kAllTurns <= MatvecTile::kUnrolledTurns ? kAllTurns : 1;
   /// Whether the ring takes all of a warp's runs before the wait.
   static constexpr bool kHoldsAll = !kRoutesLate && S.tile.ringRuns >= kAllTurns;
 
   MLAC_DEVICE Matvec(const Step &step, const Place &place, const Pointers &pointers, Shared &shared)
-      : step(step), place(place), pointers(pointers), shared(shared), row(static_cast<unsigned>(place.block) % rows()),
+      : step(step), place(place), pointers(pointers), shared(shared), share(place),
+        row(S.tile.tokens > 1 ? lesser(share.token, rowCount<S.space>(step) - 1)
+                              : static_cast<unsigned>(place.block) % rows()),
         set(static_cast<unsigned>(place.block) / rows() % S.sets),
         firstStrip(static_cast<unsigned>(place.block) / rows() / S.sets),
         stripStride(static_cast<unsigned>(place.blocks) / rows() / S.sets),
         strips(S.tile.blockStrips == 1 ? 1 : static_cast<unsigned>(kAllStrips - 1 - firstStrip) / stripStride + 1),
         depthWarp(place.warp % S.tile.depthWarps), stripWarp(kStripWarps == 1 ? 0 : place.warp / S.tile.depthWarps) {}
 
+  /// That have blocks of their own.
   MLAC_DEVICE unsigned rows() const { return S.takesSeveral ? step.tokens : 1; }
 
   MLAC_DEVICE void run() {
@@ -98,7 +103,7 @@ private:
       }
       shared.input.read(place, pointers, input);
     }
-    const Result result = resultOf(place.thread);
+    const Result result = ownResult();
     const auto residual = Finisher<S>::loadResidual(pointers, row, result.exists ? result.channel : 0);
     if constexpr (kHoldsAll || Input::kIsCopied)
       ptx::awaitCopies<0>();
@@ -197,7 +202,7 @@ private:
   MLAC_DEVICE float weightOf(const Run &run) const { return S.combined ? shared.slotWeights[run.slot] : 1.0F; }
 
   MLAC_DEVICE void loadInputs(Product &product, const Run &run) const {
-    product.load(shared.input.lines + (run.slot * kRuns + run.number) * S.tile.runChunks, place.lane);
+    product.load(shared.input, (run.slot * kRuns + run.number) * S.tile.runChunks, place.lane);
   }
 
   /// What a run's sums are multiplied by. Each expert has factors of its own, so they cannot wait for the total.
@@ -218,7 +223,7 @@ private:
       const int index = stripOfTurn(first);
       if (index >= strips)
         break;
-      Floats<2> sums = {};
+      LaneSums<S> sums = {};
 #pragma unroll(kUnrollFactor)
       for (int turn = 0; turn < kTurns; ++turn) {
         const Run run = runAt(turn);
@@ -230,21 +235,36 @@ private:
         }
         if (run.exists) {
           const Floats<2> factors = factorsOf(run, index);
-          const Floats<2> own =
+          const LaneSums<S> own =
               product.multiply(shared.ring, placeOfTurn(first + turn), run.number * S.tile.runChunks, place.lane);
-          sums = {sums.at[0] + factors.at[0] * own.at[0], sums.at[1] + factors.at[1] * own.at[1]};
+#pragma unroll
+          for (int i = 0; i < 2 * kLaneTokens; ++i)
+            sums.at[i / 2].at[i % 2] += factors.at[i % 2] * own.at[i / 2].at[i % 2];
         }
         if constexpr (!kHoldsAll) {
           ptx::syncWarp();
           fetch(first + turn + S.tile.ringRuns);
         }
       }
+      keepPartials(sums, index);
+    }
+  }
+
+  MLAC_DEVICE void keepPartials(LaneSums<S> sums, int index) {
+    constexpr unsigned kLanes = Product::kSummingLanes;
+    const unsigned lane = place.lane;
+    const int firstToken = S.tile.tokens <= 2 ? 0 : lane % 4 / kLanes * 2;
+    const bool writes = S.tile.tokens <= 2 ? lane % 4 == 0 : lane % kLanes == 0 && firstToken < S.tile.tokens;
+    const float weight = kSlotWarps > 0 ? weightOf(runAt(0)) : 1.0F;
 #pragma unroll
-      for (int mask = 1; mask < Product::kSummingLanes; mask *= 2)
-        for (float &sum : sums.at)
+    for (int token = 0; token < kLaneTokens; ++token) {
+      float (&own)[2] = sums.at[token].at;
+#pragma unroll
+      for (int mask = 1; mask < kLanes; mask *= 2)
+        for (float &sum : own)
           sum += ptx::shuffleXor(sum, mask);
-      if (const float weight = kSlotWarps > 0 ? weightOf(runAt(0)) : 1.0F; place.lane % 4 == 0)
-        shared.partials[index][depthWarp][place.lane / 4] = {sums.at[0] * weight, sums.at[1] * weight};
+      if (writes)
+        shared.partials[firstToken + token][index][depthWarp][lane / 4] = {own[0] * weight, own[1] * weight};
     }
   }
 
@@ -253,22 +273,23 @@ private:
     int slot, channel;
     bool exists;
   };
-  MLAC_DEVICE Result resultOf(int thread) const {
-    const int index = thread / 8;
+  MLAC_DEVICE Result ownResult() const {
+    const int index = share.thread / 8;
     const int slot = slotOfStrip(index);
-    const int channel = (stripAt(index) - slot * Weights::kStrips) * kStripChannels + thread % 8 * 2;
-    return {slot, channel, index < strips && channel < S.weights.channels};
+    const int channel = (stripAt(index) - slot * Weights::kStrips) * kStripChannels + share.thread % 8 * 2;
+    return {slot, channel,
+            index < strips && channel < S.weights.channels && (S.tile.tokens == 1 || share.token == row)};
   }
 
   MLAC_DEVICE Floats<2> total() const {
-    const unsigned thread = place.thread;
+    const unsigned thread = share.thread;
     Floats<2> sums = {};
 #pragma unroll
     for (int i = 0; i < S.tile.depthWarps; ++i) {
-      const Floats<2> partial = shared.partials[thread / 8][i][thread % 8];
+      const Floats<2> partial = shared.partials[share.token][thread / 8][i][thread % 8];
       sums = {sums.at[0] + partial.at[0], sums.at[1] + partial.at[1]};
     }
-    const float factor = shared.input.remainingFactor();
+    const float factor = shared.input.remainingFactor(share.token);
     constexpr Floats<2> kScales = Product::kSumScale;
     return {sums.at[0] * kScales.at[0] * factor, sums.at[1] * kScales.at[1] * factor};
   }
@@ -277,7 +298,9 @@ private:
   const Place &place;
   const Pointers &pointers;
   Shared &shared;
-  const int row, set, firstStrip, stripStride, strips, depthWarp, stripWarp;
+  const TokenShare<S> share;
+  const int row; ///< the warps of a token that the step lacks repeat its last
+  const int set, firstStrip, stripStride, strips, depthWarp, stripWarp;
 };
 
 } // namespace mlac
