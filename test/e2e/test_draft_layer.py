@@ -70,11 +70,9 @@ def test_a_step_without_guesses_leaves_the_same_cache(compiled, target, model):
     artifact, tokens = compiled(target, model), model.prompt
 
     def last_logits(only_caches):
-        steps = [
-            [{"sequence": 0, "tokens": tokens[a:b], "following": tokens[a + 1 : b + 1], "only_caches": only_caches and b < 67}]
-            for a, b in itertools.pairwise([0, 60, 61, 63, 66, 67])
-        ]
-        return artifact.run_chunks(steps)[0][-1]
+        spans = itertools.pairwise([0, 60, 61, 63, 66, 67])
+        *earlier, last = ({"sequence": 0, "tokens": tokens[a:b], "following": tokens[a + 1 : b + 1]} for a, b in spans)
+        return artifact.run_chunks([*([each | {"only_caches": only_caches}] for each in earlier), [last]])[0][-1]
 
     assert np.array_equal(last_logits(True), last_logits(False))
     programs = json.loads((artifact.path / "plan-0.json").read_text())["draft"]["programs"]
