@@ -147,7 +147,7 @@ def SplitPrograms : ModulePass<"split-programs"> {
     | Target | Graphs, with their `max_tokens` |
     | --- | --- |
     | CUDA | `token_early` (1, at short contexts), `token` (1), `few` (16), `batch` (128), `chunk` (1,024), `prompt` (8,192) |
-    | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512), and, where most weights then go to matvecs, `pair` (2, up to a context of 16,384) and `handful` (4) |
+    | `sm_90`, in addition | `quarter_chunk` (256), `half_chunk` (512), and, where small experts or most weights then go to matvecs, `pair` (2, up to a context of 16,384) and `handful` (4) |
     | CPU | `token` (1), `prompt` (512) |
 
     A selection that would choose every row is dropped. On CUDA, a model with selections gets a second graph for each

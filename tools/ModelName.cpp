@@ -27,7 +27,7 @@ constexpr Flag kFlags[] = {
     {"--marlin-rule", "strict|pad", "CUDA: pad widens a layer that misses the rule (default: strict)"},
     {"--offload", "experts|none", "CUDA: keep the routed experts in the host's memory (default: if only that fits)"},
     {"--no-absorb", "", "Keep attention expanded, with a cache for each head"},
-    {"--no-draft", "", "Leave out the checkpoint's draft layer, to save its memory"},
+    {"--no-draft", "", "Leave out the checkpoint's draft layer"},
     {"--ignore-tensors", "GLOB", "Allow the checkpoint's matching tensors to go unused; may repeat"},
     {"--nvrtc", "PATH", "The NVRTC library, or a folder that holds it"},
 };

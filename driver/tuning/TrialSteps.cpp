@@ -57,7 +57,7 @@ public:
       for (const int tokens : {most / 4, most / 2, most})
         if (most > kLargestBatch && tokens > covered && tokens <= plan.maxContext)
           timePrompt(tokens);
-      if (const int tokens = covered + kRaggedTokens;
+      if (const int tokens = std::min(covered + kRaggedTokens, std::max(most - 1, covered + 1));
           most > 1 && tokens <= std::min({most, engine.sizes().stepOutputs, plan.maxContext}))
         checkPrompt(tokens);
       covered = most;

@@ -1,5 +1,6 @@
 // The ops that work row by row, and routing. Both targets have kernels for the same specs.
 #include "passes/lowering/GraphLowering.h"
+
 using namespace mlir;
 using namespace mlac::model;
 using namespace mlac::specs;

@@ -72,12 +72,17 @@ void dropNeedlessSelections(GraphOp graph, int64_t context) {
       attention.getSelectionMutable().clear();
 }
 
-/// By the bytes of the layers. The head's would outweigh those of a shallow model.
-bool isMostlyMatvecs(GraphOp graph, int64_t tokens) {
+/// Where they spare experts a sort, or take most of the layers' bytes. The head's would outweigh a shallow model's.
+bool paysForMatvecs(GraphOp graph, int64_t tokens) {
   int64_t balance = 0;
-  for (const AnyLinear op : graph.getOps<AnyLinear>())
-    if (const Linear linear(op); !linear.precise && !isLogits(op->getResult(0)))
-      balance += (cuda::usesMatvec(linear, tokens) ? 1 : -1) * cuda::bytesReadByToken(linear);
+  for (const AnyLinear op : graph.getOps<AnyLinear>()) {
+    const Linear linear(op);
+    const bool isMatvec = cuda::usesMatvec(linear, tokens);
+    if (isMatvec && linear.routing)
+      return true;
+    if (!linear.precise && !isLogits(op->getResult(0)))
+      balance += (isMatvec ? 1 : -1) * cuda::bytesReadByToken(linear);
+  }
   return balance > 0;
 }
 
@@ -95,7 +100,7 @@ SmallVector<Range> rangesFor(GraphOp graph, int64_t limit) {
   const ArrayRef<Range> all = !gpu ? ArrayRef(kCpuRanges) : gpu->hasWgmma ? ArrayRef(kHopperRanges) : kCudaRanges;
   SmallVector<Range> ranges;
   for (const Range &range : all) {
-    if (range.isForMatvecs && (options.offloads() || !isMostlyMatvecs(graph, range.maxTokens)))
+    if (range.isForMatvecs && (options.offloads() || !paysForMatvecs(graph, range.maxTokens)))
       continue;
     ranges.push_back({range.name, std::min(range.maxTokens, limit), range.maxContext});
     if (range.maxContext == 0 && range.maxTokens >= limit)
@@ -122,9 +127,10 @@ void split(GraphOp graph, ArrayRef<Range> ranges, int64_t denseContext) {
   };
   for (const Range &range : ranges) {
     const bool isBounded = range.maxContext != 0;
-    if (isBounded && denseContext != 0 && denseContext < range.maxContext)
-      continue; // the dense graph takes its place
-    if (!isBounded && denseContext != 0)
+    const bool selects = denseContext != 0 && (!isBounded || denseContext < range.maxContext);
+    if (selects && isBounded && range.maxTokens == 1)
+      continue; // the next range's dense graph takes its place
+    if (selects)
       copy(range.name + "_dense", range.maxTokens, denseContext);
     copy(range.name, range.maxTokens, range.maxContext);
   }

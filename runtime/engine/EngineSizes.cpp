@@ -53,9 +53,9 @@ int64_t graphBytes(const Plan &plan) {
 }
 
 std::string describeSavings(const Plan &plan, const DeviceMemory &memory) {
-  return concat(memory.expertBytes > 0 ? ". --gpu-experts asks for " + formatBytes(memory.expertBytes) + " of that"
-                                       : "",
-                plan.hasDraft() ? ". Drafts from lookups alone save " + formatBytes(plan.draft.weightBytes) : "");
+  return concat(
+      memory.expertBytes > 0 ? ". --gpu-experts asks for " + formatBytes(memory.expertBytes) + " of that" : "",
+      plan.hasDraft() ? ". --draft lookup saves the draft layer's " + formatBytes(plan.draft.weightBytes) : "");
 }
 
 int64_t EngineSizes::scratchBytes(const Plan &plan) const {
@@ -123,7 +123,8 @@ EngineSizes fitWorkloads(const Plan &plan, const DeviceMemory &memory, std::span
          describeSavings(plan, memory));
   fail("the context is too large for the ", memory.name, ": the cache for ", workload.sequences, " x ",
        workload.context, " tokens needs ", formatBytes(cacheBytes), " of memory, and the model leaves ",
-       formatBytes(memory.freeBytes - modelBytes), ". Use a shorter context or a smaller batch");
+       formatBytes(memory.freeBytes - modelBytes), ". Use a shorter context or a smaller batch",
+       describeSavings(plan, memory));
 }
 
 } // namespace mlac

@@ -32,9 +32,10 @@ float tokenCostOf(const Plan &plan, bool onGpu, double gpuExperts) {
 }
 
 /// A model that runs by itself also runs under `auto`, which does without a layer that would be refused, or that would
-/// cost most of the context.
+/// cost most of the context, or leave only short steps.
 EngineSizes fitWithDrafts(const Artifact &artifact, const DeviceMemory &memory, const DraftOptions &drafts,
                           const EngineExecutor::Fit &fit) {
+  constexpr int kStepWithGuess = 2, kAmpleStep = 256;
   Drafter::check(drafts, artifact.plan().hasDraft());
   if (!drafts.usesLayer() || !artifact.plan().hasDraft())
     return fit(artifact.planWithoutDraft(), memory);
@@ -43,7 +44,8 @@ EngineSizes fitWithDrafts(const Artifact &artifact, const DeviceMemory &memory, 
   const EngineSizes without = fit(artifact.planWithoutDraft(), memory);
   try {
     const EngineSizes with = fit(artifact.plan(), memory);
-    return with.context >= without.context / 2 ? with : without;
+    const int leastStep = std::clamp(without.stepTokens, std::min(kStepWithGuess, without.context), kAmpleStep);
+    return with.context >= without.context / 2 && with.stepTokens >= leastStep ? with : without;
   } catch (const Error &) {
     return without;
   }

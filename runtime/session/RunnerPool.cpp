@@ -11,8 +11,11 @@ RunnerPool::Seat::Seat(RunnerPool &pool, const DeviceOptions &options, DraftOpti
   std::unique_lock alone(pool.loading);
   std::weak_ptr<Shared> &known = pool.runners[{device, drafts}];
   shared = known.lock();
-  if (!shared)
-    known = shared = std::make_shared<Shared>(pool.artifact, options, drafts);
+  if (!shared) {
+    known = shared = std::make_shared<Shared>(pool.artifact, options, drafts, workload);
+    place = shared->workloads.begin();
+    return;
+  }
   alone.unlock();
 
   const std::scoped_lock lock(shared->mutex);

@@ -28,10 +28,10 @@ public:
   explicit RunnerPool(const Artifact &artifact) : artifact(artifact) {}
 
 private:
-  /// The runner starts at its smallest, so that the first workload comes as all others do.
+  /// The first workload decides whether there is room for a draft layer.
   struct Shared {
-    Shared(const Artifact &artifact, const DeviceOptions &options, DraftOptions::Source drafts)
-        : runner(artifact, options, {}, {drafts}) {}
+    Shared(const Artifact &artifact, const DeviceOptions &options, DraftOptions::Source drafts, const Workload &first)
+        : runner(artifact, options, first, {drafts}), workloads{first} {}
 
     Runner runner;
     std::mutex mutex; ///< held while the workloads change, and the runner with them

@@ -92,14 +92,8 @@ def test_it_follows_the_reference_on_a_gpu(compiled):
     check_draft(compiled(GPU, V3_DRAFT), V3_DRAFT, tokens, [20, 21, 24], GPU.roundoff)
 
 
-@pytest.mark.gpu
-def test_a_gpu_runs_the_model_without_it(compiled):
-    GPU.require()
-    artifact = compiled(GPU, V3_DRAFT)
-    without = compiled(GPU, V3_DRAFT, "--no-draft")
-    assert np.array_equal(
-        artifact.logits(V3_DRAFT.prompt, "--prefill", 60), without.logits(V3_DRAFT.prompt, "--prefill", 60)
-    )
+def test_the_model_runs_without_it(compiled, device):
+    V3_DRAFT.check(compiled(device, V3_DRAFT).logits(V3_DRAFT.prompt[:6], "--prefill", 4), device.roundoff)
 
 
 def test_a_further_guess_starts_from_the_drafts_own_state(compiled):
@@ -194,17 +188,27 @@ def test_it_takes_memory_only_where_it_runs_and_fits(storyteller):
         return attempt(RUN, *flags, "--draft", "mtp", "--gpu-memory", size).returncode == 0
 
     enough = bisect.bisect(range(1 << 26), False, lo=1, key=layer_fits)
-    whole = succeed(RUN, *flags, "--gpu-memory", enough)
+    whole = succeed(RUN, *flags)
     assert not whole.stderr
-    for source in ("none", "lookup", "auto"):
-        capped = succeed(RUN, *flags, "--gpu-memory", enough - 1, "--draft", source)
+    # With just enough, a step would have no room for a guess.
+    for size, source in itertools.product((enough - 1, enough), ("none", "lookup", "auto")):
+        capped = succeed(RUN, *flags, "--gpu-memory", size, "--draft", source)
         assert capped.stdout == whole.stdout
         assert ("the draft layer does not fit" in capped.stderr) == (source == "auto")
-    assert "lookups alone save" in refuse(RUN, *flags, "--gpu-memory", "1KiB", "--draft", "mtp")
+    assert "--draft lookup saves" in refuse(RUN, *flags, "--gpu-memory", "1KiB", "--draft", "mtp")
     # Here it fits, but leaves only a page of context.
     with run_server(storyteller, "--gpu-memory", enough) as server:
         assert server.complete(prompt="Tom", max_tokens=5)["text"]
         assert "the draft layer does not fit" in server.log.read_text()
+
+
+def test_auto_keeps_the_steps_that_lookups_need(storyteller):
+    def drafts(source, size):
+        return generate(storyteller, [5, 6, 7] * 20, 20, "--draft", source, "--gpu-memory", size)[1]["drafted"] > 0
+
+    least = bisect.bisect(range(1 << 26), False, lo=1 << 23, key=lambda size: drafts("lookup", size))
+    assert not drafts("lookup", least - 1)
+    assert drafts("auto", least)
 
 
 def test_in_exact_no_bit_changes_under_preemption_and_prefix_reuse(storyteller):

@@ -1,17 +1,20 @@
 """The memory that a model's sessions share, as they come and go."""
 
+import bisect
 import ctypes
 import json
+import os
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness.c_api import Model, Sampling, Session
+from harness.c_api import Model, Sampling, Session, StatusError
 from harness.devices import CPU, EMULATED
 from harness.tools import succeed
 from test_cache_groups import MIXED, TEXT
+from test_draft_layer import V3_DRAFT
 from test_windows import SLIDING_LLAMA
 
 
@@ -69,11 +72,37 @@ def watch_the_driver(path):
 @pytest.mark.emulated
 def test_a_gpu_drops_its_graphs_and_memory_when_the_cache_moves(compiled):
     artifact = compiled(EMULATED, SLIDING_LLAMA)
-    first, second, last = json.loads(succeed(sys.executable, __file__, artifact.path, env=artifact.env).stdout)
+    command = (sys.executable, __file__, watch_the_driver.__name__, artifact.path)
+    first, second, last = json.loads(succeed(*command, env=artifact.env).stdout)
     assert first[:2] == [1, 0]
     assert second == first
     assert last == [0, 0]
 
 
+def open_in_the_least_memory(path):
+    """Prints the refusals of each source of drafts, on a GPU that just holds the model and a long context."""
+
+    def refusal(memory, draft):
+        os.environ["EMULATED_MEMORY"] = str(memory)
+        try:
+            Session(model, context=2048, draft=draft).close()
+        except StatusError as error:
+            return str(error)
+        return ""
+
+    with closing(Model(path)) as model:
+        least = bisect.bisect(range(1 << 28), False, key=lambda memory: not refusal(memory, draft=2))
+        print(json.dumps([refusal(least, draft) for draft in range(4)]))
+
+
+@pytest.mark.emulated
+def test_auto_gives_up_the_draft_layer_for_the_first_sessions_context(compiled):
+    artifact = compiled(EMULATED, V3_DRAFT)
+    command = (sys.executable, __file__, open_in_the_least_memory.__name__, artifact.path)
+    *others, mtp = json.loads(succeed(*command, env=artifact.env).stdout)
+    assert others == ["", "", ""]
+    assert "--draft lookup saves" in mtp
+
+
 if __name__ == "__main__":
-    watch_the_driver(Path(sys.argv[1]))
+    globals()[sys.argv[1]](Path(sys.argv[2]))

@@ -70,7 +70,7 @@ void declareTarget(CLI::App &app, CompileArguments &arguments) {
                  "The CPU for offloaded experts, as --arch names it (default: native)")
       ->type_name("NAME");
   app.add_flag("--no-absorb", arguments.noAbsorb, "Keep attention expanded, with a cache for each head");
-  app.add_flag("--no-draft", arguments.noDraft, "Leave out the checkpoint's draft layer, to save its memory");
+  app.add_flag("--no-draft", arguments.noDraft, "Leave out the checkpoint's draft layer");
   app.add_option("--force-fallback", arguments.forceFallback,
                  "Send the matching linears to the fallback kernel; may repeat")
       ->type_name("GLOB")

@@ -1,4 +1,4 @@
-"""libmlac through ctypes. These are the structs of its first release, so the tests also show that those still work."""
+"""libmlac through ctypes. Most structs are those of its first release, so the tests show that they still work."""
 
 import ctypes
 import functools
@@ -60,7 +60,8 @@ Sampling = growing(
     biases=POINTER(Bias),
     bias_count=c_size_t,
 )
-SessionOptions = growing(context=c_size_t, threads=c_int32, device=c_int32, draft=c_int64)
+SessionOptions = growing(context=c_size_t, threads=c_int32, device=c_int32)
+LaterSessionOptions = growing(context=c_size_t, threads=c_int32, device=c_int32, draft=c_int64)
 GenerateOptions = growing(
     max_tokens=c_size_t,
     sampling=POINTER(Sampling),
@@ -154,7 +155,8 @@ class Session:
     def __init__(self, model: Model, **options: int) -> None:
         self.handle = c_void_p()
         self.vocabulary: int = model.filled("model_describe", Info()).vocabulary
-        call("session_open", model.handle, SessionOptions(**options) if options else None, byref(self.handle))
+        struct = LaterSessionOptions if "draft" in options else SessionOptions
+        call("session_open", model.handle, struct(**options) if options else None, byref(self.handle))
 
     def close(self) -> None:
         library().mlac_session_close(self.handle)

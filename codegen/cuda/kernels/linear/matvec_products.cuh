@@ -57,9 +57,8 @@ template <const auto &S> struct ChunkByChunk {
 /// - The codes need no arithmetic. Their bits, moved, are tiny bf16 numbers, and the input is scaled up to keep the
 ///   products normal in f32. That leaves room for inputs up to 2^41.
 /// - Zero points come off afterwards: sum((code - zero) * x) = sum(code * x) - zero * sum(x).
-/// - Columns 2t and 2t + 1 have the input of chunk t of the run. So lane 4g + t keeps only that chunk's product, and
-/// each lane
-///   deals with one group for the whole run.
+/// - Columns 2t and 2t + 1 have the input of the run's chunk t % kRunChunks. So lane 4g + t keeps only that chunk's
+///   product, and each lane deals with one group for the whole run.
 template <const auto &S> struct ChunksInColumns {
   using Weights = WeightsOf<S>;
   static constexpr int kRunChunks = S.tile.runChunks, kSummingLanes = kRunChunks, kTokens = lesser(S.tile.tokens, 2);
