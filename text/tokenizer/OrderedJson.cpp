@@ -10,7 +10,8 @@ namespace {
 /// Takes the events of the library's parser.
 class Builder final : public OrderedJson::json_sax_t {
 public:
-  Builder(std::string origin, int64_t maxContainers, std::stop_token stop)
+  explicit Builder(std::string origin, int64_t maxContainers = std::numeric_limits<int64_t>::max(),
+                   std::stop_token stop = {})
       : origin(std::move(origin)), maxContainers(maxContainers), stop(std::move(stop)) {}
 
   bool null() override { return add(nullptr); }
@@ -71,6 +72,17 @@ private:
   std::vector<Collection> open = std::vector<Collection>(1);
 };
 
+OrderedJson parse(std::string_view text, Builder builder, bool allowsComments) {
+  OrderedJson::sax_parse(text, &builder, OrderedJson::input_format_t::json, /*strict=*/true, allowsComments);
+  return builder.result();
+}
+
+OrderedJson requireObject(OrderedJson value, const std::string &origin) {
+  if (!value.is_object())
+    refuseNonObject(value, origin);
+  return value;
+}
+
 void writeSpaced(const OrderedJson &value, std::string &text) {
   if (!value.is_structured()) {
     text += value.dump(-1, ' ', /*ensure_ascii=*/false, OrderedJson::error_handler_t::replace);
@@ -126,27 +138,18 @@ OrderedJson toOrdered(const Json &json) {
 }
 
 OrderedJson parseOrderedObject(std::string_view text, const std::string &origin) {
-  parseJsonObject(text, origin);
-  return parseOrdered(text);
+  refuseUtf16(text, origin);
+  return requireObject(parse(text, Builder(origin), /*allowsComments=*/true), origin);
 }
 
 OrderedJson parseStrictOrderedObject(std::string_view text, const std::string &origin, const std::stop_token &stop) {
   refuseUtf16(text, origin);
   if (text.find('\0') != std::string_view::npos) // the parser would take it for the end
     fail(origin, " is not valid JSON: it has a NUL byte");
-  Builder builder(origin, kMaxJsonContainers, stop);
-  OrderedJson::sax_parse(text, &builder);
-  OrderedJson value = builder.result();
-  if (!value.is_object())
-    refuseNonObject(value, origin);
-  return value;
+  return requireObject(parse(text, Builder(origin, kMaxJsonContainers, stop), /*allowsComments=*/false), origin);
 }
 
-OrderedJson parseOrdered(std::string_view text) {
-  Builder builder("a text", std::numeric_limits<int64_t>::max(), {});
-  OrderedJson::sax_parse(text, &builder, OrderedJson::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
-  return builder.result();
-}
+OrderedJson parseOrdered(std::string_view text) { return parse(text, Builder("a text"), /*allowsComments=*/true); }
 
 std::string spacedJson(const OrderedJson &value) {
   std::string text;
